@@ -1,0 +1,137 @@
+//! Waking a sleeper in another process, with no system call while it is awake.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering, fence};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags};
+use rustix::thread::futex;
+
+use crate::{Region, timespec};
+
+/// How the owner is about to sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Sleep {
+    /// On the bell alone. Anyone who maps the bell can wake it.
+    Futex = 1,
+    /// On descriptors too. Only a holder of the bell's descriptor can wake it.
+    Poll = 2,
+}
+
+const AWAKE: u32 = 0;
+
+/// One owner sleeps; anyone rings.
+///
+/// The owner arms the bell, looks for work once more, and only then sleeps. A ringer publishes
+/// its work first. So either the owner sees the work or the ringer sees the armed bell.
+#[derive(Clone, Debug)]
+pub struct Doorbell {
+    memory: Region,
+    descriptor: Option<Arc<OwnedFd>>,
+}
+
+impl Doorbell {
+    /// Shared bytes for each bell: two cache lines, since neighbours are prefetched in pairs.
+    pub const SIZE: usize = 128;
+
+    /// Bell `index` of an array of bells.
+    pub fn new(bells: &Region, index: usize) -> Self {
+        Self { memory: bells.part(index * Self::SIZE, Self::SIZE), descriptor: None }
+    }
+
+    pub fn new_descriptor() -> io::Result<OwnedFd> {
+        Ok(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)
+    }
+
+    /// Enables [`Sleep::Poll`].
+    pub fn with_descriptor(self, descriptor: OwnedFd) -> Self {
+        Self { descriptor: Some(Arc::new(descriptor)), ..self }
+    }
+
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.descriptor.as_deref().map(AsFd::as_fd)
+    }
+
+    #[inline]
+    pub fn ring(&self) {
+        fence(Ordering::SeqCst);
+        if self.state().load(Ordering::Relaxed) != AWAKE {
+            self.wake();
+        }
+    }
+
+    pub fn arm(&self, sleep: Sleep) {
+        self.state().store(sleep as u32, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+    }
+
+    pub fn disarm(&self) {
+        self.state().store(AWAKE, Ordering::Relaxed);
+    }
+
+    /// Sleeps on a bell armed with [`Sleep::Futex`]. Returns false if the time ran out.
+    pub fn sleep(&self, limit: Option<Duration>) -> bool {
+        let limit = limit.map(timespec);
+        let woken = futex::wait(self.state(), futex::Flags::empty(), Sleep::Futex as u32, limit.as_ref());
+        self.disarm();
+        woken != Err(rustix::io::Errno::TIMEDOUT)
+    }
+
+    /// Sleeps on a bell armed with [`Sleep::Poll`], or until `other` is readable. Returns false
+    /// if the time ran out.
+    pub fn sleep_with(&self, other: BorrowedFd<'_>, limit: Duration) -> bool {
+        let bell = self.descriptor().unwrap_or(other);
+        let mut watched = [bell, other].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let ready = rustix::event::poll(&mut watched, Some(&timespec(limit)));
+        self.disarm();
+        if let Some(bell) = self.descriptor().filter(|_| !watched[0].revents().is_empty()) {
+            let _ = rustix::io::read(bell, &mut [0; 8]);
+        }
+        ready != Ok(0)
+    }
+
+    #[cold]
+    fn wake(&self) {
+        // Neither call can fail on a mapped word or an eventfd that is far from overflow.
+        let state = self.state().swap(AWAKE, Ordering::SeqCst);
+        if state == Sleep::Futex as u32 {
+            let _ = futex::wake(self.state(), futex::Flags::empty(), 1);
+        } else if let Some(descriptor) = self.descriptor().filter(|_| state == Sleep::Poll as u32) {
+            let _ = rustix::io::write(descriptor, &1u64.to_ne_bytes());
+        }
+    }
+
+    #[inline]
+    fn state(&self) -> &AtomicU32 {
+        self.memory.half_word(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Extent, SharedFile};
+
+    #[test]
+    fn a_ring_between_arming_and_sleeping_is_not_lost() {
+        let memory = SharedFile::create("test", 4096).unwrap().map(Extent::first(4096)).unwrap();
+        let bell = Doorbell::new(&memory, 1).with_descriptor(Doorbell::new_descriptor().unwrap());
+        let silent = Doorbell::new_descriptor().unwrap();
+        let (long, short) = (Duration::from_secs(20), Duration::from_millis(1));
+
+        bell.arm(Sleep::Futex);
+        bell.ring();
+        assert!(bell.sleep(Some(long)));
+        bell.arm(Sleep::Futex);
+        assert!(!bell.sleep(Some(short)));
+
+        bell.arm(Sleep::Poll);
+        bell.ring();
+        assert!(bell.sleep_with(silent.as_fd(), long));
+        bell.arm(Sleep::Poll);
+        assert!(!bell.sleep_with(silent.as_fd(), short));
+    }
+}

@@ -1,0 +1,21 @@
+//! The operating-system calls that need `unsafe` or care, behind small types.
+//!
+//! Every access to shared memory is bounds-checked, and nothing here leaves a file behind.
+
+mod doorbell;
+mod memory;
+pub mod process;
+pub mod socket;
+
+pub use doorbell::{Doorbell, Sleep};
+pub use memory::{Extent, PAGE, Region, SharedFile};
+
+use std::time::Duration;
+
+/// A time limit in the form that `poll` and `futex` take.
+pub fn timespec(duration: Duration) -> rustix::event::Timespec {
+    rustix::event::Timespec {
+        tv_sec: i64::try_from(duration.as_secs()).unwrap_or(i64::MAX),
+        tv_nsec: duration.subsec_nanos().into(),
+    }
+}

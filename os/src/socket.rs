@@ -1,0 +1,72 @@
+//! Descriptors and bytes over Unix sockets.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
+};
+
+const MAX_DESCRIPTORS: usize = 8;
+
+/// Sends one byte that carries `descriptors`.
+pub fn send_descriptors(socket: impl AsFd, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+        return Err(io::Error::other("too many descriptors for one message"));
+    }
+    retry_on_intr(|| {
+        rustix::net::sendmsg(&socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
+    })?;
+    Ok(())
+}
+
+/// Waits for what [`send_descriptors`] sent.
+pub fn receive_descriptors(socket: impl AsFd) -> io::Result<Vec<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = retry_on_intr(|| {
+        rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    if received.bytes == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = message {
+            descriptors.extend(rights);
+        }
+    }
+    Ok(descriptors)
+}
+
+/// Writes all of `bytes` to a blocking socket. A closed peer is an error, never a SIGPIPE.
+pub fn send_all(socket: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[retry_on_intr(|| rustix::net::send(&socket, bytes, SendFlags::NOSIGNAL))?..];
+    }
+    Ok(())
+}
+
+/// Writes what fits without waiting, which may be nothing.
+pub fn send_some(socket: impl AsFd, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+    let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+    match retry_on_intr(|| rustix::net::sendmsg(&socket, parts, &mut SendAncillaryBuffer::default(), flags)) {
+        Err(rustix::io::Errno::AGAIN) => Ok(0),
+        sent => Ok(sent?),
+    }
+}
+
+/// Reads what has arrived without waiting, which may be nothing. A closed peer is an error.
+pub fn receive_some(socket: impl AsFd, into: &mut [u8]) -> io::Result<usize> {
+    match retry_on_intr(|| rustix::net::recv(&socket, &mut *into, RecvFlags::DONTWAIT)) {
+        Ok((0, _)) if !into.is_empty() => Err(io::ErrorKind::UnexpectedEof.into()),
+        Ok((received, _)) => Ok(received),
+        Err(rustix::io::Errno::AGAIN) => Ok(0),
+        Err(error) => Err(error.into()),
+    }
+}
