@@ -1,0 +1,168 @@
+//! Waiting for requests, testing them and cancelling them.
+
+use super::{Engine, Wait};
+use crate::pml::Pml;
+use crate::request::{Choice, State};
+use crate::{Completion, Error, Event, Filter, Parts, Replay, RequestId, Result};
+
+impl<P: Parts> Engine<P> {
+    /// Waits for a request and ends it. Its own failure comes back as the error.
+    #[inline]
+    pub fn wait(&mut self, id: RequestId) -> Result<Completion> {
+        self.call(|engine| {
+            engine.await_done(id)?;
+            engine.pml.requests.remove(id)
+        })
+    }
+
+    /// Whether the request is done, so that `wait` returns at once.
+    pub fn test(&mut self, id: RequestId) -> Result<bool> {
+        Ok(self.test_any(&[id])?.is_some())
+    }
+
+    /// The index of a request that is done, if any is.
+    pub fn test_any(&mut self, ids: &[RequestId]) -> Result<Option<usize>> {
+        self.call(|engine| {
+            engine.check_pending(ids)?;
+            engine.progress()?;
+            match engine.pml.recorded("a test")? {
+                Some(Event::Misses { .. }) => Ok(None),
+                Some(recorded) => engine.repeat_choice(ids, "a test", recorded).map(Some),
+                None => {
+                    let found = first_done(&engine.pml, ids);
+                    engine.pml.replay.record(found.map_or(Event::MISS, completed))?;
+                    if found.is_none()
+                        && ids.iter().any(|&id| matches!(engine.pml.wait_for(id), Wait::Request(_)))
+                    {
+                        engine.pml.lift_bounds();
+                    }
+                    Ok(found)
+                }
+            }
+        })
+    }
+
+    /// Waits until one of the requests is done, and returns its index.
+    pub fn wait_any(&mut self, ids: &[RequestId]) -> Result<usize> {
+        self.call(|engine| {
+            engine.check_pending(ids)?;
+            if let Some(recorded) = engine.pml.recorded("a wait-any")? {
+                return engine.repeat_choice(ids, "a wait-any", recorded);
+            }
+            let mut found = None;
+            engine.wait_while(|pml| {
+                found = first_done(pml, ids);
+                Ok(found.is_none().then_some(Wait::Peer))
+            })?;
+            let index = found.ok_or(Error::NoRequests)?;
+            engine.pml.replay.record(completed(index))?;
+            Ok(index)
+        })
+    }
+
+    /// Cancels a receive that has not matched. Any other request goes on, and false is returned.
+    /// Either way the request must still be waited for.
+    pub fn cancel(&mut self, id: RequestId) -> Result<bool> {
+        self.call(|engine| {
+            let pml = &mut engine.pml;
+            let posted = match pml.requests.get(id)? {
+                State::Posted(receive) => Some((receive.number, receive.filter, receive.choice)),
+                _ => None,
+            };
+            match (pml.recorded("a cancel")?, posted) {
+                (Some(Event::Misses { .. }), _) => return Ok(false),
+                (Some(Event::Cancelled { receive }), Some((number, _, Choice::Doomed)))
+                    if receive == number => {}
+                (Some(recorded), _) => return Err(pml.departure("a cancel", recorded)),
+                (None, Some((receive, filter, _))) => {
+                    pml.replay.record(Event::Cancelled { receive })?;
+                    pml.posted.remove(filter, id);
+                }
+                (None, None) => return pml.replay.record(Event::MISS).map(|()| false),
+            }
+            pml.requests.replace(id, State::Done(Ok(Completion::Cancelled)));
+            Ok(true)
+        })
+    }
+
+    /// Ends a request's loan without waiting for a peer's program. If that cannot be done, the
+    /// engine becomes unusable.
+    pub fn abandon(&mut self, id: RequestId) {
+        match self.pml.requests.get(id) {
+            Err(_) => {}
+            // A logged payload has been copied, so its message goes on without the request.
+            Ok(State::Sending { .. }) if self.pml.log.is_some() => _ = self.pml.requests.remove(id),
+            Ok(State::Sending { .. }) => self.poison(),
+            // Whether this finds a receive done differs between runs; a cancel's outcome is recorded.
+            Ok(State::Done(Ok(Completion::Sent))) => _ = self.pml.requests.remove(id),
+            Ok(_) => _ = self.cancel(id).and_then(|_| self.wait(id)),
+        }
+    }
+
+    /// In replay, a wait that the logs cannot end is a divergence, and would otherwise be a hang.
+    pub(super) fn check_hope(&self, id: RequestId) -> Result<()> {
+        if !self.pml.replay.is_replaying() {
+            return Ok(());
+        }
+        match self.pml.requests.get(id)? {
+            State::Posted(receive)
+                if receive.choice == Choice::Doomed || self.is_drained(&receive.filter) =>
+            {
+                Err(self.pml.hopeless(format_args!("a message {}", receive.filter)))
+            }
+            State::Sending { to, .. } if self.pml.log.is_some() => {
+                Err(self.pml.hopeless(format_args!("rank {to} to acknowledge a send")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether every logged message that the filter might accept has arrived.
+    fn is_drained(&self, filter: &Filter) -> bool {
+        let peers = filter.source.map_or(0..self.size(), |source| source.index()..source.index() + 1);
+        !self.pml.peers[peers].iter().any(|peer| peer.inbound.is_behind())
+    }
+
+    #[inline]
+    fn await_done(&mut self, id: RequestId) -> Result<()> {
+        if matches!(self.pml.requests.get(id)?, State::Done(_)) {
+            return Ok(());
+        }
+        self.wait_while(|pml| Ok((!pml.requests.is_done(id)).then(|| pml.wait_for(id))))
+    }
+
+    /// A recorded hit waits until it is true.
+    fn repeat_choice(&mut self, ids: &[RequestId], call: &str, recorded: Event) -> Result<usize> {
+        match recorded {
+            Event::Completed { index } if index < ids.len() as u64 => {
+                self.await_done(ids[index as usize])?;
+                Ok(index as usize)
+            }
+            _ => Err(self.pml.departure(call, recorded)),
+        }
+    }
+
+    fn check_pending(&self, ids: &[RequestId]) -> Result<()> {
+        ids.first().ok_or(Error::NoRequests)?;
+        ids.iter().try_for_each(|&id| self.pml.requests.get(id).map(drop))
+    }
+}
+
+impl<P: Parts> Pml<P> {
+    #[inline]
+    fn wait_for(&self, id: RequestId) -> Wait {
+        match self.requests.get(id) {
+            Ok(State::Filling) => Wait::Transfer,
+            Ok(State::Sending { .. }) if !self.awaiting_disk.is_empty() => Wait::Storage,
+            _ => Wait::Request(id),
+        }
+    }
+}
+
+fn first_done<P: Parts>(pml: &Pml<P>, ids: &[RequestId]) -> Option<usize> {
+    ids.iter().position(|&id| pml.requests.is_done(id))
+}
+
+fn completed(index: usize) -> Event {
+    Event::Completed { index: index as u64 }
+}

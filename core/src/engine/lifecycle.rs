@@ -1,0 +1,114 @@
+//! The PML's share in checkpoints, and the end of a rank.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, Wait};
+use crate::pml::Ending;
+use crate::{Context, Error, Event, Host, Parts, Rank, Replay, Result, Seq, SeqSet};
+
+/// All that the PML needs to go on from a point with no pending requests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedState {
+    pub receives: u64,
+    pub free_context: Context,
+    /// Only the peers that this rank has talked to.
+    pub channels: Vec<SavedChannel>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedChannel {
+    pub peer: Rank,
+    pub sent: Seq,
+    pub consumed: SeqSet,
+}
+
+impl<P: Parts> Engine<P> {
+    /// Fails if requests are pending, naming `call`.
+    pub fn check_quiet(&self, call: &'static str) -> Result<()> {
+        match self.pml.requests.count() {
+            _ if self.unusable => Err(Error::Unusable),
+            0 => Ok(()),
+            count => Err(Error::RequestsPending { call, count }),
+        }
+    }
+
+    pub fn save(&self) -> Result<SavedState> {
+        self.check_quiet("checkpoint")?;
+        let channels = Rank::all(self.size())
+            .zip(&self.pml.peers)
+            .filter(|(_, state)| state.outbound.next > 0 || state.inbound.matched.end() > 0)
+            .map(|(peer, state)| SavedChannel {
+                peer,
+                sent: state.outbound.next,
+                consumed: state.inbound.matched.clone(),
+            })
+            .collect();
+        Ok(SavedState { receives: self.pml.receives, free_context: self.free_context, channels })
+    }
+
+    /// Ends start-up. Returns how many of each sender's messages it saw: those must be kept.
+    pub fn end_startup(&mut self) -> Result<Vec<(Rank, Seq)>> {
+        self.check_quiet("restore")?;
+        self.call(|engine| engine.pml.step(Event::Restore))?;
+        let seen = self.pml.peers.iter().map(|peer| peer.inbound.matched.end().max(peer.inbound.glimpsed));
+        Ok(Rank::all(self.size()).zip(seen).filter(|&(_, end)| end > 0).collect())
+    }
+
+    /// Jumps from the end of start-up to a checkpoint.
+    pub fn restore(&mut self, saved: SavedState) -> Result<()> {
+        self.check_quiet("restore")?;
+        saved.channels.iter().try_for_each(|channel| self.check(Some(channel.peer), None))?;
+        self.call(|engine| {
+            let pml = &mut engine.pml;
+            pml.forget_unexpected();
+            pml.peers.iter_mut().for_each(|peer| peer.inbound.restore(SeqSet::default()));
+            for SavedChannel { peer, sent, consumed } in saved.channels {
+                let state = &mut pml.peers[peer.index()];
+                (state.outbound.next, state.outbound.logged) = (sent, sent);
+                state.inbound.restore(consumed);
+            }
+            Rank::all(pml.peers.len()).for_each(|peer| pml.mark_busy(peer));
+            pml.review_asks();
+            pml.receives = saved.receives;
+            engine.free_context = saved.free_context;
+            Ok(())
+        })
+    }
+
+    /// Whether a checkpoint is due: `now` in a first execution, and the same again in replay.
+    pub fn checkpoint_due(&mut self, now: bool) -> Result<bool> {
+        self.call(|engine| match engine.pml.recorded("a checkpoint_due call")? {
+            None => {
+                engine.pml.replay.record(if now { Event::CheckpointDue } else { Event::MISS }).map(|()| now)
+            }
+            Some(Event::Misses { .. }) => Ok(false),
+            Some(Event::CheckpointDue) => Ok(true),
+            Some(recorded) => Err(engine.pml.departure("a checkpoint_due call", recorded)),
+        })
+    }
+
+    /// A protected file's length at the end of the first start-up: `now`, unless this is a replay.
+    pub fn first_file_length(&mut self, now: u64) -> Result<u64> {
+        let event = Event::FileLength { len: now };
+        self.call(|engine| match engine.pml.recorded(event)? {
+            None => engine.pml.replay.record(event).map(|()| now),
+            Some(Event::FileLength { len }) => Ok(len),
+            Some(recorded) => Err(engine.pml.departure(event, recorded)),
+        })
+    }
+
+    /// Serves the other ranks until all have called this. The engine is unusable afterwards.
+    pub fn finalize(&mut self) -> Result<()> {
+        self.check_quiet("finalize")?;
+        self.call(|engine| {
+            engine.pml.step(Event::Finalize)?;
+            if engine.pml.ending == Ending::Running {
+                engine.pml.ending = Ending::Finalizing;
+            }
+            engine.pml.host.finalizing()?;
+            engine.wait_while(|pml| Ok((pml.ending != Ending::AllFinalizing).then_some(Wait::Peer)))
+        })?;
+        self.poison();
+        Ok(())
+    }
+}

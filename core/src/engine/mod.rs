@@ -1,0 +1,200 @@
+//! The calls that a program makes, and the one loop in which they wait.
+
+mod blocking;
+mod completion;
+mod lifecycle;
+mod probe;
+mod send;
+
+pub use lifecycle::{SavedChannel, SavedState};
+pub use send::SendMode;
+
+use crate::pml::Pml;
+use crate::{
+    Context, Error, Filter, Host, Incarnation, LoanMut, Parts, Patience, Rank, RequestId, Result, Seq, Tag,
+    Transport,
+};
+
+/// Who a rank is, and what its earlier incarnations left behind.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub rank: Rank,
+    /// One for each rank of the job.
+    pub incarnations: Vec<Incarnation>,
+    pub early_completion: bool,
+    /// Past so many undelivered bytes to one receiver, sends complete on delivery.
+    pub undelivered_limit: u64,
+    /// The most memory for unexpected messages. The rest stay in their senders' logs.
+    pub hold_limit: usize,
+    /// How many messages to each receiver are whole in this rank's log.
+    pub logged_to: Vec<(Rank, Seq)>,
+    /// How many messages from each sender must be pulled.
+    pub logged_from: Vec<(Rank, Seq)>,
+    /// If a checkpoint is to be restored: how many of each sender's messages start-up saw.
+    pub startup_ends: Option<Vec<(Rank, Seq)>>,
+}
+
+impl Setup {
+    /// For the first incarnation of a rank.
+    pub fn fresh(rank: Rank, size: usize) -> Self {
+        Self {
+            rank,
+            incarnations: vec![Incarnation::default(); size],
+            early_completion: true,
+            undelivered_limit: 64 << 20,
+            hold_limit: 120 << 20,
+            logged_to: Vec::new(),
+            logged_from: Vec::new(),
+            startup_ends: None,
+        }
+    }
+}
+
+/// One rank's messaging. Ranks in its calls are the job's, not a communicator's.
+pub struct Engine<P: Parts> {
+    transport: P::Transport,
+    pml: Pml<P>,
+    early_completion: bool,
+    /// The lowest context that no communicator here has used.
+    pub(crate) free_context: Context,
+    /// Set during a call, so it stays set if the call panics or fails for good.
+    unusable: bool,
+    away: bool,
+}
+
+/// Why a call cannot return yet.
+#[derive(Clone, Copy, Debug)]
+enum Wait {
+    /// For log memory or the disk.
+    Storage,
+    /// For a message that is matched already.
+    Transfer,
+    /// For something that a peer has yet to do.
+    Peer,
+    /// As `Peer`, and for this request alone.
+    Request(RequestId),
+}
+
+impl<P: Parts> Engine<P> {
+    /// Without a log, the engine is an ordinary unlogged one.
+    pub fn new(
+        setup: &Setup,
+        transport: P::Transport,
+        log: Option<P::Log>,
+        replay: P::Replay,
+        host: P::Host,
+    ) -> Self {
+        Self {
+            pml: Pml::new(setup, &transport, log, replay, host),
+            transport,
+            early_completion: setup.early_completion,
+            free_context: crate::communicator::FIRST_FREE_CONTEXT,
+            unusable: false,
+            away: false,
+        }
+    }
+
+    pub fn rank(&self) -> Rank {
+        self.pml.me
+    }
+
+    pub fn size(&self) -> usize {
+        self.pml.peers.len()
+    }
+
+    pub fn host(&mut self) -> &mut P::Host {
+        &mut self.pml.host
+    }
+
+    pub fn replay(&mut self) -> &mut P::Replay {
+        &mut self.pml.replay
+    }
+
+    /// Starts a receive.
+    #[inline]
+    pub fn irecv(&mut self, buffer: LoanMut, filter: Filter) -> Result<RequestId> {
+        self.check(filter.source, filter.tag)?;
+        self.call(|engine| engine.pml.post(buffer, filter))
+    }
+
+    /// Refuses every later call, so that no lent buffer is touched again.
+    pub fn poison(&mut self) {
+        self.unusable = true;
+    }
+
+    #[inline]
+    fn check(&self, peer: Option<Rank>, tag: Option<Tag>) -> Result<()> {
+        match (peer, tag) {
+            (Some(peer), _) if peer.index() >= self.size() => {
+                Err(Error::RankOutOfRange { rank: peer.index(), size: self.size() })
+            }
+            (_, Some(tag)) if tag < 0 => Err(Error::NegativeTag(tag)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs one call. On the way out it pushes what it can, and leaves the rest to the agent.
+    #[inline]
+    fn call<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if std::mem::replace(&mut self.unusable, true) {
+            return Err(Error::Unusable);
+        }
+        if self.away {
+            self.pml.host.set_away(false);
+            // The agent leaves a backlog to a rank that keeps calling, so every call must work on it.
+            self.progress()?;
+        }
+        let result = body(self);
+        if result.as_ref().is_err_and(Error::is_fatal) {
+            return result;
+        }
+        self.pml.service(&mut self.transport)?;
+        self.away = self.pml.has_backlog(&self.transport);
+        if self.away {
+            self.pml.host.set_away(true);
+        }
+        self.unusable = false;
+        result
+    }
+
+    /// One pass over everything that can move. Returns whether anything did.
+    #[inline]
+    fn progress(&mut self) -> Result<bool> {
+        // Frames first: what the mail would have us pull may have been pushed already.
+        let polled = self.transport.poll(&mut self.pml)?;
+        let mailed = self.pml.read_mail(&mut self.transport)?;
+        Ok(self.pml.service(&mut self.transport)? | polled | mailed)
+    }
+
+    /// Makes progress until `pending` finds nothing to wait for.
+    #[inline]
+    fn wait_while(&mut self, mut pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>) -> Result<()> {
+        let mut idled = false;
+        let mut moved = true;
+        while let Some(wait) = pending(&mut self.pml)? {
+            // `pending` and `progress` both run between any two idle calls, so no wake-up is lost.
+            if !moved {
+                idled = true;
+                self.stall(wait)?;
+            } else if std::mem::take(&mut idled) {
+                self.pml.host.busy();
+            }
+            moved = self.progress()?;
+        }
+        if idled {
+            self.pml.host.busy();
+        }
+        Ok(())
+    }
+
+    fn stall(&mut self, wait: Wait) -> Result<()> {
+        if let Wait::Request(id) = wait {
+            self.check_hope(id)?;
+        }
+        if matches!(wait, Wait::Peer | Wait::Request(_)) && self.pml.lift_bounds() {
+            return Ok(());
+        }
+        let on_agent = matches!(wait, Wait::Storage) || self.pml.is_fetching();
+        self.pml.host.idle(&mut self.transport, if on_agent { Patience::Agent } else { Patience::Peer })
+    }
+}

@@ -1,0 +1,267 @@
+//! Sending: into the log, and from there to the receiver, a fragment at a time.
+
+use std::collections::VecDeque;
+
+use super::{Engine, Wait};
+use crate::pml::{Queued, Source};
+use crate::request::State;
+use crate::{
+    AckKind, Context, Envelope, Error, Event, Frame, Header, Host, Loan, Log, LogPosition, Milestone, Parts,
+    Piece, Rank, RequestId, Result, SendCall, Seq, Tag, Transport, Written, checksum,
+};
+
+/// A fragment is split at a segment's end only if so much of it fits there.
+const SMALLEST_PIECE: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    Standard,
+    /// Completes only once a receive has matched.
+    Synchronous,
+}
+
+/// A send in the course of its call.
+struct Outgoing {
+    id: RequestId,
+    call: SendCall,
+    envelope: Envelope,
+    payload: Loan,
+}
+
+impl<P: Parts> Engine<P> {
+    /// Starts a send. With a log, the payload is in it when this returns.
+    #[inline]
+    pub fn isend(
+        &mut self,
+        payload: Loan,
+        to: Rank,
+        context: Context,
+        tag: Tag,
+        mode: SendMode,
+    ) -> Result<RequestId> {
+        self.check(Some(to), Some(tag))?;
+        self.call(|engine| {
+            if engine.pml.host.has_mail() || engine.pml.peers[to.index()].outbound.throttle.is_full() {
+                engine.progress()?;
+            }
+            let peer = &mut engine.pml.peers[to.index()];
+            let (seq, len) = (peer.outbound.next, payload.bytes().len() as u64);
+            peer.outbound.next += 1;
+            let small = len <= peer.limits.eager_limit as u64;
+            let repeated = seq < peer.outbound.logged_earlier;
+            let send = Outgoing {
+                id: engine.pml.requests.insert(State::Sending { to, needs: 1 }),
+                call: SendCall { to, context, tag, len, synchronous: mode == SendMode::Synchronous },
+                envelope: Envelope { seq, context, tag, len },
+                payload,
+            };
+            let small = small || (engine.pml.log.is_none() && to == engine.pml.me);
+            match (engine.pml.log.is_some(), repeated, small) {
+                (true, true, _) => engine.check_repeated(&send, small)?,
+                (true, false, true) => engine.log_small(&send)?,
+                (true, false, false) => engine.log_large(&send)?,
+                (false, _, true) => engine.lend_small(&send)?,
+                (false, _, false) => engine.lend_large(&send),
+            }
+            engine.choose_ack(&send, small, repeated);
+            engine.pml.requests.meet_need(send.id);
+            engine.pml.host.milestone(Milestone::Send);
+            Ok(send.id)
+        })
+    }
+
+    #[inline]
+    fn log_small(&mut self, send: &Outgoing) -> Result<()> {
+        let Outgoing { call, envelope, payload, .. } = send;
+        let Written { location, len, crc } =
+            self.write(send, 0, 0, payload.bytes(), payload.bytes().len())?;
+        self.pml.step(Event::Send { call: *call, digest: crc })?;
+        self.commit_last(send)?;
+        let frame = Frame::Eager { envelope: *envelope, crc };
+        if !self.send_now(call.to, frame, payload.bytes())? {
+            self.enqueue(send, Queued::Logged(frame, location, len));
+        }
+        Ok(())
+    }
+
+    /// The pipeline: each fragment is released to the transport as soon as it is logged, and moves
+    /// while the next is logged.
+    fn log_large(&mut self, send: &Outgoing) -> Result<()> {
+        let Outgoing { call, envelope, payload, .. } = send;
+        let (bytes, limits) = (payload.bytes(), self.pml.peers[call.to.index()].limits);
+        self.pml.step(Event::Begin { call: *call })?;
+        if self.is_pushed(call.to, envelope.seq) {
+            let stream = Source::Log { pieces: VecDeque::new(), len: envelope.len };
+            self.announce(send, (!limits.reads_log).then_some(stream));
+            self.pml.service(&mut self.transport)?;
+        }
+
+        let (mut logged, mut crc, mut unreleased) = (0, 0, Vec::new());
+        while logged < bytes.len() {
+            let fragment_end = bytes.len().min((logged / limits.fragment_size + 1) * limits.fragment_size);
+            let rest = &bytes[logged..fragment_end.min(logged + limits.max_payload)];
+            let written = self.write(send, logged as u64, crc, rest, rest.len().min(SMALLEST_PIECE))?;
+            crc = written.crc;
+            unreleased.push(Piece {
+                offset: logged as u64,
+                len: written.len as u32,
+                crc,
+                location: written.location,
+            });
+            logged += written.len;
+            if logged == bytes.len() {
+                self.finish_digest(*call, crc)?;
+                self.commit_last(send)?;
+                self.release(send, &mut unreleased);
+            } else {
+                self.log()?.commit();
+            }
+            if logged == fragment_end && logged < bytes.len() {
+                if limits.pipelined {
+                    self.release(send, &mut unreleased);
+                    self.progress()?;
+                }
+                self.pml.host.milestone(Milestone::Fragment);
+            }
+        }
+        Ok(())
+    }
+
+    /// The log has this message already, and its receiver gets it from there.
+    fn check_repeated(&mut self, send: &Outgoing, small: bool) -> Result<()> {
+        let (call, bytes) = (send.call, send.payload.bytes());
+        let peer = &mut self.pml.peers[call.to.index()];
+        peer.outbound.logged = send.envelope.seq + 1;
+        if small {
+            return self.pml.step(Event::Send { call, digest: checksum(0, bytes) });
+        }
+        let inner_fragments = (bytes.len() - 1) / peer.limits.fragment_size;
+        self.pml.step(Event::Begin { call })?;
+        (0..inner_fragments).for_each(|_| self.pml.host.milestone(Milestone::Fragment));
+        self.finish_digest(call, checksum(0, bytes))
+    }
+
+    fn finish_digest(&mut self, call: SendCall, digest: u32) -> Result<()> {
+        self.pml.step(Event::Digest { digest }).map_err(|error| match error {
+            Error::Diverged(what) => Error::Diverged(format!("{what}, in {call}")),
+            other => other,
+        })
+    }
+
+    fn lend_small(&mut self, send: &Outgoing) -> Result<()> {
+        let (to, frame) = (send.call.to, Frame::Eager { envelope: send.envelope, crc: 0 });
+        if to == self.pml.me {
+            return self.pml.arrive_from_self(send.envelope, send.payload.bytes());
+        }
+        let sent = self.send_now(to, frame, send.payload.bytes())?;
+        if !sent {
+            self.enqueue(send, Queued::Lent(frame, send.payload));
+        }
+        if !(sent && self.transport.is_flushed(to)) {
+            self.pml.requests.add_need(send.id);
+            self.enqueue(send, Queued::Flush(send.id));
+        }
+        Ok(())
+    }
+
+    fn lend_large(&mut self, send: &Outgoing) {
+        self.pml.requests.add_need(send.id);
+        self.announce(send, Some(Source::Program { payload: send.payload, sent: 0, send: send.id }));
+    }
+
+    /// Decides what the receiver must have done before the send completes.
+    #[inline]
+    fn choose_ack(&mut self, send: &Outgoing, small: bool, repeated: bool) {
+        let (to, Envelope { seq, len, .. }) = (send.call.to, send.envelope);
+        if send.call.synchronous {
+            self.pml.await_ack(to, seq, AckKind::Match, send.id);
+        } else if !self.early_completion {
+            self.pml.await_ack(to, seq, if small { AckKind::Arrival } else { AckKind::Delivery }, send.id);
+        } else if !repeated && (small || self.pml.log.is_some()) {
+            self.pml.throttle(to, seq, len, send.id);
+        }
+    }
+
+    /// Writes at least `least` of `bytes` to the log, once there is room.
+    #[inline]
+    fn write(
+        &mut self,
+        send: &Outgoing,
+        offset: u64,
+        crc: u32,
+        bytes: &[u8],
+        least: usize,
+    ) -> Result<Written> {
+        if !self.log()?.reserve(least) {
+            self.wait_while(|pml| {
+                Ok(pml.log.as_mut().and_then(|log| (!log.reserve(least)).then_some(Wait::Storage)))
+            })?;
+        }
+        Ok(self.log()?.write(send.call.to, &send.envelope, offset, crc, bytes))
+    }
+
+    /// Makes the message whole in the log, and ties the send to its reaching the disk.
+    #[inline]
+    fn commit_last(&mut self, send: &Outgoing) -> Result<()> {
+        let position = self.log()?.commit();
+        self.pml.peers[send.call.to.index()].outbound.logged = send.envelope.seq + 1;
+        if self.pml.is_stored(position) { Ok(()) } else { self.await_disk(send, position) }
+    }
+
+    fn await_disk(&mut self, send: &Outgoing, position: LogPosition) -> Result<()> {
+        if !self.pml.peers[send.call.to.index()].limits.pipelined {
+            return self.wait_while(|pml| Ok((!pml.is_stored(position)).then_some(Wait::Storage)));
+        }
+        self.pml.requests.add_need(send.id);
+        self.pml.awaiting_disk.push_back((position, send.id));
+        Ok(())
+    }
+
+    fn announce(&mut self, send: &Outgoing, stream: Option<Source>) {
+        if let Some(stream) = stream {
+            self.pml.peers[send.call.to.index()].outbound.streams.insert(send.envelope.seq, stream);
+        }
+        self.enqueue(send, Queued::Bare(Frame::Announce { envelope: send.envelope }));
+    }
+
+    /// Lets logged pieces travel.
+    fn release(&mut self, send: &Outgoing, pieces: &mut Vec<Piece>) {
+        let (to, seq) = (send.call.to, send.envelope.seq);
+        let pushed = self.is_pushed(to, seq);
+        let peer = &mut self.pml.peers[to.index()];
+        if let Some(Source::Log { pieces: stream, .. }) = peer.outbound.streams.get_mut(&seq) {
+            stream.extend(&*pieces);
+        } else if pushed && peer.limits.reads_log {
+            peer.outbound
+                .queue
+                .extend(pieces.iter().map(|&piece| (seq, Queued::Bare(Frame::Offer { seq, piece }))));
+        }
+        pieces.clear();
+        self.pml.mark_busy(to);
+    }
+
+    fn is_pushed(&self, to: Rank, seq: Seq) -> bool {
+        seq >= self.pml.peers[to.index()].outbound.handed_below
+    }
+
+    /// Sends at once, unless that would overtake the queue.
+    #[inline]
+    fn send_now(&mut self, to: Rank, frame: Frame, payload: &[u8]) -> Result<bool> {
+        let sent = self.pml.peers[to.index()].outbound.queue.is_empty()
+            && self.transport.send(to, &Header::new(self.pml.incarnation, frame), payload)?;
+        if !self.transport.is_flushed(to) {
+            self.pml.mark_busy(to);
+        }
+        Ok(sent)
+    }
+
+    fn enqueue(&mut self, send: &Outgoing, queued: Queued) {
+        self.pml.peers[send.call.to.index()].outbound.queue.push_back((send.envelope.seq, queued));
+        self.pml.mark_busy(send.call.to);
+    }
+
+    #[inline]
+    fn log(&mut self) -> Result<&mut P::Log> {
+        self.pml.log.as_mut().ok_or_else(|| Error::System("logging is off".into()))
+    }
+}

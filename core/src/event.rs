@@ -1,0 +1,115 @@
+//! A rank's history: what could differ between two runs, and a digest of each send.
+
+use std::fmt;
+
+use crate::{Context, Rank, Seq, Tag};
+
+/// The arguments of a send, without its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SendCall {
+    pub to: Rank,
+    pub context: Context,
+    pub tag: Tag,
+    pub len: u64,
+    pub synchronous: bool,
+}
+
+/// One entry of the event stream.
+///
+/// Most are *steps*, which calls record and which replay meets in the same order. `Matched` and
+/// `Acked` are *facts*: they happen whenever progress is made, so replay looks them up by key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A small send.
+    Send {
+        call: SendCall,
+        digest: u32,
+    },
+    /// A large send begins. Its envelope leaves before its digest is known.
+    Begin {
+        call: SendCall,
+    },
+    /// The large send has logged its last byte.
+    Digest {
+        digest: u32,
+    },
+    /// So many polls in a row, of any kind, found nothing.
+    Misses {
+        count: u64,
+    },
+    /// A test or wait-any chose this one of its requests.
+    Completed {
+        index: u64,
+    },
+    Probed {
+        source: Rank,
+        seq: Seq,
+    },
+    /// The receive with this number was cancelled before it matched.
+    Cancelled {
+        receive: u64,
+    },
+    CheckpointDue,
+    /// A protected file's length when start-up ended.
+    FileLength {
+        len: u64,
+    },
+    /// Start-up ended.
+    Restore,
+    Finalize,
+    /// The wildcard receive with this number took this message.
+    Matched {
+        receive: u64,
+        source: Rank,
+        seq: Seq,
+    },
+    /// A send was acknowledged. Its receiver may have exited by the time it is replayed.
+    Acked {
+        to: Rank,
+        seq: Seq,
+    },
+}
+
+impl Event {
+    pub const MISS: Self = Self::Misses { count: 1 };
+
+    pub fn is_step(&self) -> bool {
+        !matches!(self, Self::Matched { .. } | Self::Acked { .. })
+    }
+}
+
+/// What history says will become of a receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Open,
+    Takes { source: Rank, seq: Seq },
+    Cancelled,
+}
+
+impl fmt::Display for SendCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { to, context, tag, len, synchronous } = self;
+        let mode = if *synchronous { "synchronous " } else { "" };
+        write!(f, "a {mode}send of {len} bytes to rank {to} with tag {tag} in context {}", context.0)
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Send { call, digest } => write!(f, "{call} (checksum {digest:08x})"),
+            Self::Begin { call } => call.fmt(f),
+            Self::Digest { digest } => write!(f, "a payload with checksum {digest:08x}"),
+            Self::Misses { .. } => write!(f, "a poll that found nothing"),
+            Self::Completed { index } => write!(f, "a test or wait that completed its request {index}"),
+            Self::Probed { source, seq } => write!(f, "a probe that found message {seq} from rank {source}"),
+            Self::Cancelled { .. } => write!(f, "a cancel"),
+            Self::CheckpointDue => write!(f, "a checkpoint that was due"),
+            Self::FileLength { .. } => write!(f, "a restore with a protected file"),
+            Self::Restore => write!(f, "a restore"),
+            Self::Finalize => write!(f, "a finalize"),
+            Self::Matched { source, seq, .. } => write!(f, "a receive of message {seq} from rank {source}"),
+            Self::Acked { to, seq } => write!(f, "an acknowledgement of message {seq} to rank {to}"),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The point-to-point messaging layer (PML), and the collectives built on it.
+//!
+//! It guarantees that messages between two ranks match in the order they were sent, that a
+//! logged send completes only once its payload is in the log, and that a restarted rank repeats
+//! its history or is told that it did not.
+//!
+//! The log is the truth and a transport is only a short cut. A sender may drop what it has not yet
+//! pushed at any time, provided that the receiver hears of it; the receiver then pulls those
+//! messages from the sender's agent. Restarts, broken links and absent senders all end there.
+//!
+//! This crate has no I/O, clock or thread. It reaches the world through [`Parts`].
+
+mod collective;
+mod communicator;
+mod engine;
+mod envelope;
+mod error;
+mod event;
+mod loan;
+mod matching;
+mod parts;
+mod pml;
+mod request;
+mod seq_set;
+mod wire;
+
+pub use communicator::Group;
+pub use engine::{Engine, SavedChannel, SavedState, SendMode, Setup};
+pub use envelope::{Context, Envelope, Filter, Incarnation, MAX_RANKS, Rank, Seq, Status, Tag};
+pub use error::{Error, Result};
+pub use event::{Event, Fate, SendCall};
+pub use loan::{Loan, LoanMut};
+pub use parts::{
+    Fetch, Fetched, Host, Inbox, Limits, Location, Log, LogPosition, Mail, Milestone, Parts, Patience,
+    ReadOutcome, Replay, Transport, Written,
+};
+pub use request::{Completion, RequestId};
+pub use seq_set::SeqSet;
+pub use wire::{AckKind, Frame, Header, Piece, WIRE_VERSION};
+
+/// Continues the CRC-32 `before` over `bytes`. A message's checksum starts from zero.
+#[inline]
+pub fn checksum(before: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(before);
+    hasher.update(bytes);
+    hasher.finalize()
+}

@@ -1,0 +1,58 @@
+//! Receives that wait for a message.
+
+use super::chains::Chains;
+use super::{SHAPES, accepting, shape_of};
+use crate::request::Requests;
+use crate::{Filter, Rank, RequestId, Status};
+
+#[derive(Debug)]
+pub(crate) struct Posted {
+    chains: Chains,
+    by_shape: [usize; SHAPES],
+    by_source: Vec<usize>,
+    any_source: usize,
+}
+
+impl Posted {
+    pub fn new(size: usize) -> Self {
+        Self { chains: Chains::default(), by_shape: [0; SHAPES], by_source: vec![0; size], any_source: 0 }
+    }
+
+    #[inline]
+    pub fn push(&mut self, filter: Filter, id: RequestId) {
+        self.chains.push(filter, id.slot());
+        self.by_shape[shape_of(&filter)] += 1;
+        *self.count_for(filter.source) += 1;
+    }
+
+    #[inline]
+    pub fn remove(&mut self, filter: Filter, id: RequestId) {
+        self.chains.remove(filter, id.slot());
+        self.by_shape[shape_of(&filter)] -= 1;
+        *self.count_for(filter.source) -= 1;
+    }
+
+    /// Takes the earliest receive that accepts the message.
+    #[inline]
+    pub fn take(&mut self, message: &Status, requests: &Requests) -> Option<RequestId> {
+        let (id, receive) = (0..SHAPES)
+            .filter(|&shape| self.by_shape[shape] > 0)
+            .filter_map(|shape| requests.posted(self.chains.first(&accepting(shape, message))?))
+            .min_by_key(|(_, receive)| receive.number)?;
+        self.remove(receive.filter, id);
+        Some(id)
+    }
+
+    /// Whether some receive could take a message from `source`.
+    pub fn wants(&self, source: Rank) -> bool {
+        self.any_source > 0 || self.by_source[source.index()] > 0
+    }
+
+    #[inline]
+    fn count_for(&mut self, source: Option<Rank>) -> &mut usize {
+        match source {
+            Some(source) => &mut self.by_source[source.index()],
+            None => &mut self.any_source,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The rank's surroundings: its agent, and a way to wait.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Envelope, Incarnation, Rank, Result, Seq};
+
+/// A request to the agent that holds a sender's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fetch {
+    /// Whole messages from `from` on. Answered by [`Mail::Messages`].
+    Messages { from: Seq },
+    /// More of a large payload, of which `offset` bytes came from incarnation `origin`. Answered by
+    /// [`Mail::Body`], from byte 0 if the log's copy is another incarnation's.
+    Body { seq: Seq, origin: Incarnation, offset: u64 },
+    /// Answered by [`Mail::Logged`] once this message is whole in the log.
+    Watch { seq: Seq },
+}
+
+/// A message read back from a log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fetched {
+    pub envelope: Envelope,
+    pub origin: Incarnation,
+    pub crc: u32,
+    /// `None` for a large message.
+    #[serde(with = "serde_bytes")]
+    pub payload: Option<Vec<u8>>,
+}
+
+/// What an agent tells a rank.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mail {
+    /// The sender's log holds this many whole messages for you, and the sender may not push them.
+    Logged {
+        sender: Rank,
+        count: Seq,
+    },
+    Messages {
+        sender: Rank,
+        messages: Vec<Fetched>,
+    },
+    Body {
+        sender: Rank,
+        seq: Seq,
+        origin: Incarnation,
+        offset: u64,
+        crc: u32,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    Restarted {
+        rank: Rank,
+        incarnation: Incarnation,
+    },
+    /// Every rank has called finalize.
+    AllFinalizing,
+}
+
+/// The points at which a rank's progress is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Milestone {
+    Send,
+    /// A receive has completed.
+    Receive,
+    /// A fragment has been logged or received, and more of its message is to come.
+    Fragment,
+}
+
+impl Milestone {
+    pub const ALL: [Self; 3] = [Self::Send, Self::Receive, Self::Fragment];
+}
+
+/// What a wait depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// A peer, which may answer within microseconds.
+    Peer,
+    /// The agent, which may need this processor to answer.
+    Agent,
+}
+
+/// The process around the PML, whose transport is `T`.
+pub trait Host<T> {
+    fn fetch(&mut self, sender: Rank, fetch: Fetch) -> Result<()>;
+
+    /// Whether `next_mail` may have something. Cheap enough for every send.
+    fn has_mail(&self) -> bool;
+
+    fn next_mail(&mut self) -> Result<Option<Mail>>;
+
+    /// Set while the program is outside the library with messages not yet pushed. If that lasts,
+    /// the agent must send their receivers [`Mail::Logged`].
+    fn set_away(&mut self, away: bool);
+
+    /// Nothing moved: spins, yields or sleeps. It may return at any time, and the caller looks for
+    /// work between any two calls.
+    fn idle(&mut self, transport: &mut T, patience: Patience) -> Result<()>;
+
+    /// Something moved, or the wait is over.
+    fn busy(&mut self);
+
+    fn milestone(&mut self, milestone: Milestone);
+
+    /// The program has called finalize. Answered by [`Mail::AllFinalizing`].
+    fn finalizing(&mut self) -> Result<()>;
+}

@@ -1,0 +1,62 @@
+//! What outlives a rank: its payloads and its history.
+
+use crate::{Envelope, Event, Fate, Rank, Result, Seq};
+
+/// Where bytes stood in a log's memory. Only a hint: `key` stops being valid when that memory is
+/// recycled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub address: u64,
+    pub key: u64,
+}
+
+/// A point in a log, in the order of writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LogPosition(pub u64);
+
+/// What [`Log::write`] took.
+#[derive(Clone, Copy, Debug)]
+pub struct Written {
+    pub location: Location,
+    pub len: usize,
+    /// The checksum, continued over the bytes taken.
+    pub crc: u32,
+}
+
+/// The sender's payload log.
+pub trait Log {
+    /// Makes room for a record of at least `len` bytes, or returns false until the agent has freed
+    /// some. Freeing never depends on a receiver.
+    fn reserve(&mut self, len: usize) -> bool;
+
+    /// Copies as much of `bytes` as the reserved room holds. They stand at `offset` in their
+    /// message, whose checksum up to there is `crc`.
+    fn write(&mut self, to: Rank, envelope: &Envelope, offset: u64, crc: u32, bytes: &[u8]) -> Written;
+
+    /// Makes the last write part of the log, safe from this process's death.
+    fn commit(&mut self) -> LogPosition;
+
+    /// Whether everything up to `position` is as safe as this log promises.
+    fn is_stored(&self, position: LogPosition) -> bool;
+
+    /// Committed bytes, unless their memory has been recycled.
+    fn bytes(&self, location: Location, len: usize) -> Option<&[u8]>;
+}
+
+/// The event stream: read while a restarted rank repeats its history, written afterwards.
+pub trait Replay {
+    /// Whether an earlier incarnation got further than this one has.
+    fn is_replaying(&self) -> bool;
+
+    /// Takes the next recorded step. Misses come one at a time.
+    fn next_step(&mut self) -> Option<Event>;
+
+    /// Appends an event, safe from this process's death when the call returns.
+    fn record(&mut self, event: Event) -> Result<()>;
+
+    /// Called once for each receive, as it is posted.
+    fn fate(&mut self, receive: u64) -> Fate;
+
+    /// Whether an earlier incarnation had this send acknowledged.
+    fn was_acked(&mut self, to: Rank, seq: Seq) -> bool;
+}

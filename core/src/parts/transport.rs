@@ -1,0 +1,73 @@
+//! Moving frames between ranks.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Header, Incarnation, LoanMut, Location, Rank, Result};
+
+/// A transport's limits and abilities. The PML obeys them as they stand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    /// The largest payload that travels with its envelope.
+    pub eager_limit: usize,
+    /// Where a large payload is cut. Never zero.
+    pub fragment_size: usize,
+    /// False for fragment size `max`: nothing moves until the whole payload is logged. The work is
+    /// still cut at `fragment_size` and paced by `depth`, so that only the overlap is lost.
+    pub pipelined: bool,
+    /// The most fragments in flight from one peer. Never zero.
+    pub depth: usize,
+    /// The largest payload of one frame.
+    pub max_payload: usize,
+    /// Whether a receiver can read out of its peer's log. Otherwise the sender streams.
+    pub reads_log: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadOutcome {
+    Copied,
+    /// The location no longer holds what was offered. The buffer may hold anything.
+    Stale,
+}
+
+/// Moves frames, in order between two ranks. It knows nothing of matching or replay.
+///
+/// No method waits, and none calls back except through the [`Inbox`] given to `poll`. Frames may be
+/// lost only when the peer restarts or `poll` reports the link as lost.
+pub trait Transport {
+    fn limits(&self, peer: Rank) -> Limits;
+
+    /// Takes a whole frame, or returns false if there is no room now.
+    fn send(&mut self, to: Rank, header: &Header, payload: &[u8]) -> Result<bool>;
+
+    /// Whether every frame taken for `to` will arrive without another call here.
+    fn is_flushed(&self, to: Rank) -> bool;
+
+    /// Hands over the frames that have arrived, and pushes on with those not yet flushed. Returns
+    /// whether anything moved.
+    fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool>;
+
+    /// Starts to copy from the peer's log. Only called if [`Limits::reads_log`] is set.
+    fn start_read(&mut self, from: Rank, location: Location, into: LoanMut) -> Result<()>;
+
+    /// Ends the oldest read from this peer, and its loan, if the read is done.
+    fn finish_read(&mut self, from: Rank) -> Result<Option<ReadOutcome>>;
+
+    /// The peer's earlier incarnations are dead: later frames must reach this one.
+    fn restarted(&mut self, peer: Rank, incarnation: Incarnation);
+}
+
+/// Where a transport delivers. It has no way back into the transport, so progress cannot re-enter.
+pub trait Inbox {
+    /// A whole frame.
+    fn frame(&mut self, from: Rank, header: &Header, payload: &[u8]) -> Result<()>;
+
+    /// Where a payload of `len` bytes can land without a copy. Ask again before every write:
+    /// `None` later on means that the rest is to be dropped.
+    fn destination(&mut self, from: Rank, header: &Header, len: usize) -> Option<&mut [u8]>;
+
+    /// A frame that was given a destination has ended.
+    fn landed(&mut self, from: Rank, header: &Header, len: usize) -> Result<()>;
+
+    /// Frames to or from this peer may have been lost. The next `send` opens a new link.
+    fn link_lost(&mut self, peer: Rank) -> Result<()>;
+}

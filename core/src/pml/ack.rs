@@ -1,0 +1,138 @@
+//! Acknowledgements. Each is a state that can be asked for again, never an event that can be missed.
+
+use super::{Inbound, Pml};
+use crate::{AckKind, Event, Frame, Parts, Rank, Replay, RequestId, Result, Seq};
+
+impl Inbound {
+    fn can_ack(&self, seq: Seq, kind: AckKind) -> bool {
+        let matched = self.matched.contains(seq);
+        match kind {
+            AckKind::Match | AckKind::Room => matched,
+            AckKind::Arrival => matched || seq < self.next,
+            AckKind::Delivery => matched && !self.bodies.contains_key(&seq),
+        }
+    }
+}
+
+impl<P: Parts> Pml<P> {
+    /// Keeps the send from completing until it is acknowledged.
+    pub fn await_ack(&mut self, to: Rank, seq: Seq, kind: AckKind, send: RequestId) {
+        if kind == AckKind::Room || !self.replay.was_acked(to, seq) {
+            self.requests.add_need(send);
+            self.peers[to.index()].outbound.waiters.insert((seq, kind), send);
+            self.ask(to, seq, kind);
+        }
+    }
+
+    /// Counts an early completion against the bound. Past it, the send waits for its own delivery
+    /// or for room, whichever comes first.
+    #[inline]
+    pub fn throttle(&mut self, to: Rank, seq: Seq, len: u64, send: RequestId) {
+        let throttle = &mut self.peers[to.index()].outbound.throttle;
+        if throttle.is_full() {
+            throttle.slow(seq, len);
+            self.await_ack(to, seq, AckKind::Room, send);
+        } else if throttle.charge(seq, len) {
+            self.ask(to, seq, AckKind::Room);
+        }
+    }
+
+    fn ask(&mut self, to: Rank, seq: Seq, kind: AckKind) {
+        self.peers[to.index()].outbound.control.push_back(Frame::Ask { seq, kind });
+        self.mark_busy(to);
+    }
+
+    pub(super) fn hear_ack(&mut self, from: Rank, seq: Seq, kind: AckKind) -> Result<()> {
+        let outbound = &mut self.peers[from.index()].outbound;
+        if let Some(send) = outbound.waiters.remove(&(seq, kind)) {
+            if kind != AckKind::Room {
+                self.replay.record(Event::Acked { to: from, seq })?;
+            }
+            self.requests.meet_need(send);
+        }
+        if kind == AckKind::Room {
+            outbound.throttle.relieve(seq);
+            while let Some((seq, len)) = outbound.throttle.admit() {
+                // If this send becomes a mark, its own open ask serves for that.
+                if let Some(send) = outbound.waiters.remove(&(seq, kind)) {
+                    outbound.throttle.charge(seq, len);
+                    self.requests.meet_need(send);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn hear_ask(&mut self, from: Rank, seq: Seq, kind: AckKind) {
+        if !self.acknowledge(from, seq, kind) {
+            self.peers[from.index()].inbound.asks.insert((seq, kind));
+            if kind == AckKind::Room && !self.crowded.contains(&from) {
+                self.crowded.push(from);
+            }
+        }
+    }
+
+    /// Something has happened to this message: sends the acknowledgements that have become true.
+    #[inline]
+    pub(super) fn answer_asks(&mut self, sender: Rank, seq: Seq) {
+        if self.peers[sender.index()].inbound.asks.is_empty() {
+            return;
+        }
+        for kind in AckKind::ALL {
+            if self.peers[sender.index()].inbound.asks.contains(&(seq, kind))
+                && self.acknowledge(sender, seq, kind)
+            {
+                self.peers[sender.index()].inbound.asks.remove(&(seq, kind));
+            }
+        }
+    }
+
+    /// This rank waits for something that no queued message gives it, so it lets every slowed sender
+    /// go on: what it waits for may be behind them. Returns whether there was one.
+    pub fn lift_bounds(&mut self) -> bool {
+        let any = !self.crowded.is_empty();
+        while let Some(sender) = self.crowded.pop() {
+            let peer = &mut self.peers[sender.index()];
+            peer.inbound.asks.retain(|&(seq, kind)| {
+                if kind == AckKind::Room {
+                    peer.outbound.control.push_back(Frame::Ack { seq, kind });
+                }
+                kind != AckKind::Room
+            });
+            self.mark_busy(sender);
+        }
+        any
+    }
+
+    /// Every open ask is to be looked at again, once no replay is under way.
+    pub fn review_asks(&mut self) {
+        self.acks_withheld = true;
+    }
+
+    pub(super) fn release_withheld_acks(&mut self) {
+        if !self.acks_withheld || self.replay.is_replaying() {
+            return;
+        }
+        self.acks_withheld = false;
+        for sender in Rank::all(self.peers.len()) {
+            for (seq, kind) in std::mem::take(&mut self.peers[sender.index()].inbound.asks) {
+                self.hear_ask(sender, seq, kind);
+            }
+        }
+    }
+
+    fn acknowledge(&mut self, sender: Rank, seq: Seq, kind: AckKind) -> bool {
+        let peer = &mut self.peers[sender.index()];
+        if !peer.inbound.can_ack(seq, kind) {
+            return false;
+        }
+        // Nothing new leaves a rank until its history is used up. Room says nothing of history.
+        if kind != AckKind::Room && self.replay.is_replaying() {
+            self.acks_withheld = true;
+            return false;
+        }
+        peer.outbound.control.push_back(Frame::Ack { seq, kind });
+        self.mark_busy(sender);
+        true
+    }
+}

@@ -1,0 +1,125 @@
+//! Sorts what comes in: frames from peers, mail from the agent, and news of a broken link.
+
+use super::arrival::Arrival;
+use super::{Ending, Pml};
+use crate::{Error, Frame, Header, Inbox, Incarnation, Mail, Parts, Rank, Result, Transport, checksum};
+
+impl<P: Parts> Inbox for Pml<P> {
+    #[inline]
+    fn frame(&mut self, from: Rank, header: &Header, payload: &[u8]) -> Result<()> {
+        let Some(frame) = self.open(from, header)? else { return Ok(()) };
+        let Frame::Eager { envelope, crc } = frame else {
+            return self.other_frame(from, header, frame, payload);
+        };
+        if envelope.len != payload.len() as u64 {
+            return Err(Error::Protocol { peer: from, what: "a message of another length than it declared" });
+        }
+        if self.log.is_some() && checksum(0, payload) != crc {
+            self.take_over(from, envelope.seq);
+            return Ok(());
+        }
+        self.arrive(from, envelope, Arrival::Small(payload))
+    }
+
+    fn destination(&mut self, from: Rank, header: &Header, len: usize) -> Option<&mut [u8]> {
+        let Frame::Data { seq, offset, .. } = header.frame()? else { return None };
+        self.peers.get_mut(from.index())?.inbound.streamed_into(seq, header.sender(), offset, len)
+    }
+
+    fn landed(&mut self, from: Rank, header: &Header, len: usize) -> Result<()> {
+        if let Some(Frame::Data { seq, offset, crc, ends_fragment }) = self.open(from, header)? {
+            if self.destination(from, header, len).is_some() {
+                self.land(from, seq, offset, len, crc);
+            }
+            if ends_fragment {
+                self.credit_fragment(from);
+            }
+        }
+        Ok(())
+    }
+
+    fn link_lost(&mut self, peer: Rank) -> Result<()> {
+        match self.log {
+            Some(_) => self.resynchronise(peer),
+            None if self.ending == Ending::Running => return Err(Error::LinkLost(peer)),
+            // The peer may simply have heard first that the job is over.
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+impl<P: Parts> Pml<P> {
+    pub(super) fn handle_mail(&mut self, mail: Mail, transport: &mut P::Transport) -> Result<()> {
+        match mail {
+            Mail::Logged { sender, count } => self.hear_logged(sender, count),
+            Mail::Messages { sender, messages } => self.pulled_messages(sender, messages)?,
+            Mail::Body { sender, seq, origin, offset, crc, bytes } => {
+                self.pulled_body(sender, seq, origin, offset, crc, &bytes)?;
+            }
+            Mail::Restarted { rank, incarnation } => {
+                transport.restarted(rank, incarnation);
+                // Even if one of its frames told us first: we may have written to its dead link since.
+                self.meet(rank, incarnation);
+            }
+            Mail::AllFinalizing => self.ending = Ending::AllFinalizing,
+        }
+        Ok(())
+    }
+
+    /// Decodes a header. `None` means that it came from a dead incarnation.
+    #[inline]
+    fn open(&mut self, from: Rank, header: &Header) -> Result<Option<Frame>> {
+        let (Some(peer), Some(frame)) = (self.peers.get(from.index()), header.frame()) else {
+            return Err(Error::Protocol { peer: from, what: "a frame that cannot be decoded" });
+        };
+        if header.sender() < peer.incarnation {
+            return Ok(None);
+        }
+        if header.sender() > peer.incarnation {
+            self.meet(from, header.sender());
+        }
+        Ok(Some(frame))
+    }
+
+    fn other_frame(&mut self, from: Rank, header: &Header, frame: Frame, payload: &[u8]) -> Result<()> {
+        let peer = &mut self.peers[from.index()];
+        match frame {
+            Frame::Eager { .. } => return self.frame(from, header, payload),
+            Frame::Announce { envelope } => {
+                return self.arrive(from, envelope, Arrival::Large(header.sender()));
+            }
+            Frame::Offer { seq, piece } => peer.inbound.offer(seq, header.sender(), piece),
+            Frame::Clear { seq } => peer.outbound.clear(seq),
+            Frame::Data { .. } => {
+                if let Some(place) = self.destination(from, header, payload.len()) {
+                    place.copy_from_slice(payload);
+                }
+                return self.landed(from, header, payload.len());
+            }
+            Frame::Credit { fragments } => peer.outbound.credit(fragments),
+            Frame::Ask { seq, kind } => self.hear_ask(from, seq, kind),
+            Frame::Ack { seq, kind } => self.hear_ack(from, seq, kind)?,
+            Frame::Handover { below, logged } => peer.inbound.hand_over(below, logged),
+            Frame::Pulling { below } => peer.outbound.drop_below(below),
+        }
+        self.mark_busy(from);
+        Ok(())
+    }
+
+    #[cold]
+    fn meet(&mut self, rank: Rank, incarnation: Incarnation) {
+        let peer = &mut self.peers[rank.index()];
+        peer.incarnation = peer.incarnation.max(incarnation);
+        self.resynchronise(rank);
+    }
+
+    /// Anything in flight in either direction may be lost. Both sides fall back on the logs, and
+    /// what is still awaited is asked for again.
+    fn resynchronise(&mut self, rank: Rank) {
+        let peer = &mut self.peers[rank.index()];
+        peer.outbound.start_afresh();
+        peer.inbound.pull_what_has_arrived();
+        self.mark_busy(rank);
+    }
+}

@@ -1,0 +1,38 @@
+//! Holding a restarted rank to what its earlier incarnations did.
+
+use std::fmt::Display;
+
+use super::Pml;
+use crate::{Error, Event, Parts, Replay, Result};
+
+impl<P: Parts> Pml<P> {
+    /// A step that must be the same in every run: checked during replay, recorded afterwards.
+    #[inline]
+    pub fn step(&mut self, step: Event) -> Result<()> {
+        match self.recorded(step)? {
+            None => self.replay.record(step),
+            Some(recorded) if recorded == step => Ok(()),
+            Some(recorded) => Err(self.departure(step, recorded)),
+        }
+    }
+
+    /// The recorded outcome of `call`, or `None` if the rank is past its history.
+    #[inline]
+    pub fn recorded(&mut self, call: impl Display) -> Result<Option<Event>> {
+        if !self.replay.is_replaying() {
+            return Ok(None);
+        }
+        self.replay.next_step().map(Some).ok_or_else(|| self.departure(call, "a wildcard receive"))
+    }
+
+    #[cold]
+    pub fn departure(&self, now: impl Display, before: impl Display) -> Error {
+        Error::Diverged(format!("rank {} made {now} where it had made {before}", self.me))
+    }
+
+    /// An earlier incarnation got past this wait, so the logs should have ended it.
+    #[cold]
+    pub fn hopeless(&self, wait: impl Display) -> Error {
+        Error::Diverged(format!("rank {} waits for {wait}, which it did not wait for before", self.me))
+    }
+}

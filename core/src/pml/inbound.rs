@@ -1,0 +1,76 @@
+//! What a receiver knows of one sender's messages.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::body::Body;
+use crate::matching::Spilled;
+use crate::{AckKind, Piece, Seq, SeqSet};
+
+#[derive(Debug, Default)]
+pub(crate) struct Inbound {
+    /// The only message that can arrive now. Everything below is matched, held or spilled.
+    pub next: Seq,
+    pub matched: SeqSet,
+    /// One more than the highest message that the program has seen without consuming it.
+    pub glimpsed: Seq,
+    /// Messages below this exist, and what is missing of them must be pulled from the agent.
+    pub pull_below: Seq,
+    /// Messages below this are known to be whole in the sender's log.
+    pub logged: Seq,
+    /// While start-up is repeated ahead of a checkpoint, later messages may have been trimmed.
+    pub ceiling: Option<Seq>,
+    pub(super) spilled: Spilled,
+    /// Large messages that have arrived and are not yet complete.
+    pub(super) bodies: BTreeMap<Seq, Body>,
+    /// The matched ones among `bodies`, in the order of matching.
+    pub(super) filling: VecDeque<Seq>,
+    /// Started in the transport and not yet finished, oldest first.
+    pub(super) reads: VecDeque<(Seq, Piece)>,
+    /// Acknowledgements asked for and not yet true.
+    pub(super) asks: BTreeSet<(Seq, AckKind)>,
+    pub(super) uncredited_fragments: usize,
+    /// Whether the sender has yet to hear of `pull_below`.
+    pub(super) pulling_due: bool,
+    pub(super) fetching_messages: bool,
+    pub(super) fetching_body: bool,
+    /// The earliest message whose logging the agent has been asked to report.
+    pub(super) watching: Option<Seq>,
+}
+
+impl Inbound {
+    pub(super) fn has_work(&self) -> bool {
+        self.is_behind() || !self.filling.is_empty() || self.pulling_due
+    }
+
+    /// Whether messages exist that will arrive only if pulled.
+    pub fn is_behind(&self) -> bool {
+        self.next < self.pull_below && self.admits(self.next)
+    }
+
+    #[inline]
+    pub(super) fn admits(&self, seq: Seq) -> bool {
+        self.ceiling.is_none_or(|ceiling| seq < ceiling)
+    }
+
+    /// The sender will not push what is below `below`.
+    pub(super) fn hand_over(&mut self, below: Seq, logged: Seq) {
+        self.pull_below = self.pull_below.max(below);
+        self.logged = self.logged.max(logged);
+    }
+
+    pub(super) fn pull_what_has_arrived(&mut self) {
+        self.pull_below = self.pull_below.max(self.next);
+        self.pulling_due |= !self.bodies.is_empty();
+        self.uncredited_fragments = 0;
+    }
+
+    /// Goes on as a rank that has consumed exactly these messages and holds no others.
+    pub fn restore(&mut self, consumed: SeqSet) {
+        self.pull_what_has_arrived();
+        self.next = consumed.first_absent(0);
+        self.matched = consumed;
+        self.ceiling = None;
+        self.spilled = Spilled::default();
+        self.bodies.clear();
+    }
+}

@@ -1,0 +1,188 @@
+//! The protocol's state, and its reactions to frames and mail. Nothing here waits.
+
+mod ack;
+mod arrival;
+mod body;
+mod dispatch;
+mod history;
+mod inbound;
+mod outbound;
+mod pull;
+mod throttle;
+
+use std::collections::VecDeque;
+
+pub(crate) use inbound::Inbound;
+pub(crate) use outbound::{Outbound, Queued, Source};
+
+use crate::matching::{Posted, Unexpected};
+use crate::request::Requests;
+use crate::{
+    Filter, Host, Incarnation, Limits, Log, LogPosition, Parts, Rank, RequestId, Result, Setup, Transport,
+};
+
+/// Everything in a rank but its transport, which therefore cannot be reached while it is polling.
+pub(crate) struct Pml<P: Parts> {
+    pub me: Rank,
+    pub incarnation: Incarnation,
+    /// `None` with logging off: there is then no agent's copy to fall back on.
+    pub log: Option<P::Log>,
+    pub replay: P::Replay,
+    pub host: P::Host,
+    pub requests: Requests,
+    pub posted: Posted,
+    pub unexpected: Unexpected,
+    pub peers: Vec<Peer>,
+    /// The number of the next receive.
+    pub receives: u64,
+    /// Sends whose bytes are not yet on disk, in log order.
+    pub awaiting_disk: VecDeque<(LogPosition, RequestId)>,
+    /// What the current probe has not found yet.
+    pub probing: Option<Filter>,
+    pub ending: Ending,
+    hold_limit: usize,
+    /// Peers with work left. Each has its `listed` flag set.
+    busy: Vec<Rank>,
+    /// Peers with spilled messages.
+    spilling: Vec<Rank>,
+    /// Peers that may be waiting for room.
+    crowded: Vec<Rank>,
+    /// Whether an acknowledgement waits for the replay to end.
+    acks_withheld: bool,
+}
+
+pub(crate) struct Peer {
+    /// Frames from earlier incarnations are dropped.
+    incarnation: Incarnation,
+    listed: bool,
+    pub limits: Limits,
+    pub outbound: Outbound,
+    pub inbound: Inbound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Running,
+    Finalizing,
+    AllFinalizing,
+}
+
+impl<P: Parts> Pml<P> {
+    pub fn new(
+        setup: &Setup,
+        transport: &P::Transport,
+        log: Option<P::Log>,
+        replay: P::Replay,
+        host: P::Host,
+    ) -> Self {
+        let size = setup.incarnations.len();
+        let peer = |(rank, &incarnation)| Peer {
+            incarnation,
+            listed: false,
+            limits: transport.limits(rank),
+            outbound: Outbound::new(setup.undelivered_limit),
+            inbound: Inbound::default(),
+        };
+        let mut pml = Self {
+            me: setup.rank,
+            incarnation: setup.incarnations[setup.rank.index()],
+            log,
+            replay,
+            host,
+            requests: Requests::default(),
+            posted: Posted::new(size),
+            unexpected: Unexpected::default(),
+            peers: Rank::all(size).zip(&setup.incarnations).map(peer).collect(),
+            receives: 0,
+            awaiting_disk: VecDeque::new(),
+            probing: None,
+            ending: Ending::Running,
+            hold_limit: setup.hold_limit,
+            busy: Vec::with_capacity(size),
+            spilling: Vec::new(),
+            crowded: Vec::new(),
+            acks_withheld: false,
+        };
+        for &(to, count) in &setup.logged_to {
+            pml.peers[to.index()].outbound.logged_earlier = count;
+        }
+        for &(sender, count) in &setup.logged_from {
+            pml.peers[sender.index()].inbound.hand_over(count, count);
+            pml.mark_busy(sender);
+        }
+        if let Some(ends) = &setup.startup_ends {
+            pml.peers.iter_mut().for_each(|peer| peer.inbound.ceiling = Some(0));
+            for &(sender, end) in ends {
+                pml.peers[sender.index()].inbound.ceiling = Some(end);
+            }
+        }
+        pml
+    }
+
+    #[inline]
+    pub fn mark_busy(&mut self, rank: Rank) {
+        if !std::mem::replace(&mut self.peers[rank.index()].listed, true) {
+            self.busy.push(rank);
+        }
+    }
+
+    /// Does what could not be done earlier. Returns whether anything moved.
+    #[inline]
+    pub fn service(&mut self, transport: &mut P::Transport) -> Result<bool> {
+        if self.busy.is_empty() && self.awaiting_disk.is_empty() && !self.acks_withheld {
+            return Ok(false);
+        }
+        self.service_busy(transport)
+    }
+
+    /// Whether some message would stay undelivered if the program never called again.
+    #[inline]
+    pub fn has_backlog(&self, transport: &P::Transport) -> bool {
+        let behind = |&to: &Rank| self.peers[to.index()].outbound.has_backlog() || !transport.is_flushed(to);
+        self.log.is_some() && self.busy.iter().any(behind)
+    }
+
+    fn service_busy(&mut self, transport: &mut P::Transport) -> Result<bool> {
+        self.release_withheld_acks();
+        let mut moved = self.complete_stored_sends();
+        let mut at = 0;
+        while let Some(&rank) = self.busy.get(at) {
+            moved |= self.read_offers(rank, transport)?;
+            self.pull(rank)?;
+            moved |= self.push(rank, transport)?;
+            let peer = &mut self.peers[rank.index()];
+            peer.listed = peer.inbound.has_work() || peer.outbound.has_work() || !transport.is_flushed(rank);
+            if peer.listed {
+                at += 1;
+            } else {
+                self.busy.swap_remove(at);
+            }
+        }
+        Ok(moved)
+    }
+
+    fn complete_stored_sends(&mut self) -> bool {
+        let before = self.awaiting_disk.len();
+        while let Some(&(_, send)) = self.awaiting_disk.front().filter(|front| self.is_stored(front.0)) {
+            self.awaiting_disk.pop_front();
+            self.requests.meet_need(send);
+        }
+        self.awaiting_disk.len() < before
+    }
+
+    #[inline]
+    pub fn is_stored(&self, position: LogPosition) -> bool {
+        self.log.as_ref().is_none_or(|log| log.is_stored(position))
+    }
+
+    #[inline]
+    pub fn read_mail(&mut self, transport: &mut P::Transport) -> Result<bool> {
+        let mut any = false;
+        while self.host.has_mail() {
+            let Some(mail) = self.host.next_mail()? else { break };
+            self.handle_mail(mail, transport)?;
+            any = true;
+        }
+        Ok(any)
+    }
+}

@@ -1,0 +1,91 @@
+//! Getting messages from the sender's agent, without the sender's help.
+
+use super::Pml;
+use super::arrival::Arrival;
+use crate::{AckKind, Error, Fetch, Fetched, Frame, Host, Parts, Rank, Result, Seq, checksum};
+
+impl<P: Parts> Pml<P> {
+    /// Asks the agent for what is missing. One request of each kind is open at a time.
+    pub(super) fn pull(&mut self, sender: Rank) -> Result<()> {
+        let messages_wanted = self.peers[sender.index()].inbound.is_behind() && self.wants_more(sender);
+        let peer = &mut self.peers[sender.index()];
+        let inbound = &mut peer.inbound;
+        if inbound.pulling_due && peer.outbound.control.is_empty() {
+            peer.outbound.control.push_back(Frame::Pulling { below: inbound.pull_below });
+            inbound.pulling_due = false;
+        }
+
+        // Only whole messages can be fetched. The agent says when one has become so.
+        let mut unfinished = None;
+        if messages_wanted && inbound.next >= inbound.logged {
+            unfinished = Some(inbound.next);
+        } else if messages_wanted && !std::mem::replace(&mut inbound.fetching_messages, true) {
+            self.host.fetch(sender, Fetch::Messages { from: inbound.next })?;
+        }
+        if !inbound.fetching_body {
+            for &seq in inbound.filling.iter().filter(|&&seq| seq < inbound.pull_below) {
+                let Some(body) = inbound.bodies.get(&seq).filter(|body| body.is_starved()) else { continue };
+                if seq < inbound.logged {
+                    inbound.fetching_body = true;
+                    self.host
+                        .fetch(sender, Fetch::Body { seq, origin: body.origin, offset: body.received })?;
+                    break;
+                }
+                unfinished = Some(unfinished.map_or(seq, |other: Seq| other.min(seq)));
+            }
+        }
+        if let Some(seq) = unfinished
+            && inbound.watching.is_none_or(|watched| watched < inbound.logged || watched > seq)
+        {
+            inbound.watching = Some(seq);
+            self.host.fetch(sender, Fetch::Watch { seq })?;
+        }
+        Ok(())
+    }
+
+    /// Whether an answer from the agent is what this rank is waiting for.
+    pub fn is_fetching(&self) -> bool {
+        let inbound = |rank: &Rank| &self.peers[rank.index()].inbound;
+        self.busy.iter().map(inbound).any(|inbound| inbound.fetching_messages || inbound.fetching_body)
+    }
+
+    pub(super) fn hear_logged(&mut self, sender: Rank, count: Seq) {
+        let inbound = &mut self.peers[sender.index()].inbound;
+        inbound.hand_over(count, count);
+        inbound.pulling_due |= inbound.is_behind() || !inbound.bodies.is_empty();
+        self.mark_busy(sender);
+    }
+
+    pub(super) fn pulled_messages(&mut self, sender: Rank, messages: Vec<Fetched>) -> Result<()> {
+        self.peers[sender.index()].inbound.fetching_messages = false;
+        for Fetched { envelope, origin, crc, payload } in messages {
+            let arrival = match &payload {
+                None => Arrival::Large(origin),
+                Some(bytes) if bytes.len() as u64 == envelope.len && checksum(0, bytes) == crc => {
+                    Arrival::Small(bytes)
+                }
+                Some(_) => {
+                    let what = "a logged message that does not match its checksum";
+                    return Err(Error::Protocol { peer: sender, what });
+                }
+            };
+            // The batch may reach past what was handed over, and the sender must then not push it.
+            let inbound = &mut self.peers[sender.index()].inbound;
+            inbound.pulling_due |= envelope.seq >= inbound.pull_below;
+            inbound.hand_over(envelope.seq + 1, envelope.seq + 1);
+            if envelope.seq == inbound.next {
+                self.arrive(sender, envelope, arrival)?;
+            }
+        }
+        self.mark_busy(sender);
+        Ok(())
+    }
+
+    /// Messages are pulled on demand, so that a long history is not all held at once.
+    fn wants_more(&self, sender: Rank) -> bool {
+        let inbound = &self.peers[sender.index()].inbound;
+        self.posted.wants(sender)
+            || self.probing.is_some_and(|filter| filter.source.is_none_or(|source| source == sender))
+            || inbound.asks.range((inbound.next, AckKind::Match)..).any(|ask| ask.1 == AckKind::Arrival)
+    }
+}

@@ -1,0 +1,140 @@
+//! The table of pending operations.
+
+use slab::Slab;
+
+use crate::{Error, Filter, LoanMut, Rank, Result, Seq, Status};
+
+/// Names a pending operation. A stale one is refused, even if its slot is in use again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId {
+    slot: usize,
+    serial: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completion {
+    Sent,
+    Received(Status),
+    Cancelled,
+}
+
+#[derive(Debug)]
+pub(crate) struct Receive {
+    /// Counts this rank's receives from the job's start, and so orders them.
+    pub number: u64,
+    pub filter: Filter,
+    pub buffer: LoanMut,
+    pub choice: Choice,
+}
+
+/// How a receive's match is settled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Choice {
+    /// It names its source, so the order of that channel decides.
+    Named,
+    /// Arrival order decides, and the result must be recorded.
+    Free,
+    /// History says that it takes this message from the source in its filter.
+    Recorded(Seq),
+    /// History says that it is cancelled, so it is in no queue.
+    Doomed,
+}
+
+#[derive(Debug)]
+pub(crate) enum State {
+    /// A send that waits for so many things: the disk, an acknowledgement, the transport.
+    Sending {
+        to: Rank,
+        needs: u8,
+    },
+    Posted(Receive),
+    /// A matched receive whose payload is on its way.
+    Filling,
+    Done(Result<Completion>),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Requests {
+    slots: Slab<(u64, State)>,
+    serial: u64,
+}
+
+impl RequestId {
+    pub(crate) fn slot(self) -> usize {
+        self.slot
+    }
+}
+
+impl Requests {
+    #[inline]
+    pub fn insert(&mut self, state: State) -> RequestId {
+        self.serial += 1;
+        RequestId { slot: self.slots.insert((self.serial, state)), serial: self.serial }
+    }
+
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[inline]
+    pub fn get(&self, id: RequestId) -> Result<&State> {
+        match self.slots.get(id.slot) {
+            Some((serial, state)) if *serial == id.serial => Ok(state),
+            _ => Err(Error::UnknownRequest),
+        }
+    }
+
+    #[inline]
+    pub fn is_done(&self, id: RequestId) -> bool {
+        matches!(self.get(id), Ok(State::Done(_)))
+    }
+
+    /// The receive posted in `slot`.
+    #[inline]
+    pub fn posted(&self, slot: usize) -> Option<(RequestId, &Receive)> {
+        match self.slots.get(slot)? {
+            (serial, State::Posted(receive)) => Some((RequestId { slot, serial: *serial }, receive)),
+            _ => None,
+        }
+    }
+
+    /// Returns the state before, or `None` if the request is gone.
+    #[inline]
+    pub fn replace(&mut self, id: RequestId, state: State) -> Option<State> {
+        self.get_mut(id).map(|current| std::mem::replace(current, state))
+    }
+
+    /// The send waits for one more thing.
+    pub fn add_need(&mut self, id: RequestId) {
+        if let Some(State::Sending { needs, .. }) = self.get_mut(id) {
+            *needs += 1;
+        }
+    }
+
+    /// One of the things that a send waits for has happened.
+    #[inline]
+    pub fn meet_need(&mut self, id: RequestId) {
+        if let Some(state) = self.get_mut(id) {
+            match state {
+                State::Sending { needs: 1, .. } => *state = State::Done(Ok(Completion::Sent)),
+                State::Sending { needs, .. } => *needs -= 1,
+                _ => {}
+            }
+        }
+    }
+
+    /// Forgets a request, and returns its result if it had one.
+    #[inline]
+    pub fn remove(&mut self, id: RequestId) -> Result<Completion> {
+        self.get(id)?;
+        match self.slots.remove(id.slot).1 {
+            State::Done(result) => result,
+            _ => Ok(Completion::Cancelled),
+        }
+    }
+
+    #[inline]
+    fn get_mut(&mut self, id: RequestId) -> Option<&mut State> {
+        self.slots.get_mut(id.slot).filter(|(serial, _)| *serial == id.serial).map(|(_, state)| state)
+    }
+}

@@ -1,0 +1,83 @@
+//! A set of sequence numbers. Tags let a receiver consume out of order, so a count is not enough.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Seq;
+
+/// Costs nothing beyond a counter while numbers are added in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeqSet {
+    /// Every number below this is in the set, and this one is not.
+    prefix: Seq,
+    /// Start to end of each later run. No two runs touch.
+    runs: BTreeMap<Seq, Seq>,
+}
+
+impl SeqSet {
+    #[inline]
+    pub fn insert(&mut self, seq: Seq) {
+        if seq == self.prefix && self.runs.is_empty() {
+            self.prefix += 1;
+        } else if !self.contains(seq) {
+            let end = self.runs.remove(&(seq + 1)).unwrap_or(seq + 1);
+            if seq == self.prefix {
+                self.prefix = end;
+            } else if let Some((_, before)) =
+                self.runs.range_mut(..seq).next_back().filter(|run| *run.1 == seq)
+            {
+                *before = end;
+            } else {
+                self.runs.insert(seq, end);
+            }
+        }
+    }
+
+    pub fn contains(&self, seq: Seq) -> bool {
+        self.first_absent(seq) > seq
+    }
+
+    pub fn covers(&self, range: Range<Seq>) -> bool {
+        self.first_absent(range.start) >= range.end
+    }
+
+    /// The lowest number from `seq` on that is not in the set.
+    #[inline]
+    pub fn first_absent(&self, seq: Seq) -> Seq {
+        if seq <= self.prefix {
+            return self.prefix;
+        }
+        self.runs.range(..=seq).next_back().map_or(seq, |(_, &end)| end.max(seq))
+    }
+
+    /// One more than the highest number in the set.
+    pub fn end(&self) -> Seq {
+        self.runs.last_key_value().map_or(self.prefix, |(_, &end)| end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn agrees_with_a_plain_set(numbers in prop::collection::vec(0..40u64, 0..80)) {
+            let (mut set, mut model) = (SeqSet::default(), BTreeSet::new());
+            for number in numbers {
+                set.insert(number);
+                model.insert(number);
+                for from in 0..42 {
+                    prop_assert_eq!(Some(set.first_absent(from)), (from..).find(|n| !model.contains(n)));
+                }
+                prop_assert_eq!(set.end(), model.last().unwrap() + 1);
+            }
+        }
+    }
+}

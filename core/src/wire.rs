@@ -1,0 +1,201 @@
+//! The frames that ranks exchange, and their fixed layout.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Context, Envelope, Incarnation, Location, Seq};
+
+/// Changes whenever a frame's layout or meaning does.
+pub const WIRE_VERSION: u32 = 1;
+
+/// A stretch of a payload in its sender's log: a fragment, or as much of one as a segment held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub offset: u64,
+    pub len: u32,
+    /// Of the payload from its first byte to this piece's last, so pieces of two different
+    /// payloads cannot be spliced.
+    pub crc: u32,
+    pub location: Location,
+}
+
+impl Piece {
+    pub fn end(&self) -> u64 {
+        self.offset + u64::from(self.len)
+    }
+}
+
+/// What a sender wants to know about a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AckKind {
+    /// A receive has matched it.
+    Match,
+    /// The receiver's library has seen it: the delivery of a small message.
+    Arrival,
+    /// Its last byte is in the receive buffer: the delivery of a large message.
+    Delivery,
+    /// It is matched, or the receiver waits for something else and lets the sender go on.
+    Room,
+}
+
+impl AckKind {
+    pub(crate) const ALL: [Self; 4] = [Self::Match, Self::Arrival, Self::Delivery, Self::Room];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// A small message. Its payload follows.
+    Eager {
+        envelope: Envelope,
+        crc: u32,
+    },
+    /// A large message begins.
+    Announce {
+        envelope: Envelope,
+    },
+    /// The receiver may read this piece out of the sender's log.
+    Offer {
+        seq: Seq,
+        piece: Piece,
+    },
+    /// The large message is matched: the sender may stream it.
+    Clear {
+        seq: Seq,
+    },
+    /// A streamed piece. Its payload follows.
+    Data {
+        seq: Seq,
+        offset: u64,
+        crc: u32,
+        ends_fragment: bool,
+    },
+    /// So many streamed fragments are no longer in flight.
+    Credit {
+        fragments: u64,
+    },
+    /// Asks for an `Ack` as soon as it is true.
+    Ask {
+        seq: Seq,
+        kind: AckKind,
+    },
+    Ack {
+        seq: Seq,
+        kind: AckKind,
+    },
+    /// The sender pushes nothing more below `below`. Those below `logged` are whole in its log.
+    Handover {
+        below: Seq,
+        logged: Seq,
+    },
+    /// The receiver pulls what it lacks below `below`, so the sender need not push it.
+    Pulling {
+        below: Seq,
+    },
+}
+
+/// A frame as it travels. With an 8-byte payload and a length word it fills one cache line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    kind: u16,
+    detail: u16,
+    incarnation: u32,
+    seq: u64,
+    first: u64,
+    second: u64,
+    crc: u32,
+    len: u32,
+    key: u64,
+}
+
+impl Header {
+    pub const SIZE: usize = size_of::<Self>();
+
+    #[inline]
+    pub fn new(sender: Incarnation, frame: Frame) -> Self {
+        let blank = Self { incarnation: sender.0, ..Self::default() };
+        let enveloped = |kind, Envelope { seq, context, tag, len }| Self {
+            kind,
+            seq,
+            first: u64::from(context.0) << 32 | u64::from(tag as u32),
+            second: len,
+            ..blank
+        };
+        match frame {
+            Frame::Eager { envelope, crc } => Self { crc, ..enveloped(1, envelope) },
+            Frame::Announce { envelope } => enveloped(2, envelope),
+            Frame::Offer { seq, piece: Piece { offset, len, crc, location: Location { address, key } } } => {
+                Self { kind: 3, seq, first: offset, second: address, crc, len, key, ..blank }
+            }
+            Frame::Clear { seq } => Self { kind: 4, seq, ..blank },
+            Frame::Data { seq, offset, crc, ends_fragment } => {
+                Self { kind: 5, detail: ends_fragment.into(), seq, first: offset, crc, ..blank }
+            }
+            Frame::Credit { fragments } => Self { kind: 6, first: fragments, ..blank },
+            Frame::Ask { seq, kind } => Self { kind: 7, detail: kind as u16, seq, ..blank },
+            Frame::Ack { seq, kind } => Self { kind: 8, detail: kind as u16, seq, ..blank },
+            Frame::Handover { below, logged } => Self { kind: 9, seq: below, first: logged, ..blank },
+            Frame::Pulling { below } => Self { kind: 10, seq: below, ..blank },
+        }
+    }
+
+    #[inline]
+    pub fn sender(&self) -> Incarnation {
+        Incarnation(self.incarnation)
+    }
+
+    /// `None` if these bytes are no frame.
+    #[inline]
+    pub fn frame(&self) -> Option<Frame> {
+        let Self { detail, seq, first, second, crc, len, key, .. } = *self;
+        // No real count comes near, and sums of such numbers cannot overflow.
+        if seq > u64::MAX / 2 {
+            return None;
+        }
+        let envelope =
+            Envelope { seq, context: Context((first >> 32) as u32), tag: first as i32, len: second };
+        let ack = || AckKind::ALL.get(usize::from(detail)).copied();
+        Some(match self.kind {
+            1 => Frame::Eager { envelope, crc },
+            2 => Frame::Announce { envelope },
+            3 if first <= u64::MAX / 2 => {
+                let location = Location { address: second, key };
+                Frame::Offer { seq, piece: Piece { offset: first, len, crc, location } }
+            }
+            4 => Frame::Clear { seq },
+            5 => Frame::Data { seq, offset: first, crc, ends_fragment: detail != 0 },
+            6 => Frame::Credit { fragments: first },
+            7 => Frame::Ask { seq, kind: ack()? },
+            8 => Frame::Ack { seq, kind: ack()? },
+            9 => Frame::Handover { below: seq, logged: first },
+            10 => Frame::Pulling { below: seq },
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn every_frame_survives_the_wire(kind in 1..=10u16, detail in 0..4u16, words: [u32; 10]) {
+            let wide = |at: usize| u64::from(words[at]) << 31 | u64::from(words[at + 1]);
+            let header = Header {
+                kind, detail, incarnation: 7, seq: wide(0), first: wide(2), second: wide(4),
+                crc: words[6], len: words[7], key: wide(8),
+            };
+            let frame = header.frame().unwrap();
+            let again = Header::new(Incarnation(7), frame);
+            prop_assert_eq!((again.kind, again.sender(), again.frame()), (kind, Incarnation(7), Some(frame)));
+        }
+    }
+
+    #[test]
+    fn unknown_kinds_are_refused() {
+        assert_eq!(Header::default().frame(), None);
+        assert_eq!(Header { kind: 7, detail: 4, ..Header::default() }.frame(), None);
+    }
+}
