@@ -1,0 +1,80 @@
+//! The transports: they move frames between ranks, in order, and state their limits.
+//!
+//! They know nothing of matching or replay. A frame is lost only if its receiver restarts or the
+//! link is reported as lost.
+
+mod kind;
+pub mod shm;
+pub mod tcp;
+
+use std::os::fd::BorrowedFd;
+
+use dalsegno_core::{
+    Header, Inbox, Incarnation, Limits, LoanMut, Location, Rank, ReadOutcome, Result, Transport,
+};
+pub use kind::{FragmentSize, Kind, Tuning};
+
+/// What a rank must be told to join its job's transport.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub enum Plan {
+    Shm(shm::Layout),
+    Tcp(tcp::Directory),
+}
+
+/// A closed set, so that calls inline.
+pub enum AnyTransport {
+    Shm(shm::ShmTransport),
+    Tcp(tcp::TcpTransport),
+}
+
+macro_rules! on_each {
+    ($any:expr, $transport:ident => $call:expr) => {
+        match $any {
+            AnyTransport::Shm($transport) => $call,
+            AnyTransport::Tcp($transport) => $call,
+        }
+    };
+}
+
+impl AnyTransport {
+    /// What a sleeper must watch beside its doorbell. It becomes readable when `poll` has work.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Shm(_) => None,
+            Self::Tcp(tcp) => Some(tcp.descriptor()),
+        }
+    }
+}
+
+impl Transport for AnyTransport {
+    fn limits(&self, peer: Rank) -> Limits {
+        on_each!(self, transport => transport.limits(peer))
+    }
+
+    #[inline]
+    fn send(&mut self, to: Rank, header: &Header, payload: &[u8]) -> Result<bool> {
+        on_each!(self, transport => transport.send(to, header, payload))
+    }
+
+    #[inline]
+    fn is_flushed(&self, to: Rank) -> bool {
+        on_each!(self, transport => transport.is_flushed(to))
+    }
+
+    #[inline]
+    fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
+        on_each!(self, transport => transport.poll(inbox))
+    }
+
+    fn start_read(&mut self, from: Rank, location: Location, into: LoanMut) -> Result<()> {
+        on_each!(self, transport => transport.start_read(from, location, into))
+    }
+
+    fn finish_read(&mut self, from: Rank) -> Result<Option<ReadOutcome>> {
+        on_each!(self, transport => transport.finish_read(from))
+    }
+
+    fn restarted(&mut self, peer: Rank, incarnation: Incarnation) {
+        on_each!(self, transport => transport.restarted(peer, incarnation));
+    }
+}

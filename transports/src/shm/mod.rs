@@ -1,0 +1,225 @@
+//! Shared memory: a ring for each pair of ranks that talk, and reads straight out of the sender's log.
+
+mod ring;
+
+use std::collections::VecDeque;
+use std::sync::atomic::{Ordering, fence};
+
+use dalsegno_core::{
+    Error, Header, Inbox, Incarnation, Limits, LoanMut, Location, Rank, ReadOutcome, Result, Transport,
+};
+use dalsegno_os::{Doorbell, Extent, Region, SharedFile};
+use ring::{Consumer, Damaged, Producer};
+use serde::{Deserialize, Serialize};
+
+/// Holds 4,096 small frames, and is all of a larger ring that small frames cycle through.
+const SMALLEST_RING: usize = 256 << 10;
+/// One poll takes at most so many frames from a ring, so that no sender starves the others.
+const FRAMES_PER_POLL: usize = 4096;
+
+/// Memory that peers may read. It is cut into segments, and the first word of each holds the key
+/// under which that segment's bytes are valid.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Exposed {
+    /// Rank 0's; the other ranks' follow.
+    pub memory: Extent,
+    pub segment_size: usize,
+}
+
+/// Where the transport's parts are in the node's shared file.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Layout {
+    size: usize,
+    limits: Limits,
+    exposed: Exposed,
+    /// For each rank a counter of changes, then a bit for each rank that has sent to it.
+    contacts: Extent,
+    /// From rank 0 to itself; the other pairs' follow.
+    rings: Extent,
+    warm: usize,
+}
+
+impl Layout {
+    /// Places the transport after `previous`.
+    pub fn new(previous: Extent, size: usize, limits: Limits, exposed: Exposed) -> Self {
+        let largest = if limits.reads_log { limits.eager_limit } else { limits.max_payload };
+        let window = match limits {
+            Limits { reads_log: false, pipelined: true, .. } => {
+                limits.max_payload.saturating_mul(limits.depth)
+            }
+            _ => 0,
+        };
+        let warm = ring::capacity_for(window.min(32 << 20).max(limits.eager_limit)).max(SMALLEST_RING);
+        let contacts = previous.then(size * Self::contacts_stride(size));
+        let rings = contacts.then(ring::memory_for(ring::capacity_for(largest).max(warm)));
+        Self { size, limits, exposed, contacts, rings, warm }
+    }
+
+    /// The length that the shared file needs.
+    pub fn end(&self) -> u64 {
+        self.rings.nth(self.size * self.size).offset
+    }
+
+    fn contacts_stride(size: usize) -> usize {
+        (8 + size.div_ceil(64) * 8).next_multiple_of(128)
+    }
+
+    fn ring(&self, from: Rank, to: Rank) -> Extent {
+        self.rings.nth(from.index() * self.size + to.index())
+    }
+}
+
+pub struct ShmTransport {
+    me: Rank,
+    file: SharedFile,
+    layout: Layout,
+    bells: Region,
+    contacts: Region,
+    contacts_seen: u64,
+    peers: Vec<Peer>,
+    incoming: Vec<(Rank, Consumer, Doorbell)>,
+}
+
+#[derive(Default)]
+struct Peer {
+    outgoing: Option<(Producer, Doorbell)>,
+    heard_from: bool,
+    log: Option<Region>,
+    reads: VecDeque<(Location, LoanMut)>,
+}
+
+impl ShmTransport {
+    /// `bells` holds a [`Doorbell`] for each rank, on which it sleeps with `Sleep::Futex`.
+    pub fn new(me: Rank, file: SharedFile, layout: Layout, bells: Region) -> Result<Self> {
+        Ok(Self {
+            me,
+            contacts: file.map(layout.contacts).map_err(mapping_failed)?,
+            file,
+            layout,
+            bells,
+            contacts_seen: 0,
+            peers: std::iter::repeat_with(Peer::default).take(layout.size).collect(),
+            incoming: Vec::new(),
+        })
+    }
+
+    #[cold]
+    fn connect(&self, to: Rank) -> Result<(Producer, Doorbell)> {
+        let memory = self.file.map(self.layout.ring(self.me, to)).map_err(mapping_failed)?;
+        let producer = Producer::new(memory, self.layout.warm).map_err(|Damaged| damaged(to))?;
+        let (word, bit) = self.contact(to, self.me);
+        self.contacts.word(word).fetch_or(bit, Ordering::Release);
+        self.contacts.word(self.changes(to)).fetch_add(1, Ordering::Release);
+        Ok((producer, Doorbell::new(&self.bells, to.index())))
+    }
+
+    #[cold]
+    fn accept(&mut self) -> Result<()> {
+        for from in Rank::all(self.layout.size) {
+            let (word, bit) = self.contact(self.me, from);
+            if self.contacts.word(word).load(Ordering::Acquire) & bit != 0
+                && !std::mem::replace(&mut self.peers[from.index()].heard_from, true)
+            {
+                let memory = self.file.map(self.layout.ring(from, self.me)).map_err(mapping_failed)?;
+                self.incoming.push((from, Consumer::new(memory), Doorbell::new(&self.bells, from.index())));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn changes(&self, receiver: Rank) -> usize {
+        receiver.index() * Layout::contacts_stride(self.layout.size)
+    }
+
+    fn contact(&self, receiver: Rank, sender: Rank) -> (usize, u64) {
+        (self.changes(receiver) + 8 + sender.index() / 64 * 8, 1 << (sender.index() % 64))
+    }
+}
+
+impl Transport for ShmTransport {
+    fn limits(&self, _peer: Rank) -> Limits {
+        self.layout.limits
+    }
+
+    #[inline]
+    fn send(&mut self, to: Rank, header: &Header, payload: &[u8]) -> Result<bool> {
+        if self.peers[to.index()].outgoing.is_none() {
+            self.peers[to.index()].outgoing = Some(self.connect(to)?);
+        }
+        let Some((ring, bell)) = &mut self.peers[to.index()].outgoing else { return Ok(false) };
+        let sent = ring.push(header, payload);
+        if sent {
+            bell.ring();
+        }
+        Ok(sent)
+    }
+
+    #[inline]
+    fn is_flushed(&self, _to: Rank) -> bool {
+        true
+    }
+
+    #[inline]
+    fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool> {
+        let changes = self.contacts.word(self.changes(self.me)).load(Ordering::Acquire);
+        if changes != self.contacts_seen {
+            self.contacts_seen = changes;
+            self.accept()?;
+        }
+        let mut moved = false;
+        for (from, ring, bell) in &mut self.incoming {
+            let mut frames = 0;
+            while frames < FRAMES_PER_POLL {
+                let handled =
+                    ring.pop(|header, payload| inbox.frame(*from, header, payload).map(|()| payload.len()));
+                let Some(len) = handled.map_err(|Damaged| damaged(*from))?.transpose()? else { break };
+                // A fragment's credit should go out while the sender still has others to send.
+                frames += if len > self.layout.limits.eager_limit { FRAMES_PER_POLL } else { 1 };
+            }
+            if frames > 0 && ring.take_room_request() {
+                bell.ring();
+            }
+            moved |= frames > 0;
+        }
+        Ok(moved)
+    }
+
+    fn start_read(&mut self, from: Rank, location: Location, into: LoanMut) -> Result<()> {
+        self.peers[from.index()].reads.push_back((location, into));
+        Ok(())
+    }
+
+    /// The copy is made here rather than at the start, so the caller checks it while it is cached.
+    fn finish_read(&mut self, from: Rank) -> Result<Option<ReadOutcome>> {
+        let Exposed { memory, segment_size } = self.layout.exposed;
+        let peer = &mut self.peers[from.index()];
+        let Some((Location { address, key }, mut into)) = peer.reads.pop_front() else { return Ok(None) };
+        let log = match &mut peer.log {
+            Some(log) => log,
+            unmapped => {
+                unmapped.insert(self.file.map_read_only(memory.nth(from.index())).map_err(mapping_failed)?)
+            }
+        };
+        let address = address as usize;
+        if !log.holds(address, into.capacity().max(1)) {
+            return Ok(Some(ReadOutcome::Stale));
+        }
+        log.read(address, into.bytes());
+        // The owner changes the key before it reuses any byte, so an unchanged key vouches for the copy.
+        fence(Ordering::Acquire);
+        let current = log.word(address - address % segment_size).load(Ordering::Relaxed);
+        Ok(Some(if current == key { ReadOutcome::Copied } else { ReadOutcome::Stale }))
+    }
+
+    /// The rings outlive incarnations, so there is nothing to reopen.
+    fn restarted(&mut self, _peer: Rank, _incarnation: Incarnation) {}
+}
+
+fn mapping_failed(cause: std::io::Error) -> Error {
+    Error::system("cannot map shared memory", cause)
+}
+
+fn damaged(peer: Rank) -> Error {
+    Error::System(format!("the shared-memory ring between this rank and rank {peer} has been overwritten"))
+}
