@@ -1,0 +1,123 @@
+//! The newest events of a rank, in a ring that its agent holds.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
+use dalsegno_core::Event;
+
+use crate::event_format::COUNT_OFFSET;
+use crate::{EVENT_SIZE, EventBatch, LogMemory, encode_event};
+
+/// The rank's end. An event is safe once the head has passed it.
+pub struct EventWriter {
+    memory: LogMemory,
+    head: u64,
+    slot: usize,
+    /// When the head gets here, the agent may need waking.
+    next_check: u64,
+    /// The count of the last event, if that is a run of misses that may grow.
+    misses: Option<u64>,
+}
+
+impl EventWriter {
+    /// Goes on after the last event of any earlier incarnation.
+    pub fn new(memory: LogMemory) -> Self {
+        let head = memory.event_head().load(Ordering::Acquire);
+        Self {
+            slot: (head % memory.geometry.events as u64) as usize,
+            head,
+            next_check: head,
+            misses: None,
+            memory,
+        }
+    }
+
+    /// Returns false if the ring is full. The agent has then been woken, and will make room.
+    #[inline]
+    pub fn append(&mut self, event: Event) -> bool {
+        if let (Event::Misses { count }, Some(run)) = (event, &mut self.misses) {
+            *run += count;
+            let last = self.slot.checked_sub(1).unwrap_or(self.memory.geometry.events - 1);
+            self.memory
+                .ledger
+                .word(self.memory.event_offset(last) + COUNT_OFFSET)
+                .store(run.to_le(), Ordering::Release);
+            return true;
+        }
+        if self.head >= self.next_check && !self.check_room() {
+            return false;
+        }
+        self.memory.ledger.write(self.memory.event_offset(self.slot), &encode_event(event));
+        self.head += 1;
+        self.memory.event_head().store(self.head, Ordering::Release);
+        self.slot = if self.slot + 1 == self.memory.geometry.events { 0 } else { self.slot + 1 };
+        self.misses = if let Event::Misses { count } = event { Some(count) } else { None };
+        true
+    }
+
+    /// The number of the next event. Whatever happens from now on is at or after it.
+    pub fn mark(&mut self) -> u64 {
+        self.misses = None;
+        self.head
+    }
+
+    #[cold]
+    fn check_room(&mut self) -> bool {
+        let tail = self.memory.event_tail().load(Ordering::Acquire);
+        let (crowded, full) = (tail + crowded(&self.memory), tail + self.memory.geometry.events as u64);
+        if self.head < crowded {
+            self.next_check = crowded;
+        } else {
+            self.memory.agent_bell().ring();
+            self.next_check = full.min(self.head + self.memory.geometry.events as u64 / 8);
+        }
+        self.head < full
+    }
+}
+
+/// The agent's end.
+pub(crate) struct EventReader {
+    memory: LogMemory,
+}
+
+impl EventReader {
+    pub fn new(memory: LogMemory) -> Self {
+        Self { memory }
+    }
+
+    /// The numbers of the events in the ring.
+    pub fn held(&self) -> Range<u64> {
+        self.memory.event_tail().load(Ordering::Relaxed)..self.memory.event_head().load(Ordering::Acquire)
+    }
+
+    pub fn capacity(&self) -> u64 {
+        self.memory.geometry.events as u64
+    }
+
+    /// If the ring is filling up: the number before which events should move elsewhere. That is
+    /// never the last event, whose count may still grow.
+    pub fn overflow(&self) -> Option<u64> {
+        let held = self.held();
+        (held.end - held.start >= crowded(&self.memory)).then_some(held.start + self.capacity() / 4)
+    }
+
+    /// Copies events that are held.
+    pub fn read(&self, events: Range<u64>) -> EventBatch {
+        let slot = (events.start % self.capacity()) as usize;
+        let mut bytes = vec![0; (events.end - events.start) as usize * EVENT_SIZE];
+        let before_wrap = bytes.len().min((self.memory.geometry.events - slot) * EVENT_SIZE);
+        let (front, back) = bytes.split_at_mut(before_wrap);
+        self.memory.ledger.read(self.memory.event_offset(slot), front);
+        self.memory.ledger.read(self.memory.event_offset(0), back);
+        EventBatch { first: events.start, bytes }
+    }
+
+    /// Lets the rank overwrite the events before `number`.
+    pub fn release(&self, number: u64) {
+        self.memory.event_tail().fetch_max(number, Ordering::Release);
+    }
+}
+
+fn crowded(memory: &LogMemory) -> u64 {
+    memory.geometry.events as u64 / 4 * 3
+}

@@ -1,0 +1,24 @@
+//! The payload log and the event log: their formats, and both ends of each.
+//!
+//! A rank writes into shared memory that its agent holds, so whatever it has committed survives
+//! its death at any instruction. The agent writes that memory behind to disk, frees it, and reads
+//! any message back by identity. Damaged bytes are never returned.
+
+mod error;
+mod event_format;
+mod event_ring;
+mod event_store;
+mod memory;
+mod payload;
+
+pub use error::{LogError, Result};
+pub use event_format::{EVENT_SIZE, EventBatch, decode_event, encode_event};
+pub use event_ring::EventWriter;
+pub use event_store::{EventArchive, EventStore};
+pub use memory::{Geometry, LogMemory, MIN_LOG_MEMORY, Storage};
+pub use payload::{
+    BodyPart, Cursor, DiskFile, DiskSpan, PayloadStore, PayloadWriter, Span, SpanIndex, Usage,
+};
+
+/// Changes whenever the layout of a segment, a record or an event does.
+pub const LOG_FORMAT: u32 = 1;

@@ -1,0 +1,15 @@
+//! The payload log: records in a pool of recycled segments, which spill into one file.
+
+mod disk;
+mod record;
+mod segment;
+mod serve;
+mod span;
+mod store;
+mod writer;
+
+pub use disk::DiskFile;
+pub use serve::BodyPart;
+pub use span::{Cursor, DiskSpan, Span, SpanIndex};
+pub use store::{PayloadStore, Usage};
+pub use writer::PayloadWriter;

@@ -1,0 +1,164 @@
+//! Reading messages back by identity, from memory or from disk.
+
+use std::ops::{ControlFlow, Range};
+
+use dalsegno_core::{Fetched, Incarnation, Rank, Seq};
+
+use super::record::{FIRST_RECORD, Record, SegmentHead, record_size};
+use super::{Cursor, PayloadStore, Span, SpanIndex};
+use crate::{LogError, Result};
+
+// One answer is bounded, in what its receiver must hold and in the time that it takes.
+const BYTES_PER_ANSWER: usize = 1 << 20;
+const MESSAGES_PER_ANSWER: usize = 4096;
+const SEGMENTS_PER_ANSWER: usize = 2;
+
+/// The segment last read from disk. A replay asks for one segment several times in a row.
+#[derive(Default)]
+pub(super) struct ReadCache {
+    /// Zero while nothing is cached.
+    generation: u64,
+    buffer: Vec<u8>,
+    bytes: Range<usize>,
+}
+
+/// Consecutive bytes of a large payload.
+#[derive(Debug, PartialEq, Eq)]
+pub struct BodyPart {
+    pub origin: Incarnation,
+    pub offset: u64,
+    /// The message's checksum up to the end of `bytes`.
+    pub crc: u32,
+    pub bytes: Vec<u8>,
+}
+
+type Visited = std::result::Result<ControlFlow<()>, &'static str>;
+
+impl<I: SpanIndex> PayloadStore<I> {
+    /// Consecutive whole messages, from `from` on, which must be whole. Those longer than
+    /// `eager_limit` come without their payload.
+    pub fn read_messages(&mut self, receiver: Rank, from: Seq, eager_limit: usize) -> Result<Vec<Fetched>> {
+        let whole = self.whole_to(receiver)?;
+        let (mut messages, mut bytes, mut next) = (Vec::new(), 0, from);
+        for _ in 0..SEGMENTS_PER_ANSWER {
+            let mut full = next >= whole;
+            if !full {
+                self.visit(receiver, Cursor::start_of(next), |record, piece| {
+                    if record.start() == Cursor::start_of(next) {
+                        let small = record.envelope.len <= eager_limit as u64;
+                        let payload =
+                            small.then(|| record.check(piece).map(|()| piece.to_vec())).transpose()?;
+                        bytes += payload.as_ref().map_or(0, Vec::len);
+                        messages.push(Fetched {
+                            envelope: record.envelope,
+                            origin: record.origin,
+                            crc: record.crc,
+                            payload,
+                        });
+                        next += 1;
+                    }
+                    full =
+                        next == whole || bytes >= BYTES_PER_ANSWER || messages.len() == MESSAGES_PER_ANSWER;
+                    Ok(stop_if(full))
+                })?;
+            }
+            if full {
+                break;
+            }
+        }
+        if messages.is_empty() { Err(LogError::Missing { receiver, seq: from }) } else { Ok(messages) }
+    }
+
+    /// More of a whole message, of which the asker has `offset` bytes as `origin` logged them. If
+    /// the log's copy is another incarnation's, the answer starts at byte 0.
+    pub fn read_body(
+        &mut self,
+        receiver: Rank,
+        seq: Seq,
+        origin: Incarnation,
+        offset: u64,
+    ) -> Result<BodyPart> {
+        let mut part: Option<BodyPart> = None;
+        if seq < self.whole_to(receiver)? {
+            self.visit(receiver, Cursor { seq, offset }, |record, piece| {
+                if record.envelope.seq != seq {
+                    return Ok(ControlFlow::Break(()));
+                }
+                record.check(piece)?;
+                let (origin, offset) = (record.origin, record.offset);
+                let part = part.get_or_insert(BodyPart { origin, offset, crc: 0, bytes: Vec::new() });
+                part.bytes.extend_from_slice(piece);
+                part.crc = record.crc;
+                Ok(stop_if(part.bytes.len() >= BYTES_PER_ANSWER))
+            })?;
+        }
+        match part {
+            Some(part) if part.origin != origin && offset > 0 => {
+                self.read_body(receiver, seq, part.origin, 0)
+            }
+            Some(part) if part.offset == offset => Ok(part),
+            _ => Err(LogError::Missing { receiver, seq }),
+        }
+    }
+
+    pub fn whole_to(&mut self, receiver: Rank) -> Result<Seq> {
+        Ok(self.whole_messages()?.get(&receiver).copied().unwrap_or(0))
+    }
+
+    /// Shows `visitor` the receiver's records from `cursor` on, in the one segment that holds that
+    /// byte. It sees none if the byte has been trimmed.
+    fn visit(
+        &mut self,
+        receiver: Rank,
+        cursor: Cursor,
+        visitor: impl FnMut(&Record, &[u8]) -> Visited,
+    ) -> Result<()> {
+        let holds = |span: &Span| span.start <= cursor && cursor < span.end;
+        for segment in &self.resident {
+            if let Some(&span) = segment.spans.get(&receiver).filter(|span| holds(span)) {
+                return walk(segment.bytes(), segment.generation, span, cursor, visitor)
+                    .map_err(|what| segment.damaged(what));
+            }
+        }
+
+        let Some(entry) = self.spilled_spans(receiver, cursor, holds)?.pop() else { return Ok(()) };
+        let cache = &mut self.cache;
+        if std::mem::take(&mut cache.generation) != entry.generation {
+            cache.bytes = self.disk.read(entry.place, entry.len, &mut cache.buffer)?;
+        }
+        cache.generation = entry.generation;
+        let bytes = &cache.buffer[cache.bytes.clone()];
+        let walked =
+            match bytes.starts_with(bytemuck::bytes_of(&SegmentHead::new(entry.generation, self.sender))) {
+                true => walk(bytes, entry.generation, entry.span, cursor, visitor),
+                false => Err("its head is not the one that the catalog names"),
+            };
+        let place = || format!("segment {} in {}", entry.generation, self.disk.path().display());
+        walked.map_err(|what| LogError::Damaged { place: place(), what })
+    }
+}
+
+fn walk(
+    segment: &[u8],
+    generation: u64,
+    span: Span,
+    cursor: Cursor,
+    mut visitor: impl FnMut(&Record, &[u8]) -> Visited,
+) -> std::result::Result<(), &'static str> {
+    let mut at = FIRST_RECORD;
+    while at < segment.len() {
+        let (record, piece) = Record::decode(segment, at, generation)?;
+        at += record_size(record.len);
+        if record.receiver == span.receiver
+            && record.end() > cursor
+            && (record.end() > span.end || visitor(&record, piece)?.is_break())
+        {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn stop_if(done: bool) -> ControlFlow<()> {
+    if done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+}

@@ -1,0 +1,284 @@
+//! The agent's end of the payload log: following the rank, writing behind, and trimming.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering;
+
+use dalsegno_core::{Rank, Seq, SeqSet};
+
+use super::segment::{Segment, Tally};
+use super::serve::ReadCache;
+use super::{Cursor, DiskFile, DiskSpan, Span, SpanIndex};
+use crate::{LogMemory, Result, Storage};
+
+/// One rank's payload log, as its agent keeps it.
+pub struct PayloadStore<I> {
+    pub(super) sender: Rank,
+    memory: LogMemory,
+    storage: Storage,
+    pub(super) disk: DiskFile,
+    pub(super) index: I,
+    pub(super) cache: ReadCache,
+    /// In order of generation. All but the last are sealed.
+    pub(super) resident: VecDeque<Segment>,
+    /// The highest generation that has been in `resident`.
+    newest: u64,
+    tally: Tally,
+    /// For each place in the file whose segment has left memory: its length, and how many of its
+    /// spans are in the index.
+    spilled: BTreeMap<u64, (usize, usize)>,
+    spilled_bytes: u64,
+    /// For each receiver: where its start-up ended, and what no kept checkpoint of it can ask for.
+    spent: BTreeMap<Rank, (Seq, SeqSet)>,
+    peak_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Payload bytes that were ever logged.
+    pub logged_bytes: u64,
+    /// The most that the log has held at once, in memory and on disk together.
+    pub peak_bytes: u64,
+    pub disk_bytes_written: u64,
+}
+
+impl<I: SpanIndex> PayloadStore<I> {
+    pub fn new(sender: Rank, memory: LogMemory, storage: Storage, disk: DiskFile, index: I) -> Self {
+        Self {
+            sender,
+            memory,
+            storage,
+            disk,
+            index,
+            cache: ReadCache::default(),
+            resident: VecDeque::new(),
+            newest: 0,
+            tally: Tally::default(),
+            spilled: BTreeMap::new(),
+            spilled_bytes: 0,
+            spent: BTreeMap::new(),
+            peak_bytes: 0,
+        }
+    }
+
+    pub fn has_direct_io(&self) -> bool {
+        self.disk.is_direct()
+    }
+
+    pub fn disk_bytes_written(&self) -> u64 {
+        self.disk.bytes_written()
+    }
+
+    /// Does one step of what the rank needs: a write for [`Storage::Direct`], and a free segment.
+    /// Returns whether it did any: the rank may have been waiting for that, and there may be more.
+    pub fn tend(&mut self) -> Result<bool> {
+        self.follow(false);
+        let mut worked = false;
+        if self.storage == Storage::Direct
+            && let Some(at) = self.resident.iter().position(|segment| segment.written < segment.len)
+        {
+            self.write(at)?;
+            let segment = &self.resident[at];
+            self.memory
+                .stored()
+                .store(self.memory.position(segment.generation, segment.len), Ordering::Release);
+            worked = true;
+        }
+        if self.memory.geometry.segments - self.resident.len() <= self.memory.geometry.low_water() {
+            worked |= self.sweep()? || self.evict_oldest()?;
+        }
+        Ok(worked)
+    }
+
+    /// How many messages to each receiver are whole in the log, trimmed ones included.
+    pub fn whole_messages(&mut self) -> Result<&BTreeMap<Rank, Seq>> {
+        self.follow(false);
+        self.scan()?;
+        Ok(&self.tally.whole)
+    }
+
+    /// The rank is dead. Forgets the message that it had logged only in part, if any.
+    pub fn close_incarnation(&mut self) -> Result<()> {
+        self.follow(true);
+        self.scan()?;
+        for (receiver, whole) in self.tally.whole.clone() {
+            let limit = Cursor::start_of(whole);
+            let shorten =
+                |span: Span| (span.start < limit).then_some(Span { end: span.end.min(limit), ..span });
+            for segment in &mut self.resident {
+                let kept = segment.spans.remove(&receiver).and_then(shorten);
+                segment.spans.extend(kept.map(|span| (receiver, span)));
+            }
+            let cut = self.spilled_spans(receiver, limit, |_| true)?;
+            let kept: Vec<_> =
+                cut.iter().filter_map(|&old| Some(DiskSpan { span: shorten(old.span)?, ..old })).collect();
+            self.replace_spilled(&cut, &kept)?;
+        }
+        self.sweep().map(drop)
+    }
+
+    /// No checkpoint that `receiver` keeps can ask for `consumed`, apart from its start-up messages.
+    pub fn trim(&mut self, receiver: Rank, startup_end: Seq, consumed: SeqSet) -> Result<()> {
+        let end = consumed.end();
+        let mut spent =
+            self.spilled_spans(receiver, Cursor::start_of(startup_end), |span| span.start.seq < end)?;
+        spent.retain(|entry| entry.span.is_spent(startup_end, &consumed));
+        self.spent.insert(receiver, (startup_end, consumed));
+        self.follow(false);
+        self.replace_spilled(&spent, &[])?;
+        self.sweep().map(drop)
+    }
+
+    /// Moves everything to disk. Only for a rank that has ended.
+    pub fn flush(&mut self) -> Result<()> {
+        self.close_incarnation()?;
+        while self.evict_oldest()? {}
+        Ok(())
+    }
+
+    /// How much has been written since the job began, in whole pools.
+    pub fn turnover(&self) -> f64 {
+        self.newest as f64 / self.memory.geometry.segments as f64
+    }
+
+    /// The share of the pool that is in use.
+    pub fn fill(&self) -> f64 {
+        self.resident.len() as f64 / self.memory.geometry.segments as f64
+    }
+
+    pub fn usage(&mut self) -> Result<Usage> {
+        self.whole_messages()?;
+        Ok(Usage {
+            logged_bytes: self.tally.payload_bytes,
+            peak_bytes: self.peak_bytes,
+            disk_bytes_written: self.disk.bytes_written(),
+        })
+    }
+
+    /// Catches up with the segments that the rank has opened and the records it has committed.
+    fn follow(&mut self, rank_is_dead: bool) {
+        // Read first: all that was committed to earlier generations is visible after it.
+        let last = self.memory.last_generation().load(Ordering::Acquire);
+        if last > self.newest {
+            let in_slot = |slot| (self.memory.generation(slot).load(Ordering::Acquire), slot);
+            let mut opened: Vec<_> = (0..self.memory.geometry.segments)
+                .map(in_slot)
+                .filter(|&(generation, _)| self.newest < generation && generation <= last)
+                .collect();
+            opened.sort_unstable();
+            for (generation, slot) in opened {
+                self.resident.push_back(Segment::new(&self.memory, slot, generation));
+                self.newest = generation;
+            }
+        }
+        for segment in self.resident.iter_mut().rev().take_while(|segment| !segment.sealed) {
+            segment.follow(&self.memory, rank_is_dead || segment.generation < last);
+        }
+        let in_memory: usize = self.resident.iter().map(|segment| segment.len).sum();
+        self.peak_bytes = self.peak_bytes.max(in_memory as u64 + self.spilled_bytes);
+    }
+
+    fn scan(&mut self) -> Result<()> {
+        let mut unscanned = self.resident.iter_mut().filter(|segment| !segment.is_scanned());
+        unscanned.try_for_each(|segment| segment.scan(&mut self.tally))
+    }
+
+    /// Frees the segments that hold nothing still needed. Returns whether there was one.
+    fn sweep(&mut self) -> Result<bool> {
+        self.scan()?;
+        let before = self.resident.len();
+        for mut segment in std::mem::take(&mut self.resident) {
+            if segment.sealed {
+                let spent =
+                    |span: &Span| self.spent.get(&span.receiver).is_some_and(|by| span.is_spent(by.0, &by.1));
+                segment.spans.retain(|_, span| !spent(span));
+            }
+            // A direct send waits for its write even if its message has been consumed meanwhile.
+            let awaited = self.storage == Storage::Direct && segment.written < segment.len;
+            if segment.sealed && segment.spans.is_empty() && !awaited {
+                segment.place.inspect(|&place| self.disk.free(place));
+                self.free(segment);
+            } else {
+                self.resident.push_back(segment);
+            }
+        }
+        Ok(self.resident.len() < before)
+    }
+
+    /// Moves the oldest segment from memory to the file and the index, if it is sealed.
+    fn evict_oldest(&mut self) -> Result<bool> {
+        if !self.resident.front().is_some_and(|segment| segment.sealed) {
+            return Ok(false);
+        }
+        let place = self.write(0)?;
+        let Some(segment) = self.resident.pop_front() else { return Ok(false) };
+        let (generation, len) = (segment.generation, segment.len);
+        let spans: Vec<_> =
+            segment.spans.values().map(|&span| DiskSpan { span, generation, place, len }).collect();
+        self.spilled.insert(place, (len, 0));
+        self.spilled_bytes += len as u64;
+        self.replace_spilled(&[], &spans)?;
+        self.forget_if_unused(place);
+        self.memory.stored().fetch_max(self.memory.position(generation, len), Ordering::Release);
+        self.free(segment);
+        Ok(true)
+    }
+
+    /// Writes what the file lacks of a resident segment, and returns its place there.
+    fn write(&mut self, at: usize) -> Result<u64> {
+        let segment = &mut self.resident[at];
+        let place = *segment.place.get_or_insert_with(|| self.disk.allocate());
+        if segment.written < segment.len {
+            self.disk.write(
+                place,
+                &segment.memory,
+                segment.written..segment.len,
+                self.storage == Storage::Direct,
+            )?;
+            segment.written = segment.len;
+        }
+        Ok(place)
+    }
+
+    fn free(&self, segment: Segment) {
+        self.memory.generation(segment.slot).store(0, Ordering::Release);
+    }
+
+    /// The spans on disk that end after `cursor`, for as long as they are `wanted`.
+    pub(super) fn spilled_spans(
+        &self,
+        receiver: Rank,
+        cursor: Cursor,
+        mut wanted: impl FnMut(&Span) -> bool,
+    ) -> Result<Vec<DiskSpan>> {
+        let mut found = Vec::new();
+        if !self.spilled.is_empty() {
+            self.index.scan(receiver, cursor, &mut |entry| {
+                wanted(&entry.span).then(|| found.push(entry)).is_some()
+            })?;
+        }
+        Ok(found)
+    }
+
+    fn replace_spilled(&mut self, old: &[DiskSpan], new: &[DiskSpan]) -> Result<()> {
+        if old.is_empty() && new.is_empty() {
+            return Ok(());
+        }
+        self.index.update(old, new)?;
+        for entry in new {
+            self.spilled.entry(entry.place).and_modify(|(_, spans)| *spans += 1);
+        }
+        for entry in old {
+            self.spilled.entry(entry.place).and_modify(|(_, spans)| *spans -= 1);
+            self.forget_if_unused(entry.place);
+        }
+        Ok(())
+    }
+
+    fn forget_if_unused(&mut self, place: u64) {
+        if let Some(&(len, 0)) = self.spilled.get(&place) {
+            self.spilled.remove(&place);
+            self.spilled_bytes -= len as u64;
+            self.disk.free(place);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The rank's end of the payload log.
+
+use std::sync::atomic::{Ordering, fence};
+
+use dalsegno_core::{Envelope, Incarnation, Location, Log, LogPosition, Rank, Written, checksum};
+
+use super::record::{FIRST_RECORD, HEADER_SIZE, Record, SegmentHead, record_size};
+use crate::{LogMemory, Storage};
+
+/// A long piece is copied and checksummed in blocks, so that it is fetched from memory once.
+const BLOCK: usize = 64 << 10;
+
+pub struct PayloadWriter {
+    memory: LogMemory,
+    storage: Storage,
+    me: Rank,
+    incarnation: Incarnation,
+    slot: usize,
+    generation: u64,
+    /// The end of the open segment's committed records. With none open, the segment size.
+    committed: usize,
+    /// The end of the last record written.
+    written: usize,
+}
+
+impl PayloadWriter {
+    /// An earlier incarnation's open segment is left as it is.
+    pub fn new(memory: LogMemory, storage: Storage, me: Rank, incarnation: Incarnation) -> Self {
+        let full = memory.geometry.segment_size;
+        Self { memory, storage, me, incarnation, slot: 0, generation: 0, committed: full, written: full }
+    }
+
+    #[cold]
+    fn open_segment(&mut self) -> bool {
+        let memory = &self.memory;
+        // The lowest slot, so that as few pages as possible are ever touched.
+        let mut free = memory.free_slots();
+        let slot = free.next();
+        let running_low = free.take(memory.geometry.low_water() + 1).count() <= memory.geometry.low_water();
+        if let Some(slot) = slot {
+            let generation = memory.last_generation().fetch_add(1, Ordering::AcqRel) + 1;
+            let (base, head) = (slot * memory.geometry.segment_size, SegmentHead::new(generation, self.me));
+            // The key changes before any other byte, so a peer that reads stale bytes finds out.
+            memory.pool.word(base).store(generation, Ordering::Relaxed);
+            fence(Ordering::SeqCst);
+            memory.pool.write(base + 8, &bytemuck::bytes_of(&head)[8..]);
+            memory.committed(slot).store(FIRST_RECORD as u64, Ordering::Relaxed);
+            memory.generation(slot).store(generation, Ordering::Release);
+            (self.slot, self.generation, self.committed, self.written) =
+                (slot, generation, FIRST_RECORD, FIRST_RECORD);
+        }
+        // The agent also hears of every quarter of the pool, to judge whether checkpoints are due.
+        if running_low || self.generation.is_multiple_of(memory.geometry.low_water() as u64) {
+            memory.agent_bell().ring();
+        }
+        slot.is_some()
+    }
+}
+
+impl Log for PayloadWriter {
+    #[inline]
+    fn reserve(&mut self, len: usize) -> bool {
+        self.committed + record_size(len) <= self.memory.geometry.segment_size || self.open_segment()
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        to: Rank,
+        envelope: &Envelope,
+        offset: u64,
+        crc_before: u32,
+        bytes: &[u8],
+    ) -> Written {
+        let segment_size = self.memory.geometry.segment_size;
+        let len = bytes.len().min(segment_size - self.committed - HEADER_SIZE);
+        let header_at = self.slot * segment_size + self.committed;
+        let address = header_at + HEADER_SIZE;
+        let mut crc = crc_before;
+        for (index, block) in bytes[..len].chunks(BLOCK).enumerate() {
+            self.memory.pool.write(address + index * BLOCK, block);
+            crc = checksum(crc, block);
+        }
+        let record = Record {
+            receiver: to,
+            origin: self.incarnation,
+            envelope: *envelope,
+            offset,
+            len,
+            crc_before,
+            crc,
+        };
+        self.memory.pool.write(header_at, bytemuck::bytes_of(&record.encode(self.generation)));
+        self.written = self.committed + record_size(len);
+        Written { location: Location { address: address as u64, key: self.generation }, len, crc }
+    }
+
+    #[inline]
+    fn commit(&mut self) -> LogPosition {
+        self.committed = self.written;
+        self.memory.committed(self.slot).store(self.committed as u64, Ordering::Release);
+        if self.storage == Storage::Direct {
+            self.memory.agent_bell().ring();
+        }
+        LogPosition(self.memory.position(self.generation, self.committed))
+    }
+
+    #[inline]
+    fn is_stored(&self, position: LogPosition) -> bool {
+        self.storage == Storage::Buffered || self.memory.stored().load(Ordering::Acquire) >= position.0
+    }
+
+    fn bytes(&self, Location { address, key }: Location, len: usize) -> Option<&[u8]> {
+        let (pool, address) = (&self.memory.pool, address as usize);
+        let base = address - address % self.memory.geometry.segment_size;
+        let valid =
+            pool.holds(address, len) && pool.holds(base, 8) && pool.word(base).load(Ordering::Relaxed) == key;
+        // SAFETY: only this writer changes the pool, and it cannot while it is borrowed.
+        valid.then(|| unsafe { pool.settled(address, len) })
+    }
+}
