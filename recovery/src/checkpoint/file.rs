@@ -1,0 +1,168 @@
+//! A checkpoint's file: a magic word, the format, the library's state, then the program's.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use dalsegno_core::checksum;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::LibraryState;
+
+/// The magic word and the format, which changes whenever the layout or [`LibraryState`] does.
+const HEAD: &[u8; 12] = b"dalsckpt\x01\0\0\0";
+/// Decoding follows a checksum, so this bound only has to stop a state of the wrong type.
+const LIMIT: usize = 1 << 36;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CheckpointError {
+    #[error("cannot {action} the checkpoint {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("the checkpoint {} is damaged: {what}", path.display())]
+    Damaged { path: PathBuf, what: &'static str },
+    #[error("the state cannot be saved: {0}")]
+    Encode(String),
+    #[error(
+        "the saved state cannot be read as the type given to restore ({0}); the two types must be the \
+         same, and must not need a self-describing format, as untagged, flattened and skipped fields do"
+    )]
+    Decode(String),
+}
+
+type Result<T> = std::result::Result<T, CheckpointError>;
+
+/// A whole file's length and checksum, kept in the catalog.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seal {
+    pub len: u64,
+    pub crc: u32,
+}
+
+/// A checkpoint that has been read and checked.
+pub struct Contents {
+    pub library: LibraryState,
+    bytes: Vec<u8>,
+    state_at: usize,
+}
+
+impl Contents {
+    /// The program's state, for [`decode_state`].
+    pub fn state(&self) -> &[u8] {
+        &self.bytes[self.state_at..]
+    }
+}
+
+pub fn path(dir: &Path, number: u64) -> PathBuf {
+    dir.join(format!("checkpoint-{number}"))
+}
+
+pub fn write(path: &Path, library: &LibraryState, state: &(impl Serialize + ?Sized)) -> Result<Seal> {
+    let failed = |cause| CheckpointError::File { action: "write", path: path.into(), cause };
+    // A file of this name can only be a dead incarnation's, which the catalog never got.
+    let file =
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path).map_err(failed)?;
+    let mut out = BufWriter::with_capacity(64 << 10, Sealing { out: file, seal: Seal::default() });
+    out.write_all(HEAD).map_err(failed)?;
+    bincode::serde::encode_into_std_write((library, state), &mut out, config()).map_err(
+        |error| match error {
+            bincode::error::EncodeError::Io { inner, .. } => failed(inner),
+            other => CheckpointError::Encode(other.to_string()),
+        },
+    )?;
+    out.flush().map_err(failed)?;
+    Ok(out.get_ref().seal)
+}
+
+/// Checks a file against its seal without holding it in memory.
+pub fn check(path: &Path, seal: Seal) -> Result<()> {
+    copy_checked(path, seal, io::sink()).map(drop)
+}
+
+pub fn read(path: &Path, seal: Seal) -> Result<Contents> {
+    let bytes = copy_checked(path, seal, Vec::new())?;
+    let damaged = |what| CheckpointError::Damaged { path: path.into(), what };
+    let body = bytes.strip_prefix(HEAD).ok_or_else(|| damaged("its format is another version's"))?;
+    let decoded = bincode::serde::decode_from_slice(body, config());
+    let (library, used) = decoded.map_err(|_| damaged("the library's state cannot be decoded"))?;
+    Ok(Contents { library, state_at: HEAD.len() + used, bytes })
+}
+
+pub fn encode_state(state: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
+    bincode::serde::encode_to_vec(state, config()).map_err(|cause| CheckpointError::Encode(cause.to_string()))
+}
+
+pub fn decode_state<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    match bincode::serde::decode_from_slice(bytes, config()) {
+        Ok((state, used)) if used == bytes.len() => Ok(state),
+        Ok(_) => Err(CheckpointError::Decode("bytes are left over".into())),
+        Err(cause) => Err(CheckpointError::Decode(cause.to_string())),
+    }
+}
+
+fn config() -> impl bincode::config::Config {
+    bincode::config::standard().with_fixed_int_encoding().with_limit::<LIMIT>()
+}
+
+fn copy_checked<W: Write>(path: &Path, seal: Seal, out: W) -> Result<W> {
+    let mut sealing = Sealing { out, seal: Seal::default() };
+    let copied = File::open(path).and_then(|mut file| io::copy(&mut file, &mut sealing));
+    copied.map_err(|cause| CheckpointError::File { action: "read", path: path.into(), cause })?;
+    if sealing.seal != seal {
+        return Err(CheckpointError::Damaged { path: path.into(), what: "it does not match its checksum" });
+    }
+    Ok(sealing.out)
+}
+
+struct Sealing<W> {
+    out: W,
+    seal: Seal,
+}
+
+impl<W: Write> Write for Sealing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.out.write(bytes)?;
+        self.seal =
+            Seal { len: self.seal.len + written as u64, crc: checksum(self.seal.crc, &bytes[..written]) };
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dalsegno_core::{Context, SavedState};
+
+    use super::*;
+
+    #[test]
+    fn a_state_comes_back_whole_or_not_at_all() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = path(dir.path(), 3);
+        let pml = SavedState { receives: 9, free_context: Context(4), channels: Vec::new() };
+        let library =
+            LibraryState { pml, counts: Default::default(), due_calls: 2, files: vec![("a".into(), 5)] };
+        let state = (vec![1.5f64, -0.0], Some(None::<u8>), "text".to_owned());
+        let seal = write(&path, &library, &state).unwrap();
+
+        let contents = read(&path, seal).unwrap();
+        assert_eq!(contents.library, library);
+        assert_eq!(state, decode_state(contents.state()).unwrap());
+        assert!(matches!(decode_state::<Vec<f64>>(contents.state()), Err(CheckpointError::Decode(_))));
+
+        let whole = std::fs::read(&path).unwrap();
+        for at in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 0x10;
+            for damaged in [&flipped[..], &whole[..at]] {
+                std::fs::write(&path, damaged).unwrap();
+                assert!(matches!(check(&path, seal), Err(CheckpointError::Damaged { .. })));
+            }
+        }
+    }
+}

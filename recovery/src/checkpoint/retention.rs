@@ -1,0 +1,78 @@
+//! Which of a rank's checkpoints are kept, and so what the logs must still hold.
+
+/// Where a rank can start again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restart {
+    Beginning,
+    Checkpoint(u64),
+}
+
+/// Two restart points are kept, the older in case the newer is damaged. At first the beginning is
+/// one of them, so nothing is trimmed until a second checkpoint exists.
+#[derive(Clone, Debug)]
+pub struct Retention {
+    /// Oldest first.
+    kept: Vec<Restart>,
+    next: u64,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { kept: vec![Restart::Beginning], next: 0 }
+    }
+}
+
+impl Retention {
+    pub fn next_number(&self) -> u64 {
+        self.next
+    }
+
+    /// `None` if every restart point has been found damaged.
+    pub fn newest(&self) -> Option<Restart> {
+        self.kept.last().copied()
+    }
+
+    /// The logs may be trimmed up to this checkpoint.
+    pub fn trim_point(&self) -> Option<u64> {
+        match self.kept.first()? {
+            Restart::Beginning => None,
+            Restart::Checkpoint(number) => Some(*number),
+        }
+    }
+
+    /// Takes note of the next checkpoint. Returns one that is no longer needed.
+    pub fn add(&mut self) -> Option<u64> {
+        self.kept.push(Restart::Checkpoint(self.next));
+        self.next += 1;
+        match (self.kept.len() > 2).then(|| self.kept.remove(0))? {
+            Restart::Beginning => None,
+            Restart::Checkpoint(number) => Some(number),
+        }
+    }
+
+    /// The newest restart point is damaged.
+    pub fn discard_newest(&mut self) {
+        self.kept.pop();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_trim_point_never_passes_the_fallback() {
+        let mut retention = Retention::default();
+        assert_eq!((retention.add(), retention.trim_point()), (None, None));
+        assert_eq!((retention.add(), retention.trim_point()), (None, Some(0)));
+        assert_eq!((retention.add(), retention.trim_point()), (Some(0), Some(1)));
+
+        retention.discard_newest();
+        assert_eq!(retention.newest(), Some(Restart::Checkpoint(1)));
+        assert_eq!((retention.add(), retention.trim_point()), (None, Some(1)));
+        assert_eq!(retention.newest(), Some(Restart::Checkpoint(3)));
+        retention.discard_newest();
+        retention.discard_newest();
+        assert_eq!(retention.newest(), None);
+    }
+}

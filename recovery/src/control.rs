@@ -1,0 +1,163 @@
+//! The words that a rank and its agent share, so that neither needs a system call to tell the other.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use dalsegno_core::Milestone;
+use dalsegno_os::Region;
+
+use crate::Counts;
+
+// Written by the agent.
+const MAIL: usize = 0;
+const DUE_AT: usize = 8;
+const WATCHED: usize = 16;
+// Written by the rank, on other cache lines.
+const COUNTS: usize = 128;
+const REPLAYED: usize = 160;
+const DUE_CALLS: usize = 168;
+const AWAY: usize = 256;
+const RESTARTS_SEEN: usize = 264;
+const DRILLED: usize = 272;
+const EXITING: usize = 280;
+
+#[derive(Clone, Debug)]
+pub struct Control(Region);
+
+impl Control {
+    pub const SIZE: usize = 384;
+
+    pub fn new(memory: Region) -> Self {
+        Self(memory)
+    }
+
+    /// Clears what a dead incarnation left.
+    pub fn reset(&self) {
+        let words = Milestone::ALL.map(count_at).into_iter().chain([DUE_CALLS, AWAY, DRILLED, EXITING]);
+        words.for_each(|word| self.set(word, 0));
+    }
+
+    /// Changes whenever the agent has written to the rank's socket.
+    #[inline]
+    pub fn mail(&self) -> u64 {
+        self.get(MAIL)
+    }
+
+    pub fn announce_mail(&self) {
+        self.word(MAIL).fetch_add(1, Ordering::Release);
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        Milestone::ALL.into_iter().for_each(|milestone| counts[milestone] = self.get(count_at(milestone)));
+        counts
+    }
+
+    #[inline]
+    pub fn set_count(&self, milestone: Milestone, count: u64) {
+        self.set(count_at(milestone), count);
+    }
+
+    /// How many receives were repeated, by all incarnations together.
+    pub fn replayed(&self) -> u64 {
+        self.get(REPLAYED)
+    }
+
+    pub fn count_replayed(&self) {
+        self.set(REPLAYED, self.replayed() + 1);
+    }
+
+    /// How often the program has asked whether a checkpoint is due.
+    pub fn due_calls(&self) -> u64 {
+        self.get(DUE_CALLS)
+    }
+
+    pub fn set_due_calls(&self, calls: u64) {
+        self.set(DUE_CALLS, calls);
+    }
+
+    /// From which of those calls on the answer is yes.
+    pub fn due_at(&self) -> Option<u64> {
+        Some(self.get(DUE_AT)).filter(|&call| call > 0)
+    }
+
+    /// Makes a checkpoint due at `call`, unless one is due already.
+    pub fn make_due(&self, call: u64) {
+        let _ = self.word(DUE_AT).compare_exchange(0, call, Ordering::AcqRel, Ordering::Acquire);
+    }
+
+    /// If a checkpoint is due at some call, makes that the next one.
+    pub fn hasten_due(&self) {
+        self.word(DUE_AT).fetch_min(1, Ordering::AcqRel);
+    }
+
+    pub fn clear_due(&self) {
+        self.set(DUE_AT, 0);
+    }
+
+    /// Counts both leaving the library with a backlog and coming back, so it is odd while away.
+    pub fn absences(&self) -> u64 {
+        self.word(AWAY).load(Ordering::SeqCst)
+    }
+
+    /// Returns whether the agent must be woken to notice.
+    #[inline]
+    pub fn set_away(&self, away: bool) -> bool {
+        let absences = self.get(AWAY);
+        if (absences % 2 == 1) != away {
+            self.word(AWAY).store(absences + 1, Ordering::SeqCst);
+        }
+        away && self.word(WATCHED).load(Ordering::SeqCst) == 0
+    }
+
+    /// Whether the agent looks at `absences` of its own accord.
+    pub fn set_watched(&self, watched: bool) {
+        self.word(WATCHED).store(watched.into(), Ordering::SeqCst);
+    }
+
+    /// The serial number of the last restart in the job that the rank has acted on.
+    pub fn restarts_seen(&self) -> u64 {
+        self.get(RESTARTS_SEEN)
+    }
+
+    pub fn set_restarts_seen(&self, serial: u64) {
+        self.set(RESTARTS_SEEN, serial);
+    }
+
+    /// Whether the rank got to its kill point.
+    pub fn is_drilled(&self) -> bool {
+        self.get(DRILLED) != 0
+    }
+
+    pub fn set_drilled(&self) {
+        self.set(DRILLED, 1);
+    }
+
+    /// Whether the rank's process ended by calling `exit`. A wrapper script hides that otherwise.
+    pub fn is_exiting(&self) -> bool {
+        self.get(EXITING) != 0
+    }
+
+    pub fn set_exiting(&self) {
+        self.set(EXITING, 1);
+    }
+
+    #[inline]
+    fn word(&self, at: usize) -> &AtomicU64 {
+        self.0.word(at)
+    }
+
+    #[inline]
+    fn get(&self, at: usize) -> u64 {
+        self.word(at).load(Ordering::Acquire)
+    }
+
+    #[inline]
+    fn set(&self, at: usize, value: u64) {
+        self.word(at).store(value, Ordering::Release);
+    }
+}
+
+#[inline]
+fn count_at(milestone: Milestone) -> usize {
+    COUNTS + 8 * milestone as usize
+}

@@ -1,0 +1,193 @@
+//! A rank's event stream: replayed from its history, then written.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use dalsegno_core::{Error, Event, Fate, Rank, Replay, Result, Seq};
+use dalsegno_logging::{EVENT_SIZE, decode_event};
+use dalsegno_os::Region;
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+/// Where new events go.
+pub trait EventSink {
+    /// Returns once the event is safe from this process's death.
+    fn append(&mut self, event: Event) -> Result<()>;
+
+    /// The number of the next event, which will not be merged into an earlier one.
+    fn mark(&mut self) -> u64;
+}
+
+/// A point in a rank's events. It may lie inside a run of misses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventPosition {
+    pub event: u64,
+    pub misses: u64,
+}
+
+pub struct Journal<S> {
+    /// `None` with logging off.
+    sink: Option<S>,
+    /// Encoded events of earlier incarnations.
+    history: Option<Region>,
+    /// The part of the history that holds steps still to be repeated.
+    steps: Range<usize>,
+    /// The next step's place in the whole stream.
+    position: EventPosition,
+    /// Of the receives not yet posted, by number.
+    fates: VecDeque<(u64, Fate)>,
+    acked: FxHashSet<(Rank, Seq)>,
+}
+
+impl<S: EventSink> Journal<S> {
+    /// Nothing is replayed until [`Journal::load`] says what.
+    pub fn new(sink: Option<S>, history: Option<Region>) -> Self {
+        let (fates, acked) = Default::default();
+        Self { sink, history, steps: 0..0, position: EventPosition::default(), fates, acked }
+    }
+
+    /// Replays `events` of the history, which begin at `position` in the stream, for a rank that
+    /// has posted `receives` receives.
+    pub fn load(&mut self, events: Range<u64>, position: EventPosition, receives: u64) -> Result<()> {
+        let events = events.start as usize..events.end as usize;
+        (self.steps, self.position) = (events.start..events.start, position);
+        self.acked.clear();
+        let mut fates = Vec::new();
+        for at in events {
+            let event = self.event(at).ok_or_else(|| Error::System("the event log is damaged".into()))?;
+            match event {
+                Event::Matched { receive, source, seq } => fates.push((receive, Fate::Takes { source, seq })),
+                Event::Cancelled { receive } => fates.push((receive, Fate::Cancelled)),
+                Event::Acked { to, seq } => _ = self.acked.insert((to, seq)),
+                _ => {}
+            }
+            if event.is_step() {
+                self.steps.end = at + 1;
+            }
+        }
+        fates.retain(|&(receive, _)| receive >= receives);
+        fates.sort_by_key(|&(receive, _)| receive);
+        self.fates = fates.into();
+        Ok(())
+    }
+
+    /// Where a rank restored to this moment would go on reading.
+    pub fn position(&mut self) -> EventPosition {
+        if self.is_replaying() {
+            return self.position;
+        }
+        EventPosition { event: self.sink.as_mut().map_or(0, S::mark), misses: 0 }
+    }
+
+    fn event(&self, at: usize) -> Option<Event> {
+        let history = self.history.as_ref().filter(|history| history.holds(at * EVENT_SIZE, EVENT_SIZE))?;
+        let mut bytes = [0; EVENT_SIZE];
+        history.read(at * EVENT_SIZE, &mut bytes);
+        decode_event(bytes)
+    }
+}
+
+impl<S: EventSink> Replay for Journal<S> {
+    #[inline]
+    fn is_replaying(&self) -> bool {
+        !self.steps.is_empty() || !self.fates.is_empty()
+    }
+
+    fn next_step(&mut self) -> Option<Event> {
+        while !self.steps.is_empty() {
+            let event = self.event(self.steps.start)?;
+            if let Event::Misses { count } = event
+                && self.position.misses + 1 < count
+            {
+                self.position.misses += 1;
+                return Some(Event::MISS);
+            }
+            self.steps.start += 1;
+            self.position = EventPosition { event: self.position.event + 1, misses: 0 };
+            match event {
+                Event::Misses { .. } => return Some(Event::MISS),
+                step if step.is_step() => return Some(step),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn record(&mut self, event: Event) -> Result<()> {
+        self.sink.as_mut().map_or(Ok(()), |sink| sink.append(event))
+    }
+
+    #[inline]
+    fn fate(&mut self, receive: u64) -> Fate {
+        match self.fates.front() {
+            Some(&(number, fate)) if number == receive => {
+                self.fates.pop_front();
+                fate
+            }
+            _ => Fate::Open,
+        }
+    }
+
+    fn was_acked(&mut self, to: Rank, seq: Seq) -> bool {
+        self.acked.remove(&(to, seq))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dalsegno_logging::encode_event;
+    use dalsegno_os::{Extent, SharedFile};
+
+    use super::*;
+
+    const HEAD: u64 = 1000;
+    const MATCH: Event = Event::Matched { receive: 4, source: Rank(2), seq: 7 };
+
+    struct Discard;
+
+    impl EventSink for Discard {
+        fn append(&mut self, _: Event) -> Result<()> {
+            Ok(())
+        }
+
+        fn mark(&mut self) -> u64 {
+            HEAD
+        }
+    }
+
+    fn journal(events: &[Event], position: EventPosition, receives: u64) -> Journal<Discard> {
+        let history = SharedFile::create("test", 4096).unwrap().map(Extent::first(4096)).unwrap();
+        history.write(0, &events.iter().flat_map(|&event| encode_event(event)).collect::<Vec<_>>());
+        let mut journal = Journal::new(Some(Discard), Some(history));
+        journal.load(0..events.len() as u64, position, receives).unwrap();
+        journal
+    }
+
+    #[test]
+    fn a_checkpoint_inside_a_run_of_misses_replays_only_the_rest() {
+        let events = [Event::Misses { count: 3 }, Event::CheckpointDue];
+        let mut first = journal(&events, EventPosition { event: 50, misses: 0 }, 0);
+        assert_eq!(first.next_step(), Some(Event::MISS));
+        assert_eq!(first.position(), EventPosition { event: 50, misses: 1 });
+
+        let mut second = journal(&events, first.position(), 0);
+        let rest: Vec<_> = std::iter::from_fn(|| second.next_step()).collect();
+        assert_eq!(rest, [Event::MISS, Event::MISS, Event::CheckpointDue]);
+        assert_eq!(second.position().event, HEAD);
+    }
+
+    #[test]
+    fn a_match_after_the_last_step_keeps_the_replay_open_until_it_is_posted() {
+        let mut journal = journal(&[Event::Restore, MATCH], EventPosition::default(), 3);
+        assert_eq!(journal.next_step(), Some(Event::Restore));
+        assert_eq!((journal.fate(3), journal.position().event), (Fate::Open, 1));
+        assert_eq!(journal.fate(4), Fate::Takes { source: Rank(2), seq: 7 });
+        assert!(!journal.is_replaying());
+    }
+
+    #[test]
+    fn a_match_from_before_the_checkpoint_is_ignored() {
+        assert!(!journal(&[MATCH], EventPosition::default(), 5).is_replaying());
+    }
+}

@@ -1,0 +1,165 @@
+//! The agent's care of one rank's logs: serving them, and telling receivers when to help themselves.
+
+use std::collections::BTreeMap;
+
+use dalsegno_core::{Fetch, Mail, Rank, Seq};
+use dalsegno_logging::{BodyPart, EventArchive, EventStore, PayloadStore, Result, SpanIndex};
+
+use crate::Control;
+
+/// After so many ticks in which the rank was never away, it has to wake the keeper itself.
+const WATCHFUL_TICKS: u32 = 50;
+/// A checkpoint frees what the one before it consumed, so the pool must hold a few intervals.
+const PRESSURE_STEP: f64 = 0.25;
+
+/// `receiver` must be told that the log holds `count` whole messages for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub receiver: Rank,
+    pub count: Seq,
+}
+
+pub struct Keeper<I, A> {
+    pub payloads: PayloadStore<I>,
+    pub events: EventStore<A>,
+    rank: Rank,
+    control: Control,
+    eager_limit: usize,
+    /// The highest count that each receiver has been told.
+    told: BTreeMap<Rank, Seq>,
+    /// Messages whose receivers wait for them to become whole.
+    watches: Vec<(Rank, Seq)>,
+    /// Restarted receivers, each with its restart's serial number. Until the rank has heard of that
+    /// restart, it may be sending to the dead.
+    followed: BTreeMap<Rank, u64>,
+    absences: u64,
+    watchful_ticks: u32,
+    running: bool,
+    pressure_at: f64,
+    events_spilled: bool,
+}
+
+impl<I: SpanIndex, A: EventArchive> Keeper<I, A> {
+    pub fn new(
+        rank: Rank,
+        payloads: PayloadStore<I>,
+        events: EventStore<A>,
+        control: Control,
+        eager_limit: usize,
+    ) -> Self {
+        Self {
+            payloads,
+            events,
+            rank,
+            control,
+            eager_limit,
+            told: BTreeMap::new(),
+            watches: Vec::new(),
+            followed: BTreeMap::new(),
+            absences: 0,
+            watchful_ticks: 0,
+            running: false,
+            pressure_at: PRESSURE_STEP,
+            events_spilled: false,
+        }
+    }
+
+    /// One step of storage work. Returns whether there was any, which the rank may be waiting for.
+    pub fn tend(&mut self) -> Result<bool> {
+        let spilled = self.events.tend()?;
+        self.events_spilled |= spilled;
+        Ok(self.payloads.tend()? | spilled)
+    }
+
+    /// Whether checkpoints should fall due, to keep the logs in memory. True once for each step.
+    pub fn take_pressure(&mut self) -> bool {
+        let filling = self.payloads.turnover() >= self.pressure_at && self.payloads.fill() >= PRESSURE_STEP;
+        if filling {
+            self.pressure_at = self.payloads.turnover() + PRESSURE_STEP;
+        }
+        std::mem::take(&mut self.events_spilled) | filling
+    }
+
+    /// The answer to a fetch. A watch is answered later, by [`Keeper::tick`].
+    pub fn serve(&mut self, receiver: Rank, fetch: Fetch) -> Result<Option<Mail>> {
+        let sender = self.rank;
+        Ok(match fetch {
+            Fetch::Messages { from } => Some(Mail::Messages {
+                sender,
+                messages: self.payloads.read_messages(receiver, from, self.eager_limit)?,
+            }),
+            Fetch::Body { seq, origin, offset } => {
+                let BodyPart { origin, offset, crc, bytes } =
+                    self.payloads.read_body(receiver, seq, origin, offset)?;
+                Some(Mail::Body { sender, seq, origin, offset, crc, bytes })
+            }
+            Fetch::Watch { seq } => {
+                self.watches.push((receiver, seq));
+                None
+            }
+        })
+    }
+
+    pub fn rank_started(&mut self) {
+        self.running = true;
+    }
+
+    /// Whatever the rank had not pushed, nobody will now.
+    pub fn rank_ended(&mut self) -> Result<Vec<Notice>> {
+        self.running = false;
+        self.followed.clear();
+        self.payloads.close_incarnation()?;
+        self.notices(|_, _| true)
+    }
+
+    /// Returns how many messages are whole for the restarted receiver. Ticks tell it of later ones.
+    pub fn receiver_restarted(&mut self, receiver: Rank, serial: u64) -> Result<Seq> {
+        self.watches.retain(|watch| watch.0 != receiver);
+        if self.running {
+            self.followed.insert(receiver, serial);
+        }
+        let count = self.payloads.whole_to(receiver)?;
+        self.told.insert(receiver, count);
+        Ok(count)
+    }
+
+    /// Whether [`Keeper::tick`] must be called, about once a millisecond.
+    pub fn wants_ticks(&self) -> bool {
+        let watchful = self.watchful_ticks > 0 || self.control.absences() != self.absences;
+        watchful || !self.watches.is_empty() || !self.followed.is_empty()
+    }
+
+    pub fn tick(&mut self) -> Result<Vec<Notice>> {
+        let absences = self.control.absences();
+        let unchanged = std::mem::replace(&mut self.absences, absences) == absences;
+        // Away with a backlog for a whole tick. Later ticks of the same absence add nothing.
+        let absent = unchanged && absences % 2 == 1 && self.watchful_ticks == WATCHFUL_TICKS;
+        self.watchful_ticks = if unchanged { self.watchful_ticks.saturating_sub(1) } else { WATCHFUL_TICKS };
+        self.control.set_watched(self.watchful_ticks > 0);
+
+        let seen = self.control.restarts_seen();
+        self.followed.retain(|_, serial| *serial > seen);
+        if !absent && self.watches.is_empty() && self.followed.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (watches, followed) = (self.watches.clone(), self.followed.clone());
+        let notices = self.notices(|receiver, count| {
+            let awaited = watches.iter().any(|&(watcher, seq)| watcher == receiver && seq < count);
+            absent || awaited || followed.contains_key(&receiver)
+        })?;
+        self.watches.retain(|(receiver, seq)| self.told.get(receiver).is_none_or(|told| told <= seq));
+        Ok(notices)
+    }
+
+    fn notices(&mut self, wanted: impl Fn(Rank, Seq) -> bool) -> Result<Vec<Notice>> {
+        let mut notices = Vec::new();
+        for (&receiver, &count) in self.payloads.whole_messages()? {
+            let told = self.told.entry(receiver).or_default();
+            if count > *told && wanted(receiver, count) {
+                *told = count;
+                notices.push(Notice { receiver, count });
+            }
+        }
+        Ok(notices)
+    }
+}

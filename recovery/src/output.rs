@@ -1,0 +1,191 @@
+//! Making a restarted rank's output appear once.
+//!
+//! Places are counted in lines, not bytes, so a replayed line of another length (a timing) cannot
+//! garble the next.
+
+use std::collections::VecDeque;
+
+use dalsegno_core::checksum;
+use serde::{Deserialize, Serialize};
+
+/// An unfinished line is held back up to this length, so that ranks do not interleave inside lines.
+const LONGEST_HELD: usize = 1 << 20;
+/// So many of the latest lines can be compared with their replays.
+const DIGESTS_KEPT: usize = 1 << 18;
+/// So much of the replayed text that differed is kept, to show if the rank then fails.
+const DIFFERING_KEPT: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputPlace {
+    pub line: u64,
+    pub column: u64,
+}
+
+/// One output stream of one rank, across all its incarnations.
+#[derive(Debug, Default)]
+pub struct OutputFilter {
+    /// Where the running incarnation is.
+    place: OutputPlace,
+    /// How many lines have been passed on whole. The next is the open line.
+    lines: u64,
+    /// The length and checksum of what has been passed on of the open line.
+    shown: u64,
+    shown_crc: u32,
+    /// The open line from `shown` on.
+    held: Vec<u8>,
+    /// Of the lines just before the open one.
+    digests: VecDeque<u32>,
+    /// The checksum and beginning of the line being replayed, if it is replayed from its start.
+    replayed: Option<(u32, Vec<u8>)>,
+    differing: Vec<u8>,
+}
+
+impl OutputFilter {
+    pub fn place(&self) -> OutputPlace {
+        self.place
+    }
+
+    /// A new incarnation starts at the beginning, and jumps when it restores.
+    pub fn seek(&mut self, place: OutputPlace) {
+        (self.place, self.replayed) = (place, None);
+    }
+
+    /// Takes what the rank wrote, and appends what is new to `out`.
+    pub fn accept(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
+        for part in bytes.split_inclusive(|&byte| byte == b'\n') {
+            let ends_line = part.ends_with(b"\n");
+            let text = &part[..part.len() - usize::from(ends_line)];
+            if self.place.line < self.lines {
+                self.compare(text, ends_line);
+            } else {
+                self.hold(text);
+            }
+            self.place.column += text.len() as u64;
+            if self.place.line == self.lines && (ends_line || self.held.len() > LONGEST_HELD) {
+                self.show_unfinished(out);
+            }
+            if ends_line {
+                self.end_line(out);
+            }
+        }
+    }
+
+    /// Whether [`OutputFilter::show_unfinished`] has anything to show.
+    pub fn has_unfinished(&self) -> bool {
+        self.place.line == self.lines && self.place.column > self.shown
+    }
+
+    /// Passes on the open line as far as this incarnation has written it.
+    pub fn show_unfinished(&mut self, out: &mut Vec<u8>) {
+        if self.has_unfinished() {
+            let len = self.held.len().min((self.place.column - self.shown) as usize);
+            self.shown += len as u64;
+            self.shown_crc = checksum(self.shown_crc, &self.held[..len]);
+            out.extend(self.held.drain(..len));
+        }
+    }
+
+    /// The rank will not run again: passes on all that is held.
+    pub fn finish(&mut self, out: &mut Vec<u8>) {
+        if self.has_unfinished() {
+            self.show_unfinished(out);
+            self.held.clear();
+        }
+        out.append(&mut self.held);
+    }
+
+    /// The replayed lines that were dropped although they differed from what had been shown.
+    pub fn take_differing(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.differing)
+    }
+
+    /// What is held from a dead incarnation is overwritten, not cut: a checkpoint may lie beyond.
+    fn hold(&mut self, text: &[u8]) {
+        let skipped = text.len().min(self.shown.saturating_sub(self.place.column) as usize);
+        let text = &text[skipped..];
+        let start = self.held.len().min(self.place.column.saturating_sub(self.shown) as usize);
+        self.held.splice(start..self.held.len().min(start + text.len()), text.iter().copied());
+    }
+
+    fn end_line(&mut self, out: &mut Vec<u8>) {
+        if self.place.line == self.lines {
+            out.push(b'\n');
+            if self.digests.len() == DIGESTS_KEPT {
+                self.digests.pop_front();
+            }
+            self.digests.push_back(self.shown_crc);
+            (self.lines, self.shown, self.shown_crc) = (self.lines + 1, 0, 0);
+            self.held.clear();
+        }
+        self.place = OutputPlace { line: self.place.line + 1, column: 0 };
+    }
+
+    fn compare(&mut self, text: &[u8], ends_line: bool) {
+        if self.place.column == 0 {
+            self.replayed = Some((0, Vec::new()));
+        }
+        let Some((crc, beginning)) = &mut self.replayed else { return };
+        *crc = checksum(*crc, text);
+        beginning.extend(text.iter().take(DIFFERING_KEPT.saturating_sub(beginning.len())));
+        let first_digest = self.lines - self.digests.len() as u64;
+        let shown = self.place.line.checked_sub(first_digest).and_then(|at| self.digests.get(at as usize));
+        if ends_line && shown.is_some_and(|shown| shown != crc) {
+            self.differing.append(beginning);
+            self.differing.push(b'\n');
+            self.differing.drain(..self.differing.len().saturating_sub(DIFFERING_KEPT));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: OutputPlace = OutputPlace { line: 0, column: 0 };
+
+    fn feed(filter: &mut OutputFilter, text: &str) -> String {
+        let mut out = Vec::new();
+        filter.accept(text.as_bytes(), &mut out);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn a_death_at_any_byte_leaves_each_byte_once() {
+        let text = "first\n\nthird line\nno end";
+        for death in 0..=text.len() {
+            for shows_unfinished in [false, true] {
+                let (mut filter, mut out) = (OutputFilter::default(), Vec::new());
+                filter.accept(&text.as_bytes()[..death], &mut out);
+                if shows_unfinished {
+                    filter.show_unfinished(&mut out);
+                }
+                filter.seek(START);
+                text.as_bytes().chunks(4).for_each(|chunk| filter.accept(chunk, &mut out));
+                filter.finish(&mut out);
+                assert_eq!(String::from_utf8(out).unwrap(), text);
+                assert!(filter.take_differing().is_empty());
+            }
+        }
+    }
+
+    #[test]
+    fn a_replayed_line_of_another_length_does_not_garble_the_next() {
+        let mut filter = OutputFilter::default();
+        assert_eq!(feed(&mut filter, "took 9 ms\nstep 1\ntook 1234"), "took 9 ms\nstep 1\n");
+        filter.seek(START);
+        assert_eq!(feed(&mut filter, "took 1000 ms\nstep 1\ntook 7\nstep 2\n"), "took 7\nstep 2\n");
+        assert_eq!(filter.take_differing(), b"took 1000 ms\n");
+    }
+
+    #[test]
+    fn a_checkpoint_inside_a_line_keeps_the_start_of_that_line() {
+        let mut filter = OutputFilter::default();
+        feed(&mut filter, "go: 1 2");
+        let checkpoint = filter.place();
+        feed(&mut filter, " 3");
+        filter.seek(START);
+        feed(&mut filter, "go:");
+        filter.seek(checkpoint);
+        assert_eq!(feed(&mut filter, " 3 4\n"), "go: 1 2 3 4\n");
+    }
+}
