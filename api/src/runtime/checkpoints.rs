@@ -1,0 +1,152 @@
+//! Taking and restoring checkpoints, inside the rank.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use dalsegno_os::process::flush_output;
+use dalsegno_recovery::checkpoint::{self, CheckpointError, LibraryState, Startup, Summary};
+use dalsegno_recovery::link::{Past, Request};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Runtime;
+use crate::{Error, MessagingError, Result};
+
+type ReadBack = fn(&[u8]) -> std::result::Result<(), CheckpointError>;
+
+#[derive(Default)]
+pub(crate) struct Checkpoints {
+    /// `None` without a log, when nothing could restart this rank and nothing is stored.
+    dir: Option<PathBuf>,
+    next_number: u64,
+    /// The checkpoint to restore, and how many events the history holds.
+    to_restore: Option<(Summary, u64)>,
+    /// `None` until `restore` has been called.
+    startup: Option<Startup>,
+    /// Decodes a state as `restore` would. Used on the first checkpoint.
+    read_back: Option<ReadBack>,
+    files: Vec<PathBuf>,
+}
+
+impl Checkpoints {
+    pub(super) fn stored_in(dir: PathBuf, past: &Past) -> Self {
+        let to_restore = past.checkpoint.clone().map(|summary| (summary, past.events));
+        Self { dir: Some(dir), next_number: past.next_checkpoint, to_restore, ..Self::default() }
+    }
+
+    pub fn protect_file(&mut self, path: &Path) -> Result<()> {
+        let path = std::path::absolute(path).map_err(file_error("find", path))?;
+        if !self.files.contains(&path) {
+            self.files.push(path);
+        }
+        Ok(())
+    }
+
+    pub fn restore<T: DeserializeOwned>(&mut self, runtime: &Runtime) -> Result<Option<T>> {
+        if self.startup.is_some() {
+            return Err(Error::Misuse("restore can be called only once"));
+        }
+        runtime.with(|engine| engine.check_quiet("restore"))?;
+        flush_output()?;
+        let mut first_lengths = Vec::new();
+        for path in &self.files {
+            let now = length(path)?;
+            first_lengths.push((runtime.with(|engine| engine.first_file_length(now))?, now));
+        }
+        let seen = runtime.with(|engine| engine.end_startup())?;
+        let events = runtime.with(|engine| Ok(engine.replay().position().event))?;
+        self.startup = Some(Startup { events, seen });
+        self.read_back = Some(|bytes| checkpoint::decode_state::<T>(bytes).map(drop));
+
+        let Some((summary, history)) = self.to_restore.take() else {
+            // A rank that starts over must not append to what it wrote before.
+            let mut grown = self.files.iter().zip(first_lengths).filter(|(_, (first, now))| now > first);
+            return grown.try_for_each(|(path, (first, _))| cut(path, first)).map(|()| None);
+        };
+        // A program that took an error here for "no checkpoint" would go on from a false history.
+        let restored = self.jump(runtime, summary, history);
+        runtime.with(|_| restored.map_err(|error| MessagingError::system("cannot restore", error))).map(Some)
+    }
+
+    pub fn save<T: Serialize + ?Sized>(&mut self, runtime: &Runtime, state: &T) -> Result<()> {
+        let began = Instant::now();
+        let startup =
+            self.startup.clone().ok_or(Error::Misuse("checkpoint needs a call of restore before it"))?;
+        let pml = runtime.with(|engine| engine.save())?;
+        if let Some(read_back) = self.read_back {
+            read_back(&checkpoint::encode_state(state)?)?;
+            self.read_back = None;
+        }
+        flush_output()?;
+        let Some(dir) = &self.dir else { return Ok(()) };
+
+        let files = self.files.iter().map(|path| Ok((path.clone(), length(path)?))).collect::<Result<_>>()?;
+        let ((counts, due_calls), events) =
+            runtime.with(|engine| Ok((engine.host().counters(), engine.replay().position())))?;
+        let library = LibraryState { pml, counts, due_calls, files };
+        let number = self.next_number;
+        let seal = checkpoint::write(&checkpoint::path(dir, number), &library, state)?;
+        let consumed =
+            library.pml.channels.into_iter().map(|channel| (channel.peer, channel.consumed)).collect();
+        let request = Request::Checkpoint {
+            summary: Summary { number, seal, startup, events, consumed },
+            cost: began.elapsed(),
+        };
+        runtime.with(|engine| engine.host().call(&request))?;
+        self.next_number += 1;
+        Ok(())
+    }
+
+    /// Takes the rank from the end of its start-up to the checkpoint.
+    fn jump<T: DeserializeOwned>(&mut self, runtime: &Runtime, summary: Summary, history: u64) -> Result<T> {
+        let dir = self.dir.as_deref().unwrap_or(Path::new(""));
+        let contents = checkpoint::read(&checkpoint::path(dir, summary.number), summary.seal)?;
+        let state = checkpoint::decode_state(contents.state())?;
+        let LibraryState { pml, counts, due_calls, files } = contents.library;
+        for (path, len) in files {
+            cut(&path, len)?;
+            self.protect_file(&path)?;
+        }
+        runtime.with(|engine| {
+            engine.replay().load(summary.startup.events..history, summary.events, pml.receives)?;
+            engine.restore(pml)?;
+            engine.host().call(&Request::Restore)?;
+            engine.host().restore_counters(counts, due_calls);
+            Ok(())
+        })?;
+        (self.startup, self.read_back) = (Some(summary.startup), None);
+        Ok(state)
+    }
+}
+
+/// A file that does not exist yet is empty.
+fn length(path: &Path) -> Result<u64> {
+    match std::fs::metadata(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(0),
+        found => Ok(found.map_err(file_error("measure", path))?.len()),
+    }
+}
+
+fn cut(path: &Path, len: u64) -> Result<()> {
+    let now = length(path)?;
+    if now < len {
+        let cause =
+            format!("it has {now} bytes and had {len} at the checkpoint; open it after restore, to append");
+        return Err(file_error("restore", path)(io::Error::other(cause)));
+    }
+    if now > len {
+        OpenOptions::new()
+            .write(true)
+            .open(path)
+            .and_then(|file| file.set_len(len))
+            .map_err(file_error("cut back", path))?;
+    }
+    Ok(())
+}
+
+fn file_error(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    let path = path.to_owned();
+    move |cause| Error::ProtectedFile { action, path, cause }
+}

@@ -1,0 +1,213 @@
+//! The PML's surroundings in a real process.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use dalsegno_core::{Error, Fetch, Host, Mail, Milestone, Patience, Rank, Result};
+use dalsegno_os::{Doorbell, Sleep, process};
+use dalsegno_recovery::link::{Letter, Request};
+use dalsegno_recovery::{Control, Counts, KillPoint};
+use dalsegno_transports::AnyTransport;
+
+use super::link::{Link, check_alive};
+use super::patience::{Backoff, Step};
+
+/// How often a sleeping rank checks that its agent is still there.
+pub(super) const LIVENESS: Duration = Duration::from_secs(1);
+
+pub(crate) struct RankHost {
+    /// `None` in a job of one rank that no launcher started.
+    link: Option<Link>,
+    control: Control,
+    bell: Doorbell,
+    /// Where the keeper of this rank's log sleeps.
+    keeper_bell: Option<Doorbell>,
+    backoff: Backoff,
+    /// Letters that came while a call waited for its answer.
+    letters: VecDeque<Letter>,
+    /// The agent's mail count when the socket was last found empty.
+    mail_read: Option<u64>,
+    counts: Counts,
+    /// How far earlier incarnations got, until this one has caught up.
+    behind: Option<Counts>,
+    kill: Option<KillPoint>,
+}
+
+impl RankHost {
+    pub(super) fn new(link: Option<Link>, control: Control, bell: Doorbell, crowded: bool) -> Self {
+        Self {
+            link,
+            control,
+            bell,
+            keeper_bell: None,
+            backoff: Backoff::new(crowded),
+            letters: VecDeque::new(),
+            mail_read: None,
+            counts: Counts::default(),
+            behind: None,
+            kill: None,
+        }
+    }
+
+    /// For a rank with a log. `behind` is how far its earlier incarnations got, if it had any.
+    pub(super) fn protect(&mut self, keeper_bell: Doorbell, behind: Option<Counts>, kill: Option<KillPoint>) {
+        (self.keeper_bell, self.behind, self.kill) = (Some(keeper_bell), behind, kill);
+        self.note_if_caught_up();
+    }
+
+    /// The milestone counts, and how often the program has asked whether a checkpoint is due.
+    pub fn counters(&self) -> (Counts, u64) {
+        (self.counts, self.control.due_calls())
+    }
+
+    pub fn restore_counters(&mut self, counts: Counts, due_calls: u64) {
+        self.counts = counts;
+        Milestone::ALL.into_iter().for_each(|milestone| self.control.set_count(milestone, counts[milestone]));
+        self.control.set_due_calls(due_calls);
+        self.note_if_caught_up();
+    }
+
+    /// Returns whether a checkpoint is due at this call.
+    pub fn count_due_call(&mut self) -> bool {
+        let calls = self.control.due_calls() + 1;
+        self.control.set_due_calls(calls);
+        self.control.due_at().is_some_and(|due_at| calls >= due_at)
+    }
+
+    /// Sends a request, and waits until the agent has carried it out.
+    pub fn call(&mut self, request: &Request) -> Result<()> {
+        let Some(link) = &mut self.link else { return Ok(()) };
+        link.send(request)?;
+        // Letters after the answer may be left in the link's buffer.
+        self.mail_read = None;
+        loop {
+            match link.wait_for()? {
+                Letter::Done => return Ok(()),
+                letter => self.letters.push_back(letter),
+            }
+        }
+    }
+
+    /// Has the agent stop the job. Returns only if there is no agent, or the fault is the program's.
+    #[cold]
+    pub fn fail(&mut self, error: &Error) {
+        match error {
+            Error::Unusable => return,
+            // If the peer has died, the job should end for that reason rather than for this one.
+            Error::LinkLost(_) => std::thread::sleep(LIVENESS),
+            _ => {}
+        }
+        let _ = self.call(&Request::Failed {
+            reason: error.to_string(),
+            diverged: matches!(error, Error::Diverged(_)),
+        });
+    }
+
+    fn send(&mut self, request: &Request) -> Result<()> {
+        self.link.as_mut().map_or(Ok(()), |link| link.send(request))
+    }
+
+    fn note_if_caught_up(&mut self) {
+        if self.behind.take_if(|reached| !reached.is_beyond(&self.counts)).is_some() {
+            // Only a report depends on this. A lost agent shows at the next wait.
+            let _ = self.send(&Request::CaughtUp);
+        }
+    }
+
+    fn die_for_the_drill(&self) -> ! {
+        self.control.set_drilled();
+        process::kill_self()
+    }
+}
+
+impl Host<AnyTransport> for RankHost {
+    fn fetch(&mut self, sender: Rank, fetch: Fetch) -> Result<()> {
+        self.send(&Request::Fetch { sender, fetch })
+    }
+
+    #[inline]
+    fn has_mail(&self) -> bool {
+        self.mail_read != Some(self.control.mail()) || !self.letters.is_empty()
+    }
+
+    fn next_mail(&mut self) -> Result<Option<Mail>> {
+        let announced = self.control.mail();
+        let letter = match (self.letters.pop_front(), &mut self.link) {
+            (None, Some(link)) => link.receive()?,
+            (letter, _) => letter,
+        };
+        Ok(match letter {
+            Some(Letter::Mail(mail)) => Some(mail),
+            Some(Letter::Restart { rank, incarnation, serial }) => {
+                self.control.set_restarts_seen(serial);
+                Some(Mail::Restarted { rank, incarnation })
+            }
+            Some(Letter::Done) => return Err(Error::System("the agent answered what was not asked".into())),
+            None => {
+                self.mail_read = Some(announced);
+                None
+            }
+        })
+    }
+
+    #[inline]
+    fn set_away(&mut self, away: bool) {
+        if self.control.set_away(away) {
+            self.keeper_bell.iter().for_each(Doorbell::ring);
+        }
+    }
+
+    #[inline]
+    fn idle(&mut self, transport: &mut AnyTransport, patience: Patience) -> Result<()> {
+        match self.backoff.next(patience) {
+            Step::Spin => std::hint::spin_loop(),
+            Step::Yield => std::thread::yield_now(),
+            Step::Arm => {
+                self.bell.arm(if transport.descriptor().is_some() { Sleep::Poll } else { Sleep::Futex })
+            }
+            Step::Sleep => {
+                let woken = match transport.descriptor() {
+                    Some(descriptor) => self.bell.sleep_with(descriptor, LIVENESS),
+                    None => self.bell.sleep(Some(LIVENESS)),
+                };
+                if !woken {
+                    return self.link.as_ref().map_or(Ok(()), check_alive);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn busy(&mut self) {
+        if self.backoff.reset() {
+            self.bell.disarm();
+        }
+    }
+
+    #[inline]
+    fn milestone(&mut self, milestone: Milestone) {
+        self.counts[milestone] += 1;
+        let count = self.counts[milestone];
+        self.control.set_count(milestone, count);
+        if let Some(reached) = self.behind {
+            if milestone == Milestone::Receive && count <= reached[milestone] {
+                self.control.count_replayed();
+            }
+            self.note_if_caught_up();
+        }
+        if self.kill.is_some_and(|kill| kill.milestone == milestone && count >= kill.count) {
+            self.die_for_the_drill();
+        }
+    }
+
+    fn finalizing(&mut self) -> Result<()> {
+        if self.kill.is_some() {
+            self.die_for_the_drill();
+        }
+        if self.link.is_none() {
+            self.letters.push_back(Letter::Mail(Mail::AllFinalizing));
+        }
+        self.send(&Request::Finalizing)
+    }
+}

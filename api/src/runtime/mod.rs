@@ -1,0 +1,67 @@
+//! The inside of a rank: the PML, wired to real transports, logs and an agent.
+
+mod attach;
+mod checkpoints;
+mod events;
+mod host;
+mod link;
+mod patience;
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+
+pub(crate) use checkpoints::Checkpoints;
+use dalsegno_core::{Engine, Parts};
+use dalsegno_logging::PayloadWriter;
+use dalsegno_recovery::Journal;
+use dalsegno_transports::AnyTransport;
+
+use crate::{Error, Result};
+
+pub(crate) type RankEngine = Engine<RankParts>;
+
+pub(crate) struct RankParts;
+
+impl Parts for RankParts {
+    type Transport = AnyTransport;
+    type Log = PayloadWriter;
+    type Replay = Journal<events::RingSink>;
+    type Host = host::RankHost;
+}
+
+pub(crate) struct Runtime {
+    engine: RefCell<RankEngine>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Weak<Runtime>> = const { RefCell::new(Weak::new()) };
+}
+
+impl Runtime {
+    pub fn start() -> Result<(Rc<Self>, Checkpoints)> {
+        let (engine, checkpoints) = attach::attach()?;
+        let runtime = Rc::new(Self { engine: RefCell::new(engine) });
+        CURRENT.set(Rc::downgrade(&runtime));
+        Ok((runtime, checkpoints))
+    }
+
+    /// The newest that this thread has started.
+    pub fn current() -> Option<Rc<Self>> {
+        CURRENT.with_borrow(Weak::upgrade)
+    }
+
+    /// Makes one call. A fatal error stops the whole job, whatever the program would make of it.
+    #[inline]
+    pub fn with<T>(&self, call: impl FnOnce(&mut RankEngine) -> dalsegno_core::Result<T>) -> Result<T> {
+        let Ok(mut engine) = self.engine.try_borrow_mut() else {
+            return Err(Error::Misuse("the library cannot be called from inside a reduction"));
+        };
+        call(&mut engine).map_err(|error| {
+            if error.is_fatal() {
+                engine.poison();
+                engine.host().fail(&error);
+            }
+            error.into()
+        })
+    }
+}

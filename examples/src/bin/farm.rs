@@ -1,0 +1,3 @@
+fn main() -> dalsegno::Result<()> {
+    dalsegno_examples::farm::main(std::env::args_os())
+}
