@@ -1,0 +1,89 @@
+//! The command line.
+
+use std::ffi::OsString;
+
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+
+use crate::failure::{Failure, Result};
+use crate::options::{OPTIONS, Subcommand, Values};
+
+const OPTION_SOURCES: &str = "Each option is also DALSEGNO_<NAME> in the environment, and a key in the file \
+    that --config names. A flag beats the environment, which beats the file.";
+
+pub enum Invocation {
+    /// `argv` is the program and its arguments, and may be empty.
+    Job {
+        subcommand: Subcommand,
+        values: Values,
+        argv: Vec<OsString>,
+    },
+    Builtin(Vec<OsString>),
+}
+
+/// Exits after `--help`, and on a command line that cannot be parsed.
+pub fn parse() -> Result<Invocation> {
+    let matches = command().get_matches();
+    let (subcommand, matches) = match matches.subcommand() {
+        Some(("run", matches)) => (Subcommand::Run, matches),
+        Some(("drill", matches)) => (Subcommand::Drill, matches),
+        Some(("bench", bench)) => {
+            (Subcommand::Bench, bench.subcommand().map_or(bench, |(_, overhead)| overhead))
+        }
+        Some(("builtin", matches)) => return Ok(Invocation::Builtin(program(matches))),
+        _ => return Err(Failure::usage("no command was given; try dalsegno --help")),
+    };
+    let flags = OPTIONS.iter().filter(|option| option.applies_to(subcommand)).filter_map(|option| {
+        let value = match option.value {
+            Some(_) => matches.get_one::<OsString>(option.name).cloned(),
+            None => matches.get_flag(option.name).then(|| "on".into()),
+        };
+        Some((option, value?))
+    });
+    let values = Values::gather(subcommand, flags, std::env::vars_os())?;
+    Ok(Invocation::Job { subcommand, values, argv: program(matches) })
+}
+
+fn command() -> Command {
+    let run = job_command("run", Subcommand::Run).about("Run a job, and restart the ranks that die");
+    let drill = job_command("drill", Subcommand::Drill)
+        .about("Run a job undisturbed, then with ranks killed, and compare the outputs")
+        .mut_arg("program", |program| {
+            program.help("The program and its arguments [default: a heat simulation]")
+        });
+    let overhead = job_command("overhead", Subcommand::Bench)
+        .about("Measure logging on and off, by pipeline on and off; a list as a value sweeps it")
+        .mut_arg("program", |program| program.help("The program and its arguments [default: a ping-pong]"));
+    let bench = Command::new("bench")
+        .about("Measure what logging costs")
+        .subcommand_required(true)
+        .subcommand(overhead);
+    let builtin =
+        Command::new("builtin").about("Be one rank of a built-in program").hide(true).arg(program_arg());
+    Command::new("dalsegno")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Fault-tolerant message passing: a rank that dies restarts alone")
+        .arg_required_else_help(true)
+        .subcommands([run, drill, bench, builtin])
+}
+
+fn job_command(name: &'static str, subcommand: Subcommand) -> Command {
+    let args = OPTIONS.iter().filter(|option| option.applies_to(subcommand)).map(|option| {
+        let arg = Arg::new(option.name).long(option.name).short(option.short).help(option.help);
+        match option.value {
+            Some(value) => {
+                arg.value_name(value).value_parser(value_parser!(OsString)).allow_negative_numbers(true)
+            }
+            None => arg.action(ArgAction::SetTrue),
+        }
+    });
+    Command::new(name).args(args).args_override_self(true).arg(program_arg()).after_help(OPTION_SOURCES)
+}
+
+fn program_arg() -> Arg {
+    let arg = Arg::new("program").value_name("PROGRAM").help("The program and its arguments");
+    arg.num_args(1..).trailing_var_arg(true).value_parser(value_parser!(OsString))
+}
+
+fn program(matches: &ArgMatches) -> Vec<OsString> {
+    matches.get_many("program").into_iter().flatten().cloned().collect()
+}

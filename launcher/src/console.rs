@@ -1,0 +1,66 @@
+//! This process's own standard streams.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use dalsegno_agent::{Input, OutputSink, Stream};
+use dalsegno_core::Rank;
+
+/// One line of Dalsegno's own words.
+pub fn say(words: impl Display) {
+    // With standard error closed there is nobody to tell.
+    let _ = io::stderr().write_all(format!("dalsegno: {words}\n").as_bytes());
+}
+
+/// Passes the ranks' output on to this process's.
+pub struct Console;
+
+impl OutputSink for Console {
+    fn write(&self, _rank: Rank, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        match stream {
+            Stream::Out => {
+                let mut out = io::stdout().lock();
+                out.write_all(bytes).and_then(|()| out.flush())
+            }
+            Stream::Err => io::stderr().write_all(bytes),
+        }
+    }
+
+    fn is_watched(&self, stream: Stream) -> bool {
+        match stream {
+            Stream::Out => io::stdout().is_terminal(),
+            Stream::Err => io::stderr().is_terminal(),
+        }
+    }
+}
+
+/// This process's standard input, unless reading it would stop a job in the background.
+pub fn input() -> Input {
+    let stdin = io::stdin();
+    let in_background =
+        rustix::termios::tcgetpgrp(&stdin).is_ok_and(|group| group != rustix::process::getpgrp());
+    Input::new(stdin.as_fd().try_clone_to_owned().ok().filter(|_| !in_background))
+}
+
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs_f64() {
+        seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1e3),
+        seconds => format!("{seconds:.2} s"),
+    }
+}
+
+pub fn bytes(count: u64) -> String {
+    let (size, unit) = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")]
+        .into_iter()
+        .find(|&(size, _)| count >= size)
+        .unwrap_or((1, "B"));
+    let decimals = usize::from(!count.is_multiple_of(size));
+    format!("{:.decimals$} {unit}", count as f64 / size as f64)
+}
+
+/// "1 message", "2 messages".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,36 @@
+//! The `dalsegno` command, and the coordinator of its jobs.
+//!
+//! Standard output carries only the program's output, or a benchmark's table. The command's own
+//! words go to standard error.
+
+mod bench;
+mod builtin;
+mod cli;
+mod console;
+mod drill;
+mod failure;
+mod job;
+mod options;
+mod report;
+mod run;
+
+use std::process::ExitCode;
+
+use options::Subcommand;
+
+/// Runs the command that this process's arguments name.
+pub fn main() -> ExitCode {
+    let ended = match cli::parse() {
+        Ok(cli::Invocation::Builtin(argv)) => builtin::main(argv),
+        Ok(cli::Invocation::Job { subcommand, values, argv }) => match subcommand {
+            Subcommand::Run => run::main(&values, argv),
+            Subcommand::Drill => drill::main(&values, argv),
+            Subcommand::Bench => bench::main(&values, argv),
+        },
+        Err(failure) => Err(failure),
+    };
+    ExitCode::from(ended.unwrap_or_else(|failure| {
+        console::say(&failure);
+        failure.exit_code()
+    }))
+}

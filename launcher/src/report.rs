@@ -1,0 +1,108 @@
+//! Results as JSON files. Scripts depend on these names, so they may be added to but never changed.
+
+use std::fs::OpenOptions;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::failure::{Failure, Result};
+use crate::job::JobRecord;
+use crate::options::Values;
+
+/// A file that an option names, which is written at the end and checked at the start.
+pub struct JsonFile(Option<PathBuf>);
+
+impl JsonFile {
+    /// Fails now, before hours of work, if the file cannot be written. It is not changed yet.
+    pub fn new(values: &Values, option: &str) -> Result<Self> {
+        let path = values.path(option);
+        if let Some(path) = &path {
+            let existed = path.symlink_metadata().is_ok();
+            OpenOptions::new()
+                .append(true)
+                .create(true)
+                .open(path)
+                .map_err(|cause| Failure::usage(unwritable(path, cause)))?;
+            if !existed {
+                let _ = std::fs::remove_file(path);
+            }
+        }
+        Ok(Self(path))
+    }
+
+    pub fn write(&self, contents: &impl Serialize) -> Result<()> {
+        let Some(path) = &self.0 else { return Ok(()) };
+        let text = serde_json::to_string_pretty(contents).map_err(Failure::own)?;
+        std::fs::write(path, text + "\n").map_err(|cause| Failure::own(unwritable(path, cause)))
+    }
+}
+
+fn unwritable(path: &Path, cause: std::io::Error) -> String {
+    format!("cannot write {}: {cause}", path.display())
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    exit_code: u8,
+    whole_job_rollbacks: u64,
+    divergences: u64,
+    elapsed_seconds: f64,
+    ranks: Vec<RankReport>,
+    deaths: Vec<DeathReport>,
+}
+
+#[derive(Serialize)]
+struct RankReport {
+    rank: usize,
+    restarts: u32,
+    replayed_messages: u64,
+    logged_bytes: u64,
+    peak_log_bytes: u64,
+    disk_bytes: u64,
+    checkpoints: u64,
+    transports: [&'static str; 1],
+}
+
+#[derive(Serialize)]
+struct DeathReport {
+    rank: u32,
+    signal: i32,
+    description: String,
+    at_seconds: f64,
+    during_replay: bool,
+    /// Counted from 1.
+    from_checkpoint: Option<u64>,
+    recovery_seconds: Option<f64>,
+}
+
+impl Report {
+    pub fn new(record: &JobRecord) -> Self {
+        let ranks = record.ranks.iter().enumerate().map(|(rank, of_rank)| RankReport {
+            rank,
+            restarts: of_rank.restarts,
+            replayed_messages: of_rank.totals.replayed_messages,
+            logged_bytes: of_rank.totals.log.logged_bytes,
+            peak_log_bytes: of_rank.totals.log.peak_bytes,
+            disk_bytes: of_rank.totals.log.disk_bytes_written,
+            checkpoints: of_rank.checkpoints,
+            transports: [record.transport.name()],
+        });
+        let deaths = record.deaths.iter().map(|death| DeathReport {
+            rank: death.rank.0,
+            signal: death.signal,
+            description: death.describe(),
+            at_seconds: death.at.as_secs_f64(),
+            during_replay: death.during_replay,
+            from_checkpoint: death.checkpoint.map(|number| number + 1),
+            recovery_seconds: death.recovery.map(|recovery| recovery.took.as_secs_f64()),
+        });
+        Self {
+            exit_code: record.exit_code,
+            whole_job_rollbacks: 0,
+            divergences: record.divergences,
+            elapsed_seconds: record.elapsed.as_secs_f64(),
+            ranks: ranks.collect(),
+            deaths: deaths.collect(),
+        }
+    }
+}
