@@ -1,0 +1,32 @@
+//! The programs that the end-to-end tests run as ranks: `scenario NAME [ARGUMENTS]`.
+//!
+//! A scenario checks its own results, and panics if one is wrong.
+
+mod collectives;
+mod endings;
+mod fast_path;
+mod logs;
+mod messaging;
+mod schedules;
+mod stage;
+
+use dalsegno::Result;
+use stage::Stage;
+
+type Scenario = fn(&mut Stage) -> Result<()>;
+
+fn main() -> Result<()> {
+    let life = stage::note_start();
+    let name = std::env::args().nth(1).expect("a scenario's name");
+    match name.as_str() {
+        "heat" => return dalsegno_examples::heat::main(std::env::args_os().skip(1)),
+        "farm" => return dalsegno_examples::farm::main(std::env::args_os().skip(1)),
+        _ => {}
+    }
+    let tables = [collectives::ALL, endings::ALL, fast_path::ALL, logs::ALL, messaging::ALL, schedules::ALL];
+    let (_, scenario) =
+        tables.concat().into_iter().find(|(known, _)| *known == name).expect("a known scenario");
+    let mut stage = Stage::new(life)?;
+    scenario(&mut stage)?;
+    stage.finish()
+}

@@ -1,0 +1,99 @@
+//! What scenarios share: the job, and ways to order events and die that bypass the library.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::path::Path;
+
+use dalsegno::{Communicator, Job, Result};
+use dalsegno_examples::mix;
+
+/// Several fragments on every transport.
+pub const LARGE: usize = 1_500_000;
+
+pub struct Stage {
+    job: Option<Job>,
+    pub world: Communicator,
+    pub rank: usize,
+    /// How many processes this rank has had before this one.
+    pub life: usize,
+}
+
+/// Notes this process in the working folder, and returns how many of its rank came before it.
+pub fn note_start() -> usize {
+    let path = format!("starts-{}", std::env::var("DALSEGNO_RANK").unwrap_or("0".into()));
+    let earlier = std::fs::read_to_string(&path).unwrap_or_default().lines().count();
+    append(&path, &format!("{}\n", std::process::id()));
+    earlier
+}
+
+impl Stage {
+    pub fn new(life: usize) -> Result<Self> {
+        let job = dalsegno::init()?;
+        let world = job.world();
+        Ok(Self { job: Some(job), rank: world.rank(), world, life })
+    }
+
+    pub fn job(&mut self) -> &mut Job {
+        self.job.as_mut().expect("a job that is not finalized")
+    }
+
+    /// Finalizes, unless that has been done.
+    pub fn finish(&mut self) -> Result<()> {
+        self.job.take().map_or(Ok(()), Job::finalize)
+    }
+
+    /// Ends start-up, and returns the phase that the checkpoint holds, or zero.
+    pub fn phase(&mut self) -> Result<u64> {
+        Ok(self.job().restore()?.unwrap_or(0))
+    }
+
+    pub fn reach(&mut self, phase: u64) -> Result<()> {
+        self.job().checkpoint(&phase)
+    }
+
+    /// A real SIGKILL, if this is that life of the rank.
+    pub fn die_in_life(&self, life: usize) {
+        if self.life == life {
+            dalsegno_os::process::kill_self();
+        }
+    }
+
+    pub fn send(&self, seed: u64, len: usize, to: usize, tag: i32) -> Result<()> {
+        self.world.send(&payload(seed, len), to, tag)
+    }
+
+    /// Receives a message, which must be the one that [`Stage::send`] makes of this seed and length.
+    pub fn expect(&self, seed: u64, len: usize, from: usize, tag: i32) -> Result<()> {
+        let mut buffer = vec![0u8; len];
+        assert_eq!(self.world.recv(&mut buffer, from, tag)?.bytes, len);
+        assert!(buffer == payload(seed, len), "message {seed} of {len} bytes has other bytes");
+        Ok(())
+    }
+}
+
+pub fn payload(seed: u64, len: usize) -> Vec<u8> {
+    let words: Vec<u64> = (0..len.div_ceil(8) as u64).map(|at| mix(at ^ mix(seed + 1))).collect();
+    dalsegno::bytemuck::cast_slice(&words)[..len].to_vec()
+}
+
+/// Argument `index` after the scenario's name.
+pub fn argument<T: std::str::FromStr>(index: usize) -> T {
+    std::env::args().nth(2 + index).and_then(|word| word.parse().ok()).expect("an argument")
+}
+
+pub fn append(path: &str, text: &str) {
+    OpenOptions::new().append(true).create(true).open(path).unwrap().write_all(text.as_bytes()).unwrap();
+}
+
+pub fn raise(flag: &str) {
+    append(flag, "");
+}
+
+pub fn is_raised(flag: &str) -> bool {
+    Path::new(flag).exists()
+}
+
+/// Waits outside the library.
+pub fn await_flag(flag: &str) {
+    dalsegno_tests::await_that(flag, || is_raised(flag));
+}
