@@ -40,7 +40,7 @@ impl Kind {
             // A fragment is copied and checked while it is in the core's own cache.
             Self::Shm => (8 * KIB, 32 * KIB, 8),
             // Every fragment costs system calls, and a large message a round trip as well.
-            Self::Tcp => (128 * KIB, 512 * KIB, 4),
+            Self::Tcp => (128 * KIB, 512 * KIB, 8),
         };
         let eager_limit = tuning.eager_limit.unwrap_or(eager_limit);
         let (fragment_size, pipelined) = match tuning.fragment_size {
