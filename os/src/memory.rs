@@ -166,6 +166,18 @@ impl Region {
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to.as_ptr(), bytes.len()) }
     }
 
+    /// Asks for these bytes to be brought into the cache. What lies outside the region is ignored.
+    #[inline]
+    pub fn prefetch(&self, offset: usize, len: usize) {
+        for line in (offset..self.len.min(offset + len)).step_by(64).map(|line| self.at(line, 0)) {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: a prefetch changes no memory, and SSE is part of x86-64.
+            unsafe { std::arch::x86_64::_mm_prefetch(line.as_ptr().cast(), std::arch::x86_64::_MM_HINT_T0) };
+            #[cfg(not(target_arch = "x86_64"))]
+            let _ = line;
+        }
+    }
+
     /// Borrows bytes in place.
     ///
     /// # Safety

@@ -30,7 +30,7 @@ type Sample = (f64, u64);
 
 pub fn main(values: &Values, argv: Vec<OsString>) -> Result<u8> {
     let program = (!argv.is_empty()).then(|| find_program(argv)).transpose()?;
-    let default_samples = if program.is_some() { 5 } else { 21 };
+    let default_samples = if program.is_some() { 5 } else { 31 };
     let samples = values.get("samples", number(1..=100_000))?.unwrap_or(default_samples) as usize;
     let sizes = values.get("sizes", |list| list.split(',').map(size_within(0..=1 << 36)).collect())?;
     let sizes: Vec<usize> = sizes.unwrap_or_else(|| vec![8, 4 << 10, 64 << 10, 1 << 20, 16 << 20]);

@@ -48,7 +48,7 @@ pub static OPTIONS: &[OptionInfo] = &[
     option("seed", "S", "Chooses who is killed and where [default: random]").only(Subcommand::Drill),
     option("compare", "REGEX", "Compare only the lines that match").only(Subcommand::Drill),
     option("sizes", "SIZES", "Ping-pong sizes [default: 8,4KiB,64KiB,1MiB,16MiB]").only(Subcommand::Bench),
-    option("samples", "N", "Timings of each mode [default: 21, or 5 of a program]").only(Subcommand::Bench),
+    option("samples", "N", "Timings of each mode [default: 31, or 5 of a program]").only(Subcommand::Bench),
     option("json", "FILE", "Also write the results as JSON").only(Subcommand::Bench),
     option("transport", "auto|shm|tcp", "How messages travel [default: auto]").sweeping(),
     option(

@@ -7,8 +7,9 @@ use dalsegno_core::{Envelope, Incarnation, Location, Log, LogPosition, Rank, Wri
 use super::record::{FIRST_RECORD, HEADER_SIZE, Record, SegmentHead, record_size};
 use crate::{LogMemory, Storage};
 
-/// A long piece is copied and checksummed in blocks, so that it is fetched from memory once.
-const BLOCK: usize = 64 << 10;
+/// A recycled segment has left the cache. So a piece is copied in blocks, and while one is
+/// checksummed the place for the next is fetched.
+const BLOCK: usize = 2 << 10;
 
 pub struct PayloadWriter {
     memory: LogMemory,
@@ -78,7 +79,9 @@ impl Log for PayloadWriter {
         let address = header_at + HEADER_SIZE;
         let mut crc = crc_before;
         for (index, block) in bytes[..len].chunks(BLOCK).enumerate() {
-            self.memory.pool.write(address + index * BLOCK, block);
+            let at = address + index * BLOCK;
+            self.memory.pool.write(at, block);
+            self.memory.pool.prefetch(at + block.len() + HEADER_SIZE, block.len());
             crc = checksum(crc, block);
         }
         let record = Record {
