@@ -94,7 +94,7 @@ impl Agent {
             let bell = Doorbell::new(&bells, rank.index())
                 .with_descriptor(Doorbell::new_descriptor().during("make a doorbell")?);
             let listener =
-                (config.transport == Kind::Tcp).then(tcp::listen).transpose().during("listen on loopback")?;
+                (config.transport != Kind::Shm).then(tcp::listen).transpose().during("listen on loopback")?;
             ranks.push(RankPost { mailbox, control: memory.control(rank)?, bell, listener });
             inboxes.push(inbox);
             if let (Some(log), Some(catalog)) = (&config.log, &catalog) {
@@ -104,9 +104,10 @@ impl Agent {
                 keeper_threads.push(thread);
             }
         }
-        let transport = match memory.rings {
-            Some(layout) => Plan::Shm(layout),
-            None => Plan::Tcp(directory(&config, &ranks).during("set up TCP")?),
+        let transport = match (memory.rings, config.rdma.clone()) {
+            (Some(layout), _) => Plan::Shm(layout),
+            (None, Some(choice)) => Plan::Verbs(choice, directory(&config, &ranks).during("set up TCP")?),
+            (None, None) => Plan::Tcp(directory(&config, &ranks).during("set up TCP")?),
         };
 
         let node =

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use dalsegno_core::{Limits, Rank};
 use dalsegno_logging::{Geometry, Storage};
-use dalsegno_transports::Kind;
+use dalsegno_transports::{Kind, verbs};
 
 use crate::Input;
 
@@ -15,7 +15,9 @@ pub struct AgentConfig {
     pub size: usize,
     pub program: Program,
     pub transport: Kind,
-    pub limits: Limits,
+    /// The device, for the verbs transport.
+pub rdma: Option<verbs::Choice>,
+pub limits: Limits,
     pub early_completion: bool,
     /// `None` with logging off.
     pub log: Option<LogConfig>,

@@ -17,9 +17,14 @@ impl Loan {
     }
 
     #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         // SAFETY: the creator keeps the bytes valid and unchanged while the engine holds the loan.
         unsafe { self.0.as_ref() }
+    }
+
+    /// A part, under the same promise as the whole.
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+        Self(NonNull::from(&self.bytes()[range]))
     }
 }
 

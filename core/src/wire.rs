@@ -7,7 +7,7 @@ use crate::{Context, Envelope, Incarnation, Location, Seq};
 /// Changes whenever a frame's layout or meaning does.
 pub const WIRE_VERSION: u32 = 1;
 
-/// A stretch of a payload in its sender's log: a fragment, or as much of one as a segment held.
+/// A stretch of a payload in its sender's memory: a fragment, or as much of one as a segment held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {
     pub offset: u64,
@@ -52,7 +52,7 @@ pub enum Frame {
     Announce {
         envelope: Envelope,
     },
-    /// The receiver may read this piece out of the sender's log.
+    /// The receiver may read this piece out of the sender's memory.
     Offer {
         seq: Seq,
         piece: Piece,
@@ -87,9 +87,9 @@ pub enum Frame {
         logged: Seq,
     },
     /// The receiver pulls what it lacks below `below`, so the sender need not push it.
-    Pulling {
-        below: Seq,
-    },
+    Pulling { below: Seq },
+    /// The pinned pieces of this message have been read as far as `upto`, and may be unpinned.
+    Taken { seq: Seq, upto: u64 },
 }
 
 /// A frame as it travels. With an 8-byte payload and a length word it fills one cache line.
@@ -123,8 +123,8 @@ impl Header {
         match frame {
             Frame::Eager { envelope, crc } => Self { crc, ..enveloped(1, envelope) },
             Frame::Announce { envelope } => enveloped(2, envelope),
-            Frame::Offer { seq, piece: Piece { offset, len, crc, location: Location { address, key } } } => {
-                Self { kind: 3, seq, first: offset, second: address, crc, len, key, ..blank }
+            Frame::Offer { seq, piece: Piece { offset, len, crc, location: Location { address, key, pinned } } } => {
+                Self { kind: 3, detail: pinned.into(), seq, first: offset, second: address, crc, len, key, ..blank }
             }
             Frame::Clear { seq } => Self { kind: 4, seq, ..blank },
             Frame::Data { seq, offset, crc, ends_fragment } => {
@@ -135,6 +135,7 @@ impl Header {
             Frame::Ack { seq, kind } => Self { kind: 8, detail: kind as u16, seq, ..blank },
             Frame::Handover { below, logged } => Self { kind: 9, seq: below, first: logged, ..blank },
             Frame::Pulling { below } => Self { kind: 10, seq: below, ..blank },
+Frame::Taken { seq, upto } => Self { kind: 11, seq, first: upto, ..blank },
         }
     }
 
@@ -158,7 +159,7 @@ impl Header {
             1 => Frame::Eager { envelope, crc },
             2 => Frame::Announce { envelope },
             3 if first <= u64::MAX / 2 => {
-                let location = Location { address: second, key };
+                let location = Location { address: second, key, pinned: detail != 0 };
                 Frame::Offer { seq, piece: Piece { offset: first, len, crc, location } }
             }
             4 => Frame::Clear { seq },
@@ -168,6 +169,7 @@ impl Header {
             8 => Frame::Ack { seq, kind: ack()? },
             9 => Frame::Handover { below: seq, logged: first },
             10 => Frame::Pulling { below: seq },
+11 => Frame::Taken { seq, upto: first },
             _ => return None,
         })
     }
@@ -181,7 +183,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn every_frame_survives_the_wire(kind in 1..=10u16, detail in 0..4u16, words: [u32; 10]) {
+        fn every_frame_survives_the_wire(kind in 1..=11u16, detail in 0..4u16, words: [u32; 10]) {
             let wide = |at: usize| u64::from(words[at]) << 31 | u64::from(words[at + 1]);
             let header = Header {
                 kind, detail, incarnation: 7, seq: wide(0), first: wide(2), second: wide(4),

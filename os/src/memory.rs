@@ -123,6 +123,11 @@ impl Region {
         self.len
     }
 
+    /// For a device that reads or writes the region.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
     #[inline]
     pub fn holds(&self, offset: usize, len: usize) -> bool {
         offset <= self.len && len <= self.len - offset

@@ -10,6 +10,7 @@ const MIB: usize = 1 << 20;
 pub enum Kind {
     Shm,
     Tcp,
+    Verbs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,8 @@ pub struct Tuning {
     pub eager_limit: Option<usize>,
     pub fragment_size: Option<FragmentSize>,
     pub depth: Option<usize>,
+    /// RDMA reads the program's buffer rather than the log.
+    pub from_program: bool,
 }
 
 impl Kind {
@@ -32,6 +35,7 @@ impl Kind {
         match self {
             Self::Shm => "shm",
             Self::Tcp => "tcp",
+Self::Verbs => "verbs",
         }
     }
 
@@ -41,6 +45,8 @@ impl Kind {
             Self::Shm => (8 * KIB, 32 * KIB, 8),
             // Every fragment costs system calls, and a large message a round trip as well.
             Self::Tcp => (128 * KIB, 512 * KIB, 8),
+// Every fragment costs a registration at its receiver.
+Self::Verbs => (12 * KIB, 256 * KIB, 4),
         };
         let eager_limit = tuning.eager_limit.unwrap_or(eager_limit);
         let (fragment_size, pipelined) = match tuning.fragment_size {
@@ -49,9 +55,9 @@ impl Kind {
             Some(FragmentSize::Max) => (own_fragment, false),
         };
         let largest_piece = match self {
-            // With neither log nor pipeline, the ring is where a whole message waits.
-            Self::Shm if !logged && !pipelined => 32 * MIB,
-            Self::Shm => fragment_size.min(32 * MIB),
+            // With neither log nor pipeline, a whole message is copied into the ring, or pinned.
+            Self::Shm | Self::Verbs if !logged && !pipelined => 32 * MIB,
+            Self::Shm | Self::Verbs => fragment_size.min(32 * MIB),
             Self::Tcp => fragment_size.min(2 * MIB),
         };
         Limits {
@@ -60,7 +66,8 @@ impl Kind {
             pipelined,
             depth: tuning.depth.unwrap_or(depth).max(1),
             max_payload: largest_piece.max(eager_limit),
-            reads_log: self == Self::Shm && logged,
+            reads_log: self != Self::Tcp && logged,
+reads_program: self == Self::Verbs && (tuning.from_program || !logged),
         }
     }
 }

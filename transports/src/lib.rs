@@ -6,11 +6,13 @@
 mod kind;
 pub mod shm;
 pub mod tcp;
+pub mod verbs;
 
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use dalsegno_core::{
-    Header, Inbox, Incarnation, Limits, LoanMut, Location, Rank, ReadOutcome, Result, Transport,
+    Header, Inbox, Incarnation, Limits, Loan, LoanMut, Location, Rank, ReadOutcome, Result, Transport,
 };
 pub use kind::{FragmentSize, Kind, Tuning};
 
@@ -19,12 +21,16 @@ pub use kind::{FragmentSize, Kind, Tuning};
 pub enum Plan {
     Shm(shm::Layout),
     Tcp(tcp::Directory),
+/// The connections are set up over TCP.
+Verbs(verbs::Choice, tcp::Directory),
 }
 
 /// A closed set, so that calls inline.
 pub enum AnyTransport {
     Shm(shm::ShmTransport),
     Tcp(tcp::TcpTransport),
+#[cfg(feature = "verbs")]
+Verbs(Box<verbs::VerbsTransport>),
 }
 
 macro_rules! on_each {
@@ -32,6 +38,8 @@ macro_rules! on_each {
         match $any {
             AnyTransport::Shm($transport) => $call,
             AnyTransport::Tcp($transport) => $call,
+            #[cfg(feature = "verbs")]
+            AnyTransport::Verbs($transport) => $call,
         }
     };
 }
@@ -42,6 +50,18 @@ impl AnyTransport {
         match self {
             Self::Shm(_) => None,
             Self::Tcp(tcp) => Some(tcp.descriptor()),
+            #[cfg(feature = "verbs")]
+            Self::Verbs(verbs) => Some(verbs.descriptor()),
+        }
+    }
+
+    /// Call this before the last poll ahead of a sleep. Returns how long that sleep may last, if the
+    /// descriptor cannot be relied on to end it.
+    pub fn prepare_to_sleep(&mut self) -> Result<Option<Duration>> {
+        match self {
+            Self::Shm(_) | Self::Tcp(_) => Ok(None),
+            #[cfg(feature = "verbs")]
+            Self::Verbs(verbs) => verbs.prepare_to_sleep(),
         }
     }
 }
@@ -72,6 +92,18 @@ impl Transport for AnyTransport {
 
     fn finish_read(&mut self, from: Rank) -> Result<Option<ReadOutcome>> {
         on_each!(self, transport => transport.finish_read(from))
+    }
+
+    fn pin(&mut self, bytes: Loan) -> Result<Location> {
+        on_each!(self, transport => transport.pin(bytes))
+    }
+
+    fn unpin(&mut self, location: Location) {
+        on_each!(self, transport => transport.unpin(location));
+    }
+
+    fn shut_down(&mut self) {
+        on_each!(self, transport => transport.shut_down());
     }
 
     fn restarted(&mut self, peer: Rank, incarnation: Incarnation) {

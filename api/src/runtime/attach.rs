@@ -10,7 +10,7 @@ use dalsegno_recovery::link::{AGENT_VARIABLE, Welcome};
 use dalsegno_recovery::{Control, EventPosition, Journal};
 use dalsegno_transports::shm::{Exposed, Layout, ShmTransport};
 use dalsegno_transports::tcp::TcpTransport;
-use dalsegno_transports::{AnyTransport, Kind, Plan, Tuning};
+use dalsegno_transports::{AnyTransport, Kind, Plan, Tuning, verbs};
 
 use super::events::RingSink;
 use super::host::RankHost;
@@ -53,6 +53,10 @@ fn join(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Result
         Plan::Shm(layout) => AnyTransport::Shm(ShmTransport::new(rank, memory.clone(), layout, bells)?),
         Plan::Tcp(directory) => {
             AnyTransport::Tcp(TcpTransport::new(rank, &incarnations, directory, descriptor()?.into())?)
+        }
+        Plan::Verbs(choice, directory) => {
+            let exposed = welcome.log.as_ref().map(|log| Ok((map(log.pool)?, log.geometry.segment_size))).transpose()?;
+            verbs::open(rank, &incarnations, &choice, directory, descriptor()?.into(), exposed)?
         }
     };
 

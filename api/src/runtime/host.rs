@@ -23,6 +23,7 @@ pub(crate) struct RankHost {
     /// Where the keeper of this rank's log sleeps.
     keeper_bell: Option<Doorbell>,
     backoff: Backoff,
+longest_sleep: Duration,
     /// Letters that came while a call waited for its answer.
     letters: VecDeque<Letter>,
     /// The agent's mail count when the socket was last found empty.
@@ -41,6 +42,7 @@ impl RankHost {
             bell,
             keeper_bell: None,
             backoff: Backoff::new(crowded),
+longest_sleep: LIVENESS,
             letters: VecDeque::new(),
             mail_read: None,
             counts: Counts::default(),
@@ -163,12 +165,13 @@ impl Host<AnyTransport> for RankHost {
             Step::Spin => std::hint::spin_loop(),
             Step::Yield => std::thread::yield_now(),
             Step::Arm => {
-                self.bell.arm(if transport.descriptor().is_some() { Sleep::Poll } else { Sleep::Futex })
+                self.longest_sleep = transport.prepare_to_sleep()?.unwrap_or(LIVENESS);
+                self.bell.arm(if transport.descriptor().is_some() { Sleep::Poll } else { Sleep::Futex });
             }
             Step::Sleep => {
                 let woken = match transport.descriptor() {
-                    Some(descriptor) => self.bell.sleep_with(descriptor, LIVENESS),
-                    None => self.bell.sleep(Some(LIVENESS)),
+                    Some(descriptor) => self.bell.sleep_with(descriptor, self.longest_sleep),
+                    None => self.bell.sleep(Some(self.longest_sleep)),
                 };
                 if !woken {
                     return self.link.as_ref().map_or(Ok(()), check_alive);

@@ -91,7 +91,15 @@ impl<P: Parts> Engine<P> {
         match self.pml.requests.get(id) {
             Err(_) => {}
             // A logged payload has been copied, so its message goes on without the request.
-            Ok(State::Sending { .. }) if self.pml.log.is_some() => _ = self.pml.requests.remove(id),
+            Ok(&State::Sending { to, .. }) if self.pml.log.is_some() => {
+                _ = self.call(|engine| {
+                    if engine.pml.peers[to.index()].outbound.pinned.has_work() {
+                        // Leaving the call unpins the buffer.
+                        engine.pml.peers[to.index()].outbound.hand_over();
+                    }
+                    engine.pml.requests.remove(id)
+                });
+            }
             Ok(State::Sending { .. }) => self.poison(),
             // Whether this finds a receive done differs between runs; a cancel's outcome is recorded.
             Ok(State::Done(Ok(Completion::Sent))) => _ = self.pml.requests.remove(id),

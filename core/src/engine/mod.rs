@@ -102,6 +102,10 @@ impl<P: Parts> Engine<P> {
         self.pml.peers.len()
     }
 
+    pub fn transport(&self) -> &P::Transport {
+        &self.transport
+    }
+
     pub fn host(&mut self) -> &mut P::Host {
         &mut self.pml.host
     }
@@ -120,6 +124,7 @@ impl<P: Parts> Engine<P> {
     /// Refuses every later call, so that no lent buffer is touched again.
     pub fn poison(&mut self) {
         self.unusable = true;
+        self.transport.shut_down();
     }
 
     #[inline]
@@ -139,22 +144,34 @@ impl<P: Parts> Engine<P> {
         if std::mem::replace(&mut self.unusable, true) {
             return Err(Error::Unusable);
         }
+        let result = self.enter().and_then(|()| body(self));
+        let fatal = |result: &Result<T>| result.as_ref().is_err_and(Error::is_fatal);
+        let result = if fatal(&result) { result } else { self.leave().and(result) };
+        self.unusable = false;
+        if fatal(&result) {
+            self.poison();
+        }
+        result
+    }
+
+    #[inline]
+    fn enter(&mut self) -> Result<()> {
         if self.away {
             self.pml.host.set_away(false);
             // The agent leaves a backlog to a rank that keeps calling, so every call must work on it.
             self.progress()?;
         }
-        let result = body(self);
-        if result.as_ref().is_err_and(Error::is_fatal) {
-            return result;
-        }
+        Ok(())
+    }
+
+    #[inline]
+    fn leave(&mut self) -> Result<()> {
         self.pml.service(&mut self.transport)?;
         self.away = self.pml.has_backlog(&self.transport);
         if self.away {
             self.pml.host.set_away(true);
         }
-        self.unusable = false;
-        result
+        Ok(())
     }
 
     /// One pass over everything that can move. Returns whether anything did.

@@ -93,12 +93,20 @@ impl<P: Parts> Engine<P> {
         if self.is_pushed(call.to, envelope.seq) {
             let stream = Source::Log { pieces: VecDeque::new(), len: envelope.len };
             self.announce(send, (!limits.reads_log).then_some(stream));
+            if limits.reads_program {
+                self.lend_for_pinning(send, 0);
+            }
             self.pml.service(&mut self.transport)?;
         }
 
         let (mut logged, mut crc, mut unreleased) = (0, 0, Vec::new());
         while logged < bytes.len() {
             let fragment_end = bytes.len().min((logged / limits.fragment_size + 1) * limits.fragment_size);
+            if limits.reads_program && limits.pipelined && fragment_end < bytes.len() {
+                // The device reads this fragment while it is logged. Only the last must wait.
+                self.pml.peers[call.to.index()].outbound.pinned.allow(envelope.seq, fragment_end);
+                self.progress()?;
+            }
             let rest = &bytes[logged..fragment_end.min(logged + limits.max_payload)];
             let written = self.write(send, logged as u64, crc, rest, rest.len().min(SMALLEST_PIECE))?;
             crc = written.crc;
@@ -112,12 +120,14 @@ impl<P: Parts> Engine<P> {
             if logged == bytes.len() {
                 self.finish_digest(*call, crc)?;
                 self.commit_last(send)?;
-                self.release(send, &mut unreleased);
+                if !(limits.reads_program && self.finish_from_program(send)?) {
+                    self.release(send, &mut unreleased);
+                }
             } else {
                 self.log()?.commit();
             }
             if logged == fragment_end && logged < bytes.len() {
-                if limits.pipelined {
+                if limits.pipelined && !limits.reads_program {
                     self.release(send, &mut unreleased);
                     self.progress()?;
                 }
@@ -165,8 +175,25 @@ impl<P: Parts> Engine<P> {
     }
 
     fn lend_large(&mut self, send: &Outgoing) {
+        if self.pml.peers[send.call.to.index()].limits.reads_program {
+            self.announce(send, None);
+            return self.lend_for_pinning(send, send.payload.bytes().len());
+        }
         self.pml.requests.add_need(send.id);
         self.announce(send, Some(Source::Program { payload: send.payload, sent: 0, send: send.id }));
+    }
+
+    fn lend_for_pinning(&mut self, send: &Outgoing, allowed: usize) {
+        self.pml.requests.add_need(send.id);
+        let pinned = &mut self.pml.peers[send.call.to.index()].outbound.pinned;
+        pinned.add(send.envelope.seq, send.payload, send.id, allowed);
+    }
+
+    /// The payload is logged. If no receive has matched yet it is read from the log instead, so that
+    /// the send can complete early; this then returns false.
+    fn finish_from_program(&mut self, send: &Outgoing) -> Result<bool> {
+        self.progress()?;
+        Ok(self.pml.peers[send.call.to.index()].outbound.pinned.allow_all_or_withdraw(send.envelope.seq))
     }
 
     /// Decides what the receiver must have done before the send completes.

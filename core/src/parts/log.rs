@@ -2,12 +2,14 @@
 
 use crate::{Envelope, Event, Fate, Rank, Result, Seq};
 
-/// Where bytes stood in a log's memory. Only a hint: `key` stops being valid when that memory is
-/// recycled.
+/// Where a peer can read bytes. Only a hint: `key` stops being valid when that memory is recycled
+/// or unpinned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Location {
     pub address: u64,
     pub key: u64,
+    /// In the program's own buffer, and not in the log.
+    pub pinned: bool,
 }
 
 /// A point in a log, in the order of writing.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Header, Incarnation, LoanMut, Location, Rank, Result};
+use crate::{Error, Header, Incarnation, Loan, LoanMut, Location, Rank, Result};
 
 /// A transport's limits and abilities. The PML obeys them as they stand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,10 +16,22 @@ pub struct Limits {
     pub pipelined: bool,
     /// The most fragments in flight from one peer. Never zero.
     pub depth: usize,
-    /// The largest payload of one frame.
+    /// The largest piece of a payload that can be streamed or read at once. A transport that reads
+    /// takes no frame above the eager limit.
     pub max_payload: usize,
     /// Whether a receiver can read out of its peer's log. Otherwise the sender streams.
     pub reads_log: bool,
+    /// Whether a matched message is read out of the program's own buffer, pinned a piece at a time.
+    pub reads_program: bool,
+}
+
+impl Limits {
+    /// Where a piece of the program's own buffer ends, if it starts at `offset`. Without the
+    /// pipeline it is as long as the transport allows.
+    pub(crate) fn piece_end(&self, offset: usize) -> usize {
+        let fragment = if self.pipelined { self.fragment_size - offset % self.fragment_size } else { usize::MAX };
+        offset + fragment.min(self.max_payload)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,11 +58,21 @@ pub trait Transport {
     /// whether anything moved.
     fn poll(&mut self, inbox: &mut impl Inbox) -> Result<bool>;
 
-    /// Starts to copy from the peer's log. Only called if [`Limits::reads_log`] is set.
+    /// Starts to copy what the peer has offered. Only called if the limits say that it reads.
     fn start_read(&mut self, from: Rank, location: Location, into: LoanMut) -> Result<()>;
 
     /// Ends the oldest read from this peer, and its loan, if the read is done.
     fn finish_read(&mut self, from: Rank) -> Result<Option<ReadOutcome>>;
+
+    /// Lets peers read these bytes until `unpin`. Only called if [`Limits::reads_program`] is set.
+    fn pin(&mut self, _bytes: Loan) -> Result<Location> {
+        Err(Error::System("this transport cannot pin memory".into()))
+    }
+
+    fn unpin(&mut self, _location: Location) {}
+
+    /// Ends every read and pin at once, and with them every loan. Nothing is called afterwards.
+    fn shut_down(&mut self) {}
 
     /// The peer's earlier incarnations are dead: later frames must reach this one.
     fn restarted(&mut self, peer: Rank, incarnation: Incarnation);

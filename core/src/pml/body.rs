@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::{Inbound, Pml};
+use super::{Inbound, Peer, Pml};
 use crate::{
     Envelope, Error, Frame, Host, Incarnation, LoanMut, Milestone, Parts, Piece, Rank, ReadOutcome,
     RequestId, Result, Seq, Status, Transport, checksum,
@@ -83,7 +83,7 @@ impl<P: Parts> Pml<P> {
             body.target = Some((id, buffer));
             peer.inbound.filling.push_back(seq);
         }
-        if seq >= peer.inbound.pull_below && !(peer.limits.reads_log && self.log.is_some()) {
+        if seq >= peer.inbound.pull_below && (peer.limits.reads_program || !peer.limits.reads_log) {
             peer.outbound.control.push_back(Frame::Clear { seq });
         }
         self.answer_asks(source, seq);
@@ -117,7 +117,10 @@ impl<P: Parts> Pml<P> {
         while let Some(&(seq, piece)) = self.peers[source.index()].inbound.reads.front() {
             let Some(outcome) = transport.finish_read(source)? else { break };
             moved = true;
-            let inbound = &mut self.peers[source.index()].inbound;
+            let Peer { inbound, outbound, .. } = &mut self.peers[source.index()];
+            if piece.location.pinned {
+                outbound.control.push_back(Frame::Taken { seq, upto: piece.end() });
+            }
             inbound.reads.pop_front();
             inbound.bodies.entry(seq).and_modify(|body| body.reading -= 1);
             match outcome {

@@ -102,6 +102,7 @@ impl<P: Parts> Pml<P> {
             Frame::Ack { seq, kind } => self.hear_ack(from, seq, kind)?,
             Frame::Handover { below, logged } => peer.inbound.hand_over(below, logged),
             Frame::Pulling { below } => peer.outbound.drop_below(below),
+Frame::Taken { seq, upto } => peer.outbound.pinned.take(seq, upto),
         }
         self.mark_busy(from);
         Ok(())

@@ -7,6 +7,7 @@ mod dispatch;
 mod history;
 mod inbound;
 mod outbound;
+mod pinned;
 mod pull;
 mod throttle;
 

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::Pml;
+use super::pinned::Pinned;
 use super::throttle::Throttle;
 use crate::{
-    AckKind, Frame, Header, Incarnation, Limits, Loan, Location, Log, Parts, Piece, Rank, RequestId, Result,
+    AckKind, Frame, Header, Incarnation, Loan, Location, Log, Parts, Piece, Rank, RequestId, Result,
     Seq, Transport,
 };
 
@@ -20,12 +21,13 @@ pub(crate) struct Outbound {
     /// The receiver pulls the messages below this.
     pub handed_below: Seq,
     pub throttle: Throttle,
-    /// Envelopes and offers that found no room, in message order.
+    /// Envelopes and offers that found no room. The envelopes are in message order.
     pub queue: VecDeque<(Seq, Queued)>,
     /// Frames that may overtake the queue.
     pub(super) control: VecDeque<Frame>,
     /// Large messages that this side streams.
     pub streams: BTreeMap<Seq, Source>,
+    pub pinned: Pinned,
     /// The streams whose receives have matched, in that order.
     cleared: VecDeque<Seq>,
     /// Whole fragments streamed and not yet credited.
@@ -68,6 +70,7 @@ impl Outbound {
             queue: VecDeque::new(),
             control: VecDeque::new(),
             streams: BTreeMap::new(),
+pinned: Pinned::default(),
             cleared: VecDeque::new(),
             in_flight: 0,
             waiters: BTreeMap::new(),
@@ -76,14 +79,15 @@ impl Outbound {
     }
 
     pub(super) fn has_backlog(&self) -> bool {
-        !self.queue.is_empty() || !self.streams.is_empty() || self.handover_due
+        !self.queue.is_empty() || !self.streams.is_empty() || self.pinned.has_backlog() || self.handover_due
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.has_backlog() || !self.control.is_empty()
+        self.has_backlog() || !self.control.is_empty() || self.pinned.has_work()
     }
 
     pub(super) fn clear(&mut self, seq: Seq) {
+        self.pinned.clear(seq);
         if self.streams.contains_key(&seq) {
             self.cleared.push_back(seq);
         }
@@ -96,11 +100,10 @@ impl Outbound {
     /// The receiver pulls everything below `below`.
     pub(super) fn drop_below(&mut self, below: Seq) {
         self.handed_below = self.handed_below.max(below);
-        while self.queue.front().is_some_and(|&(seq, _)| seq < below) {
-            self.queue.pop_front();
-        }
+        self.queue.retain(|&(seq, _)| seq >= below);
         self.streams = self.streams.split_off(&below);
         self.cleared.retain(|&seq| seq >= below);
+self.pinned.drop_below(below);
     }
 
     /// Leaves every message so far to the agent, and tells the receiver.
@@ -141,7 +144,8 @@ impl<T: Transport> Wire<'_, T> {
 impl<P: Parts> Pml<P> {
     /// Sends what the transport has room for. Returns whether anything moved.
     pub(super) fn push(&mut self, to: Rank, transport: &mut P::Transport) -> Result<bool> {
-        let mut wire = Wire { transport, to, incarnation: self.incarnation, moved: false };
+        let moved = self.serve_pinned(to, transport)?;
+let mut wire = Wire { transport, to, incarnation: self.incarnation, moved };
         let outbound = &mut self.peers[to.index()].outbound;
         while let Some(&frame) = outbound.control.front() {
             if !wire.send(frame, &[])? {
@@ -216,7 +220,7 @@ impl<P: Parts> Pml<P> {
                 Some(Source::Program { payload, sent, .. }) => (
                     *sent as u64,
                     0,
-                    unlogged_piece(payload.bytes(), *sent, &limits),
+                    &payload.bytes()[*sent..limits.piece_end(*sent).min(payload.bytes().len())],
                     payload.bytes().len() as u64,
                 ),
                 None => {
@@ -244,12 +248,4 @@ impl<P: Parts> Pml<P> {
         }
         Ok(())
     }
-}
-
-/// The next piece of an unlogged payload. Without the pipeline it is as much as a frame holds.
-fn unlogged_piece<'a>(payload: &'a [u8], sent: usize, limits: &Limits) -> &'a [u8] {
-    let fragment =
-        if limits.pipelined { limits.fragment_size - sent % limits.fragment_size } else { usize::MAX };
-    let rest = &payload[sent..];
-    &rest[..rest.len().min(fragment).min(limits.max_payload)]
 }

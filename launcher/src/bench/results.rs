@@ -50,6 +50,8 @@ struct Tuned {
     eager_limit: usize,
     early_completion: bool,
     log_memory: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rdma: Option<String>,
 }
 
 impl<T> ByMode<T> {
@@ -84,6 +86,7 @@ impl Measurement {
                 eager_limit: settings.limits.eager_limit,
                 early_completion: settings.early_completion,
                 log_memory: settings.log_memory,
+rdma: rdma(settings),
             },
             samples: ByMode::new(times),
             heading: describe(settings),
@@ -148,7 +151,7 @@ pub fn describe(settings: &Settings) -> String {
     let size = |bytes: usize| console::bytes(bytes as u64);
     format!(
         "{}, log {}, fragments of {}, depth {}, eager limit {}, early completion {}, log memory {}",
-        settings.transport.name(),
+        rdma(settings).map_or(settings.transport.name().into(), |rdma| format!("verbs ({rdma})")),
         settings.log_name(),
         size(settings.limits.fragment_size),
         settings.limits.depth,
@@ -156,6 +159,11 @@ pub fn describe(settings: &Settings) -> String {
         if settings.early_completion { "on" } else { "off" },
         size(settings.log_memory),
     )
+}
+
+fn rdma(settings: &Settings) -> Option<String> {
+    let source = if settings.limits.reads_program { "user" } else { "log" };
+    settings.rdma.as_ref().map(|choice| format!("{choice}, source {source}"))
 }
 
 fn hidden_share([unlogged_off, unlogged_on, logged_off, logged_on]: [f64; 4]) -> Option<f64> {

@@ -1,6 +1,7 @@
 //! Options: their one table, their three sources, and the settings that they make.
 
 mod budget;
+mod route;
 mod settings;
 mod table;
 pub mod units;

@@ -6,10 +6,11 @@ use std::time::Duration;
 use dalsegno_core::Limits;
 use dalsegno_logging::{Geometry, MIN_LOG_MEMORY, Storage};
 use dalsegno_recovery::Interval;
-use dalsegno_transports::{FragmentSize, Kind, Tuning};
+use dalsegno_transports::{FragmentSize, Kind, Tuning, verbs};
 
 use super::Values;
 use super::budget::default_log_memory;
+use super::route::Route;
 use super::units::{choice, number, size_within, switch, time};
 use crate::failure::{Failure, Result};
 
@@ -21,7 +22,8 @@ const DEFAULT_MTBF: Duration = Duration::from_secs(24 * 3600);
 pub struct Settings {
     pub ranks: usize,
     pub transport: Kind,
-    pub limits: Limits,
+    pub rdma: Option<verbs::Choice>,
+pub limits: Limits,
     /// `None` with logging off.
     pub log: Option<(Storage, Geometry)>,
     pub log_memory: usize,
@@ -37,32 +39,23 @@ impl Settings {
     pub fn new(values: &Values) -> Result<Self> {
         let ranks = values.get("ranks", number(1..=MAX_RANKS_ON_A_NODE))?;
         let ranks = ranks.ok_or_else(|| Failure::usage("say how many ranks to start, with -n"))? as usize;
-        let transports = [("auto", Kind::Shm), ("shm", Kind::Shm), ("tcp", Kind::Tcp)];
-        let transport = values.get("transport", choice(&transports))?.unwrap_or(Kind::Shm);
         let storages =
             [("buffered", Some(Storage::Buffered)), ("direct", Some(Storage::Direct)), ("off", None)];
         let storage = values.get("log", choice(&storages))?.unwrap_or(Some(Storage::Buffered));
         let log_memory = values.get("log-memory", size_within(MIN_LOG_MEMORY..=1 << 40))?;
         let log_memory = log_memory.unwrap_or_else(|| default_log_memory(ranks));
 
-        let mut tuning = tuning(values)?;
-        let log = match storage {
-            None => None,
-            Some(storage) => {
-                let geometry = Geometry::new(log_memory, tuning.eager_limit.unwrap_or(0))
-                    .map_err(|cause| Failure::usage(format!("--log-memory: {cause}")))?;
-                // A small message is one record, so the transport's own limit yields to a small log.
-                let own = transport.limits(Tuning::default(), true).eager_limit;
-                tuning.eager_limit.get_or_insert(own.min(geometry.segment_size / 2));
-                Some((storage, geometry))
-            }
-        };
+        let tuning = tuning(values)?;
+        let geometry = storage.map(|_| Geometry::new(log_memory, tuning.eager_limit.unwrap_or(0))).transpose();
+        let geometry = geometry.map_err(|cause| Failure::usage(format!("--log-memory: {cause}")))?;
+        let Route { transport, rdma, limits } = Route::choose(values, ranks, tuning, geometry)?;
         let keep_all = values.get("keep-all", switch)?.unwrap_or(false);
         Ok(Self {
             ranks,
             transport,
-            limits: transport.limits(tuning, log.is_some()),
-            log,
+            rdma,
+            limits,
+            log: storage.zip(geometry),
             log_memory,
             early_completion: values.get("early-completion", switch)?.unwrap_or(true),
             checkpoint_every: checkpoint_every(values)?,
@@ -95,6 +88,7 @@ fn tuning(values: &Values) -> Result<Tuning> {
         eager_limit: values.get("eager-limit", size_within(0..=32 << 20))?,
         fragment_size: if pipeline == Some(false) { Some(FragmentSize::Max) } else { fragment_size },
         depth: values.get("pipeline-depth", number(1..=65536))?.map(|depth| depth as usize),
+from_program: values.get("rdma-source", choice(&[("log", false), ("user", true)]))?.unwrap_or(false),
     })
 }
 

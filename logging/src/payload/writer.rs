@@ -95,7 +95,7 @@ impl Log for PayloadWriter {
         };
         self.memory.pool.write(header_at, bytemuck::bytes_of(&record.encode(self.generation)));
         self.written = self.committed + record_size(len);
-        Written { location: Location { address: address as u64, key: self.generation }, len, crc }
+        Written { location: Location { address: address as u64, key: self.generation, pinned: false }, len, crc }
     }
 
     #[inline]
@@ -113,7 +113,7 @@ impl Log for PayloadWriter {
         self.storage == Storage::Buffered || self.memory.stored().load(Ordering::Acquire) >= position.0
     }
 
-    fn bytes(&self, Location { address, key }: Location, len: usize) -> Option<&[u8]> {
+    fn bytes(&self, Location { address, key, .. }: Location, len: usize) -> Option<&[u8]> {
         let (pool, address) = (&self.memory.pool, address as usize);
         let base = address - address % self.memory.geometry.segment_size;
         let valid =

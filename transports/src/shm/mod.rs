@@ -194,7 +194,7 @@ impl Transport for ShmTransport {
     fn finish_read(&mut self, from: Rank) -> Result<Option<ReadOutcome>> {
         let Exposed { memory, segment_size } = self.layout.exposed;
         let peer = &mut self.peers[from.index()];
-        let Some((Location { address, key }, mut into)) = peer.reads.pop_front() else { return Ok(None) };
+        let Some((Location { address, key, .. }, mut into)) = peer.reads.pop_front() else { return Ok(None) };
         let log = match &mut peer.log {
             Some(log) => log,
             unmapped => {
@@ -210,6 +210,10 @@ impl Transport for ShmTransport {
         fence(Ordering::Acquire);
         let current = log.word(address - address % segment_size).load(Ordering::Relaxed);
         Ok(Some(if current == key { ReadOutcome::Copied } else { ReadOutcome::Stale }))
+    }
+
+    fn shut_down(&mut self) {
+        self.peers.iter_mut().for_each(|peer| peer.reads.clear());
     }
 
     /// The rings outlive incarnations, so there is nothing to reopen.

@@ -1,0 +1,116 @@
+//! Large payloads that their receiver reads out of the program's own buffer.
+//!
+//! A piece is pinned only once its receive has matched, and unpinned as soon as it has been read.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::{Pml, Queued};
+use crate::{Frame, Loan, Location, Parts, Piece, Rank, RequestId, Result, Seq, Transport, checksum};
+
+/// Those to one receiver.
+#[derive(Debug, Default)]
+pub(crate) struct Pinned {
+    messages: BTreeMap<Seq, Message>,
+    /// The messages whose receives have matched and that are not all offered, in that order.
+    cleared: VecDeque<Seq>,
+    /// Each pinned piece's message, end and place. There are never more than `depth`.
+    pins: Vec<(Seq, u64, Location)>,
+    /// Sends whose buffers are free once their pins are gone.
+    released: Vec<RequestId>,
+}
+
+#[derive(Debug)]
+struct Message {
+    payload: Loan,
+    send: RequestId,
+    /// How much may be offered, how much has been, and how much has been read.
+    allowed: usize,
+    offered: usize,
+    taken: u64,
+    crc: u32,
+}
+
+impl Pinned {
+    pub fn add(&mut self, seq: Seq, payload: Loan, send: RequestId, allowed: usize) {
+        self.messages.insert(seq, Message { payload, send, allowed, offered: 0, taken: 0, crc: 0 });
+    }
+
+    pub fn allow(&mut self, seq: Seq, bytes: usize) {
+        self.messages.entry(seq).and_modify(|message| message.allowed = bytes);
+    }
+
+    /// Returns whether the message goes on from here, which it does if its receive has matched.
+    pub fn allow_all_or_withdraw(&mut self, seq: Seq) -> bool {
+        let matched = self.cleared.contains(&seq);
+        if matched {
+            self.messages.entry(seq).and_modify(|message| message.allowed = message.payload.bytes().len());
+        } else {
+            self.released.extend(self.messages.remove(&seq).map(|message| message.send));
+        }
+        matched
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        self.messages.values().any(|message| message.offered < message.payload.bytes().len())
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.messages.is_empty() || !self.released.is_empty()
+    }
+
+    pub(super) fn clear(&mut self, seq: Seq) {
+        if self.messages.contains_key(&seq) {
+            self.cleared.push_back(seq);
+        }
+    }
+
+    pub(super) fn take(&mut self, seq: Seq, upto: u64) {
+        let Some(message) = self.messages.get_mut(&seq) else { return };
+        message.taken = upto;
+        if upto >= message.payload.bytes().len() as u64 {
+            self.released.push(message.send);
+            self.messages.remove(&seq);
+        }
+    }
+
+    pub(super) fn drop_below(&mut self, below: Seq) {
+        let later = self.messages.split_off(&below);
+        self.released.extend(std::mem::replace(&mut self.messages, later).values().map(|message| message.send));
+        self.cleared.retain(|&seq| seq >= below);
+    }
+}
+
+impl<P: Parts> Pml<P> {
+    /// Unpins what has been read or given up, then pins and offers more. Returns whether it did any.
+    pub(super) fn serve_pinned(&mut self, to: Rank, transport: &mut P::Transport) -> Result<bool> {
+        let peer = &mut self.peers[to.index()];
+        let (Pinned { messages, cleared, pins, released }, limits) = (&mut peer.outbound.pinned, peer.limits);
+        let mut moved = !released.is_empty();
+        let is_read = |(seq, end, _): &mut (Seq, u64, Location)| messages.get(seq).is_none_or(|its| its.taken >= *end);
+        pins.extract_if(.., is_read).for_each(|(.., location)| transport.unpin(location));
+        released.drain(..).for_each(|send| self.requests.meet_need(send));
+
+        while pins.len() < limits.depth
+            && let Some(&seq) = cleared.front()
+        {
+            let Some(message) = messages.get_mut(&seq).filter(|its| its.offered < its.payload.bytes().len()) else {
+                cleared.pop_front();
+                continue;
+            };
+            let range = message.offered..message.allowed.min(limits.piece_end(message.offered));
+            if range.is_empty() {
+                break;
+            }
+            let part = message.payload.part(range.clone());
+            if self.log.is_some() {
+                message.crc = checksum(message.crc, part.bytes());
+            }
+            let location = transport.pin(part)?;
+            let piece = Piece { offset: range.start as u64, len: range.len() as u32, crc: message.crc, location };
+            pins.push((seq, piece.end(), location));
+            peer.outbound.queue.push_back((seq, Queued::Bare(Frame::Offer { seq, piece })));
+            (message.offered, moved) = (range.end, true);
+        }
+        Ok(moved)
+    }
+}

@@ -1,0 +1,31 @@
+//! libibverbs and librdmacm behind types that own their handles.
+//!
+//! Each holds what it was made from, so handles are destroyed in an order that the libraries allow.
+
+mod cm;
+mod device;
+mod memory;
+mod queue;
+
+use std::io;
+use std::ptr::NonNull;
+
+pub(super) use cm::{CmChannel, CmEvent, CmId, CmKey};
+pub use device::Counts;
+pub(super) use device::{Device, Gid, Port};
+pub(super) use memory::{Buffer, Pin, Remote};
+pub(super) use queue::{Completion, Completions, Endpoint, Operation, QueuePair};
+
+/// For calls that return null and set `errno`.
+fn created<T>(handle: *mut T) -> io::Result<NonNull<T>> {
+    NonNull::new(handle).ok_or_else(io::Error::last_os_error)
+}
+
+/// For calls that return an error number, or -1 and set `errno`.
+fn checked(status: i32) -> io::Result<()> {
+    match status {
+        0 => Ok(()),
+        1.. => Err(io::Error::from_raw_os_error(status)),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
