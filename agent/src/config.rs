@@ -16,8 +16,8 @@ pub struct AgentConfig {
     pub program: Program,
     pub transport: Kind,
     /// The device, for the verbs transport.
-pub rdma: Option<verbs::Choice>,
-pub limits: Limits,
+    pub rdma: Option<verbs::Choice>,
+    pub limits: Limits,
     pub early_completion: bool,
     /// `None` with logging off.
     pub log: Option<LogConfig>,

@@ -57,7 +57,7 @@ pub enum Event {
     /// Start-up ended.
     Restore,
     Finalize,
-    /// The wildcard receive with this number took this message.
+    /// The receive with this number met this message, by a wildcard or with a buffer too small.
     Matched {
         receive: u64,
         source: Rank,

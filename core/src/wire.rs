@@ -82,14 +82,21 @@ pub enum Frame {
         kind: AckKind,
     },
     /// The sender pushes nothing more below `below`. Those below `logged` are whole in its log.
+    /// With `echo` it has seen the link break, and asks for a handover in return.
     Handover {
         below: Seq,
         logged: Seq,
+        echo: bool,
     },
     /// The receiver pulls what it lacks below `below`, so the sender need not push it.
-    Pulling { below: Seq },
+    Pulling {
+        below: Seq,
+    },
     /// The pinned pieces of this message have been read as far as `upto`, and may be unpinned.
-    Taken { seq: Seq, upto: u64 },
+    Taken {
+        seq: Seq,
+        upto: u64,
+    },
 }
 
 /// A frame as it travels. With an 8-byte payload and a length word it fills one cache line.
@@ -123,9 +130,20 @@ impl Header {
         match frame {
             Frame::Eager { envelope, crc } => Self { crc, ..enveloped(1, envelope) },
             Frame::Announce { envelope } => enveloped(2, envelope),
-            Frame::Offer { seq, piece: Piece { offset, len, crc, location: Location { address, key, pinned } } } => {
-                Self { kind: 3, detail: pinned.into(), seq, first: offset, second: address, crc, len, key, ..blank }
-            }
+            Frame::Offer {
+                seq,
+                piece: Piece { offset, len, crc, location: Location { address, key, pinned } },
+            } => Self {
+                kind: 3,
+                detail: pinned.into(),
+                seq,
+                first: offset,
+                second: address,
+                crc,
+                len,
+                key,
+                ..blank
+            },
             Frame::Clear { seq } => Self { kind: 4, seq, ..blank },
             Frame::Data { seq, offset, crc, ends_fragment } => {
                 Self { kind: 5, detail: ends_fragment.into(), seq, first: offset, crc, ..blank }
@@ -133,9 +151,11 @@ impl Header {
             Frame::Credit { fragments } => Self { kind: 6, first: fragments, ..blank },
             Frame::Ask { seq, kind } => Self { kind: 7, detail: kind as u16, seq, ..blank },
             Frame::Ack { seq, kind } => Self { kind: 8, detail: kind as u16, seq, ..blank },
-            Frame::Handover { below, logged } => Self { kind: 9, seq: below, first: logged, ..blank },
+            Frame::Handover { below, logged, echo } => {
+                Self { kind: 9, detail: echo.into(), seq: below, first: logged, ..blank }
+            }
             Frame::Pulling { below } => Self { kind: 10, seq: below, ..blank },
-Frame::Taken { seq, upto } => Self { kind: 11, seq, first: upto, ..blank },
+            Frame::Taken { seq, upto } => Self { kind: 11, seq, first: upto, ..blank },
         }
     }
 
@@ -167,9 +187,9 @@ Frame::Taken { seq, upto } => Self { kind: 11, seq, first: upto, ..blank },
             6 => Frame::Credit { fragments: first },
             7 => Frame::Ask { seq, kind: ack()? },
             8 => Frame::Ack { seq, kind: ack()? },
-            9 => Frame::Handover { below: seq, logged: first },
+            9 => Frame::Handover { below: seq, logged: first, echo: detail != 0 },
             10 => Frame::Pulling { below: seq },
-11 => Frame::Taken { seq, upto: first },
+            11 => Frame::Taken { seq, upto: first },
             _ => return None,
         })
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering, fence};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags};
-use rustix::thread::futex;
+use rustix::thread::futex::{self, WakeOp, WakeOpCmp};
 
 use crate::{Region, timespec};
 
@@ -93,13 +93,16 @@ impl Doorbell {
         ready != Ok(0)
     }
 
+    /// A ringer may be killed at any instruction, so it never clears the state apart from waking:
+    /// every later ring would then take the sleeper for awake.
     #[cold]
     fn wake(&self) {
         // Neither call can fail on a mapped word or an eventfd that is far from overflow.
-        let state = self.state().swap(AWAKE, Ordering::SeqCst);
-        if state == Sleep::Futex as u32 {
-            let _ = futex::wake(self.state(), futex::Flags::empty(), 1);
-        } else if let Some(descriptor) = self.descriptor().filter(|_| state == Sleep::Poll as u32) {
+        let state = self.state();
+        if state.load(Ordering::Relaxed) == Sleep::Futex as u32 {
+            let (flags, futex_bit) = (futex::Flags::empty(), Sleep::Futex as u16);
+            let _ = futex::wake_op(state, flags, 1, 0, state, WakeOp::AndN, WakeOpCmp::Lt, futex_bit, 0);
+        } else if let Some(descriptor) = self.descriptor() {
             let _ = rustix::io::write(descriptor, &1u64.to_ne_bytes());
         }
     }

@@ -177,7 +177,9 @@ impl Region {
         for line in (offset..self.len.min(offset + len)).step_by(64).map(|line| self.at(line, 0)) {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: a prefetch changes no memory, and SSE is part of x86-64.
-            unsafe { std::arch::x86_64::_mm_prefetch(line.as_ptr().cast(), std::arch::x86_64::_MM_HINT_T0) };
+            unsafe {
+                std::arch::x86_64::_mm_prefetch(line.as_ptr().cast(), std::arch::x86_64::_MM_HINT_T0)
+            };
             #[cfg(not(target_arch = "x86_64"))]
             let _ = line;
         }

@@ -38,6 +38,8 @@ pub struct OutputFilter {
     /// The checksum and beginning of the line being replayed, if it is replayed from its start.
     replayed: Option<(u32, Vec<u8>)>,
     differing: Vec<u8>,
+    /// The line that the rank jumped to, as long as nothing that it has printed since was expected.
+    jumped_to: Option<u64>,
 }
 
 impl OutputFilter {
@@ -48,6 +50,7 @@ impl OutputFilter {
     /// A new incarnation starts at the beginning, and jumps when it restores.
     pub fn seek(&mut self, place: OutputPlace) {
         (self.place, self.replayed) = (place, None);
+        self.jumped_to = (place.column == 0).then_some(place.line);
     }
 
     /// Takes what the rank wrote, and appends what is new to `out`.
@@ -55,12 +58,16 @@ impl OutputFilter {
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
             let ends_line = part.ends_with(b"\n");
             let text = &part[..part.len() - usize::from(ends_line)];
-            if self.place.line < self.lines {
+            if self.place.line < self.lines || self.jumped_to.is_some() {
                 self.compare(text, ends_line);
-            } else {
+            }
+            if self.place.line == self.lines {
                 self.hold(text);
             }
             self.place.column += text.len() as u64;
+            if ends_line {
+                self.realign();
+            }
             if self.place.line == self.lines && (ends_line || self.held.len() > LONGEST_HELD) {
                 self.show_unfinished(out);
             }
@@ -120,16 +127,35 @@ impl OutputFilter {
         self.place = OutputPlace { line: self.place.line + 1, column: 0 };
     }
 
+    /// A restored rank often announces that. If the line that it jumped to turns up after lines
+    /// that were dropped as different, those were extra ones, and must not shift the rest.
+    fn realign(&mut self) {
+        let (Some(target), Some((crc, _))) = (self.jumped_to.take(), &self.replayed) else { return };
+        let is_open = self.place.line == self.lines;
+        if self.digest(self.place.line) == Some(*crc) || (is_open && self.shown > 0) {
+            return;
+        }
+        if self.digest(target) == Some(*crc) {
+            self.place.line = target;
+        } else if !is_open {
+            self.jumped_to = Some(target);
+        }
+    }
+
+    fn digest(&self, line: u64) -> Option<u32> {
+        let first = self.lines - self.digests.len() as u64;
+        self.digests.get(line.checked_sub(first)? as usize).copied()
+    }
+
     fn compare(&mut self, text: &[u8], ends_line: bool) {
         if self.place.column == 0 {
             self.replayed = Some((0, Vec::new()));
         }
+        let shown = self.digest(self.place.line);
         let Some((crc, beginning)) = &mut self.replayed else { return };
         *crc = checksum(*crc, text);
         beginning.extend(text.iter().take(DIFFERING_KEPT.saturating_sub(beginning.len())));
-        let first_digest = self.lines - self.digests.len() as u64;
-        let shown = self.place.line.checked_sub(first_digest).and_then(|at| self.digests.get(at as usize));
-        if ends_line && shown.is_some_and(|shown| shown != crc) {
+        if ends_line && shown.is_some_and(|shown| shown != *crc) {
             self.differing.append(beginning);
             self.differing.push(b'\n');
             self.differing.drain(..self.differing.len().saturating_sub(DIFFERING_KEPT));
@@ -175,6 +201,19 @@ mod tests {
         filter.seek(START);
         assert_eq!(feed(&mut filter, "took 1000 ms\nstep 1\ntook 7\nstep 2\n"), "took 7\nstep 2\n");
         assert_eq!(filter.take_differing(), b"took 1000 ms\n");
+    }
+
+    #[test]
+    fn a_line_that_only_a_restored_rank_prints_does_not_shift_the_rest() {
+        for before_death in ["step 3\n", "step 3\nstep 4\n", "step 3\nstep 4\nstep 5\n"] {
+            let mut filter = OutputFilter::default();
+            feed(&mut filter, "step 2\n");
+            let checkpoint = filter.place();
+            let shown = feed(&mut filter, before_death);
+            filter.seek(checkpoint);
+            let rest = feed(&mut filter, "resuming\nstep 3\nstep 4\nstep 5\nstep 3\n");
+            assert_eq!(shown + &rest, "step 3\nstep 4\nstep 5\nstep 3\n");
+        }
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! `dalsegno drill`, and recovery under its kills. `DRILL_SEEDS=FIRST-LAST` chooses the seeds.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
+use dalsegno_examples::mix;
 use dalsegno_tests::{Finished, Sandbox, TRANSPORTS, await_that, dalsegno};
 use rustix::process::{Signal, kill_process};
 
@@ -118,5 +120,36 @@ fn a_kill_from_outside_is_survived_also_behind_a_wrapper() {
         let run = run.finish().succeeded();
         assert_eq!((run.restarts(), run.sorted_lines()), (vec![1, 0, 0], undisturbed.sorted_lines()));
         assert_eq!(run.sandbox.read("history"), undisturbed.sandbox.read("history"));
+    }
+}
+
+#[test]
+fn a_kill_behind_a_wrapper_is_survived_even_before_the_rank_joins() {
+    let script = "[ -e once ] || { touch once; sh -c 'kill -9 $$'; exit $?; }\n\"$@\"";
+    let run = Sandbox::new().with_file("wrapper", script).start("run -n 1 sh wrapper SCENARIO sizes");
+    assert_eq!(run.finish().succeeded().restarts(), [1]);
+}
+
+/// A drill kills only at milestones. These kills land on any instruction.
+#[test]
+fn kills_at_random_moments_are_survived() {
+    const KILLS_PER_SEED: u64 = 10;
+    let settings =
+        ["--transport shm", "--transport tcp", "--log direct", "--transport tcp --log-memory 512KiB"];
+    for options in settings {
+        let run =
+            Sandbox::new().start(&format!("run -n 4 --max-restarts 1000 {options} SCENARIO runs-until-told"));
+        let mut kills = vec![0; 4];
+        for draw in seeds().flat_map(|seed| (0..KILLS_PER_SEED).map(move |kill| mix(seed << 32 | kill))) {
+            let victim = (draw % 3) as usize;
+            await_that("the victim is running", || {
+                run.sandbox.processes(victim).len() as u64 > kills[victim]
+            });
+            std::thread::sleep(Duration::from_micros((draw >> 8) % 15_000));
+            kill_process(run.sandbox.processes(victim)[kills[victim] as usize], Signal::KILL).unwrap();
+            kills[victim] += 1;
+        }
+        std::fs::write(run.sandbox.path("stop"), "").unwrap();
+        assert_eq!(run.finish().succeeded().restarts(), kills);
     }
 }

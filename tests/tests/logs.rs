@@ -103,3 +103,10 @@ fn standard_input_is_replayed_from_where_the_checkpoint_had_got() {
     assert!(run.stdout.contains("rank 1 read nothing"));
     assert_eq!(run.restarts(), [3, 0]);
 }
+
+#[test]
+fn standard_input_without_lines_is_replayed_exactly() {
+    let run = Sandbox::new().with_input("headAAAABBBBCCCCDDDD").start("run -n 1 SCENARIO reads-records");
+    let run = run.finish().succeeded();
+    assert_eq!((run.stdout.as_str(), run.restarts()), ("AAAA\nBBBB\nCCCC\nDDDD\n", vec![1]));
+}

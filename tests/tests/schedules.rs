@@ -60,8 +60,8 @@ fn an_unexpected_message_outlives_its_segment_and_another_exceeds_the_pool() {
 
 #[test]
 fn a_payload_cut_short_by_death_is_not_spliced_with_its_successor() {
-    survives("", "dies-mid-payload", &[1, 0]);
-    survives("--log-memory 4MiB", "dies-mid-payload", &[1, 0]);
+    survives("", "dies-mid-payload 32000000", &[1, 0]);
+    survives("--log-memory 4MiB", "dies-mid-payload 32000000", &[1, 0]);
 }
 
 #[test]
@@ -128,4 +128,21 @@ fn a_protected_file_holds_each_step_once() {
 #[test]
 fn all_ranks_may_die_at_once() {
     survives("", "all-die-at-once", &[1, 1, 1, 1]);
+}
+
+#[test]
+fn a_match_that_was_acknowledged_cannot_be_cancelled_after_a_restart() {
+    survives("", "cancels-after-ack", &[1, 0, 0]);
+}
+
+#[test]
+fn a_replay_waits_for_an_envelope_whose_sender_died_mid_payload() {
+    survives("", "too-small-for-a-partial-message", &[1, 1]);
+}
+
+#[test]
+fn a_message_sent_into_a_broken_connection_arrives_without_its_sender() {
+    let run = dalsegno("run -n 2 --transport tcp SCENARIO link-breaks").succeeded();
+    assert_eq!(run.stdout.lines().filter(|&broken| broken != "0").count(), 10);
+    assert_eq!(run.restarts(), [0, 0]);
 }

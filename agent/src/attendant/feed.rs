@@ -1,7 +1,7 @@
 //! Feeding standard input to one incarnation.
 //!
-//! It gets a line at a time, and the next only when it has taken the last. So a program that reads
-//! by lines never has more in its own buffer than it has used, and a checkpoint's place is exact.
+//! It gets a little at a time, and more only when it has taken that. So the program never has more
+//! in its own buffer than it has used, and a checkpoint's place in the input is exact.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -14,6 +14,10 @@ use crate::error::During;
 use crate::input::Next;
 use crate::{Input, Result};
 
+/// A rank that may checkpoint is fed bytewise up to here, which is exact however it reads, but slow.
+/// From here on it is fed by lines, which is exact if it reads whole lines.
+pub(super) const EXACT_BYTES: u64 = 32 << 10;
+
 pub(super) struct Feed {
     /// Our copy of the rank's end, to see and take back what it has not read.
     reader: OwnedFd,
@@ -21,6 +25,7 @@ pub(super) struct Feed {
     writer: Option<OwnedFd>,
     written: u64,
     starved: bool,
+    bytewise_below: u64,
 }
 
 impl Feed {
@@ -31,7 +36,7 @@ impl Feed {
         rustix::pipe::fcntl_setpipe_size(&writer, PAGE)?;
         rustix::io::ioctl_fionbio(&writer, true)?;
         let ranks_end = reader.try_clone()?;
-        Ok((Self { reader, writer: Some(writer), written: 0, starved: false }, ranks_end))
+        Ok((Self { reader, writer: Some(writer), written: 0, starved: false, bytewise_below: 0 }, ranks_end))
     }
 
     /// The pipe, if there is anything to do once it is empty.
@@ -53,7 +58,8 @@ impl Feed {
     /// The pipe is empty.
     pub fn advance(&mut self, input: &Input) -> Result<()> {
         let mut bytes = [0; PAGE];
-        match input.read_at(self.written, &mut bytes).during("read the recorded standard input")? {
+        let most = if self.written < self.bytewise_below { 1 } else { PAGE };
+        match input.read_at(self.written, &mut bytes[..most]).during("read the recorded standard input")? {
             Next::NotYet => self.starved = true,
             Next::End => self.writer = None,
             Next::Bytes(count) => {
@@ -65,6 +71,12 @@ impl Feed {
             }
         }
         Ok(())
+    }
+
+    /// The rank has joined and may take checkpoints. It must be waiting for its agent.
+    pub fn make_exact(&mut self) -> Result<()> {
+        self.bytewise_below = EXACT_BYTES;
+        self.seek(self.position()?)
     }
 
     /// How much the rank has read.

@@ -51,13 +51,22 @@ impl Attendant<'_> {
 
     /// Ends the running incarnation, takes all that it left, and reports it.
     pub(super) fn bury(&mut self) -> Result<()> {
-        let Some(Running { launch, process, link, .. }) = self.running.take() else { return Ok(()) };
+        let Some(Running { launch, process, link, listener, .. }) = self.running.take() else {
+            return Ok(());
+        };
         let control = &self.node.post(self.rank).control;
-        let wrapped = process.is_wrapped();
+        let (wrapped, joined) = (process.is_wrapped(), listener.is_none());
+        self.was_wrapped |= wrapped;
         let end = match process.end()? {
             // A wrapper turns the rank's death into an exit status of its own.
             End::Exited(code) if wrapped && !control.is_exiting() => {
                 End::Killed(if code > 128 { code - 128 } else { Signal::KILL.as_raw() })
+            }
+            // Before the rank joins, only a shell's convention tells of its death.
+            End::Exited(code @ 129..=192)
+                if !joined && (self.was_wrapped || code - 128 == Signal::KILL.as_raw()) =>
+            {
+                End::Killed(code - 128)
             }
             end => end,
         };

@@ -46,6 +46,8 @@ pub(crate) struct Attendant<'node> {
     restarts_seen: u64,
     logged_from: BTreeMap<Rank, Seq>,
     all_finalizing: bool,
+    /// Whether any incarnation has joined from behind a wrapper.
+    was_wrapped: bool,
     /// The rank's count of replayed messages when this incarnation started.
     replayed_before: u64,
 }
@@ -78,6 +80,7 @@ impl<'node> Attendant<'node> {
             restarts_seen: 0,
             logged_from: BTreeMap::new(),
             all_finalizing: false,
+            was_wrapped: false,
             replayed_before: 0,
         }
     }

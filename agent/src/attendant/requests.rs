@@ -6,6 +6,7 @@ use dalsegno_core::{Fetch, Rank};
 use dalsegno_recovery::checkpoint::{Record, Summary};
 use dalsegno_recovery::link::{Letter, Request};
 
+use super::feed::EXACT_BYTES;
 use super::life::Running;
 use super::{Attendant, Command};
 use crate::{AgentError, AgentEvent, Result};
@@ -83,7 +84,14 @@ impl Attendant<'_> {
                 relay.drain(self.node);
                 relay.filter.seek(place);
             }
-            feed.as_mut().map_or(Ok(()), |feed| feed.seek(record.input))?;
+            if let Some(feed) = feed {
+                if record.input > EXACT_BYTES.max(feed.position()?) {
+                    let note = "standard input goes on after the last line that was read; if the program reads it \
+                                other than by whole lines, some is missing";
+                    self.node.report(AgentEvent::Warning(note.into()));
+                }
+                feed.seek(record.input)?;
+            }
         }
         self.post(&Letter::Done)
     }

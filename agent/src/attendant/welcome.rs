@@ -26,6 +26,9 @@ impl Attendant<'_> {
         running.listener = None;
         running.process.joined_by(pid);
         let launch = running.launch;
+        if let (Some(feed), Some(_)) = (&mut running.feed, &self.checkpoints) {
+            feed.make_exact()?;
+        }
 
         let (past, history) = self.gather_past(launch)?;
         let (node, post) = (self.node, self.node.post(self.rank));

@@ -55,7 +55,11 @@ fn join(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Result
             AnyTransport::Tcp(TcpTransport::new(rank, &incarnations, directory, descriptor()?.into())?)
         }
         Plan::Verbs(choice, directory) => {
-            let exposed = welcome.log.as_ref().map(|log| Ok((map(log.pool)?, log.geometry.segment_size))).transpose()?;
+            let exposed = welcome
+                .log
+                .as_ref()
+                .map(|log| Ok((map(log.pool)?, log.geometry.segment_size)))
+                .transpose()?;
             verbs::open(rank, &incarnations, &choice, directory, descriptor()?.into(), exposed)?
         }
     };

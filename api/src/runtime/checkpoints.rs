@@ -38,10 +38,17 @@ impl Checkpoints {
 
     pub fn protect_file(&mut self, path: &Path) -> Result<()> {
         let path = std::path::absolute(path).map_err(file_error("find", path))?;
+        if self.startup.is_some() {
+            return Err(Error::Misuse("protect_file must come before restore"));
+        }
+        self.add_file(path);
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: PathBuf) {
         if !self.files.contains(&path) {
             self.files.push(path);
         }
-        Ok(())
     }
 
     pub fn restore<T: DeserializeOwned>(&mut self, runtime: &Runtime) -> Result<Option<T>> {
@@ -107,7 +114,7 @@ impl Checkpoints {
         let LibraryState { pml, counts, due_calls, files } = contents.library;
         for (path, len) in files {
             cut(&path, len)?;
-            self.protect_file(&path)?;
+            self.add_file(path);
         }
         runtime.with(|engine| {
             engine.replay().load(summary.startup.events..history, summary.events, pml.receives)?;

@@ -23,7 +23,7 @@ pub(crate) struct RankHost {
     /// Where the keeper of this rank's log sleeps.
     keeper_bell: Option<Doorbell>,
     backoff: Backoff,
-longest_sleep: Duration,
+    longest_sleep: Duration,
     /// Letters that came while a call waited for its answer.
     letters: VecDeque<Letter>,
     /// The agent's mail count when the socket was last found empty.
@@ -42,7 +42,7 @@ impl RankHost {
             bell,
             keeper_bell: None,
             backoff: Backoff::new(crowded),
-longest_sleep: LIVENESS,
+            longest_sleep: LIVENESS,
             letters: VecDeque::new(),
             mail_read: None,
             counts: Counts::default(),

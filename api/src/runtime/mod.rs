@@ -59,7 +59,7 @@ impl Runtime {
         call(&mut engine).map_err(|error| {
             if error.is_fatal() {
                 engine.poison();
-engine.host().fail(&error);
+                engine.host().fail(&error);
             }
             error.into()
         })

@@ -1,8 +1,8 @@
 //! Waiting for requests, testing them and cancelling them.
 
 use super::{Engine, Wait};
-use crate::pml::Pml;
-use crate::request::{Choice, State};
+use crate::pml::{Peer, Pml};
+use crate::request::{Choice, Receive, State};
 use crate::{Completion, Error, Event, Filter, Parts, Replay, RequestId, Result};
 
 impl<P: Parts> Engine<P> {
@@ -64,6 +64,9 @@ impl<P: Parts> Engine<P> {
     /// Either way the request must still be waited for.
     pub fn cancel(&mut self, id: RequestId) -> Result<bool> {
         self.call(|engine| {
+            if !engine.pml.replay.is_replaying() {
+                engine.catch_up_for(id)?;
+            }
             let pml = &mut engine.pml;
             let posted = match pml.requests.get(id)? {
                 State::Posted(receive) => Some((receive.number, receive.filter, receive.choice)),
@@ -113,6 +116,12 @@ impl<P: Parts> Engine<P> {
             return Ok(());
         }
         match self.pml.requests.get(id)? {
+            // An envelope can be matched, by a buffer too small, before its message is whole in the log.
+            State::Posted(Receive { choice: Choice::Recorded(seq), filter, .. })
+                if self.pml.sources(filter).iter().any(|peer| peer.inbound.next <= *seq) =>
+            {
+                Ok(())
+            }
             State::Posted(receive)
                 if receive.choice == Choice::Doomed || self.is_drained(&receive.filter) =>
             {
@@ -127,8 +136,19 @@ impl<P: Parts> Engine<P> {
 
     /// Whether every logged message that the filter might accept has arrived.
     fn is_drained(&self, filter: &Filter) -> bool {
-        let peers = filter.source.map_or(0..self.size(), |source| source.index()..source.index() + 1);
-        !self.pml.peers[peers].iter().any(|peer| peer.inbound.is_behind())
+        !self.pml.sources(filter).iter().any(|peer| peer.inbound.is_behind())
+    }
+
+    /// Lets a receive meet every message that is logged already. An earlier incarnation may have
+    /// matched one and acknowledged it, and then the receive must not be cancelled.
+    fn catch_up_for(&mut self, id: RequestId) -> Result<()> {
+        let lags = |peer: &Peer| peer.inbound.is_behind() && peer.inbound.next < peer.inbound.logged;
+        self.wait_while(|pml| match pml.requests.get(id)? {
+            State::Posted(receive) => {
+                Ok(pml.sources(&receive.filter).iter().any(lags).then_some(Wait::Transfer))
+            }
+            _ => Ok(None),
+        })
     }
 
     #[inline]
@@ -157,6 +177,9 @@ impl<P: Parts> Engine<P> {
 }
 
 impl<P: Parts> Pml<P> {
+    fn sources(&self, filter: &Filter) -> &[Peer] {
+        filter.source.map_or(&self.peers, |source| &self.peers[source.index()..=source.index()])
+    }
     #[inline]
     fn wait_for(&self, id: RequestId) -> Wait {
         match self.requests.get(id) {

@@ -29,7 +29,8 @@ impl Limits {
     /// Where a piece of the program's own buffer ends, if it starts at `offset`. Without the
     /// pipeline it is as long as the transport allows.
     pub(crate) fn piece_end(&self, offset: usize) -> usize {
-        let fragment = if self.pipelined { self.fragment_size - offset % self.fragment_size } else { usize::MAX };
+        let fragment =
+            if self.pipelined { self.fragment_size - offset % self.fragment_size } else { usize::MAX };
         offset + fragment.min(self.max_payload)
     }
 }

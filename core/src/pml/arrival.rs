@@ -61,7 +61,9 @@ impl<P: Parts> Pml<P> {
             Fate::Open if filter.source.is_some() => Choice::Named,
             Fate::Open => Choice::Free,
             Fate::Cancelled => Choice::Doomed,
-            Fate::Takes { source, seq } if filter.source.is_none() && source.index() < self.peers.len() => {
+            Fate::Takes { source, seq }
+                if filter.source.is_none_or(|named| named == source) && source.index() < self.peers.len() =>
+            {
                 filter.source = Some(source);
                 Choice::Recorded(seq)
             }
@@ -116,14 +118,15 @@ impl<P: Parts> Pml<P> {
         let Some(State::Posted(receive)) = self.requests.replace(id, State::Filling) else { return Ok(None) };
         let Status { source, envelope: Envelope { seq, tag, len, .. } } = *message;
         let matched = |seq| Event::Matched { receive: receive.number, source, seq };
+        let capacity = receive.buffer.capacity();
         match receive.choice {
             Choice::Free => self.replay.record(matched(seq))?,
+            Choice::Named if len > capacity as u64 => self.replay.record(matched(seq))?,
             Choice::Recorded(recorded) if recorded != seq => {
                 return Err(self.departure(matched(seq), matched(recorded)));
             }
             _ => {}
         }
-        let capacity = receive.buffer.capacity();
         if len <= capacity as u64 {
             return Ok(Some(receive.buffer));
         }

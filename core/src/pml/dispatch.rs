@@ -40,7 +40,11 @@ impl<P: Parts> Inbox for Pml<P> {
 
     fn link_lost(&mut self, peer: Rank) -> Result<()> {
         match self.log {
-            Some(_) => self.resynchronise(peer),
+            Some(_) => {
+                self.resynchronise(peer);
+                let peer = &mut self.peers[peer.index()];
+                (peer.inbound.link_in_doubt, peer.outbound.handover_due) = (true, true);
+            }
             None if self.ending == Ending::Running => return Err(Error::LinkLost(peer)),
             // The peer may simply have heard first that the job is over.
             None => {}
@@ -100,9 +104,16 @@ impl<P: Parts> Pml<P> {
             Frame::Credit { fragments } => peer.outbound.credit(fragments),
             Frame::Ask { seq, kind } => self.hear_ask(from, seq, kind),
             Frame::Ack { seq, kind } => self.hear_ack(from, seq, kind)?,
-            Frame::Handover { below, logged } => peer.inbound.hand_over(below, logged),
+            Frame::Handover { below, logged, echo } => {
+                peer.inbound.hand_over(below, logged);
+                if echo {
+                    peer.outbound.start_afresh();
+                    peer.outbound.handover_due = true;
+                }
+                peer.inbound.link_in_doubt = false;
+            }
             Frame::Pulling { below } => peer.outbound.drop_below(below),
-Frame::Taken { seq, upto } => peer.outbound.pinned.take(seq, upto),
+            Frame::Taken { seq, upto } => peer.outbound.pinned.take(seq, upto),
         }
         self.mark_busy(from);
         Ok(())

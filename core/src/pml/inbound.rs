@@ -31,6 +31,8 @@ pub(crate) struct Inbound {
     pub(super) uncredited_fragments: usize,
     /// Whether the sender has yet to hear of `pull_below`.
     pub(super) pulling_due: bool,
+    /// A link has broken, and until its next handover the sender may be pushing into it unawares.
+    pub(super) link_in_doubt: bool,
     pub(super) fetching_messages: bool,
     pub(super) fetching_body: bool,
     /// The earliest message whose logging the agent has been asked to report.
@@ -39,7 +41,7 @@ pub(crate) struct Inbound {
 
 impl Inbound {
     pub(super) fn has_work(&self) -> bool {
-        self.is_behind() || !self.filling.is_empty() || self.pulling_due
+        self.is_behind() || !self.filling.is_empty() || self.pulling_due || self.link_in_doubt
     }
 
     /// Whether messages exist that will arrive only if pulled.

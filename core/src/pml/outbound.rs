@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::Pml;
 use super::pinned::Pinned;
 use super::throttle::Throttle;
+use super::{Peer, Pml};
 use crate::{
-    AckKind, Frame, Header, Incarnation, Loan, Location, Log, Parts, Piece, Rank, RequestId, Result,
-    Seq, Transport,
+    AckKind, Frame, Header, Incarnation, Loan, Location, Log, Parts, Piece, Rank, RequestId, Result, Seq,
+    Transport,
 };
 
 #[derive(Debug)]
@@ -33,7 +33,7 @@ pub(crate) struct Outbound {
     /// Whole fragments streamed and not yet credited.
     in_flight: usize,
     pub(super) waiters: BTreeMap<(Seq, AckKind), RequestId>,
-    handover_due: bool,
+    pub(super) handover_due: bool,
 }
 
 #[derive(Debug)]
@@ -70,7 +70,7 @@ impl Outbound {
             queue: VecDeque::new(),
             control: VecDeque::new(),
             streams: BTreeMap::new(),
-pinned: Pinned::default(),
+            pinned: Pinned::default(),
             cleared: VecDeque::new(),
             in_flight: 0,
             waiters: BTreeMap::new(),
@@ -103,7 +103,7 @@ pinned: Pinned::default(),
         self.queue.retain(|&(seq, _)| seq >= below);
         self.streams = self.streams.split_off(&below);
         self.cleared.retain(|&seq| seq >= below);
-self.pinned.drop_below(below);
+        self.pinned.drop_below(below);
     }
 
     /// Leaves every message so far to the agent, and tells the receiver.
@@ -111,7 +111,7 @@ self.pinned.drop_below(below);
         self.drop_below(self.next);
         // What a dead receiver meant to pull, its successor knows nothing of.
         self.handed_below = self.next;
-        self.handover_due = self.next > 0;
+        self.handover_due |= self.next > 0;
     }
 
     /// The receiver may have lost anything that was sent.
@@ -145,7 +145,7 @@ impl<P: Parts> Pml<P> {
     /// Sends what the transport has room for. Returns whether anything moved.
     pub(super) fn push(&mut self, to: Rank, transport: &mut P::Transport) -> Result<bool> {
         let moved = self.serve_pinned(to, transport)?;
-let mut wire = Wire { transport, to, incarnation: self.incarnation, moved };
+        let mut wire = Wire { transport, to, incarnation: self.incarnation, moved };
         let outbound = &mut self.peers[to.index()].outbound;
         while let Some(&frame) = outbound.control.front() {
             if !wire.send(frame, &[])? {
@@ -156,10 +156,11 @@ let mut wire = Wire { transport, to, incarnation: self.incarnation, moved };
         if self.push_queue(&mut wire)? {
             self.push_streams(&mut wire)?;
         }
-        let outbound = &mut self.peers[to.index()].outbound;
+        let Peer { inbound, outbound, .. } = &mut self.peers[to.index()];
         if outbound.handover_due {
             let below = outbound.handed_below.min(outbound.next);
-            outbound.handover_due = !wire.send(Frame::Handover { below, logged: outbound.logged }, &[])?;
+            outbound.handover_due = !wire
+                .send(Frame::Handover { below, logged: outbound.logged, echo: inbound.link_in_doubt }, &[])?;
         }
         Ok(wire.moved)
     }

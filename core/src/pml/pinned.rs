@@ -75,7 +75,8 @@ impl Pinned {
 
     pub(super) fn drop_below(&mut self, below: Seq) {
         let later = self.messages.split_off(&below);
-        self.released.extend(std::mem::replace(&mut self.messages, later).values().map(|message| message.send));
+        self.released
+            .extend(std::mem::replace(&mut self.messages, later).values().map(|message| message.send));
         self.cleared.retain(|&seq| seq >= below);
     }
 }
@@ -86,14 +87,16 @@ impl<P: Parts> Pml<P> {
         let peer = &mut self.peers[to.index()];
         let (Pinned { messages, cleared, pins, released }, limits) = (&mut peer.outbound.pinned, peer.limits);
         let mut moved = !released.is_empty();
-        let is_read = |(seq, end, _): &mut (Seq, u64, Location)| messages.get(seq).is_none_or(|its| its.taken >= *end);
+        let is_read =
+            |(seq, end, _): &mut (Seq, u64, Location)| messages.get(seq).is_none_or(|its| its.taken >= *end);
         pins.extract_if(.., is_read).for_each(|(.., location)| transport.unpin(location));
         released.drain(..).for_each(|send| self.requests.meet_need(send));
 
         while pins.len() < limits.depth
             && let Some(&seq) = cleared.front()
         {
-            let Some(message) = messages.get_mut(&seq).filter(|its| its.offered < its.payload.bytes().len()) else {
+            let Some(message) = messages.get_mut(&seq).filter(|its| its.offered < its.payload.bytes().len())
+            else {
                 cleared.pop_front();
                 continue;
             };
@@ -106,7 +109,8 @@ impl<P: Parts> Pml<P> {
                 message.crc = checksum(message.crc, part.bytes());
             }
             let location = transport.pin(part)?;
-            let piece = Piece { offset: range.start as u64, len: range.len() as u32, crc: message.crc, location };
+            let piece =
+                Piece { offset: range.start as u64, len: range.len() as u32, crc: message.crc, location };
             pins.push((seq, piece.end(), location));
             peer.outbound.queue.push_back((seq, Queued::Bare(Frame::Offer { seq, piece })));
             (message.offered, moved) = (range.end, true);

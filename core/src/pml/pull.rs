@@ -7,7 +7,9 @@ use crate::{AckKind, Error, Fetch, Fetched, Frame, Host, Parts, Rank, Result, Se
 impl<P: Parts> Pml<P> {
     /// Asks the agent for what is missing. One request of each kind is open at a time.
     pub(super) fn pull(&mut self, sender: Rank) -> Result<()> {
-        let messages_wanted = self.peers[sender.index()].inbound.is_behind() && self.wants_more(sender);
+        let inbound = &self.peers[sender.index()].inbound;
+        let in_doubt = inbound.link_in_doubt && inbound.admits(inbound.next);
+        let messages_wanted = (inbound.is_behind() || in_doubt) && self.wants_more(sender);
         let peer = &mut self.peers[sender.index()];
         let inbound = &mut peer.inbound;
         if inbound.pulling_due && peer.outbound.control.is_empty() {

@@ -3,11 +3,12 @@
 use dalsegno::{ANY_SOURCE, Result};
 
 use crate::Scenario;
-use crate::stage::{Stage, argument, await_flag, raise};
+use crate::stage::{Stage, argument, await_flag, payload, raise};
 
 pub const ALL: &[(&str, Scenario)] = &[
     ("stream", stream),
     ("rounds", rounds),
+    ("one-way", one_way),
     ("many-events", many_events),
     ("damaged-checkpoint", damaged_checkpoint),
     ("reads-input", reads_input),
@@ -51,6 +52,20 @@ fn rounds(stage: &mut Stage) -> Result<()> {
         if if by_count { round % 10 == 9 } else { stage.job().checkpoint_due()? } {
             stage.reach(round + 1)?;
         }
+    }
+    Ok(())
+}
+
+/// Rank 0 only sends large messages, and rank 1 only receives them.
+fn one_way(stage: &mut Stage) -> Result<()> {
+    for round in stage.phase()?..6 {
+        if stage.rank == 0 {
+            stage.world.ssend(&payload(round, 600_000), 1, 0)?;
+        } else {
+            stage.expect(round, 600_000, 0, 0)?;
+        }
+        println!("rank {} finished round {round}", stage.rank);
+        stage.reach(round + 1)?;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ mod endings;
 mod fast_path;
 mod logs;
 mod messaging;
+mod races;
 mod schedules;
 mod stage;
 
@@ -23,7 +24,15 @@ fn main() -> Result<()> {
         "farm" => return dalsegno_examples::farm::main(std::env::args_os().skip(1)),
         _ => {}
     }
-    let tables = [collectives::ALL, endings::ALL, fast_path::ALL, logs::ALL, messaging::ALL, schedules::ALL];
+    let tables = [
+        collectives::ALL,
+        endings::ALL,
+        fast_path::ALL,
+        logs::ALL,
+        messaging::ALL,
+        races::ALL,
+        schedules::ALL,
+    ];
     let (_, scenario) =
         tables.concat().into_iter().find(|(known, _)| *known == name).expect("a known scenario");
     let mut stage = Stage::new(life)?;

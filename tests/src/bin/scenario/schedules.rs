@@ -6,7 +6,9 @@ use dalsegno::{ANY_SOURCE, ANY_TAG, Request, Result, scope};
 
 use crate::Scenario;
 use crate::logs::memory;
-use crate::stage::{LARGE, Stage, append, argument, await_flag, is_raised, payload, raise};
+use crate::stage::{
+    A, B, C, LARGE, Stage, append, argument, await_flag, is_raised, payload, raise, unreadable_tail,
+};
 
 pub const ALL: &[(&str, Scenario)] = &[
     ("sends-something-else", sends_something_else),
@@ -30,10 +32,6 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("protected-file", protected_file),
     ("all-die-at-once", all_die_at_once),
 ];
-
-const A: usize = 0;
-const B: usize = 1;
-const C: usize = 2;
 
 fn sends_something_else(stage: &mut Stage) -> Result<()> {
     let phase = stage.phase()?;
@@ -196,20 +194,16 @@ fn segment_recycled(stage: &mut Stage) -> Result<()> {
 
 /// A's first payload ends in memory that cannot be read, so it dies there. Its second differs.
 fn dies_mid_payload(stage: &mut Stage) -> Result<()> {
-    const LEN: usize = 32 << 20;
+    let len: usize = argument(0);
     if stage.rank == B {
-        let mut buffer = vec![0u8; LEN];
+        let mut buffer = vec![0u8; len];
         scope(|scope| stage.world.irecv(scope, &mut buffer, ANY_SOURCE, 0).map(|_| raise("posted")))?;
-        assert!(buffer == payload(1, LEN), "two payloads were spliced");
+        assert!(buffer == payload(1, len), "two payloads were spliced");
         return Ok(());
     }
-    let bytes = payload(stage.life as u64, LEN);
+    let bytes = payload(stage.life as u64, len);
     if stage.life == 0 {
-        let late = bytes[LEN - (1 << 20)..].as_ptr();
-        let page = late.wrapping_add(late.align_offset(1 << 16)).cast_mut().cast();
-        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable).unwrap();
-        // SAFETY: the page lies inside the payload, and the fault on it is this scenario's purpose.
-        unsafe { rustix::mm::mprotect(page, 1 << 16, rustix::mm::MprotectFlags::empty()) }.unwrap();
+        unreadable_tail(&bytes);
     }
     await_flag("posted");
     stage.world.send(&bytes, B, 0)

@@ -10,6 +10,10 @@ use dalsegno_examples::mix;
 /// Several fragments on every transport.
 pub const LARGE: usize = 1_500_000;
 
+pub const A: usize = 0;
+pub const B: usize = 1;
+pub const C: usize = 2;
+
 pub struct Stage {
     job: Option<Job>,
     pub world: Communicator,
@@ -74,6 +78,15 @@ impl Stage {
 pub fn payload(seed: u64, len: usize) -> Vec<u8> {
     let words: Vec<u64> = (0..len.div_ceil(8) as u64).map(|at| mix(at ^ mix(seed + 1))).collect();
     dalsegno::bytemuck::cast_slice(&words)[..len].to_vec()
+}
+
+/// Makes a send of `bytes` die of SIGSEGV within their last MiB.
+pub fn unreadable_tail(bytes: &[u8]) {
+    let late = bytes[bytes.len() - (1 << 20)..].as_ptr();
+    let page = late.wrapping_add(late.align_offset(1 << 16)).cast_mut().cast();
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable).unwrap();
+    // SAFETY: the page lies inside the payload, and the fault on it is the purpose.
+    unsafe { rustix::mm::mprotect(page, 1 << 16, rustix::mm::MprotectFlags::empty()) }.unwrap();
 }
 
 /// Argument `index` after the scenario's name.
