@@ -1,5 +1,7 @@
 //! Running the `dalsegno` command in tests: in a folder of its own, and under a time limit.
 
+pub mod fabric;
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -56,7 +58,9 @@ impl Default for Sandbox {
 impl Sandbox {
     pub fn new() -> Self {
         // Beside the build, which unlike /tmp is seldom in memory and so has direct I/O.
-        let dir = tempfile::Builder::new().prefix("sandbox-").tempdir_in(binary("")).unwrap();
+        // Only a guest machine sees the build read-only.
+        let make = |parent| tempfile::Builder::new().prefix("sandbox-").tempdir_in(parent);
+        let dir = make(binary("")).or_else(|_| make(std::env::temp_dir())).unwrap();
         std::fs::create_dir(dir.path().join("tmp")).unwrap();
         Self { dir, environment: Vec::new(), input: None }
     }

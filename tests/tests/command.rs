@@ -154,3 +154,12 @@ fn the_benchmark_can_time_a_whole_program() {
     assert_eq!(run.sandbox.processes(2).len(), 8);
     assert!(run.json("bench.json")["results"][0]["pipeline_on_us"].as_f64().unwrap() > 0.0);
 }
+
+#[test]
+fn a_device_that_is_not_there_stops_verbs_and_lets_the_network_fall_back_on_tcp() {
+    let run = |transport| {
+        dalsegno(&format!("run -n 2 --transport {transport} --rdma-device absent0 SCENARIO sizes"))
+    };
+    assert_eq!(run("verbs").failed(125, "cannot use verbs: ").sandbox.processes(0), []);
+    assert_eq!(run("network").succeeded().json("report.json")["ranks"][0]["transports"][0], "tcp");
+}

@@ -1,89 +1,59 @@
 //! What every transport must do. Each test runs on each of them, with all ranks in one thread.
 
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
-use std::time::{Duration, Instant};
+use std::net::TcpStream;
+use std::time::Instant;
 
 use dalsegno_core::{
-    Frame, Header, Inbox, Incarnation, Limits, LoanMut, Location, Rank, ReadOutcome, Result, Transport,
+    Frame, Header, Inbox, Incarnation, Limits, Loan, LoanMut, Location, Rank, ReadOutcome, Result, Transport,
 };
-use dalsegno_os::{Doorbell, Extent, SharedFile, Sleep};
-use dalsegno_transports::shm::{Exposed, Layout, ShmTransport};
-use dalsegno_transports::tcp::{self, Directory, TcpTransport};
-use dalsegno_transports::{AnyTransport, FragmentSize, Kind, Tuning};
+use dalsegno_os::{Doorbell, Sleep};
+use dalsegno_tests::TIME_LIMIT;
+use dalsegno_tests::fabric::{Fabric, Way};
+use dalsegno_transports::{AnyTransport, FragmentSize, Tuning};
 
 const SIZE: usize = 3;
 const A: Rank = Rank(0);
 const B: Rank = Rank(1);
 const C: Rank = Rank(2);
-const SEGMENT: usize = 1 << 16;
-const TIME_LIMIT: Duration = Duration::from_secs(60);
 
-/// What outlives the ranks, as an agent would hold it.
-struct Fabric {
-    kind: Kind,
-    limits: Limits,
-    file: SharedFile,
-    bells: Extent,
-    exposed: Extent,
-    layout: Layout,
-    listeners: Vec<TcpListener>,
+fn fabric(way: Way, tuning: Tuning, logged: bool) -> Fabric {
+    Fabric::new(way, SIZE, tuning, logged, 1 << 20)
 }
 
-impl Fabric {
-    fn new(kind: Kind, tuning: Tuning, logged: bool) -> Self {
-        let (limits, bells) = (kind.limits(tuning, logged), Extent::first(SIZE * Doorbell::SIZE));
-        let exposed = bells.then(2 * SEGMENT);
-        let layout =
-            Layout::new(exposed.nth(SIZE), SIZE, limits, Exposed { memory: exposed, segment_size: SEGMENT });
-        let listeners = (0..SIZE).map(|_| tcp::listen().unwrap()).collect();
-        Self {
-            kind,
-            limits,
-            file: SharedFile::create("test", layout.end()).unwrap(),
-            bells,
-            exposed,
-            layout,
-            listeners,
-        }
-    }
+fn plain(way: Way) -> Fabric {
+    fabric(way, Tuning::default(), false)
+}
 
-    fn plain(kind: Kind) -> Self {
-        Self::new(kind, Tuning::default(), false)
-    }
-
-    fn join(&self, rank: Rank, incarnation: u32) -> End {
-        let bells = self.file.map(self.bells).unwrap();
-        let bell = Doorbell::new(&bells, rank.index());
-        let transport = match self.kind {
-            Kind::Shm => {
-                AnyTransport::Shm(ShmTransport::new(rank, self.file.clone(), self.layout, bells).unwrap())
-            }
-            Kind::Tcp => {
-                let mut incarnations = [Incarnation(0); SIZE];
-                incarnations[rank.index()] = Incarnation(incarnation);
-                let addresses =
-                    self.listeners.iter().map(|listener| listener.local_addr().unwrap()).collect();
-                let directory = Directory { token: [7; 16], addresses, limits: self.limits };
-                let listener = self.listeners[rank.index()].try_clone().unwrap();
-                AnyTransport::Tcp(TcpTransport::new(rank, &incarnations, directory, listener).unwrap())
-            }
-        };
-        End { transport, bell, inbox: Collector::default(), born: Instant::now() }
-    }
+fn largest_frame(Limits { eager_limit, max_payload, reads_log, reads_program, .. }: Limits) -> usize {
+    if reads_log || reads_program { eager_limit } else { max_payload }
 }
 
 struct End {
     transport: AnyTransport,
     bell: Doorbell,
+    incarnation: Incarnation,
     inbox: Collector,
     born: Instant,
 }
 
 impl End {
+    fn new(fabric: &Fabric, rank: Rank, incarnation: u32) -> Self {
+        let (transport, bell) =
+            (fabric.join(rank, incarnation), Doorbell::new(&fabric.bells(), rank.index()));
+        Self {
+            transport,
+            bell,
+            incarnation: Incarnation(incarnation),
+            inbox: Collector::default(),
+            born: Instant::now(),
+        }
+    }
     fn try_send(&mut self, to: Rank, number: u64, len: usize) -> bool {
-        let header =
-            Header::new(Incarnation(0), Frame::Data { seq: number, offset: 0, crc: 0, ends_fragment: false });
+        let header = Header::new(
+            self.incarnation,
+            Frame::Data { seq: number, offset: 0, crc: 0, ends_fragment: false },
+        );
         self.transport.send(to, &header, &payload(number, len)).unwrap()
     }
 
@@ -109,8 +79,11 @@ impl End {
 
     /// Arms the bell as a rank would, lets `act` happen, and says whether that ends the sleep.
     fn is_woken_by(&mut self, act: impl FnOnce()) -> bool {
+        self.transport.prepare_to_sleep().unwrap();
         self.bell.arm(if self.transport.descriptor().is_some() { Sleep::Poll } else { Sleep::Futex });
-        while self.poll() {}
+        if self.poll() {
+            return self.is_woken_by(act);
+        }
         act();
         match self.transport.descriptor() {
             Some(descriptor) => self.bell.sleep_with(descriptor, TIME_LIMIT),
@@ -130,6 +103,7 @@ struct Collector {
     /// How many more times a destination is given, if not always.
     destinations: Option<usize>,
     landing: [Vec<u8>; SIZE],
+    lost: Vec<Rank>,
 }
 
 impl Inbox for Collector {
@@ -153,18 +127,19 @@ impl Inbox for Collector {
         if self.destinations == Some(0) { Ok(()) } else { self.frame(from, header, &bytes) }
     }
 
-    fn link_lost(&mut self, _: Rank) -> Result<()> {
+    fn link_lost(&mut self, peer: Rank) -> Result<()> {
+        self.lost.push(peer);
         Ok(())
     }
 }
 
-fn frames_of_every_size_arrive_whole_and_in_order(kind: Kind) {
+fn frames_of_every_size_arrive_whole_and_in_order(way: Way) {
     let whole = Tuning { fragment_size: Some(FragmentSize::Max), ..Tuning::default() };
     for (tuning, destinations) in [(Tuning::default(), None), (Tuning::default(), Some(0)), (whole, None)] {
-        let fabric = Fabric::new(kind, tuning, false);
-        let (mut a, mut b) = (fabric.join(A, 0), fabric.join(B, 0));
+        let fabric = fabric(way, tuning, false);
+        let (mut a, mut b) = (End::new(&fabric, A, 0), End::new(&fabric, B, 0));
         b.inbox.destinations = destinations;
-        let most = fabric.limits.max_payload;
+        let most = largest_frame(fabric.limits);
         let lengths =
             (0..200).chain([most, 1, most - 1, most, most / 3]).chain((0..300).map(|step| step * 97 % most));
         let sent: Vec<_> = (0..).zip(lengths).map(|(number, len)| (A, number, len)).collect();
@@ -173,10 +148,11 @@ fn frames_of_every_size_arrive_whole_and_in_order(kind: Kind) {
     }
 }
 
-fn a_full_link_refuses_frames_loses_none_and_wakes_its_sender(kind: Kind) {
-    let fabric = Fabric::plain(kind);
-    let (mut a, mut b) = (fabric.join(A, 0), fabric.join(B, 0));
-    let mut taken = 0;
+fn a_full_link_refuses_frames_loses_none_and_wakes_its_sender(way: Way) {
+    let fabric = plain(way);
+    let (mut a, mut b) = (End::new(&fabric, A, 0), End::new(&fabric, B, 0));
+    a.send(B, 0, 5000, &mut b);
+    let mut taken = 1;
     loop {
         while a.try_send(B, taken, 5000) {
             taken += 1;
@@ -186,23 +162,28 @@ fn a_full_link_refuses_frames_loses_none_and_wakes_its_sender(kind: Kind) {
             break;
         }
     }
-    assert!(a.is_woken_by(|| while b.poll() {}));
+    assert!(a.is_woken_by(|| {
+        while (b.inbox.frames.len() as u64) < taken - 1 {
+            b.poll();
+        }
+    }));
     assert!(b.collect(taken as usize, &mut a).into_iter().eq((0..taken).map(|number| (A, number, 5000))));
     assert!(a.transport.is_flushed(B));
 }
 
-fn a_flushed_frame_arrives_without_its_sender_and_wakes_the_receiver(kind: Kind) {
-    let fabric = Fabric::plain(kind);
-    let (mut a, mut b, mut idle) = (fabric.join(A, 0), fabric.join(B, 0), fabric.join(C, 0));
+fn a_flushed_frame_arrives_without_its_sender_and_wakes_the_receiver(way: Way) {
+    let fabric = plain(way);
+    let (mut a, mut b, mut idle) =
+        (End::new(&fabric, A, 0), End::new(&fabric, B, 0), End::new(&fabric, C, 0));
     a.send(B, 0, 8, &mut b);
     b.collect(1, &mut a);
     assert!(b.is_woken_by(|| assert!(a.try_send(B, 1, 100) && a.transport.is_flushed(B))));
     assert_eq!(b.collect(1, &mut idle), [(A, 1, 100)]);
 }
 
-fn ranks_may_call_each_other_at_once_and_themselves(kind: Kind) {
-    let fabric = Fabric::plain(kind);
-    let mut ends = [A, B, C].map(|rank| fabric.join(rank, 0));
+fn ranks_may_call_each_other_at_once_and_themselves(way: Way) {
+    let fabric = plain(way);
+    let mut ends = [A, B, C].map(|rank| End::new(&fabric, rank, 0));
     for number in 0..50 {
         for (from, to) in (0..SIZE).flat_map(|from| [A, B, C].map(|to| (from, to))) {
             while !ends[from].try_send(to, number, 40) {
@@ -218,76 +199,119 @@ fn ranks_may_call_each_other_at_once_and_themselves(kind: Kind) {
     }
 }
 
-fn a_withdrawn_destination_does_not_disturb_the_next_frame(kind: Kind) {
-    let fabric = Fabric::plain(kind);
-    let (mut a, mut b) = (fabric.join(A, 0), fabric.join(B, 0));
+fn a_withdrawn_destination_does_not_disturb_the_next_frame(way: Way) {
+    let fabric = plain(way);
+    let (mut a, mut b) = (End::new(&fabric, A, 0), End::new(&fabric, B, 0));
     b.inbox.destinations = Some(1);
-    a.send(B, 0, fabric.limits.max_payload, &mut b);
+    a.send(B, 0, largest_frame(fabric.limits), &mut b);
     a.send(B, 1, 10, &mut b);
     while b.collect(1, &mut a).last() != Some(&(A, 1, 10)) {}
 }
 
-fn both_directions_work_again_after_a_restart(kind: Kind) {
-    let fabric = Fabric::plain(kind);
-    let (mut a, mut b) = (fabric.join(A, 0), fabric.join(B, 0));
+fn both_directions_work_again_after_a_restart(way: Way) {
+    let fabric = plain(way);
+    let (mut a, mut b) = (End::new(&fabric, A, 0), End::new(&fabric, B, 0));
     for life in 1..20 {
         let number = u64::from(life);
-        a.send(B, number, 20_000, &mut b);
-        b.send(A, number, 20_000, &mut a);
+        a.send(B, number, 10_000, &mut b);
+        b.send(A, number, 10_000, &mut a);
         assert_eq!(
             (b.collect(1, &mut a), a.collect(1, &mut b)),
-            (vec![(A, number, 20_000)], vec![(B, number, 20_000)])
+            (vec![(A, number, 10_000)], vec![(B, number, 10_000)])
         );
         drop(b);
-        b = fabric.join(B, life);
+        b = End::new(&fabric, B, life);
         a.transport.restarted(B, Incarnation(life));
     }
 }
 
-fn a_read_of_the_peers_log_is_right_or_reported_stale(kind: Kind) {
-    let fabric = Fabric::new(kind, Tuning::default(), true);
-    let (log, mut b) = (fabric.file.map(fabric.exposed.nth(A.index())).unwrap(), fabric.join(B, 0));
-    log.write(SEGMENT, &5u64.to_ne_bytes());
-    log.write(SEGMENT + 100, b"logged bytes");
-    let mut read = |address: usize, key| {
-        let mut buffer = [0; 12];
-        // SAFETY: the read has finished, or never started, when the buffer is used again.
-        let into = unsafe { LoanMut::new(&mut buffer) };
-        b.transport.start_read(A, Location { address: address as u64, key }, into).ok()?;
-        let outcome =
-            std::iter::repeat_with(|| b.transport.finish_read(A).unwrap()).take(1_000_000).flatten().next();
-        Some((outcome? == ReadOutcome::Copied).then_some(buffer))
-    };
-    let outcomes = [read(SEGMENT + 100, 5), read(SEGMENT + 100, 4), read(2 * SEGMENT - 4, 5)];
-    let expected = if fabric.limits.reads_log {
-        [Some(Some(*b"logged bytes")), Some(None), Some(None)]
-    } else {
-        [None; 3]
-    };
-    assert_eq!(outcomes, expected);
+/// Reads twelve bytes from A. `None` if the transport cannot read, and an inner `None` if stale.
+fn read(b: &mut End, a: &mut End, location: Location) -> Option<Option<[u8; 12]>> {
+    let mut buffer = [0; 12];
+    // SAFETY: the read has finished, or never started, when the buffer is used again.
+    b.transport.start_read(A, location, unsafe { LoanMut::new(&mut buffer) }).ok()?;
+    loop {
+        if let Some(outcome) = b.transport.finish_read(A).unwrap() {
+            return Some((outcome == ReadOutcome::Copied).then_some(buffer));
+        }
+        a.poll();
+        b.poll();
+    }
 }
 
-macro_rules! on_every_transport {
-    ($($test:ident),* $(,)?) => {
-        mod over_shm { $(#[test] fn $test() { super::$test(super::Kind::Shm) })* }
-        mod over_tcp { $(#[test] fn $test() { super::$test(super::Kind::Tcp) })* }
+fn a_read_of_the_peers_log_is_right_or_reported_stale(way: Way) {
+    let fabric = fabric(way, Tuning::default(), true);
+    let (log, segment) = (fabric.pool(A), fabric.geometry.segment_size);
+    let (mut a, mut b) = (End::new(&fabric, A, 0), End::new(&fabric, B, 0));
+    log.write(segment, &5u64.to_ne_bytes());
+    log.write(segment + 100, b"logged bytes");
+    a.send(B, 0, 0, &mut b);
+    b.collect(1, &mut a);
+    let outcomes = [(segment + 100, 5), (segment + 100, 4), (log.size() - 4, 5)]
+        .map(|(address, key)| read(&mut b, &mut a, Location { address: address as u64, key, pinned: false }));
+    let expected = [Some(Some(*b"logged bytes")), Some(None), Some(None)];
+    assert_eq!(outcomes, if fabric.limits.reads_log { expected } else { [None; 3] });
+}
+
+fn pinned_bytes_can_be_read_until_they_are_unpinned(way: Way) {
+    let fabric = plain(way);
+    let (mut a, mut b) = (End::new(&fabric, A, 0), End::new(&fabric, B, 0));
+    a.send(B, 0, 0, &mut b);
+    b.collect(1, &mut a);
+    // SAFETY: the bytes are a constant.
+    let pinned = a.transport.pin(unsafe { Loan::new(b"pinned bytes") });
+    assert_eq!(pinned.is_ok(), fabric.limits.reads_program);
+    let Ok(location) = pinned else { return };
+    assert_eq!(read(&mut b, &mut a, location), Some(Some(*b"pinned bytes")));
+    a.transport.unpin(location);
+    assert_eq!(read(&mut b, &mut a, location), Some(None));
+
+    // The refused read has broken the link, and a new one opens.
+    b.send(A, 1, 8, &mut a);
+    assert_eq!((a.collect(1, &mut b), &a.inbox.lost, &b.inbox.lost), (vec![(B, 1, 8)], &vec![B], &vec![A]));
+}
+
+macro_rules! suite {
+    ($module:ident: $way:expr) => {
+        suite!($module: $way;
+            frames_of_every_size_arrive_whole_and_in_order,
+            a_full_link_refuses_frames_loses_none_and_wakes_its_sender,
+            a_flushed_frame_arrives_without_its_sender_and_wakes_the_receiver,
+            ranks_may_call_each_other_at_once_and_themselves,
+            a_withdrawn_destination_does_not_disturb_the_next_frame,
+            both_directions_work_again_after_a_restart,
+            a_read_of_the_peers_log_is_right_or_reported_stale,
+            pinned_bytes_can_be_read_until_they_are_unpinned
+        );
+    };
+    ($module:ident: $way:expr; $($test:ident),*) => {
+        mod $module {
+            use super::*;
+            $(#[test] fn $test() { crate::$test($way) })*
+        }
     };
 }
 
-on_every_transport!(
-    frames_of_every_size_arrive_whole_and_in_order,
-    a_full_link_refuses_frames_loses_none_and_wakes_its_sender,
-    a_flushed_frame_arrives_without_its_sender_and_wakes_the_receiver,
-    ranks_may_call_each_other_at_once_and_themselves,
-    a_withdrawn_destination_does_not_disturb_the_next_frame,
-    both_directions_work_again_after_a_restart,
-    a_read_of_the_peers_log_is_right_or_reported_stale,
-);
+suite!(over_shm: Way::Shm);
+suite!(over_tcp: Way::Tcp);
+
+/// Between them, the suite's last two tests cover both sources.
+#[cfg(feature = "systems")]
+mod over_verbs {
+    use dalsegno_transports::verbs::Connect;
+
+    use super::Way;
+
+    suite!(direct: Way::Verbs { connect: Connect::Verbs, fast_path: false, from_program: false });
+    suite!(direct_fast: Way::Verbs { connect: Connect::Verbs, fast_path: true, from_program: true });
+    suite!(cm: Way::Verbs { connect: Connect::Cm, fast_path: false, from_program: true });
+    suite!(cm_fast: Way::Verbs { connect: Connect::Cm, fast_path: true, from_program: false });
+}
 
 #[test]
 fn tcp_ignores_a_caller_without_the_jobs_token() {
-    let fabric = Fabric::plain(Kind::Tcp);
-    let (mut a, mut b) = (fabric.join(A, 0), fabric.join(B, 0));
+    let fabric = plain(Way::Tcp);
+    let (mut a, mut b) = (End::new(&fabric, A, 0), End::new(&fabric, B, 0));
     let mut stranger = TcpStream::connect(fabric.listeners[B.index()].local_addr().unwrap()).unwrap();
     stranger.write_all(&[b"dalsegno\x01".as_slice(), &[0; 500]].concat()).unwrap();
     while b.poll() {}

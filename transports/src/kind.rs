@@ -35,7 +35,7 @@ impl Kind {
         match self {
             Self::Shm => "shm",
             Self::Tcp => "tcp",
-Self::Verbs => "verbs",
+            Self::Verbs => "verbs",
         }
     }
 
@@ -45,8 +45,8 @@ Self::Verbs => "verbs",
             Self::Shm => (8 * KIB, 32 * KIB, 8),
             // Every fragment costs system calls, and a large message a round trip as well.
             Self::Tcp => (128 * KIB, 512 * KIB, 8),
-// Every fragment costs a registration at its receiver.
-Self::Verbs => (12 * KIB, 256 * KIB, 4),
+            // Every fragment costs a registration at its receiver.
+            Self::Verbs => (12 * KIB, 256 * KIB, 4),
         };
         let eager_limit = tuning.eager_limit.unwrap_or(eager_limit);
         let (fragment_size, pipelined) = match tuning.fragment_size {
@@ -67,7 +67,7 @@ Self::Verbs => (12 * KIB, 256 * KIB, 4),
             depth: tuning.depth.unwrap_or(depth).max(1),
             max_payload: largest_piece.max(eager_limit),
             reads_log: self != Self::Tcp && logged,
-reads_program: self == Self::Verbs && (tuning.from_program || !logged),
+            reads_program: self == Self::Verbs && (tuning.from_program || !logged),
         }
     }
 }

@@ -21,16 +21,16 @@ pub use kind::{FragmentSize, Kind, Tuning};
 pub enum Plan {
     Shm(shm::Layout),
     Tcp(tcp::Directory),
-/// The connections are set up over TCP.
-Verbs(verbs::Choice, tcp::Directory),
+    /// The connections are set up over TCP.
+    Verbs(verbs::Choice, tcp::Directory),
 }
 
 /// A closed set, so that calls inline.
 pub enum AnyTransport {
     Shm(shm::ShmTransport),
     Tcp(tcp::TcpTransport),
-#[cfg(feature = "verbs")]
-Verbs(Box<verbs::VerbsTransport>),
+    #[cfg(feature = "verbs")]
+    Verbs(Box<verbs::VerbsTransport>),
 }
 
 macro_rules! on_each {

@@ -86,7 +86,7 @@ impl Measurement {
                 eager_limit: settings.limits.eager_limit,
                 early_completion: settings.early_completion,
                 log_memory: settings.log_memory,
-rdma: rdma(settings),
+                rdma: rdma(settings),
             },
             samples: ByMode::new(times),
             heading: describe(settings),

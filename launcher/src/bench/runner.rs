@@ -26,6 +26,7 @@ const LONGEST_SAMPLE: f64 = 0.2;
 const SHORTEST_SAMPLE: f64 = 0.01;
 /// The log's memory and file are used over and over, from the fourth checkpoint interval on.
 const WARM_UP_INTERVALS: u64 = 5;
+const LONGEST_WARM_UP: f64 = 1.0;
 
 pub struct PingPong {
     modes: Vec<Mode>,
@@ -41,25 +42,25 @@ struct Mode {
 
 impl PingPong {
     pub fn start(modes: [Settings; 4]) -> Result<Self> {
-        let mut jobs = Self { modes: modes.into_iter().map(Mode::start).collect::<Result<_>>()? };
-        for mode in &mut jobs.modes {
-            mode.time(1 << 20, WARM_UP_INTERVALS * rounds_per_checkpoint(1 << 20))?;
-        }
-        Ok(jobs)
+        Ok(Self { modes: modes.into_iter().map(Mode::start).collect::<Result<_>>()? })
     }
 
     /// Warms each mode up at this size, and returns how many round trips make a sample of it.
     pub fn calibrate(&mut self, bytes: usize) -> Result<Vec<u64>> {
         let interval = rounds_per_checkpoint(bytes);
         let calibrate = |mode: &mut Mode| {
-            let trial = interval.min(200);
+            let trial = (interval / 32).clamp(1, 100);
             mode.time(bytes, trial)?;
+            let cold_round = mode.time(bytes, trial)? / trial as f64;
+            mode.time(
+                bytes,
+                (WARM_UP_INTERVALS * interval).min((LONGEST_WARM_UP / cold_round).ceil() as u64),
+            )?;
             let round = mode.time(bytes, trial)? / trial as f64;
-            let rounds = match round * interval as f64 {
+            Ok(match round * interval as f64 {
                 whole if whole > LONGEST_SAMPLE => (SHORTEST_SAMPLE / round).ceil() as u64,
                 whole => interval * (SHORTEST_SAMPLE / whole).ceil() as u64,
-            };
-            mode.time(bytes, rounds * WARM_UP_INTERVALS).map(|_| rounds)
+            })
         };
         self.modes.iter_mut().map(calibrate).collect()
     }

@@ -55,7 +55,17 @@ impl Job {
             keep_all: settings.keep_all,
         });
         let Settings { ranks: size, transport, limits, early_completion, .. } = settings;
-        let config = AgentConfig { size, program, transport, rdma: settings.rdma.clone(), limits, early_completion, log, input, output };
+        let config = AgentConfig {
+            size,
+            program,
+            transport,
+            rdma: settings.rdma.clone(),
+            limits,
+            early_completion,
+            log,
+            input,
+            output,
+        };
         let (sender, events) = crossbeam_channel::unbounded();
         let agent = Agent::start(config, sender).map_err(Failure::own)?;
         Ok(Self {

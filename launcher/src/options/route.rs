@@ -29,7 +29,8 @@ impl Route {
     pub fn choose(values: &Values, ranks: usize, tuning: Tuning, log: Option<Geometry>) -> Result<Self> {
         let [shm, tcp, verbs] = [Kind::Shm, Kind::Tcp, Kind::Verbs].map(Asked::Exactly);
         // All ranks are on one node, so `auto` needs no network.
-        let names = [("auto", shm), ("shm", shm), ("tcp", tcp), ("verbs", verbs), ("network", Asked::Network)];
+        let names =
+            [("auto", shm), ("shm", shm), ("tcp", tcp), ("verbs", verbs), ("network", Asked::Network)];
         let wishes = wishes(values)?;
         let plain = |transport| Self { transport, rdma: None, limits: limits(transport, tuning, log) };
         let rdma = || {
@@ -39,7 +40,9 @@ impl Route {
             Ok(Self { transport: Kind::Verbs, rdma: Some(choice), limits })
         };
         match values.get("transport", choice(&names))?.unwrap_or(shm) {
-            Asked::Exactly(Kind::Verbs) => rdma().map_err(|why| Failure::own(format!("cannot use verbs: {why}"))),
+            Asked::Exactly(Kind::Verbs) => {
+                rdma().map_err(|why| Failure::own(format!("cannot use verbs: {why}")))
+            }
             Asked::Exactly(transport) => Ok(plain(transport)),
             Asked::Network => Ok(rdma().unwrap_or_else(|why: Unavailable| {
                 static WARNED: Once = Once::new();

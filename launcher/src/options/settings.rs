@@ -23,7 +23,7 @@ pub struct Settings {
     pub ranks: usize,
     pub transport: Kind,
     pub rdma: Option<verbs::Choice>,
-pub limits: Limits,
+    pub limits: Limits,
     /// `None` with logging off.
     pub log: Option<(Storage, Geometry)>,
     pub log_memory: usize,
@@ -46,7 +46,8 @@ impl Settings {
         let log_memory = log_memory.unwrap_or_else(|| default_log_memory(ranks));
 
         let tuning = tuning(values)?;
-        let geometry = storage.map(|_| Geometry::new(log_memory, tuning.eager_limit.unwrap_or(0))).transpose();
+        let geometry =
+            storage.map(|_| Geometry::new(log_memory, tuning.eager_limit.unwrap_or(0))).transpose();
         let geometry = geometry.map_err(|cause| Failure::usage(format!("--log-memory: {cause}")))?;
         let Route { transport, rdma, limits } = Route::choose(values, ranks, tuning, geometry)?;
         let keep_all = values.get("keep-all", switch)?.unwrap_or(false);
@@ -88,7 +89,7 @@ fn tuning(values: &Values) -> Result<Tuning> {
         eager_limit: values.get("eager-limit", size_within(0..=32 << 20))?,
         fragment_size: if pipeline == Some(false) { Some(FragmentSize::Max) } else { fragment_size },
         depth: values.get("pipeline-depth", number(1..=65536))?.map(|depth| depth as usize),
-from_program: values.get("rdma-source", choice(&[("log", false), ("user", true)]))?.unwrap_or(false),
+        from_program: values.get("rdma-source", choice(&[("log", false), ("user", true)]))?.unwrap_or(false),
     })
 }
 

@@ -63,9 +63,12 @@ pub static OPTIONS: &[OptionInfo] = &[
     option("pipeline-depth", "N", "The most fragments in flight to one rank").sweeping(),
     option("eager-limit", "SIZE", "The largest message that travels with its envelope").sweeping(),
     option("early-completion", "on|off", "Complete a send once it is logged [default: on]").sweeping(),
-    option("rdma-source", "log|user", "What RDMA reads: the log, or the program's buffer [default: log]").sweeping(),
-    option("rdma-fast-path", "auto|on|off", "Write small messages into a polled ring [default: auto]").sweeping(),
-    option("rdma-connect", "auto|verbs|cm", "Connect directly, or through librdmacm [default: auto]").sweeping(),
+    option("rdma-source", "log|user", "What RDMA reads: the log, or the program's buffer [default: log]")
+        .sweeping(),
+    option("rdma-fast-path", "auto|on|off", "Write small messages into a polled ring [default: auto]")
+        .sweeping(),
+    option("rdma-connect", "auto|verbs|cm", "Connect directly, or through librdmacm [default: auto]")
+        .sweeping(),
     option("rdma-device", "NAME", "The RDMA device [default: the first with an active port]"),
     option("rdma-port", "N", "Its port [default: the first that is active]"),
     option("rdma-gid-index", "N", "The port's address [default: a routable RoCE v2 one]"),

@@ -95,7 +95,11 @@ impl Log for PayloadWriter {
         };
         self.memory.pool.write(header_at, bytemuck::bytes_of(&record.encode(self.generation)));
         self.written = self.committed + record_size(len);
-        Written { location: Location { address: address as u64, key: self.generation, pinned: false }, len, crc }
+        Written {
+            location: Location { address: address as u64, key: self.generation, pinned: false },
+            len,
+            crc,
+        }
     }
 
     #[inline]

@@ -1,27 +1,25 @@
-//! One traced transfer from rank 0 to rank 1, which a test can hold up at three points.
+//! One traced transfer from rank 0 to rank 1, which a test can hold up at several points.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use dalsegno_core::{
-    Context, Engine, Envelope, Fetch, Filter, Frame, Header, Host, Inbox, Incarnation, Limits, LoanMut,
+    Context, Engine, Envelope, Fetch, Filter, Frame, Header, Host, Inbox, Incarnation, Limits, Loan, LoanMut,
     Location, Log, LogPosition, Mail, Milestone, Parts, Patience, Rank, ReadOutcome, Result, SendMode, Setup,
     Transport, Written,
 };
-use dalsegno_logging::{DiskFile, Geometry, LogMemory, PayloadStore, PayloadWriter, Storage};
-use dalsegno_os::{Doorbell, Extent, SharedFile};
+use dalsegno_logging::{DiskFile, PayloadStore, PayloadWriter, Storage};
 use dalsegno_recovery::{EventSink, Journal};
+use dalsegno_tests::fabric::{Fabric, Way};
 use dalsegno_tests::{Sandbox, TIME_LIMIT, await_that};
-use dalsegno_transports::shm::{Exposed, Layout, ShmTransport};
-use dalsegno_transports::tcp::{self, Directory, TcpTransport};
-use dalsegno_transports::{AnyTransport, Kind, Tuning};
+use dalsegno_transports::{AnyTransport, Tuning};
 
 pub const FRAGMENT: usize = 64 << 10;
 pub const FRAGMENTS: usize = 16;
 const LEN: usize = FRAGMENT * FRAGMENTS;
-const SENDER: Rank = Rank(0);
-const RECEIVER: Rank = Rank(1);
+pub const SENDER: Rank = Rank(0);
+pub const RECEIVER: Rank = Rank(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -29,6 +27,9 @@ pub enum Step {
     /// A fragment's bytes have been given to the transport, or a read of them has started.
     Departed,
     Arrived,
+    /// A fragment of the sender's own buffer has been made readable.
+    Pinned,
+    LoggedFragment,
     LoggedWhole,
     WritingToDisk,
     SenderIdled,
@@ -41,6 +42,7 @@ type Gate = fn(&[Step]) -> bool;
 /// Each part goes on only once its gate says so of the trace.
 #[derive(Clone, Copy)]
 pub struct Gates {
+    pub first_fragment: Gate,
     pub last_fragment: Gate,
     pub disk: Gate,
     /// After its receive has matched.
@@ -48,11 +50,12 @@ pub struct Gates {
 }
 
 impl Gates {
-    pub const OPEN: Self = Self { last_fragment: |_| true, disk: |_| true, receiver: |_| true };
+    pub const OPEN: Self =
+        Self { first_fragment: |_| true, last_fragment: |_| true, disk: |_| true, receiver: |_| true };
 }
 
 #[derive(Clone, Default)]
-struct Trace(Arc<Mutex<Vec<Step>>>);
+pub struct Trace(Arc<Mutex<Vec<Step>>>);
 
 impl Trace {
     fn note(&self, step: Step) {
@@ -64,47 +67,24 @@ impl Trace {
     }
 }
 
-pub fn transfer(kind: Kind, tuning: Tuning, storage: Storage, gates: Gates) -> Vec<Step> {
-    let (limits, geometry) = (kind.limits(tuning, true), Geometry::new(64 << 20, 0).unwrap());
-    let bells = Extent::first(2 * Doorbell::SIZE);
-    let ledger = bells.then(geometry.ledger_size());
-    let pool = ledger.nth(1).then(geometry.pool_size());
-    let layout =
-        Layout::new(pool.nth(1), 2, limits, Exposed { memory: pool, segment_size: geometry.segment_size });
-    let file = SharedFile::create("test", layout.end()).unwrap();
-    let log = |rank: Rank| {
-        let [ledger, pool] = [ledger, pool].map(|extent| file.map(extent.nth(rank.index())).unwrap());
-        LogMemory::new(geometry, ledger, pool)
-    };
-    let listeners = [tcp::listen().unwrap(), tcp::listen().unwrap()];
-    let addresses = listeners.iter().map(|listener| listener.local_addr().unwrap()).collect();
-    let directory = Directory { token: [1; 16], addresses, limits };
+/// An engine with a real transport and a real log, and no agent.
+pub fn engine(fabric: &Fabric, rank: Rank, storage: Storage, gates: Gates, trace: &Trace) -> Engine<Rigged> {
+    let writer = PayloadWriter::new(fabric.log(rank), storage, rank, Incarnation(0));
+    let log =
+        GatedLog { writer, trace: trace.clone(), gates, piece: fabric.limits.fragment_size, written: 0 };
+    let host = Idler { trace: (rank == SENDER).then(|| trace.clone()), began: Instant::now() };
+    let transport = Traced { inner: fabric.join(rank, 0), trace: trace.clone() };
+    Engine::new(&Setup::fresh(rank, 2), transport, Some(log), Journal::new(None, None), host)
+}
 
-    let trace = Trace::default();
-    let engine = |rank: Rank| {
-        let listener = listeners[rank.index()].try_clone().unwrap();
-        let transport = match kind {
-            Kind::Shm => AnyTransport::Shm(
-                ShmTransport::new(rank, file.clone(), layout, file.map(bells).unwrap()).unwrap(),
-            ),
-            Kind::Tcp => AnyTransport::Tcp(
-                TcpTransport::new(rank, &[Incarnation(0); 2], directory.clone(), listener).unwrap(),
-            ),
-        };
-        let writer = PayloadWriter::new(log(rank), storage, rank, Incarnation(0));
-        let log = GatedLog {
-            writer,
-            trace: trace.clone(),
-            gate: gates.last_fragment,
-            piece: limits.fragment_size,
-            written: 0,
-        };
-        let host = Idler { trace: (rank == SENDER).then(|| trace.clone()), began: Instant::now() };
-        let transport = Traced { inner: transport, trace: trace.clone() };
-        Engine::<Rigged>::new(&Setup::fresh(rank, 2), transport, Some(log), Journal::new(None, None), host)
-    };
+pub fn from(source: Rank) -> Filter {
+    Filter { context: Context(0), source: Some(source), tag: None }
+}
+
+pub fn transfer(way: Way, tuning: Tuning, storage: Storage, gates: Gates) -> Vec<Step> {
+    let (fabric, trace) = (Fabric::new(way, 2, tuning, true, 32 << 20), Trace::default());
+    let engine = |rank| engine(&fabric, rank, storage, gates, &trace);
     let payload: Vec<u8> = (0..LEN).map(|at| (at % 251) as u8).collect();
-    let from = |source| Filter { context: Context(0), source: Some(source), tag: None };
     let is_over: Gate = |trace| trace.contains(&Step::Received) && trace.contains(&Step::SendCompleted);
 
     std::thread::scope(|threads| {
@@ -132,8 +112,8 @@ pub fn transfer(kind: Kind, tuning: Tuning, storage: Storage, gates: Gates) -> V
         });
         if storage == Storage::Direct {
             let sandbox = Sandbox::new();
-            let disk = DiskFile::create(&sandbox.path("payloads"), geometry.segment_size).unwrap();
-            let mut store = PayloadStore::new(SENDER, log(SENDER), storage, disk, BTreeMap::new());
+            let disk = DiskFile::create(&sandbox.path("payloads"), fabric.geometry.segment_size).unwrap();
+            let mut store = PayloadStore::new(SENDER, fabric.log(SENDER), storage, disk, BTreeMap::new());
             await_that("the disk may be written", || trace.passes(gates.disk));
             trace.note(Step::WritingToDisk);
             await_that("the transfer is over", || !store.tend().unwrap() && trace.passes(is_over));
@@ -143,7 +123,7 @@ pub fn transfer(kind: Kind, tuning: Tuning, storage: Storage, gates: Gates) -> V
     std::mem::take(&mut trace.0.lock().unwrap())
 }
 
-struct Rigged;
+pub struct Rigged;
 
 impl Parts for Rigged {
     type Transport = Traced<AnyTransport>;
@@ -152,7 +132,7 @@ impl Parts for Rigged {
     type Host = Idler;
 }
 
-enum NoEvents {}
+pub enum NoEvents {}
 
 impl EventSink for NoEvents {
     fn append(&mut self, _: dalsegno_core::Event) -> Result<()> {
@@ -164,17 +144,19 @@ impl EventSink for NoEvents {
     }
 }
 
-struct GatedLog {
+pub struct GatedLog {
     writer: PayloadWriter,
     trace: Trace,
-    gate: Gate,
+    gates: Gates,
     piece: usize,
     written: usize,
 }
 
 impl Log for GatedLog {
     fn reserve(&mut self, len: usize) -> bool {
-        (self.written + self.piece < LEN || self.trace.passes(self.gate)) && self.writer.reserve(len)
+        let first = len == 0 || self.written > 0 || self.trace.passes(self.gates.first_fragment);
+        let last = self.written + self.piece < LEN || self.trace.passes(self.gates.last_fragment);
+        first && last && self.writer.reserve(len)
     }
 
     fn write(&mut self, to: Rank, envelope: &Envelope, offset: u64, crc: u32, bytes: &[u8]) -> Written {
@@ -183,6 +165,7 @@ impl Log for GatedLog {
     }
 
     fn commit(&mut self) -> LogPosition {
+        self.trace.note(Step::LoggedFragment);
         if self.written == LEN {
             self.trace.note(Step::LoggedWhole);
         }
@@ -198,8 +181,8 @@ impl Log for GatedLog {
     }
 }
 
-struct Traced<T> {
-    inner: T,
+pub struct Traced<T> {
+    pub inner: T,
     trace: Trace,
 }
 
@@ -237,6 +220,15 @@ impl Transport for Traced<AnyTransport> {
         Ok(self.inner.finish_read(from)?.inspect(|_| self.trace.note(Step::Arrived)))
     }
 
+    fn pin(&mut self, bytes: Loan) -> Result<Location> {
+        self.trace.note(Step::Pinned);
+        self.inner.pin(bytes)
+    }
+
+    fn unpin(&mut self, location: Location) {
+        self.inner.unpin(location);
+    }
+
     fn restarted(&mut self, peer: Rank, incarnation: Incarnation) {
         self.inner.restarted(peer, incarnation);
     }
@@ -265,13 +257,13 @@ impl<I: Inbox> Inbox for Traced<&mut I> {
 }
 
 /// A host without an agent: nothing here may need one.
-struct Idler {
+pub struct Idler {
     trace: Option<Trace>,
     began: Instant,
 }
 
 impl Idler {
-    fn pause(&self) {
+    pub fn pause(&self) {
         assert!(self.began.elapsed() < TIME_LIMIT, "the transfer hangs");
         self.trace.iter().for_each(|trace| trace.note(Step::SenderIdled));
         std::thread::sleep(Duration::from_micros(50));

@@ -10,7 +10,8 @@ use crate::AnyTransport;
 use crate::tcp::Directory;
 
 pub fn probe(_: &Wishes) -> std::result::Result<Choice, Unavailable> {
-    let has_device = std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some());
+    let has_device =
+        std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some());
     let reason = "this dalsegno was built without RDMA; build it with make, or with --features verbs".into();
     Err(Unavailable { has_device, reason })
 }
@@ -23,5 +24,7 @@ pub fn open(
     _: TcpListener,
     _: Option<(Region, usize)>,
 ) -> Result<AnyTransport> {
-    Err(Error::System("this program was built without RDMA; turn on the dalsegno crate's feature \"verbs\"".into()))
+    Err(Error::System(
+        "this program was built without RDMA; turn on the dalsegno crate's feature \"verbs\"".into(),
+    ))
 }

@@ -49,7 +49,8 @@ struct Notes(Vec<(Rank, Option<(Incarnation, Note)>)>);
 impl Inbox for Notes {
     fn frame(&mut self, from: Rank, header: &Header, payload: &[u8]) -> Result<()> {
         let note = bytemuck::try_pod_read_unaligned(payload);
-        let note = note.map_err(|_| Error::Protocol { peer: from, what: "a garbled request for an RDMA link" })?;
+        let note =
+            note.map_err(|_| Error::Protocol { peer: from, what: "a garbled request for an RDMA link" })?;
         self.0.push((from, Some((header.sender(), note))));
         Ok(())
     }
@@ -180,14 +181,17 @@ impl VerbsTransport {
     fn make_link(&mut self, to: Rank, serial: u64) -> std::result::Result<Note, Fault> {
         let fatal = |cause| Fault::Fatal(unpinnable(cause));
         if (self.linked.len() + 1) * self.shape.completions() > self.completions.capacity() {
-            return Err(Fault::Fatal(Error::System("the RDMA device allows no more peers; use --transport tcp".into())));
+            return Err(Fault::Fatal(Error::System(
+                "the RDMA device allows no more peers; use --transport tcp".into(),
+            )));
         }
         let device = &self.completions.device;
         if let (Some((memory, _)), None) = (&self.exposed, &self.log) {
             self.log = Some(Buffer::readable_by_peers(device, memory.clone()).map_err(fatal)?);
         }
         let mut link = Link::new(device, self.shape, to, serial).map_err(fatal)?;
-        let windows = Windows { ring: link.ring(), log: self.log.as_ref().map(Buffer::remote).unwrap_or_default() };
+        let windows =
+            Windows { ring: link.ring(), log: self.log.as_ref().map(Buffer::remote).unwrap_or_default() };
         let mut note = Note { serial, windows, ..Note::default() };
         if let Some(listener) = &self.listener {
             note.port = listener.address.port();
@@ -210,13 +214,18 @@ impl VerbsTransport {
 
     /// Returns the peer that the event was about, if its link is still there.
     fn handle_event(&mut self, event: CmEvent) -> Option<(Rank, Step)> {
-        let (CmEvent::AddressResolved(key) | CmEvent::RouteResolved(key) | CmEvent::Established(key) | CmEvent::Ended(key, _)) = event
+        let (CmEvent::AddressResolved(key)
+        | CmEvent::RouteResolved(key)
+        | CmEvent::Established(key)
+        | CmEvent::Ended(key, _)) = event
         else {
             return self.answer(event);
         };
         let peer = self.owner_of(key)?;
         let step = match event {
-            CmEvent::AddressResolved(_) => self.peers[peer.index()].resolving.as_ref()?.resolve_route().map_err(Fault::from),
+            CmEvent::AddressResolved(_) => {
+                self.peers[peer.index()].resolving.as_ref()?.resolve_route().map_err(Fault::from)
+            }
             CmEvent::RouteResolved(_) => self.call(peer),
             CmEvent::Established(_) if self.me < peer => self.greet(peer),
             CmEvent::Ended(_, why) => Err(Fault::Broken(why)),
@@ -227,7 +236,8 @@ impl VerbsTransport {
 
     fn call(&mut self, to: Rank) -> Step {
         let id = self.peers[to.index()].resolving.take();
-        let credentials = Credentials { token: self.token, serial: self.link(to)?.serial, rank: self.me.0.into() };
+        let credentials =
+            Credentials { token: self.token, serial: self.link(to)?.serial, rank: self.me.0.into() };
         Ok(self.queue_on(to, id)?.queue()?.call(bytemuck::bytes_of(&credentials))?)
     }
 
@@ -236,8 +246,12 @@ impl VerbsTransport {
         let CmEvent::Called { id, credentials, reads } = event else { return None };
         let shown: Credentials = bytemuck::pod_read_unaligned(credentials.get(..size_of::<Credentials>())?);
         let link = self.peers.get(shown.rank as usize)?.link.as_ref().filter(|link| link.queue.is_none())?;
-        let from = (shown == Credentials { token: self.token, serial: link.serial, ..shown }).then_some(Rank(shown.rank as u32))?;
-        Some((from, self.queue_on(from, Some(id)).and_then(|link| link.queue()?.answer(reads)).map_err(Fault::from)))
+        let from = (shown == Credentials { token: self.token, serial: link.serial, ..shown })
+            .then_some(Rank(shown.rank as u32))?;
+        Some((
+            from,
+            self.queue_on(from, Some(id)).and_then(|link| link.queue()?.answer(reads)).map_err(Fault::from),
+        ))
     }
 
     fn queue_on(&mut self, peer: Rank, id: Option<CmId>) -> io::Result<&mut Link> {

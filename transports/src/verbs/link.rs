@@ -86,7 +86,8 @@ impl Shape {
     }
 
     fn receive(&self, index: usize) -> (usize, usize) {
-        let (first, len) = if self.fast_path { (self.ring(SLOTS), TRAILER) } else { (self.ring(0), self.slot) };
+        let (first, len) =
+            if self.fast_path { (self.ring(SLOTS), TRAILER) } else { (self.ring(0), self.slot) };
         (first + index * len, len)
     }
 
@@ -178,7 +179,11 @@ impl Link {
     }
 
     pub fn ring(&self) -> Remote {
-        if self.shape.fast_path { self.buffer.remote().plus(self.shape.ring(0) as u64) } else { Remote::default() }
+        if self.shape.fast_path {
+            self.buffer.remote().plus(self.shape.ring(0) as u64)
+        } else {
+            Remote::default()
+        }
     }
 
     /// One work request. Returns false if there is no credit now.
@@ -186,7 +191,8 @@ impl Link {
     pub fn send(&mut self, header: &Header, payload: &[u8]) -> io::Result<bool> {
         let len = Header::SIZE + payload.len();
         assert!(len + TRAILER <= self.shape.slot, "a frame above the eager limit");
-        let Some(index) = (self.is_open && self.credits > 0).then(|| self.frames.take(SLOTS)).flatten() else {
+        let Some(index) = (self.is_open && self.credits > 0).then(|| self.frames.take(SLOTS)).flatten()
+        else {
             return Ok(false);
         };
         self.credits -= 1;
@@ -198,12 +204,16 @@ impl Link {
             Remote { address: 0, .. } => Operation::Send,
             ring => Operation::Write { to: ring.plus(at as u64), announced: self.shape.announces },
         };
-        self.queue()?.post_from(self.id(Work::Frame), operation, &self.buffer, at, len + TRAILER).map(|()| true)
+        self.queue()?
+            .post_from(self.id(Work::Frame), operation, &self.buffer, at, len + TRAILER)
+            .map(|()| true)
     }
 
     /// Sends the credits that are owed, or an empty message to open the link.
     pub fn send_credits(&mut self) -> io::Result<()> {
-        let Some(at) = self.credit_messages.take(CREDIT_SLOTS).map(|index| self.shape.credits(index)) else { return Ok(()) };
+        let Some(at) = self.credit_messages.take(CREDIT_SLOTS).map(|index| self.shape.credits(index)) else {
+            return Ok(());
+        };
         self.write_trailer(at, 0);
         self.queue()?.post_from(self.id(Work::Credits), Operation::Send, &self.buffer, at, TRAILER)
     }
@@ -219,7 +229,11 @@ impl Link {
         self.reads += 1;
         self.queue()?.post(None, Operation::Read { from: log.plus(address) }, into.local())?;
         let guard = Operation::ReadAfterwards { from: log.plus(address - address % segment_size) };
-        self.queue()?.post(Some(self.id(Work::Read)), guard, self.buffer.local(self.shape.guard(index), 8))?;
+        self.queue()?.post(
+            Some(self.id(Work::Read)),
+            guard,
+            self.buffer.local(self.shape.guard(index), 8),
+        )?;
         Ok(index)
     }
 
@@ -229,7 +243,12 @@ impl Link {
 
     /// `received` is the length of a message that came by a send.
     #[inline]
-    pub fn complete(&mut self, work: Work, received: Option<usize>, inbox: &mut impl Inbox) -> Result<(), Fault> {
+    pub fn complete(
+        &mut self,
+        work: Work,
+        received: Option<usize>,
+        inbox: &mut impl Inbox,
+    ) -> Result<(), Fault> {
         match work {
             Work::Frame => self.frames.outstanding -= 1,
             Work::Credits => self.credit_messages.outstanding -= 1,
@@ -253,7 +272,10 @@ impl Link {
         while self.shape.fast_path && self.is_open && self.ring_next < first + SLOTS {
             let start = self.shape.ring(self.ring_next % SLOTS);
             let last_word = start + self.shape.slot - TRAILER;
-            if bytemuck::cast::<_, Trailer>(self.buffer.memory.word(last_word).load(Ordering::Acquire)).present == 0 {
+            if bytemuck::cast::<_, Trailer>(self.buffer.memory.word(last_word).load(Ordering::Acquire))
+                .present
+                == 0
+            {
                 break;
             }
             self.deliver(start, start + self.shape.slot, inbox)?;
@@ -286,7 +308,12 @@ impl Link {
 
     #[inline]
     fn write_trailer(&mut self, at: usize, len: usize) {
-        let trailer = Trailer { len: len as u32, credits: std::mem::take(&mut self.owed) as u16, unused: 0, present: 1 };
+        let trailer = Trailer {
+            len: len as u32,
+            credits: std::mem::take(&mut self.owed) as u16,
+            unused: 0,
+            present: 1,
+        };
         self.buffer.memory.write(at, bytemuck::bytes_of(&trailer));
     }
 

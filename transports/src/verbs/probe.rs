@@ -11,7 +11,8 @@ use super::{Choice, Connect, Unavailable, Wishes, fast_path};
 pub fn probe(wishes: &Wishes) -> Result<Choice, Unavailable> {
     // Without RDMA in the kernel, listing fails.
     let name = |device: ibverbs::Device<'_>| Some(device.name()?.to_string_lossy().into_owned());
-    let names: Vec<_> = ibverbs::devices().map(|list| list.iter().filter_map(name).collect()).unwrap_or_default();
+    let names: Vec<_> =
+        ibverbs::devices().map(|list| list.iter().filter_map(name).collect()).unwrap_or_default();
     if names.is_empty() {
         let reason = "this node has no RDMA device; load its driver and install its provider (ibverbs-providers), \
                       or use --transport tcp";
@@ -25,18 +26,28 @@ pub fn probe(wishes: &Wishes) -> Result<Choice, Unavailable> {
         }
     }
     if let (Some(wished), true) = (&wishes.device, reasons.is_empty()) {
-        reasons.push(format!("there is no RDMA device {wished}; --rdma-device can be {}", names.join(" or ")));
+        reasons
+            .push(format!("there is no RDMA device {wished}; --rdma-device can be {}", names.join(" or ")));
     }
     Err(Unavailable { has_device: true, reason: reasons.join("; ") })
 }
 
 fn probe_device(name: &str, wishes: &Wishes) -> Result<Choice, String> {
-    let failed = |cause: io::Error| format!("{name} cannot be used ({cause}); check access to /dev/infiniband, and `ulimit -l`");
+    let failed = |cause: io::Error| {
+        format!("{name} cannot be used ({cause}); check access to /dev/infiniband, and `ulimit -l`")
+    };
     let device = Device::open(name).map_err(failed)?;
     let numbers = (1..=device.ports()).filter(|&number| wishes.port.is_none_or(|wished| wished == number));
     let ports = numbers.map(|number| device.port(number)).collect::<io::Result<Vec<_>>>().map_err(failed)?;
-    let first = ports.first().ok_or_else(|| format!("{name} has only ports 1 to {}; change --rdma-port", device.ports()))?;
-    let down = || format!("port {} of {name} is down; check its cable, its network interface or the subnet manager", first.number);
+    let first = ports
+        .first()
+        .ok_or_else(|| format!("{name} has only ports 1 to {}; change --rdma-port", device.ports()))?;
+    let down = || {
+        format!(
+            "port {} of {name} is down; check its cable, its network interface or the subnet manager",
+            first.number
+        )
+    };
     let port = ports.iter().find(|port| port.active).ok_or_else(down)?;
 
     let iwarp = device.is_iwarp();
@@ -46,12 +57,14 @@ fn probe_device(name: &str, wishes: &Wishes) -> Result<Choice, String> {
         Connect::Verbs => {}
         Connect::Cm => _ = listen(name).map_err(|cause| cause.to_string())?,
     }
-    let scratch = Completions::new(&device, 2).and_then(|queue| QueuePair::new(&queue, 1, 1, None)).map_err(failed)?;
+    let scratch =
+        Completions::new(&device, 2).and_then(|queue| QueuePair::new(&queue, 1, 1, None)).map_err(failed)?;
     Ok(Choice {
         device: name.into(),
         port: port.number,
-        gid_index: choose_gid(&device, port, wishes.gid_index)
-            .ok_or_else(|| format!("port {} of {name} has no such address; change --rdma-gid-index", port.number))?,
+        gid_index: choose_gid(&device, port, wishes.gid_index).ok_or_else(|| {
+            format!("port {} of {name} has no such address; change --rdma-gid-index", port.number)
+        })?,
         connect,
         fast_path: fast_path(wishes.fast_path, iwarp, scratch.writes_in_order()),
         iwarp,
@@ -79,15 +92,23 @@ fn rank_gid(gid: &Gid) -> u8 {
 
 /// Listens with librdmacm, at whichever of this node's addresses belongs to the device.
 pub(super) fn listen(name: &str) -> io::Result<Listener> {
-    let channel = CmChannel::new().map_err(|cause| io::Error::other(format!("librdmacm cannot be used ({cause}); load rdma_ucm")))?;
+    let channel = CmChannel::new()
+        .map_err(|cause| io::Error::other(format!("librdmacm cannot be used ({cause}); load rdma_ucm")))?;
     let mut interfaces = if_addrs::get_if_addrs()?;
     interfaces.retain(|interface| !interface.is_loopback() && !interface.is_link_local());
     interfaces.sort_by_key(|interface| interface.ip().is_ipv6());
     let listener = interfaces.iter().find_map(|interface| {
         let (id, port, device) = CmId::listen(&channel, SocketAddr::new(interface.ip(), 0), name).ok()?;
-        Some(Listener { device, address: SocketAddr::new(interface.ip(), port), channel: Rc::clone(&channel), id })
+        Some(Listener {
+            device,
+            address: SocketAddr::new(interface.ip(), port),
+            channel: Rc::clone(&channel),
+            id,
+        })
     });
-    listener.ok_or_else(|| io::Error::other(format!("{name} has no IP address, which librdmacm needs; give its interface one")))
+    listener.ok_or_else(|| {
+        io::Error::other(format!("{name} has no IP address, which librdmacm needs; give its interface one"))
+    })
 }
 
 pub(super) struct Listener {
@@ -104,8 +125,15 @@ mod tests {
 
     #[test]
     fn a_routable_roce_v2_address_is_preferred() {
-        let rank = |(address, roce_v2): (&str, _)| rank_gid(&Gid { bytes: address.parse::<Ipv6Addr>().unwrap().octets(), roce_v2 });
-        let best_first = [("::ffff:192.0.2.1", true), ("2001:db8::1", true), ("fe80::1", true), ("::ffff:192.0.2.1", false)];
+        let rank = |(address, roce_v2): (&str, _)| {
+            rank_gid(&Gid { bytes: address.parse::<Ipv6Addr>().unwrap().octets(), roce_v2 })
+        };
+        let best_first = [
+            ("::ffff:192.0.2.1", true),
+            ("2001:db8::1", true),
+            ("fe80::1", true),
+            ("::ffff:192.0.2.1", false),
+        ];
         assert_eq!(best_first.map(rank), [0, 1, 2, 3]);
         assert_eq!(rank(("::ffff:169.254.0.1", true)), 2);
     }

@@ -92,7 +92,8 @@ pub fn check_memlock(limits: &Limits, ranks: usize, log: usize) -> Result<(), Un
     match getrlimit(Resource::Memlock).current {
         Some(limit) if limit < needed && !exempt => {
             let (needed, limit) = (needed.div_ceil(1 << 10), limit >> 10);
-            let reason = format!("a rank may pin {needed} KiB and the memlock limit is {limit} KiB; {MEMLOCK_CURE}");
+            let reason =
+                format!("a rank may pin {needed} KiB and the memlock limit is {limit} KiB; {MEMLOCK_CURE}");
             Err(Unavailable { has_device: true, reason })
         }
         _ => Ok(()),
@@ -103,7 +104,11 @@ impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let connect = if self.connect == Connect::Cm { "cm" } else { "verbs" };
         let fast_path = if self.fast_path { "on" } else { "off" };
-        write!(f, "{} port {} GID {}, connect {connect}, fast path {fast_path}", self.device, self.port, self.gid_index)
+        write!(
+            f,
+            "{} port {} GID {}, connect {connect}, fast path {fast_path}",
+            self.device, self.port, self.gid_index
+        )
     }
 }
 

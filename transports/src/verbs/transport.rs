@@ -42,12 +42,16 @@ pub fn open(
     let notes_fit = Limits { max_payload: size_of::<Note>(), ..limits };
     let sockets = TcpTransport::new(me, incarnations, Directory { limits: notes_fit, ..directory }, socket)?;
     let failed = |cause| Error::system(format_args!("cannot use the RDMA device {}", choice.device), cause);
-    let listener = (choice.connect == Connect::Cm).then(|| listen(&choice.device)).transpose().map_err(failed)?;
-    let device = listener.as_ref().map_or_else(|| Device::open(&choice.device), |listener| Ok(Rc::clone(&listener.device)));
+    let listener =
+        (choice.connect == Connect::Cm).then(|| listen(&choice.device)).transpose().map_err(failed)?;
+    let device = listener
+        .as_ref()
+        .map_or_else(|| Device::open(&choice.device), |listener| Ok(Rc::clone(&listener.device)));
     let (device, shape) = (device.map_err(failed)?, Shape::new(&limits, choice.fast_path, choice.iwarp));
     let completions = Completions::new(&device, incarnations.len() * shape.completions()).map_err(failed)?;
     let watched = [sockets.descriptor(), completions.descriptor()].into_iter();
-    let epoll = watch(watched.chain(listener.as_ref().map(|listener| listener.channel.descriptor()))).map_err(failed)?;
+    let epoll = watch(watched.chain(listener.as_ref().map(|listener| listener.channel.descriptor())))
+        .map_err(failed)?;
     Ok(AnyTransport::Verbs(Box::new(VerbsTransport {
         peers: incarnations.iter().map(|&incarnation| Peer { incarnation, ..Peer::default() }).collect(),
         pins: HashMap::new(),
@@ -124,7 +128,10 @@ pub(super) struct Peer {
 
 enum Read {
     /// With the guard's number and the key that it must hold, for a read of the log.
-    InFlight { _into: Pin, guard: Option<(usize, u64)> },
+    InFlight {
+        _into: Pin,
+        guard: Option<(usize, u64)>,
+    },
     Ended(ReadOutcome),
 }
 
@@ -149,7 +156,11 @@ impl VerbsTransport {
 
     /// Closes the peer's link if what was done on it broke it.
     #[inline]
-    pub(super) fn settle<T: Default>(&mut self, peer: Rank, done: std::result::Result<T, Fault>) -> Result<T> {
+    pub(super) fn settle<T: Default>(
+        &mut self,
+        peer: Rank,
+        done: std::result::Result<T, Fault>,
+    ) -> Result<T> {
         match done {
             Ok(done) => Ok(done),
             Err(Fault::Fatal(error)) => Err(error),
@@ -169,7 +180,9 @@ impl VerbsTransport {
     pub(super) fn close(&mut self, rank: Rank) {
         let peer = &mut self.peers[rank.index()];
         (peer.called, peer.resolving) = (false, None);
-        let Some((serial, was_open)) = peer.link.take().map(|link| (link.serial, link.is_open)) else { return };
+        let Some((serial, was_open)) = peer.link.take().map(|link| (link.serial, link.is_open)) else {
+            return;
+        };
         let in_flight = peer.reads.iter_mut().filter(|read| matches!(read, Read::InFlight { .. }));
         in_flight.for_each(|read| *read = Read::Ended(ReadOutcome::Stale));
         self.linked.retain(|&linked| linked != rank);
@@ -184,7 +197,9 @@ impl VerbsTransport {
         // A request without an id is always followed by one that fails with it.
         let (rank, serial, work) = decode_id(completion.id);
         let Some(peer) = self.peers.get_mut(rank.index()) else { return Ok(()) };
-        let Some(link) = peer.link.as_mut().filter(|link| link.serial as u32 == serial) else { return Ok(()) };
+        let Some(link) = peer.link.as_mut().filter(|link| link.serial as u32 == serial) else {
+            return Ok(());
+        };
         let done = completion.outcome.map_err(Fault::Broken).and_then(|received| {
             peer.failures = 0;
             for read in peer.reads.iter_mut().filter(|_| work == Work::Read) {
@@ -207,7 +222,11 @@ impl VerbsTransport {
 
 impl Transport for VerbsTransport {
     fn limits(&self, peer: Rank) -> Limits {
-        if peer == self.me { Limits { reads_log: false, reads_program: false, ..self.limits } } else { self.limits }
+        if peer == self.me {
+            Limits { reads_log: false, reads_program: false, ..self.limits }
+        } else {
+            self.limits
+        }
     }
 
     #[inline]
@@ -227,7 +246,9 @@ impl Transport for VerbsTransport {
         };
         let sent = link.send(header, payload).map_err(Fault::from);
         let sent = self.settle(to, sent)?;
-        self.completions.device.count(|counts| counts.copied_bytes += if sent { payload.len() as u64 } else { 0 });
+        self.completions
+            .device
+            .count(|counts| counts.copied_bytes += if sent { payload.len() as u64 } else { 0 });
         Ok(sent)
     }
 
@@ -260,14 +281,17 @@ impl Transport for VerbsTransport {
 
     fn start_read(&mut self, from: Rank, location: Location, into: LoanMut) -> Result<()> {
         let (Location { address, key, pinned }, peer) = (location, &mut self.peers[from.index()]);
-        let log = self.exposed.as_ref().filter(|(log, _)| !pinned && log.holds(address as usize, into.capacity()));
+        let log =
+            self.exposed.as_ref().filter(|(log, _)| !pinned && log.holds(address as usize, into.capacity()));
         let Some(link) = peer.link.as_mut().filter(|link| link.is_open && (pinned || log.is_some())) else {
             peer.reads.push_back(Read::Ended(ReadOutcome::Stale));
             return Ok(());
         };
         let into = Pin::sink(&self.completions.device, into).map_err(unpinnable)?;
         let posted = match log {
-            Some(&(_, segment_size)) => link.read_log(&into, address, segment_size as u64).map(|index| Some((index, key))),
+            Some(&(_, segment_size)) => {
+                link.read_log(&into, address, segment_size as u64).map(|index| Some((index, key)))
+            }
             None => link.read(&into, Remote { address, key }).map(|()| None),
         };
         // Queued even after a failure, since half of it may have been posted.
@@ -318,7 +342,9 @@ fn watch<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<Ow
 }
 
 pub(super) fn unpinnable(cause: io::Error) -> Error {
-    Error::System(format!("cannot pin memory for RDMA ({cause}); if the memlock limit is the cause, {MEMLOCK_CURE}"))
+    Error::System(format!(
+        "cannot pin memory for RDMA ({cause}); if the memlock limit is the cause, {MEMLOCK_CURE}"
+    ))
 }
 
 fn queue_failed(cause: io::Error) -> Error {

@@ -58,12 +58,22 @@ struct RawEvent {
 unsafe extern "C" {
     safe fn rdma_create_event_channel() -> *mut RawChannel;
     fn rdma_destroy_event_channel(channel: *mut RawChannel);
-    fn rdma_create_id(channel: *mut RawChannel, id: *mut *mut RawId, context: *mut c_void, space: c_int) -> c_int;
+    fn rdma_create_id(
+        channel: *mut RawChannel,
+        id: *mut *mut RawId,
+        context: *mut c_void,
+        space: c_int,
+    ) -> c_int;
     fn rdma_destroy_id(id: *mut RawId) -> c_int;
     fn rdma_bind_addr(id: *mut RawId, address: *const c_void) -> c_int;
     fn rdma_listen(id: *mut RawId, backlog: c_int) -> c_int;
     fn rdma_get_src_port(id: *mut RawId) -> u16;
-    fn rdma_resolve_addr(id: *mut RawId, from: *const c_void, to: *const c_void, milliseconds: c_int) -> c_int;
+    fn rdma_resolve_addr(
+        id: *mut RawId,
+        from: *const c_void,
+        to: *const c_void,
+        milliseconds: c_int,
+    ) -> c_int;
     fn rdma_resolve_route(id: *mut RawId, milliseconds: c_int) -> c_int;
     fn rdma_create_qp(id: *mut RawId, domain: *mut sys::ibv_pd, wanted: *mut sys::ibv_qp_init_attr) -> c_int;
     fn rdma_destroy_qp(id: *mut RawId);
@@ -83,7 +93,11 @@ pub enum CmEvent {
     AddressResolved(CmKey),
     RouteResolved(CmKey),
     /// Dropping the id turns the caller away. `reads` is how many reads at once it will serve.
-    Called { id: CmId, credentials: Vec<u8>, reads: u8 },
+    Called {
+        id: CmId,
+        credentials: Vec<u8>,
+        reads: u8,
+    },
     Established(CmKey),
     Ended(CmKey, String),
 }
@@ -112,14 +126,22 @@ impl CmChannel {
                     (2, _) => Some(CmEvent::RouteResolved(key)),
                     (4, Some(handle)) => {
                         let data = NonNull::new(parameters.private_data.cast_mut());
-                        let bytes = data.map(|data| NonNull::slice_from_raw_parts(data, parameters.private_data_len.into()));
+                        let bytes = data.map(|data| {
+                            NonNull::slice_from_raw_parts(data, parameters.private_data_len.into())
+                        });
                         let credentials = bytes.map_or_else(Vec::new, |bytes| bytes.as_ref().to_vec());
                         let reads = parameters.initiator_depth.min(parameters.responder_resources);
-                        Some(CmEvent::Called { id: CmId { handle, channel: Rc::clone(self) }, credentials, reads })
+                        Some(CmEvent::Called {
+                            id: CmId { handle, channel: Rc::clone(self) },
+                            credentials,
+                            reads,
+                        })
                     }
                     (9, _) => Some(CmEvent::Established(key)),
                     // The errors, a rejection, a disconnection, and the device's removal.
-                    (1 | 3 | 6..=8 | 10 | 11, _) => Some(CmEvent::Ended(key, format!("librdmacm event {kind}, status {status}"))),
+                    (1 | 3 | 6..=8 | 10 | 11, _) => {
+                        Some(CmEvent::Ended(key, format!("librdmacm event {kind}, status {status}")))
+                    }
                     _ => None,
                 };
                 rdma_ack_cm_event(raw);
@@ -147,13 +169,18 @@ pub struct CmId {
 // In every call here the id is alive, and pointers are to values that outlive the call.
 impl CmId {
     /// Listens at `address` if that belongs to the device `name`. Returns the port, and the device.
-    pub fn listen(channel: &Rc<CmChannel>, address: SocketAddr, name: &str) -> io::Result<(Self, u16, Rc<Device>)> {
+    pub fn listen(
+        channel: &Rc<CmChannel>,
+        address: SocketAddr,
+        name: &str,
+    ) -> io::Result<(Self, u16, Rc<Device>)> {
         let (id, address) = (Self::new(channel)?, SocketAddrAny::from(address));
         // SAFETY: see above. librdmacm keeps a context open while an id is bound to it, and the
         // transport drops this id last.
         unsafe {
             checked(rdma_bind_addr(id.handle.as_ptr(), address.as_ptr().cast()))?;
-            let context = NonNull::new(id.handle.as_ref().verbs).filter(|context| name_of(context.as_ref().device) == name);
+            let context = NonNull::new(id.handle.as_ref().verbs)
+                .filter(|context| name_of(context.as_ref().device) == name);
             let device = Device::on(context.ok_or(io::ErrorKind::AddrNotAvailable)?, false)?;
             checked(rdma_listen(id.handle.as_ptr(), 1024))?;
             let port = u16::from_be(rdma_get_src_port(id.handle.as_ptr()));
@@ -166,7 +193,14 @@ impl CmId {
         from.set_port(0);
         let (id, [from, to]) = (Self::new(&self.channel)?, [from, to].map(SocketAddrAny::from));
         // SAFETY: see above.
-        checked(unsafe { rdma_resolve_addr(id.handle.as_ptr(), from.as_ptr().cast(), to.as_ptr().cast(), RESOLVE_MILLISECONDS) })?;
+        checked(unsafe {
+            rdma_resolve_addr(
+                id.handle.as_ptr(),
+                from.as_ptr().cast(),
+                to.as_ptr().cast(),
+                RESOLVE_MILLISECONDS,
+            )
+        })?;
         Ok(id)
     }
 
@@ -182,7 +216,9 @@ impl CmId {
     fn new(channel: &Rc<CmChannel>) -> io::Result<Self> {
         let mut id = ptr::null_mut();
         // SAFETY: the channel is alive, and the id holds it so.
-        checked(unsafe { rdma_create_id(channel.0.as_ptr(), &mut id, ptr::null_mut(), RELIABLE_CONNECTIONS) })?;
+        checked(unsafe {
+            rdma_create_id(channel.0.as_ptr(), &mut id, ptr::null_mut(), RELIABLE_CONNECTIONS)
+        })?;
         Ok(Self { handle: created(id)?, channel: Rc::clone(channel) })
     }
 
@@ -194,7 +230,10 @@ impl CmId {
         wanted: &mut sys::ibv_qp_init_attr,
     ) -> io::Result<NonNull<sys::ibv_qp>> {
         // SAFETY: see above.
-        unsafe { checked(rdma_create_qp(self.handle.as_ptr(), domain, wanted)).and_then(|()| created(self.handle.as_ref().qp)) }
+        unsafe {
+            checked(rdma_create_qp(self.handle.as_ptr(), domain, wanted))
+                .and_then(|()| created(self.handle.as_ref().qp))
+        }
     }
 
     /// Only for the [`QueuePair`] that owns this id, as it is dropped.
@@ -227,7 +266,8 @@ impl QueuePair {
         credentials: &[u8],
         reads: u8,
     ) -> io::Result<()> {
-        let (id, reads) = (self.cm.as_ref().ok_or(io::ErrorKind::NotConnected)?, self.reads_at_once().min(reads));
+        let (id, reads) =
+            (self.cm.as_ref().ok_or(io::ErrorKind::NotConnected)?, self.reads_at_once().min(reads));
         let mut parameters = RawParameters {
             private_data: if credentials.is_empty() { ptr::null() } else { credentials.as_ptr() },
             private_data_len: u8::try_from(credentials.len()).map_err(io::Error::other)?,

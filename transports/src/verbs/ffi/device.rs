@@ -62,7 +62,8 @@ impl Device {
             let list = created(sys::ibv_get_device_list(&mut count))?;
             let devices = std::slice::from_raw_parts(list.as_ptr(), count as usize);
             let device = devices.iter().find(|&&device| name_of(device) == name);
-            let context = device.map_or(Err(io::ErrorKind::NotFound.into()), |&device| created(sys::ibv_open_device(device)));
+            let context = device
+                .map_or(Err(io::ErrorKind::NotFound.into()), |&device| created(sys::ibv_open_device(device)));
             sys::ibv_free_device_list(list.as_ptr());
             context?
         };
@@ -116,7 +117,15 @@ impl Device {
         // SAFETY: the entry is as large as the call is told, and any bytes are a GID.
         unsafe {
             let size = size_of_val(&entry);
-            checked(sys::_ibv_query_gid_ex(self.context.as_ptr(), port.into(), index.into(), &mut entry, 0, size)).ok()?;
+            checked(sys::_ibv_query_gid_ex(
+                self.context.as_ptr(),
+                port.into(),
+                index.into(),
+                &mut entry,
+                0,
+                size,
+            ))
+            .ok()?;
             Some(Gid { bytes: entry.gid.raw, roce_v2: entry.gid_type == sys::IBV_GID_TYPE_ROCE_V2 })
         }
     }

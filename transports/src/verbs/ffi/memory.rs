@@ -39,7 +39,8 @@ impl Registration {
     /// The memory must stay valid for this access as long as the registration lives.
     unsafe fn new(device: &Rc<Device>, start: *const u8, len: usize, access: Access) -> io::Result<Self> {
         // SAFETY: the caller vouches for the memory.
-        let region = unsafe { sys::ibv_reg_mr(device.domain.as_ptr(), start.cast_mut().cast(), len, access.0 as i32) };
+        let region =
+            unsafe { sys::ibv_reg_mr(device.domain.as_ptr(), start.cast_mut().cast(), len, access.0 as i32) };
         Ok(Self { region: created(region)?, device: Rc::clone(device) })
     }
 
@@ -53,7 +54,11 @@ impl Registration {
     fn local(&self, offset: usize, len: usize) -> Local {
         let region = self.fields();
         assert!(offset + len <= region.length);
-        Local(sys::ibv_sge { addr: region.addr as u64 + offset as u64, length: len as u32, lkey: region.lkey })
+        Local(sys::ibv_sge {
+            addr: region.addr as u64 + offset as u64,
+            length: len as u32,
+            lkey: region.lkey,
+        })
     }
 
     fn remote(&self) -> Remote {
@@ -112,7 +117,8 @@ impl Pin {
     pub fn source(device: &Rc<Device>, bytes: Loan) -> io::Result<Self> {
         let bytes = bytes.bytes();
         // SAFETY: a loan's bytes stay valid while it is held.
-        unsafe { Registration::new(device, bytes.as_ptr(), bytes.len(), Access::IBV_ACCESS_REMOTE_READ) }.map(Self::counted)
+        unsafe { Registration::new(device, bytes.as_ptr(), bytes.len(), Access::IBV_ACCESS_REMOTE_READ) }
+            .map(Self::counted)
     }
 
     /// As [`Pin::source`], for a read to fill.

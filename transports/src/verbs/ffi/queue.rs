@@ -7,7 +7,9 @@ use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
 use bytemuck::{Pod, Zeroable};
-use ibverbs_sys::{self as sys, ibv_qp_attr_mask as Mask, ibv_qp_state, ibv_send_flags as Flags, ibv_wr_opcode};
+use ibverbs_sys::{
+    self as sys, ibv_qp_attr_mask as Mask, ibv_qp_state, ibv_send_flags as Flags, ibv_wr_opcode,
+};
 
 use super::memory::Local;
 use super::{Buffer, CmId, Device, Port, Remote, checked, created};
@@ -42,7 +44,8 @@ impl Completions {
         // SAFETY: the context is open, and the channel is destroyed here only if nothing uses it.
         let (channel, queue) = unsafe {
             let channel = created(sys::ibv_create_comp_channel(context))?;
-            let queue = created(sys::ibv_create_cq(context, capacity as i32, ptr::null_mut(), channel.as_ptr(), 0));
+            let queue =
+                created(sys::ibv_create_cq(context, capacity as i32, ptr::null_mut(), channel.as_ptr(), 0));
             (channel, queue.inspect_err(|_| _ = sys::ibv_destroy_comp_channel(channel.as_ptr()))?)
         };
         let completions = Self { queue, channel, device: Rc::clone(device) };
@@ -81,9 +84,12 @@ impl Completions {
         loop {
             // SAFETY: the queue is alive, and the batch has room for so many.
             let found = unsafe { poll(self.queue.as_ptr(), BATCH as i32, batch.as_mut_ptr().cast()) };
-            let found = usize::try_from(found).map_err(|_| io::Error::other("the completion queue has failed"))?;
+            let found =
+                usize::try_from(found).map_err(|_| io::Error::other("the completion queue has failed"))?;
             // SAFETY: the call has filled the first `found` entries.
-            into.extend(batch[..found].iter().map(|entry| Completion::new(unsafe { entry.assume_init_ref() })));
+            into.extend(
+                batch[..found].iter().map(|entry| Completion::new(unsafe { entry.assume_init_ref() })),
+            );
             if found > 0 {
                 self.device.count(|counts| {
                     counts.completions += found as u64;
@@ -113,7 +119,9 @@ impl Completion {
         let outcome = match entry.error() {
             None => Ok((entry.opcode() == sys::ibv_wc_opcode::IBV_WC_RECV).then(|| entry.len())),
             // SAFETY: the call returns a static string for any status.
-            Some((status, _)) => Err(unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_string_lossy().into()),
+            Some((status, _)) => {
+                Err(unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_string_lossy().into())
+            }
         };
         Self { id: entry.wr_id(), outcome }
     }
@@ -135,10 +143,17 @@ pub struct Endpoint {
 pub enum Operation {
     Send,
     /// With `announced`, it also takes one of the peer's receives, which can wake it.
-    Write { to: Remote, announced: bool },
-    Read { from: Remote },
+    Write {
+        to: Remote,
+        announced: bool,
+    },
+    Read {
+        from: Remote,
+    },
     /// A read that starts only when all before it have ended.
-    ReadAfterwards { from: Remote },
+    ReadAfterwards {
+        from: Remote,
+    },
 }
 
 pub struct QueuePair {
@@ -150,13 +165,25 @@ pub struct QueuePair {
 }
 
 impl QueuePair {
-    pub fn new(completions: &Rc<Completions>, sends: usize, receives: usize, cm: Option<CmId>) -> io::Result<Self> {
+    pub fn new(
+        completions: &Rc<Completions>,
+        sends: usize,
+        receives: usize,
+        cm: Option<CmId>,
+    ) -> io::Result<Self> {
         let (domain, queue) = (completions.device.domain.as_ptr(), completions.queue.as_ptr());
         let create = |max_inline_data| {
             let (max_send_wr, max_recv_wr) = (sends as u32, receives as u32);
-            let cap = sys::ibv_qp_cap { max_send_wr, max_recv_wr, max_send_sge: 1, max_recv_sge: 1, max_inline_data };
+            let cap = sys::ibv_qp_cap {
+                max_send_wr,
+                max_recv_wr,
+                max_send_sge: 1,
+                max_recv_sge: 1,
+                max_inline_data,
+            };
             let qp_type = sys::ibv_qp_type::IBV_QPT_RC;
-            let mut wanted = sys::ibv_qp_init_attr { send_cq: queue, recv_cq: queue, cap, qp_type, ..Default::default() };
+            let mut wanted =
+                sys::ibv_qp_init_attr { send_cq: queue, recv_cq: queue, cap, qp_type, ..Default::default() };
             // SAFETY: the domain and the completion queue outlive the queue pair, which holds them.
             let handle = unsafe {
                 match &cm {
@@ -166,33 +193,47 @@ impl QueuePair {
             };
             handle.map(|handle| (handle, wanted.cap.max_inline_data))
         };
-        let (handle, inline) = INLINE_SIZES[1..].iter().fold(create(INLINE_SIZES[0]), |made, &size| made.or_else(|_| create(size)))?;
+        let (handle, inline) = INLINE_SIZES[1..]
+            .iter()
+            .fold(create(INLINE_SIZES[0]), |made, &size| made.or_else(|_| create(size)))?;
         Ok(Self { handle, inline, completions: Rc::clone(completions), cm })
     }
 
     /// Whether the device promises that a write's bytes land here in order.
     pub fn writes_in_order(&self) -> bool {
         // SAFETY: the queue pair is alive.
-        unsafe { sys::ibv_query_qp_data_in_order(self.handle.as_ptr(), ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0) == 1 }
+        unsafe {
+            sys::ibv_query_qp_data_in_order(self.handle.as_ptr(), ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0) == 1
+        }
     }
 
     /// Readies a queue pair that librdmacm does not connect, so that receives can be posted.
     pub fn initialise(&self, port: &Port, gid: [u8; 16], first_packet: u32) -> io::Result<Endpoint> {
-        let access = sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ | sys::ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
-        let attributes = sys::ibv_qp_attr { port_num: port.number, qp_access_flags: access.0, ..Default::default() };
+        let access =
+            sys::ibv_access_flags::IBV_ACCESS_REMOTE_READ | sys::ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
+        let attributes =
+            sys::ibv_qp_attr { port_num: port.number, qp_access_flags: access.0, ..Default::default() };
         let mask = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS;
         self.modify(ibv_qp_state::IBV_QPS_INIT, attributes, mask)?;
         // SAFETY: the queue pair is alive, and its number never changes.
         let number = unsafe { (*self.handle.as_ptr()).qp_num };
         let reads = self.reads_at_once().into();
-        Ok(Endpoint { gid, number, first_packet: first_packet & 0xff_ffff, mtu: port.mtu, lid: port.lid, reads })
+        Ok(Endpoint {
+            gid,
+            number,
+            first_packet: first_packet & 0xff_ffff,
+            mtu: port.mtu,
+            lid: port.lid,
+            reads,
+        })
     }
 
     pub fn connect(&self, port: &Port, gid_index: u8, ours: &Endpoint, theirs: &Endpoint) -> io::Result<()> {
         let mut path = sys::ibv_ah_attr { dlid: theirs.lid, port_num: port.number, ..Default::default() };
         // Only InfiniBand within one subnet can do without the global route header.
         if port.ethernet || theirs.lid == 0 || theirs.gid[..8] != ours.gid[..8] {
-            (path.is_global, path.grh.dgid.raw, path.grh.sgid_index, path.grh.hop_limit) = (1, theirs.gid, gid_index, 64);
+            (path.is_global, path.grh.dgid.raw, path.grh.sgid_index, path.grh.hop_limit) =
+                (1, theirs.gid, gid_index, 64);
         }
         let reads = ours.reads.min(theirs.reads) as u8;
         let attributes = sys::ibv_qp_attr {
@@ -213,15 +254,32 @@ impl QueuePair {
         let receiving = receiving | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
         self.modify(ibv_qp_state::IBV_QPS_RTR, attributes, receiving)?;
         let sending = Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC | Mask::IBV_QP_TIMEOUT;
-        self.modify(ibv_qp_state::IBV_QPS_RTS, attributes, sending | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY)
+        self.modify(
+            ibv_qp_state::IBV_QPS_RTS,
+            attributes,
+            sending | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY,
+        )
     }
 
     /// Sends or writes a part of `buffer`, inline if it is small enough.
     #[inline]
-    pub fn post_from(&self, id: u64, operation: Operation, buffer: &Buffer, offset: usize, len: usize) -> io::Result<()> {
+    pub fn post_from(
+        &self,
+        id: u64,
+        operation: Operation,
+        buffer: &Buffer,
+        offset: usize,
+        len: usize,
+    ) -> io::Result<()> {
         // The processor reads inline bytes at once, unchecked, which the borrow makes safe.
-        let inline = len <= self.inline as usize && matches!(operation, Operation::Send | Operation::Write { .. });
-        self.post_with(Some(id), operation, buffer.local(offset, len), if inline { Flags::IBV_SEND_INLINE } else { Flags(0) })
+        let inline =
+            len <= self.inline as usize && matches!(operation, Operation::Send | Operation::Write { .. });
+        self.post_with(
+            Some(id),
+            operation,
+            buffer.local(offset, len),
+            if inline { Flags::IBV_SEND_INLINE } else { Flags(0) },
+        )
     }
 
     /// Without an id, only a failure is reported.
@@ -232,7 +290,8 @@ impl QueuePair {
     #[inline]
     pub fn post_receive(&self, id: u64, Local(mut bytes): Local) -> io::Result<()> {
         let post = self.completions.device.operations().post_recv.ok_or(io::ErrorKind::Unsupported)?;
-        let mut request = sys::ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &mut bytes, num_sge: 1 };
+        let mut request =
+            sys::ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &mut bytes, num_sge: 1 };
         // SAFETY: the request is copied during the call, and the device checks the memory's key.
         checked(unsafe { post(self.handle.as_ptr(), &mut request, &mut ptr::null_mut()) })
     }
@@ -243,12 +302,20 @@ impl QueuePair {
     }
 
     #[inline]
-    fn post_with(&self, id: Option<u64>, operation: Operation, Local(mut bytes): Local, mut flags: Flags) -> io::Result<()> {
+    fn post_with(
+        &self,
+        id: Option<u64>,
+        operation: Operation,
+        Local(mut bytes): Local,
+        mut flags: Flags,
+    ) -> io::Result<()> {
         let (opcode, remote) = match operation {
             Operation::Send => (ibv_wr_opcode::IBV_WR_SEND, Remote::default()),
             Operation::Write { to, announced: true } => (ibv_wr_opcode::IBV_WR_RDMA_WRITE_WITH_IMM, to),
             Operation::Write { to, announced: false } => (ibv_wr_opcode::IBV_WR_RDMA_WRITE, to),
-            Operation::Read { from } | Operation::ReadAfterwards { from } => (ibv_wr_opcode::IBV_WR_RDMA_READ, from),
+            Operation::Read { from } | Operation::ReadAfterwards { from } => {
+                (ibv_wr_opcode::IBV_WR_RDMA_READ, from)
+            }
         };
         if matches!(operation, Operation::ReadAfterwards { .. }) {
             flags |= Flags::IBV_SEND_FENCE;
@@ -257,7 +324,14 @@ impl QueuePair {
             flags |= Flags::IBV_SEND_SIGNALED;
         }
         let (wr_id, send_flags) = (id.unwrap_or(u64::MAX), flags.0);
-        let mut request = sys::ibv_send_wr { wr_id, sg_list: &mut bytes, num_sge: 1, opcode, send_flags, ..Default::default() };
+        let mut request = sys::ibv_send_wr {
+            wr_id,
+            sg_list: &mut bytes,
+            num_sge: 1,
+            opcode,
+            send_flags,
+            ..Default::default()
+        };
         request.wr.rdma.remote_addr = remote.address;
         request.wr.rdma.rkey = remote.key as u32;
         let post = self.completions.device.operations().post_send.ok_or(io::ErrorKind::Unsupported)?;
@@ -266,10 +340,17 @@ impl QueuePair {
         checked(unsafe { post(self.handle.as_ptr(), &mut request, &mut ptr::null_mut()) })
     }
 
-    fn modify(&self, state: ibv_qp_state::Type, mut attributes: sys::ibv_qp_attr, mask: Mask) -> io::Result<()> {
+    fn modify(
+        &self,
+        state: ibv_qp_state::Type,
+        mut attributes: sys::ibv_qp_attr,
+        mask: Mask,
+    ) -> io::Result<()> {
         attributes.qp_state = state;
         // SAFETY: the queue pair is alive.
-        checked(unsafe { sys::ibv_modify_qp(self.handle.as_ptr(), &mut attributes, (mask | Mask::IBV_QP_STATE).0 as i32) })
+        checked(unsafe {
+            sys::ibv_modify_qp(self.handle.as_ptr(), &mut attributes, (mask | Mask::IBV_QP_STATE).0 as i32)
+        })
     }
 }
 

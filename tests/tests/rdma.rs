@@ -1,0 +1,131 @@
+//! Whole jobs on a verbs device. `make test-systems` runs these in a guest with Soft-RoCE.
+
+use dalsegno_tests::{Finished, Sandbox, binary, dalsegno};
+
+const VERBS: &str = "--transport verbs --log-memory 8MiB";
+/// Each value of each setting, with each value of each other.
+const WAYS: [&str; 4] = [
+    "--rdma-connect verbs --rdma-fast-path off --rdma-source log",
+    "--rdma-connect verbs --rdma-fast-path on --rdma-source user",
+    "--rdma-connect cm --rdma-fast-path off --rdma-source user",
+    "--rdma-connect cm --rdma-fast-path on --rdma-source log",
+];
+
+fn survives(options: &str, scenario: &str, restarts: &[u64]) {
+    let run =
+        dalsegno(&format!("run -n {} {VERBS} {options} SCENARIO {scenario}", restarts.len())).succeeded();
+    assert_eq!(run.restarts(), restarts);
+    assert_eq!(run.json("report.json")["ranks"][0]["transports"][0], "verbs");
+}
+
+/// Runs a shell command, in which `$D` is the `dalsegno` command and `$S` the scenarios.
+fn shell(command: &str) -> Finished {
+    let [d, s] = ["dalsegno-under-test", "scenario"].map(|name| binary(name).display().to_string());
+    Sandbox::new().with_variable("D", &d).with_variable("S", &s).start_program("sh", ["-c", command]).finish()
+}
+
+#[test]
+fn messages_mean_the_same_in_every_way() {
+    for options in WAYS.into_iter().chain([
+        "--log off",
+        "--log off --pipeline off",
+        "--pipeline off --early-completion off",
+    ]) {
+        survives(options, "sizes", &[0, 0]);
+        survives(options, "requests", &[0, 0]);
+    }
+    survives("", "sizes", &[0]);
+    survives("", "matching", &[0, 0, 0]);
+}
+
+#[test]
+fn a_piece_never_exceeds_the_devices_largest_message() {
+    survives("--log off --fragment-size 64MiB", "completion 9000000 false", &[0, 0]);
+}
+
+/// One rank only sends and the other only receives, so the seed says which is killed in a transfer.
+#[test]
+fn drills_kill_the_sender_and_the_receiver_with_fragments_in_flight() {
+    for way in WAYS {
+        let options = format!("-n 2 --kills 6 --seed 2 {VERBS} {way} --fragment-size 64KiB");
+        let run = dalsegno(&format!("drill {options} SCENARIO one-way")).failed(0, "drill passed");
+        for rank in 0..2 {
+            assert!(run.stderr.contains(&format!("rank {rank} was killed at fragment")));
+        }
+    }
+}
+
+#[test]
+fn the_examples_survive_drills() {
+    for (way, program) in
+        WAYS.into_iter().zip(["heat --width 1024 --height 24 --steps 80", "farm --tasks 20"].repeat(2))
+    {
+        dalsegno(&format!(
+            "drill -n 3 --kills 3 --seed 1 {VERBS} {way} --fragment-size 16KiB SCENARIO {program}"
+        ))
+        .succeeded();
+    }
+}
+
+#[test]
+fn hard_schedules_hold_with_both_sources() {
+    for way in [WAYS[0], WAYS[2]] {
+        survives(way, "ssend-again-after-match", &[1, 0]);
+        survives(way, "dies-with-message-undelivered", &[1, 0]);
+        survives(way, "dies-after-finalize", &[0, 1]);
+        survives(&format!("{way} --log-memory 1MiB"), "segment-recycled", &[0, 0]);
+        survives(way, "dies-mid-payload 4000000", &[1, 0]);
+    }
+}
+
+#[test]
+fn on_soft_roce_the_benchmark_runs_and_names_what_was_chosen() {
+    let fast_path = "--rdma-fast-path auto --log-memory 16MiB";
+    let run = dalsegno(&format!(
+        "bench overhead --transport verbs {fast_path} --log buffered --sizes 8,1MiB --samples 1 --json out"
+    ));
+    let results = run.succeeded().json("out")["results"].take();
+    assert!(results[1]["transport"] == "verbs" && results[1]["pipeline_on_us"].as_f64().unwrap() > 0.0);
+    // Soft-RoCE does not promise to write in order, and its first address is link-local.
+    assert_eq!(results[0]["settings"]["rdma"], "rxe0 port 1 GID 1, connect verbs, fast path off, source log");
+}
+
+#[test]
+fn auto_takes_shm_on_one_node_and_the_network_is_verbs() {
+    for (asked, taken) in [("auto", "shm"), ("network", "verbs")] {
+        let run = dalsegno(&format!("run -n 2 --log-memory 8MiB --transport {asked} SCENARIO requests"))
+            .succeeded();
+        assert_eq!(
+            (run.json("report.json")["ranks"][0]["transports"][0].as_str(), run.stderr.as_str()),
+            (Some(taken), "")
+        );
+    }
+}
+
+#[test]
+fn on_soft_roce_what_keeps_verbs_from_working_is_named_with_its_cure_or_else_tcp_is_used() {
+    assert!(
+        std::env::var_os("SOFTROCE_GUEST").is_some(),
+        "this test adds a device, so it runs only in the guest"
+    );
+    let down = "ip link add down0 type dummy; rdma link add rxe1 type rxe netdev down0;";
+    let limited = "ulimit -l 1024; setpriv --bounding-set -ipc_lock";
+    let cases = [
+        ("", "--rdma-device mlx5_9", "there is no RDMA device mlx5_9; --rdma-device can be "),
+        ("", "--rdma-port 2", "rxe0 has only ports 1 to 1"),
+        ("", "--rdma-gid-index 200", "has no such address; change --rdma-gid-index"),
+        (limited, "", "the memlock limit is 1024 KiB; raise it with `ulimit -l unlimited`"),
+        (down, "--rdma-device rxe1", "port 1 of rxe1 is down; check its cable"),
+    ];
+    for (before, options, words) in cases {
+        let run = |transport| {
+            shell(&format!("{before} \"$D\" run -n 2 --transport {transport} {options} \"$S\" requests"))
+        };
+        run("verbs").failed(125, words);
+        let fallen_back = run("network").failed(0, "using tcp, as verbs cannot be used");
+        assert!(
+            fallen_back.stderr.contains(words)
+                && fallen_back.json("report.json")["ranks"][0]["transports"][0] == "tcp"
+        );
+    }
+}
