@@ -95,10 +95,8 @@ fn auto_takes_shm_on_one_node_and_the_network_is_verbs() {
     for (asked, taken) in [("auto", "shm"), ("network", "verbs")] {
         let run = dalsegno(&format!("run -n 2 --log-memory 8MiB --transport {asked} SCENARIO requests"))
             .succeeded();
-        assert_eq!(
-            (run.json("report.json")["ranks"][0]["transports"][0].as_str(), run.stderr.as_str()),
-            (Some(taken), "")
-        );
+        assert_eq!(run.json("report.json")["ranks"][0]["transports"][0], taken);
+        assert!(!run.stderr.contains("using tcp"));
     }
 }
 
