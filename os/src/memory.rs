@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 /// The alignment that direct I/O needs, and the smallest page size.
 pub const PAGE: usize = 4096;
+const LINE: usize = 64;
 
 /// A range of a [`SharedFile`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -171,10 +172,33 @@ impl Region {
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to.as_ptr(), bytes.len()) }
     }
 
+    /// As [`Region::write`], but past the cache where the processor can. `between` sees the bytes a
+    /// block at a time, while the stores of that block drain.
+    pub fn write_uncached(&self, offset: usize, bytes: &[u8], mut between: impl FnMut(&[u8])) {
+        const BLOCK: usize = 128 * LINE;
+        let (head, rest) = bytes.split_at(bytes.len().min(self.at(offset, 0).align_offset(LINE)));
+        let (lines, tail) = rest.split_at(rest.len() - rest.len() % LINE);
+        self.write(offset, head);
+        between(head);
+        for (index, block) in lines.chunks(BLOCK).enumerate() {
+            // SAFETY: the target is in bounds, writable as the head was, and whole aligned lines.
+            unsafe { stream(block, self.at(offset + head.len() + index * BLOCK, block.len())) };
+            between(block);
+        }
+        // Such stores are not ordered with others, and the caller is about to publish them.
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: SSE is part of x86-64.
+        unsafe {
+            std::arch::x86_64::_mm_sfence()
+        };
+        self.write(offset + bytes.len() - tail.len(), tail);
+        between(tail);
+    }
+
     /// Asks for these bytes to be brought into the cache. What lies outside the region is ignored.
     #[inline]
     pub fn prefetch(&self, offset: usize, len: usize) {
-        for line in (offset..self.len.min(offset + len)).step_by(64).map(|line| self.at(line, 0)) {
+        for line in (offset..self.len.min(offset + len)).step_by(LINE).map(|line| self.at(line, 0)) {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: a prefetch changes no memory, and SSE is part of x86-64.
             unsafe {
@@ -213,6 +237,25 @@ impl Region {
     }
 }
 
+/// # Safety
+/// `to` must be aligned to a line and writable for `lines`, whose length is a multiple of one.
+#[inline]
+unsafe fn stream(lines: &[u8], to: NonNull<u8>) {
+    #[cfg(target_arch = "x86_64")]
+    for at in (0..lines.len()).step_by(16) {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm_stream_si128};
+        // SAFETY: both addresses are in bounds, the target is aligned, and SSE2 is part of x86-64.
+        unsafe {
+            _mm_stream_si128(to.add(at).as_ptr().cast(), _mm_loadu_si128(lines.as_ptr().add(at).cast()))
+        };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: the caller vouches for the target.
+    unsafe {
+        ptr::copy_nonoverlapping(lines.as_ptr(), to.as_ptr(), lines.len())
+    };
+}
+
 #[derive(Debug)]
 struct Mapping {
     base: NonNull<u8>,
@@ -234,6 +277,21 @@ impl Drop for Mapping {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_uncached_write_stores_and_shows_exactly_its_bytes() {
+        let bytes: Vec<u8> = (0..5000).map(|at| (at % 251) as u8 + 1).collect();
+        for (offset, len) in
+            [0, 1, 56, 64].into_iter().flat_map(|offset| [0, 7, 8, 64, 200, 5000].map(|len| (offset, len)))
+        {
+            let region = SharedFile::create("test", 8192).unwrap().map(Extent::first(8192)).unwrap();
+            let (mut shown, mut stored, mut expected) = (Vec::new(), [0; 8192], [0; 8192]);
+            region.write_uncached(offset, &bytes[..len], |block| shown.extend_from_slice(block));
+            region.read(0, &mut stored);
+            expected[offset..offset + len].copy_from_slice(&bytes[..len]);
+            assert!(stored == expected && shown == bytes[..len]);
+        }
+    }
 
     #[test]
     fn two_mappings_share_bytes_and_neighbours_do_not() {

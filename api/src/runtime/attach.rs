@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use dalsegno_core::{Engine, Error, Incarnation, Rank, Result, Setup};
+use dalsegno_core::{Engine, Error, Incarnation, Rank, Result, Setup, Transport};
 use dalsegno_logging::{EVENT_SIZE, EventWriter, LogMemory, PayloadWriter};
 use dalsegno_os::{Doorbell, Extent, Region, SharedFile, process};
 use dalsegno_recovery::link::{AGENT_VARIABLE, Welcome};
@@ -97,7 +97,10 @@ fn join(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Result
     let checkpoints = Checkpoints::stored_in(log.checkpoint_dir, &past);
     (setup.incarnations, setup.logged_to, setup.logged_from) =
         (incarnations, past.logged_to, past.logged_from);
-    let payloads = PayloadWriter::new(log_memory, log.storage, rank, incarnation);
+    let mut payloads = PayloadWriter::new(log_memory, log.storage, rank, incarnation);
+    if Rank::all(setup.incarnations.len()).any(|peer| transport.limits(peer).reads_log) {
+        payloads = payloads.read_by_peers();
+    }
     Ok((Engine::new(&setup, transport, Some(payloads), journal, host), checkpoints))
 }
 

@@ -65,9 +65,16 @@ pub(super) struct Record {
 
 pub(super) const HEADER_SIZE: usize = size_of::<RecordHeader>();
 
+/// Where a record's piece starts. One too long for its header's line starts on the next, which makes
+/// it faster to copy.
+#[inline]
+pub(super) fn piece_offset(len: usize) -> usize {
+    if HEADER_SIZE + len <= ALIGN { HEADER_SIZE } else { ALIGN }
+}
+
 #[inline]
 pub(super) fn record_size(len: usize) -> usize {
-    (HEADER_SIZE + len).next_multiple_of(ALIGN)
+    (piece_offset(len) + len).next_multiple_of(ALIGN)
 }
 
 #[inline]
@@ -125,7 +132,10 @@ impl Record {
             crc_before: header.crc_before,
             crc: header.body_crc ^ salt(generation),
         };
-        Ok((record, segment[at + HEADER_SIZE..].get(..record.len).ok_or(cut)?))
+        Ok((
+            record,
+            segment[at..].get(piece_offset(record.len)..piece_offset(record.len) + record.len).ok_or(cut)?,
+        ))
     }
 
     pub fn check(&self, piece: &[u8]) -> Result<(), &'static str> {

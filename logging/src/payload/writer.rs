@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use dalsegno_core::{Envelope, Incarnation, Location, Log, LogPosition, Rank, Written, checksum};
 
-use super::record::{FIRST_RECORD, HEADER_SIZE, Record, SegmentHead, record_size};
+use super::record::{FIRST_RECORD, HEADER_SIZE, Record, SegmentHead, piece_offset, record_size};
 use crate::{LogMemory, Storage};
 
 /// A recycled segment has left the cache. So a piece is copied in blocks, and while one is
@@ -22,13 +22,31 @@ pub struct PayloadWriter {
     committed: usize,
     /// The end of the last record written.
     written: usize,
+    /// Messages of at least this length are written past the cache.
+    uncached_from: u64,
 }
 
 impl PayloadWriter {
     /// An earlier incarnation's open segment is left as it is.
     pub fn new(memory: LogMemory, storage: Storage, me: Rank, incarnation: Incarnation) -> Self {
         let full = memory.geometry.segment_size;
-        Self { memory, storage, me, incarnation, slot: 0, generation: 0, committed: full, written: full }
+        Self {
+            memory,
+            storage,
+            me,
+            incarnation,
+            slot: 0,
+            generation: 0,
+            committed: full,
+            written: full,
+            uncached_from: u64::MAX,
+        }
+    }
+
+    /// For a log that peers read themselves. This processor will not need a long payload's copy
+    /// again, so it saves fetching the lines that it overwrites.
+    pub fn read_by_peers(self) -> Self {
+        Self { uncached_from: 256 << 10, ..self }
     }
 
     #[cold]
@@ -74,15 +92,19 @@ impl Log for PayloadWriter {
         bytes: &[u8],
     ) -> Written {
         let segment_size = self.memory.geometry.segment_size;
-        let len = bytes.len().min(segment_size - self.committed - HEADER_SIZE);
+        let len = bytes.len().min(segment_size - self.committed - piece_offset(bytes.len()));
         let header_at = self.slot * segment_size + self.committed;
-        let address = header_at + HEADER_SIZE;
+        let address = header_at + piece_offset(len);
         let mut crc = crc_before;
-        for (index, block) in bytes[..len].chunks(BLOCK).enumerate() {
-            let at = address + index * BLOCK;
-            self.memory.pool.write(at, block);
-            self.memory.pool.prefetch(at + block.len() + HEADER_SIZE, block.len());
-            crc = checksum(crc, block);
+        if envelope.len >= self.uncached_from {
+            self.memory.pool.write_uncached(address, &bytes[..len], |block| crc = checksum(crc, block));
+        } else {
+            for (index, block) in bytes[..len].chunks(BLOCK).enumerate() {
+                let at = address + index * BLOCK;
+                self.memory.pool.write(at, block);
+                self.memory.pool.prefetch(at + block.len() + HEADER_SIZE, block.len());
+                crc = checksum(crc, block);
+            }
         }
         let record = Record {
             receiver: to,
