@@ -93,6 +93,10 @@ impl<I: SpanIndex, A: EventArchive> Keeper<I, A> {
                     self.payloads.read_body(receiver, seq, origin, offset)?;
                 Some(Mail::Body { sender, seq, origin, offset, crc, bytes })
             }
+            Fetch::Check { seq } => {
+                let count = self.payloads.whole_to(receiver)?;
+                (count > seq).then_some(Mail::Logged { sender, count })
+            }
             Fetch::Watch { seq } => {
                 self.watches.push((receiver, seq));
                 None

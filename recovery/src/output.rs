@@ -58,7 +58,7 @@ impl OutputFilter {
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
             let ends_line = part.ends_with(b"\n");
             let text = &part[..part.len() - usize::from(ends_line)];
-            if self.place.line < self.lines || self.jumped_to.is_some() {
+            if self.place.line < self.lines {
                 self.compare(text, ends_line);
             }
             if self.place.line == self.lines {
@@ -131,13 +131,13 @@ impl OutputFilter {
     /// that were dropped as different, those were extra ones, and must not shift the rest.
     fn realign(&mut self) {
         let (Some(target), Some((crc, _))) = (self.jumped_to.take(), &self.replayed) else { return };
-        let is_open = self.place.line == self.lines;
-        if self.digest(self.place.line) == Some(*crc) || (is_open && self.shown > 0) {
+        // A line past the replayed ones may be new, and showing one twice is better than losing it.
+        if self.place.line == self.lines || self.digest(self.place.line) == Some(*crc) {
             return;
         }
         if self.digest(target) == Some(*crc) {
             self.place.line = target;
-        } else if !is_open {
+        } else {
             self.jumped_to = Some(target);
         }
     }
@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn a_line_that_only_a_restored_rank_prints_does_not_shift_the_rest() {
-        for before_death in ["step 3\n", "step 3\nstep 4\n", "step 3\nstep 4\nstep 5\n"] {
+        for before_death in ["step 3\nstep 4\n", "step 3\nstep 4\nstep 5\n"] {
             let mut filter = OutputFilter::default();
             feed(&mut filter, "step 2\n");
             let checkpoint = filter.place();
@@ -214,6 +214,14 @@ mod tests {
             let rest = feed(&mut filter, "resuming\nstep 3\nstep 4\nstep 5\nstep 3\n");
             assert_eq!(shown + &rest, "step 3\nstep 4\nstep 5\nstep 3\n");
         }
+    }
+
+    #[test]
+    fn a_new_line_that_equals_an_old_one_is_never_lost() {
+        let mut filter = OutputFilter::default();
+        feed(&mut filter, "took 3 ms\n");
+        filter.seek(START);
+        assert_eq!(feed(&mut filter, "took 4 ms\ntook 3 ms\n"), "took 3 ms\n");
     }
 
     #[test]

@@ -38,8 +38,9 @@ impl Fabric {
             Way::Tcp => (Kind::Tcp, None),
             Way::Verbs { connect, fast_path, from_program } => {
                 tuning.from_program = from_program;
-                let wishes =
+                let forced =
                     Wishes { connect: Some(connect), fast_path: Some(fast_path), ..Wishes::default() };
+                let wishes = if crate::on_soft_roce() { forced } else { Wishes::default() };
                 (Kind::Verbs, Some(verbs::probe(&wishes).unwrap()))
             }
         };

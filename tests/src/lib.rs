@@ -21,6 +21,11 @@ pub fn binary(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name)
 }
 
+/// Only there can every way to connect and the fast path be forced. Real hardware gets `auto`.
+pub fn on_soft_roce() -> bool {
+    std::env::var_os("SOFTROCE_GUEST").is_some()
+}
+
 /// Fails the test if `condition` does not come true in time.
 pub fn await_that(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();

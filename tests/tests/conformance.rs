@@ -219,9 +219,13 @@ fn both_directions_work_again_after_a_restart(way: Way) {
             (b.collect(1, &mut a), a.collect(1, &mut b)),
             (vec![(A, number, 10_000)], vec![(B, number, 10_000)])
         );
-        drop(b);
-        b = End::new(&fabric, B, life);
-        a.transport.restarted(B, Incarnation(life));
+        // The higher rank, the lower, and both.
+        let (restarts_a, restarts_b) = (life % 3 != 1, life % 3 != 2);
+        let (old_a, old_b) = ((!restarts_a).then_some(a), (!restarts_b).then_some(b));
+        a = old_a.unwrap_or_else(|| End::new(&fabric, A, life));
+        b = old_b.unwrap_or_else(|| End::new(&fabric, B, life));
+        a.transport.restarted(B, b.incarnation);
+        b.transport.restarted(A, a.incarnation);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Whole jobs on a verbs device. `make test-systems` runs these in a guest with Soft-RoCE.
 
-use dalsegno_tests::{Finished, Sandbox, binary, dalsegno};
+use dalsegno_tests::{Finished, Sandbox, binary, dalsegno, on_soft_roce};
 
 const VERBS: &str = "--transport verbs --log-memory 8MiB";
 /// Each value of each setting, with each value of each other.
@@ -11,9 +11,14 @@ const WAYS: [&str; 4] = [
     "--rdma-connect cm --rdma-fast-path on --rdma-source log",
 ];
 
+fn on_device(words: &str) -> Finished {
+    let auto = if on_soft_roce() { "" } else { "--rdma-connect auto --rdma-fast-path auto" };
+    dalsegno(&words.replace("SCENARIO", &format!("{auto} SCENARIO")))
+}
+
 fn survives(options: &str, scenario: &str, restarts: &[u64]) {
     let run =
-        dalsegno(&format!("run -n {} {VERBS} {options} SCENARIO {scenario}", restarts.len())).succeeded();
+        on_device(&format!("run -n {} {VERBS} {options} SCENARIO {scenario}", restarts.len())).succeeded();
     assert_eq!(run.restarts(), restarts);
     assert_eq!(run.json("report.json")["ranks"][0]["transports"][0], "verbs");
 }
@@ -48,7 +53,7 @@ fn a_piece_never_exceeds_the_devices_largest_message() {
 fn drills_kill_the_sender_and_the_receiver_with_fragments_in_flight() {
     for way in WAYS {
         let options = format!("-n 2 --kills 6 --seed 2 {VERBS} {way} --fragment-size 64KiB");
-        let run = dalsegno(&format!("drill {options} SCENARIO one-way")).failed(0, "drill passed");
+        let run = on_device(&format!("drill {options} SCENARIO one-way")).failed(0, "drill passed");
         for rank in 0..2 {
             assert!(run.stderr.contains(&format!("rank {rank} was killed at fragment")));
         }
@@ -60,7 +65,7 @@ fn the_examples_survive_drills() {
     for (way, program) in
         WAYS.into_iter().zip(["heat --width 1024 --height 24 --steps 80", "farm --tasks 20"].repeat(2))
     {
-        dalsegno(&format!(
+        on_device(&format!(
             "drill -n 3 --kills 3 --seed 1 {VERBS} {way} --fragment-size 16KiB SCENARIO {program}"
         ))
         .succeeded();
@@ -81,7 +86,7 @@ fn hard_schedules_hold_with_both_sources() {
 #[test]
 fn on_soft_roce_the_benchmark_runs_and_names_what_was_chosen() {
     let fast_path = "--rdma-fast-path auto --log-memory 16MiB";
-    let run = dalsegno(&format!(
+    let run = on_device(&format!(
         "bench overhead --transport verbs {fast_path} --log buffered --sizes 8,1MiB --samples 1 --json out"
     ));
     let results = run.succeeded().json("out")["results"].take();
@@ -93,7 +98,7 @@ fn on_soft_roce_the_benchmark_runs_and_names_what_was_chosen() {
 #[test]
 fn auto_takes_shm_on_one_node_and_the_network_is_verbs() {
     for (asked, taken) in [("auto", "shm"), ("network", "verbs")] {
-        let run = dalsegno(&format!("run -n 2 --log-memory 8MiB --transport {asked} SCENARIO requests"))
+        let run = on_device(&format!("run -n 2 --log-memory 8MiB --transport {asked} SCENARIO requests"))
             .succeeded();
         assert_eq!(run.json("report.json")["ranks"][0]["transports"][0], taken);
         assert!(!run.stderr.contains("using tcp"));
@@ -102,10 +107,7 @@ fn auto_takes_shm_on_one_node_and_the_network_is_verbs() {
 
 #[test]
 fn on_soft_roce_what_keeps_verbs_from_working_is_named_with_its_cure_or_else_tcp_is_used() {
-    assert!(
-        std::env::var_os("SOFTROCE_GUEST").is_some(),
-        "this test adds a device, so it runs only in the guest"
-    );
+    assert!(on_soft_roce(), "this test adds a device, so it runs only in the guest");
     let down = "ip link add down0 type dummy; rdma link add rxe1 type rxe netdev down0;";
     let limited = "ulimit -l 1024; setpriv --bounding-set -ipc_lock";
     let cases = [

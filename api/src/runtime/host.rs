@@ -24,6 +24,8 @@ pub(crate) struct RankHost {
     keeper_bell: Option<Doorbell>,
     backoff: Backoff,
     longest_sleep: Duration,
+    /// How long the rank has slept without being woken.
+    quiet: Duration,
     /// Letters that came while a call waited for its answer.
     letters: VecDeque<Letter>,
     /// The agent's mail count when the socket was last found empty.
@@ -43,6 +45,7 @@ impl RankHost {
             keeper_bell: None,
             backoff: Backoff::new(crowded),
             longest_sleep: LIVENESS,
+            quiet: Duration::ZERO,
             letters: VecDeque::new(),
             mail_read: None,
             counts: Counts::default(),
@@ -173,7 +176,10 @@ impl Host<AnyTransport> for RankHost {
                     Some(descriptor) => self.bell.sleep_with(descriptor, self.longest_sleep),
                     None => self.bell.sleep(Some(self.longest_sleep)),
                 };
-                if !woken {
+                self.quiet = if woken { Duration::ZERO } else { self.quiet + self.longest_sleep };
+                if self.quiet >= LIVENESS {
+                    self.quiet = Duration::ZERO;
+                    self.letters.push_back(Letter::Mail(Mail::Quiet));
                     return self.link.as_ref().map_or(Ok(()), check_alive);
                 }
             }

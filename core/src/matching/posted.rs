@@ -45,7 +45,11 @@ impl Posted {
 
     /// Whether some receive could take a message from `source`.
     pub fn wants(&self, source: Rank) -> bool {
-        self.any_source > 0 || self.by_source[source.index()] > 0
+        self.any_source > 0 || self.names(source)
+    }
+
+    pub fn names(&self, source: Rank) -> bool {
+        self.by_source[source.index()] > 0
     }
 
     #[inline]

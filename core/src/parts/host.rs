@@ -14,6 +14,8 @@ pub enum Fetch {
     Body { seq: Seq, origin: Incarnation, offset: u64 },
     /// Answered by [`Mail::Logged`] once this message is whole in the log.
     Watch { seq: Seq },
+    /// Answered by [`Mail::Logged`] only if this message is whole in the log already.
+    Check { seq: Seq },
 }
 
 /// A message read back from a log.
@@ -54,6 +56,8 @@ pub enum Mail {
     },
     /// Every rank has called finalize.
     AllFinalizing,
+    /// Nothing has come for a long time.
+    Quiet,
 }
 
 /// The points at which a rank's progress is counted.

@@ -66,6 +66,7 @@ impl<P: Parts> Pml<P> {
                 // Even if one of its frames told us first: we may have written to its dead link since.
                 self.meet(rank, incarnation);
             }
+            Mail::Quiet => self.check_logs()?,
             Mail::AllFinalizing => self.ending = Ending::AllFinalizing,
         }
         Ok(())

@@ -108,7 +108,15 @@ impl<P: Parts> Pml<P> {
             if self.log.is_some() {
                 message.crc = checksum(message.crc, part.bytes());
             }
-            let location = transport.pin(part)?;
+            let location = match transport.pin(part) {
+                Ok(location) => location,
+                // Some memory cannot be pinned, and the log serves as well.
+                Err(_) if self.log.is_some() => {
+                    peer.outbound.hand_over();
+                    return self.serve_pinned(to, transport).map(|_| true);
+                }
+                Err(error) => return Err(error),
+            };
             let piece =
                 Piece { offset: range.start as u64, len: range.len() as u32, crc: message.crc, location };
             pins.push((seq, piece.end(), location));

@@ -45,6 +45,20 @@ impl<P: Parts> Pml<P> {
         Ok(())
     }
 
+    /// A link can fail so that only the sender's end shows it, and the sender may be away. So a long
+    /// wait asks the agents of the senders that it has heard from or names.
+    pub(super) fn check_logs(&mut self) -> Result<()> {
+        for sender in Rank::all(self.peers.len()).filter(|_| self.log.is_some()) {
+            let inbound = &self.peers[sender.index()].inbound;
+            let awaited = (inbound.next > 0 || self.posted.names(sender)) && self.wants_more(sender);
+            let filling = inbound.filling.iter().copied().filter(|&seq| seq >= inbound.pull_below).min();
+            if let Some(seq) = filling.or(awaited.then_some(inbound.next)) {
+                self.host.fetch(sender, Fetch::Check { seq })?;
+            }
+        }
+        Ok(())
+    }
+
     /// Whether an answer from the agent is what this rank is waiting for.
     pub fn is_fetching(&self) -> bool {
         let inbound = |rank: &Rank| &self.peers[rank.index()].inbound;

@@ -203,8 +203,9 @@ impl VerbsTransport {
             // Far from an earlier link's, whose late packets may reach a queue pair of the same number.
             let first_packet = (serial.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32;
             let queue = link.make_queue(&self.completions, None).map_err(fatal)?;
-            note.endpoint = queue.initialise(&self.port, self.gid, first_packet)?;
-            link.post_receives()?;
+            let unready = |cause| Fault::Fatal(Error::system("cannot ready an RDMA queue pair", cause));
+            note.endpoint = queue.initialise(&self.port, self.gid, first_packet).map_err(unready)?;
+            link.post_receives().map_err(unready)?;
         }
         let peer = &mut self.peers[to.index()];
         (peer.link, peer.endpoint) = (Some(link), note.endpoint);
@@ -217,6 +218,7 @@ impl VerbsTransport {
         let (CmEvent::AddressResolved(key)
         | CmEvent::RouteResolved(key)
         | CmEvent::Established(key)
+        | CmEvent::Unanswered(key)
         | CmEvent::Ended(key, _)) = event
         else {
             return self.answer(event);
@@ -228,6 +230,10 @@ impl VerbsTransport {
             }
             CmEvent::RouteResolved(_) => self.call(peer),
             CmEvent::Established(_) if self.me < peer => self.greet(peer),
+            CmEvent::Unanswered(_) => {
+                self.close(peer);
+                Ok(())
+            }
             CmEvent::Ended(_, why) => Err(Fault::Broken(why)),
             _ => Ok(()),
         };

@@ -199,6 +199,7 @@ impl Link {
         let at = (index + 1) * self.shape.slot - TRAILER - len;
         self.buffer.memory.write(at, bytemuck::bytes_of(header));
         self.buffer.memory.write(at + Header::SIZE, payload);
+        self.buffer.count_copy(payload.len());
         self.write_trailer(at + len, len);
         let operation = match self.theirs.ring {
             Remote { address: 0, .. } => Operation::Send,
@@ -301,6 +302,7 @@ impl Link {
             let frame = &before[before.len().checked_sub(len as usize).ok_or_else(garbled)?..];
             let (header, payload) = frame.split_at_checked(Header::SIZE).ok_or_else(garbled)?;
             inbox.frame(self.peer, &bytemuck::pod_read_unaligned(header), payload).map_err(Fault::Fatal)?;
+            self.buffer.count_copy(payload.len());
             self.owed += 1;
         }
         Ok(())

@@ -57,26 +57,33 @@ fn probe_device(name: &str, wishes: &Wishes) -> Result<Choice, String> {
         Connect::Verbs => {}
         Connect::Cm => _ = listen(name).map_err(|cause| cause.to_string())?,
     }
-    let scratch =
-        Completions::new(&device, 2).and_then(|queue| QueuePair::new(&queue, 1, 1, None)).map_err(failed)?;
+    let no_address =
+        || format!("port {} of {name} has no such address; change --rdma-gid-index", port.number);
+    let (gid_index, gid) = choose_gid(&device, port, wishes.gid_index).ok_or_else(no_address)?;
+    let in_order = !iwarp && writes_in_order(&device, port, gid_index, &gid).map_err(failed)?;
     Ok(Choice {
         device: name.into(),
         port: port.number,
-        gid_index: choose_gid(&device, port, wishes.gid_index).ok_or_else(|| {
-            format!("port {} of {name} has no such address; change --rdma-gid-index", port.number)
-        })?,
+        gid_index,
         connect,
-        fast_path: fast_path(wishes.fast_path, iwarp, scratch.writes_in_order()),
+        fast_path: fast_path(wishes.fast_path, iwarp, in_order),
         iwarp,
         max_message: port.max_message,
         max_work_requests: device.max_work_requests(),
     })
 }
 
-fn choose_gid(device: &Device, port: &Port, wished: Option<u8>) -> Option<u8> {
+/// A provider may answer only for a queue pair that is ready to send, so one is connected to itself.
+fn writes_in_order(device: &Rc<Device>, port: &Port, gid_index: u8, gid: &Gid) -> io::Result<bool> {
+    let scratch = QueuePair::new(&Completions::new(device, 2)?, 1, 1, None)?;
+    let endpoint = scratch.initialise(port, gid.bytes, 0)?;
+    Ok(scratch.connect(port, gid_index, &endpoint, &endpoint).is_ok() && scratch.writes_in_order())
+}
+
+fn choose_gid(device: &Device, port: &Port, wished: Option<u8>) -> Option<(u8, Gid)> {
     let indexes = (0..=u8::MAX).take(port.gids).filter(|&index| wished.is_none_or(|wished| wished == index));
     let gids = indexes.filter_map(|index| Some((index, device.gid(port.number, index)?)));
-    gids.min_by_key(|(_, gid)| if port.ethernet { rank_gid(gid) } else { 0 }).map(|(index, _)| index)
+    gids.min_by_key(|(_, gid)| if port.ethernet { rank_gid(gid) } else { 0 })
 }
 
 /// Lower is better. Only RoCE v2 crosses routers, and only from an address that is not local.

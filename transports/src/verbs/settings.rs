@@ -88,7 +88,13 @@ pub(super) fn slot_size(limits: &Limits) -> usize {
 pub fn check_memlock(limits: &Limits, ranks: usize, log: usize) -> Result<(), Unavailable> {
     let pieces = limits.depth * limits.max_payload * if limits.reads_program { 2 } else { 1 };
     let needed = (log + (ranks - 1) * ((2 * SLOTS + CREDIT_SLOTS + 1) * slot_size(limits) + pieces)) as u64;
-    let exempt = capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    // The provider's queues and the rounding to pages come on top.
+    let needed = needed + (256 << 10) * ranks as u64;
+    // The kernel heeds the capability only outside a user namespace.
+    let ids = std::fs::read_to_string("/proc/self/uid_map");
+    let outermost = ids.map_or(true, |ids| ids.split_whitespace().eq(["0", "0", "4294967295"]));
+    let exempt =
+        outermost && capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
     match getrlimit(Resource::Memlock).current {
         Some(limit) if limit < needed && !exempt => {
             let (needed, limit) = (needed.div_ceil(1 << 10), limit >> 10);

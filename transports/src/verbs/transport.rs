@@ -201,7 +201,9 @@ impl VerbsTransport {
             return Ok(());
         };
         let done = completion.outcome.map_err(Fault::Broken).and_then(|received| {
-            peer.failures = 0;
+            if matches!(work, Work::Frame | Work::Read) {
+                peer.failures = 0;
+            }
             for read in peer.reads.iter_mut().filter(|_| work == Work::Read) {
                 if let Read::InFlight { guard, .. } = *read {
                     let current = guard.is_none_or(|(index, key)| link.guard(index) == key);
@@ -245,11 +247,7 @@ impl Transport for VerbsTransport {
             return Ok(false);
         };
         let sent = link.send(header, payload).map_err(Fault::from);
-        let sent = self.settle(to, sent)?;
-        self.completions
-            .device
-            .count(|counts| counts.copied_bytes += if sent { payload.len() as u64 } else { 0 });
-        Ok(sent)
+        self.settle(to, sent)
     }
 
     fn is_flushed(&self, to: Rank) -> bool {
@@ -287,7 +285,15 @@ impl Transport for VerbsTransport {
             peer.reads.push_back(Read::Ended(ReadOutcome::Stale));
             return Ok(());
         };
-        let into = Pin::sink(&self.completions.device, into).map_err(unpinnable)?;
+        let into = match Pin::sink(&self.completions.device, into) {
+            Ok(into) => into,
+            // Some memory, such as a mapped file's, cannot be pinned. The agent can still fill it.
+            Err(_) if self.exposed.is_some() => {
+                peer.reads.push_back(Read::Ended(ReadOutcome::Stale));
+                return Ok(());
+            }
+            Err(cause) => return Err(unpinnable(cause)),
+        };
         let posted = match log {
             Some(&(_, segment_size)) => {
                 link.read_log(&into, address, segment_size as u64).map(|index| Some((index, key)))

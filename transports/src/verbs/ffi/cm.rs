@@ -99,6 +99,8 @@ pub enum CmEvent {
         reads: u8,
     },
     Established(CmKey),
+    /// The peer did not answer in time, as it does only from inside the library.
+    Unanswered(CmKey),
     Ended(CmKey, String),
 }
 
@@ -138,6 +140,9 @@ impl CmChannel {
                         })
                     }
                     (9, _) => Some(CmEvent::Established(key)),
+                    (7, _) if status == -rustix::io::Errno::TIMEDOUT.raw_os_error() => {
+                        Some(CmEvent::Unanswered(key))
+                    }
                     // The errors, a rejection, a disconnection, and the device's removal.
                     (1 | 3 | 6..=8 | 10 | 11, _) => {
                         Some(CmEvent::Ended(key, format!("librdmacm event {kind}, status {status}")))

@@ -21,7 +21,7 @@ pub struct Counts {
     pub pins: u64,
     pub pinned_bytes: usize,
     pub peak_pinned_bytes: usize,
-    /// Payload bytes that the processor has copied into a link's buffers.
+    /// Payload bytes that the processor has copied into or out of a link's buffers.
     pub copied_bytes: u64,
     pub completions: u64,
     /// Polls of the completion queue that found any.
@@ -77,6 +77,10 @@ impl Device {
         let mut attributes = sys::ibv_device_attr::default();
         // SAFETY: the context is open.
         let domain = unsafe {
+            // An older kernel lets a fork take pinned pages from the parent, unless told otherwise.
+            if sys::ibv_is_fork_initialized() == sys::IBV_FORK_DISABLED {
+                checked(sys::ibv_fork_init())?;
+            }
             checked(sys::ibv_query_device(context.as_ptr(), &mut attributes))?;
             created(sys::ibv_alloc_pd(context.as_ptr()))?
         };

@@ -100,6 +100,11 @@ impl Buffer {
         self.registration.remote()
     }
 
+    #[inline]
+    pub fn count_copy(&self, bytes: usize) {
+        self.registration.device.count(|counts| counts.copied_bytes += bytes as u64);
+    }
+
     fn register(device: &Rc<Device>, memory: Region, access: Access) -> io::Result<Self> {
         // SAFETY: the buffer keeps the region mapped, and a region tolerates other writers.
         let registration = unsafe { Registration::new(device, memory.as_ptr(), memory.size(), access) }?;

@@ -118,8 +118,8 @@ impl Completion {
     fn new(entry: &sys::ibv_wc) -> Self {
         let outcome = match entry.error() {
             None => Ok((entry.opcode() == sys::ibv_wc_opcode::IBV_WC_RECV).then(|| entry.len())),
-            // SAFETY: the call returns a static string for any status.
             Some((status, _)) => {
+                // SAFETY: the call returns a static string for any status.
                 Err(unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_string_lossy().into())
             }
         };
