@@ -69,6 +69,14 @@ impl SharedFile {
         Ok(Self { fd: Arc::new(fd), len })
     }
 
+    /// Fills a file that was created empty, for a process that adopts it afterwards.
+    pub fn append(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[rustix::io::retry_on_intr(|| rustix::io::write(&self.fd, bytes))?..];
+        }
+        Ok(())
+    }
+
     pub fn map(&self, extent: Extent) -> io::Result<Region> {
         self.map_with(extent, ProtFlags::READ | ProtFlags::WRITE)
     }

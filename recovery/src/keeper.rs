@@ -6,6 +6,7 @@ use dalsegno_core::{Fetch, Mail, Rank, Seq};
 use dalsegno_logging::{BodyPart, EventArchive, EventStore, PayloadStore, Result, SpanIndex};
 
 use crate::Control;
+use crate::checkpoint::Summary;
 
 /// After so many ticks in which the rank was never away, it has to wake the keeper itself.
 const WATCHFUL_TICKS: u32 = 50;
@@ -104,8 +105,34 @@ impl<I: SpanIndex, A: EventArchive> Keeper<I, A> {
         })
     }
 
-    pub fn rank_started(&mut self) {
+    /// Drops what `receiver` cannot ask for again, now that this is its oldest kept checkpoint.
+    pub fn trim(&mut self, receiver: Rank, oldest: &Summary) -> Result<()> {
+        if receiver == self.rank {
+            self.events.trim(oldest.startup.events..oldest.events.event)?;
+        }
+        match oldest.spent(self.rank) {
+            Some((startup_end, consumed)) if consumed.end() > startup_end => {
+                self.payloads.trim(receiver, startup_end, consumed.clone())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Hands `take` the encoded events that a rank restarting from `checkpoint` repeats, and returns
+    /// their number.
+    pub fn read_history(&self, checkpoint: Option<&Summary>, mut take: impl FnMut(&[u8])) -> Result<u64> {
+        let (startup, resumed) =
+            checkpoint.map_or((0, 0), |summary| (summary.startup.events, summary.events.event));
+        let later = resumed..self.events.end().max(resumed);
+        self.events.read(0..startup, &mut take)?;
+        self.events.read(later.clone(), &mut take)?;
+        Ok(startup + (later.end - later.start))
+    }
+
+    /// Returns how many messages to each receiver the rank need not log again.
+    pub fn rank_started(&mut self) -> Result<Vec<(Rank, Seq)>> {
         self.running = true;
+        Ok(self.payloads.whole_messages()?.iter().map(|(&to, &count)| (to, count)).collect())
     }
 
     /// Whatever the rank had not pushed, nobody will now.

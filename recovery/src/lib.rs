@@ -3,6 +3,7 @@
 //! The decisions are state machines: they start no process, open no socket and read no clock. The
 //! crate also holds all that a rank and its agent must agree on.
 
+mod briefing;
 pub mod checkpoint;
 pub mod codec;
 mod control;
@@ -14,6 +15,7 @@ mod progress;
 mod schedule;
 mod supervisor;
 
+pub use briefing::Briefing;
 pub use control::Control;
 pub use journal::{EventPosition, EventSink, Journal};
 pub use keeper::{Keeper, Notice};

@@ -5,13 +5,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dalsegno_core::{Fetch, Incarnation, Mail, Rank, Seq};
+use dalsegno_core::{Fetch, Incarnation, Mail, Rank, Result, Seq, Setup};
 use dalsegno_logging::{Geometry, Storage};
 use dalsegno_os::Extent;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Summary;
-use crate::{Counts, KillPoint};
+use crate::{Control, Counts, EventPosition, EventSink, Journal, KillPoint};
 
 /// Changes whenever a message here, or the layout of anything in shared memory, does.
 pub const VERSION: u32 = 1;
@@ -63,6 +63,16 @@ pub struct Past {
     pub reached: Counts,
 }
 
+impl Past {
+    /// Readies a rank to repeat its history, or with a checkpoint its start-up.
+    pub fn prepare(&self, setup: &mut Setup, journal: &mut Journal<impl EventSink>) -> Result<()> {
+        let startup = self.checkpoint.as_ref().map(|checkpoint| &checkpoint.startup);
+        setup.startup_ends = startup.map(|startup| startup.seen.clone());
+        (setup.logged_to, setup.logged_from) = (self.logged_to.clone(), self.logged_from.clone());
+        journal.load(0..startup.map_or(self.events, |startup| startup.events), EventPosition::default(), 0)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Fetch {
@@ -97,4 +107,18 @@ pub enum Letter {
         serial: u64,
     },
     Done,
+}
+
+impl Letter {
+    /// What the PML must hear, which it must then act on before the rank leaves the library.
+    pub fn open(self, control: &Control) -> Option<Mail> {
+        match self {
+            Self::Mail(mail) => Some(mail),
+            Self::Restart { rank, incarnation, serial } => {
+                control.set_restarts_seen(serial);
+                Some(Mail::Restarted { rank, incarnation })
+            }
+            Self::Done => None,
+        }
+    }
 }

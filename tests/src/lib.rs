@@ -1,9 +1,11 @@
 //! Running the `dalsegno` command in tests: in a folder of its own, and under a time limit.
 
 pub mod fabric;
+pub mod simulator;
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -24,6 +26,13 @@ pub fn binary(name: &str) -> PathBuf {
 /// Only there can every way to connect and the fast path be forced. Real hardware gets `auto`.
 pub fn on_soft_roce() -> bool {
     std::env::var_os("SOFTROCE_GUEST").is_some()
+}
+
+/// The seeds that a variable names as FIRST-LAST.
+pub fn seeds(variable: &str, default: RangeInclusive<u64>) -> RangeInclusive<u64> {
+    let Ok(chosen) = std::env::var(variable) else { return default };
+    let (first, last) = chosen.split_once('-').expect("seeds as FIRST-LAST");
+    first.parse().unwrap()..=last.parse().unwrap()
 }
 
 /// Fails the test if `condition` does not come true in time.

@@ -8,9 +8,7 @@ use dalsegno_tests::{Finished, Sandbox, TRANSPORTS, await_that, dalsegno};
 use rustix::process::{Signal, kill_process};
 
 fn seeds() -> RangeInclusive<u64> {
-    let chosen = std::env::var("DRILL_SEEDS").unwrap_or("1-3".into());
-    let (first, last) = chosen.split_once('-').expect("DRILL_SEEDS is FIRST-LAST");
-    first.parse().unwrap()..=last.parse().unwrap()
+    dalsegno_tests::seeds("DRILL_SEEDS", 1..=3)
 }
 
 /// Drills with every seed on every transport. The ranks' own count of their starts must agree.

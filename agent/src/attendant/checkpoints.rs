@@ -1,6 +1,7 @@
 //! One rank's checkpoints, as the catalog has them, and the trimming that they allow.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use dalsegno_core::Rank;
 use dalsegno_recovery::checkpoint::{self, Record, Restart, Retention};
@@ -44,17 +45,13 @@ impl Checkpoints {
     /// Frees what no kept checkpoint can ask for: a file, this rank's events, its senders' messages.
     pub fn trim(&self, dropped: Option<u64>, node: &Node) -> Result<()> {
         if let Some(number) = self.retention.trim_point().filter(|_| !self.keep_all) {
-            let (receiver, oldest) = (self.rank, self.catalog.checkpoint(number)?.summary);
-            for (sender, startup_end, consumed) in oldest.spent() {
-                let consumed = consumed.clone();
-                if let Some(keeper) =
-                    node.keepers.get(sender.index()).filter(|_| consumed.end() > startup_end)
-                {
-                    keeper.run(move |keeper, _| Ok(keeper.payloads.trim(receiver, startup_end, consumed)?));
-                }
+            let (receiver, oldest) = (self.rank, Arc::new(self.catalog.checkpoint(number)?.summary));
+            let senders =
+                oldest.consumed.iter().map(|&(sender, _)| sender).filter(|&sender| sender != receiver);
+            for keeper in senders.chain([receiver]).filter_map(|rank| node.keepers.get(rank.index())) {
+                let oldest = Arc::clone(&oldest);
+                keeper.run(move |keeper, _| Ok(keeper.trim(receiver, &oldest)?));
             }
-            let spent = oldest.startup.events..oldest.events.event;
-            node.keepers[self.rank.index()].run(|keeper, _| Ok(keeper.events.trim(spent)?));
         }
         // A file that stays behind only takes space, and goes with the job's folder.
         dropped.inspect(|&number| _ = std::fs::remove_file(checkpoint::path(&self.dir, number)));

@@ -13,13 +13,13 @@ mod relay;
 mod requests;
 mod welcome;
 
-use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use checkpoints::Checkpoints;
-use dalsegno_core::{Incarnation, Mail, Rank, Seq};
+use dalsegno_core::Rank;
+use dalsegno_recovery::Briefing;
 use dalsegno_recovery::link::Letter;
 use life::Running;
 pub(crate) use mailbox::{Command, Inbox, Mailbox};
@@ -41,11 +41,7 @@ pub(crate) struct Attendant<'node> {
     checkpoints: Option<Checkpoints>,
     relays: [Relay; 2],
     running: Option<Running>,
-    /// What an incarnation must be told when it joins, as it may have missed the letters.
-    incarnations: Vec<Incarnation>,
-    restarts_seen: u64,
-    logged_from: BTreeMap<Rank, Seq>,
-    all_finalizing: bool,
+    briefing: Briefing,
     /// Whether any incarnation has joined from behind a wrapper.
     was_wrapped: bool,
     /// The rank's count of replayed messages when this incarnation started.
@@ -76,10 +72,7 @@ impl<'node> Attendant<'node> {
                 .map(|(log, catalog)| Checkpoints::new(rank, log, catalog)),
             relays: [Stream::Out, Stream::Err].map(|stream| Relay::new(rank, stream)),
             running: None,
-            incarnations: vec![Incarnation::default(); node.config.size],
-            restarts_seen: 0,
-            logged_from: BTreeMap::new(),
-            all_finalizing: false,
+            briefing: Briefing::new(node.config.size),
             was_wrapped: false,
             replayed_before: 0,
         }
@@ -164,7 +157,7 @@ impl<'node> Attendant<'node> {
         match command {
             Command::Launch(launch) => self.launch(launch),
             Command::Letter(letter) => {
-                self.remember(&letter);
+                self.briefing.remember(&letter);
                 self.post(&letter)
             }
             Command::Answer(incarnation, mail) if Some(incarnation) == current => {
@@ -177,23 +170,6 @@ impl<'node> Attendant<'node> {
             }
             Command::Answer(..) | Command::Exited(_) | Command::Stop => Ok(()),
         }
-    }
-
-    fn remember(&mut self, letter: &Letter) {
-        match *letter {
-            Letter::Mail(Mail::Logged { sender, count }) => self.note_logged(sender, count),
-            Letter::Mail(Mail::AllFinalizing) => self.all_finalizing = true,
-            Letter::Restart { rank, incarnation, serial } => {
-                self.incarnations[rank.index()] = incarnation;
-                self.restarts_seen = serial;
-            }
-            _ => {}
-        }
-    }
-
-    fn note_logged(&mut self, sender: Rank, count: Seq) {
-        let known = self.logged_from.entry(sender).or_default();
-        *known = count.max(*known);
     }
 
     /// Sends a letter to the rank, if it has joined.

@@ -2,11 +2,10 @@
 
 use std::os::fd::AsFd;
 
-use dalsegno_core::{Incarnation, Mail, Rank};
-use dalsegno_logging::EVENT_SIZE;
-use dalsegno_os::{Extent, SharedFile, socket};
+use dalsegno_core::{Incarnation, Rank};
+use dalsegno_os::{SharedFile, socket};
 use dalsegno_recovery::checkpoint::Summary;
-use dalsegno_recovery::link::{Letter, LogPlan, Past, VERSION, Welcome};
+use dalsegno_recovery::link::{LogPlan, Past, VERSION, Welcome};
 use dalsegno_transports::Plan;
 
 use super::Attendant;
@@ -32,7 +31,7 @@ impl Attendant<'_> {
 
         let (past, history) = self.gather_past(launch)?;
         let (node, post) = (self.node, self.node.post(self.rank));
-        post.control.set_restarts_seen(self.restarts_seen);
+        post.control.set_restarts_seen(self.briefing.restarts_seen());
         let mut descriptors = vec![node.memory.file.as_fd()];
         descriptors.extend(post.bell.descriptor());
         descriptors.push(history.as_fd());
@@ -48,9 +47,7 @@ impl Attendant<'_> {
         }
         link.queue(&VERSION)?;
         link.queue(&self.welcome(launch, past))?;
-        if self.all_finalizing {
-            link.queue(&Letter::Mail(Mail::AllFinalizing))?;
-        }
+        self.briefing.first_letter().iter().try_for_each(|letter| link.queue(letter))?;
         link.flush(post);
         if let Some(running) = &mut self.running {
             running.link = Some(link);
@@ -69,7 +66,7 @@ impl Attendant<'_> {
         });
         Welcome {
             rank: self.rank,
-            incarnations: self.incarnations.clone(),
+            incarnations: self.briefing.incarnations().to_vec(),
             early_completion: config.early_completion,
             crowded: std::thread::available_parallelism()
                 .is_ok_and(|processors| config.size > processors.get()),
@@ -85,7 +82,7 @@ impl Attendant<'_> {
     /// Returns the past, and the file with its events.
     fn gather_past(&mut self, launch: Launch) -> Result<(Past, SharedFile)> {
         let mut past = Past { reached: launch.reached, ..Past::default() };
-        let Some(checkpoints) = &mut self.checkpoints else { return Ok((past, history_file(0)?)) };
+        let Some(checkpoints) = &mut self.checkpoints else { return Ok((past, history_file()?)) };
         let record = checkpoints.choose(self.node)?;
         past.next_checkpoint = checkpoints.next_number();
         past.checkpoint = record.as_ref().map(|record| record.summary.clone());
@@ -94,29 +91,20 @@ impl Attendant<'_> {
         }
 
         let summary = past.checkpoint.clone();
-        let own = self.node.keepers[self.rank.index()].ask(move |keeper, _| {
-            keeper.rank_started();
-            let logged_to =
-                keeper.payloads.whole_messages()?.iter().map(|(&to, &count)| (to, count)).collect();
-            Ok((logged_to, copy_history(keeper, summary.as_ref())?))
-        });
+        let own = self.node.keepers[self.rank.index()]
+            .ask(move |keeper, _| Ok((keeper.rank_started()?, copy_history(keeper, summary.as_ref())?)));
         if launch.incarnation > Incarnation::default() {
             // What the dead incarnations were sent, and whatever senders go on sending to the dead.
-            let (receiver, serial) = (self.rank, self.restarts_seen);
+            let (receiver, serial) = (self.rank, self.briefing.restarts_seen());
             let keepers = self.node.keepers.iter();
             let asked: Vec<_> = keepers
                 .map(|handle| handle.ask(move |keeper, _| Ok(keeper.receiver_restarted(receiver, serial)?)))
                 .collect();
             for (sender, answer) in Rank::all(asked.len()).zip(asked) {
-                self.note_logged(sender, answer()?);
+                self.briefing.note_logged(sender, answer()?);
             }
         }
-        past.logged_from = self
-            .logged_from
-            .iter()
-            .filter(|entry| *entry.1 > 0)
-            .map(|(&from, &count)| (from, count))
-            .collect();
+        past.logged_from = self.briefing.logged_from();
         let history;
         (past.logged_to, (past.events, history)) = own()?;
         Ok((past, history))
@@ -125,25 +113,15 @@ impl Attendant<'_> {
 
 /// The events that a rank restarting from `checkpoint` repeats, and their number.
 fn copy_history(keeper: &RankKeeper, checkpoint: Option<&Summary>) -> Result<(u64, SharedFile)> {
-    let (startup, resumed) =
-        checkpoint.map_or((0, 0), |summary| (summary.startup.events, summary.events.event));
-    let later = resumed..keeper.events.end().max(resumed);
-    let count = startup + (later.end - later.start);
-    let file = history_file(count)?;
-    if count > 0 {
-        let memory = file.map(Extent::first(count as usize * EVENT_SIZE)).during("map a rank's history")?;
-        let mut at = 0;
-        for events in [0..startup, later] {
-            keeper.events.read(events, |bytes| {
-                memory.write(at, bytes);
-                at += bytes.len();
-            })?;
+    let (file, mut appended) = (history_file()?, Ok(()));
+    let count = keeper.read_history(checkpoint, |bytes| {
+        if appended.is_ok() {
+            appended = file.append(bytes);
         }
-    }
-    Ok((count, file))
+    })?;
+    appended.during("copy a rank's history").map(|()| (count, file))
 }
 
-fn history_file(events: u64) -> Result<SharedFile> {
-    SharedFile::create("dalsegno-history", events * EVENT_SIZE as u64)
-        .during("make room for a rank's history")
+fn history_file() -> Result<SharedFile> {
+    SharedFile::create("dalsegno-history", 0).during("make room for a rank's history")
 }

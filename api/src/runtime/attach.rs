@@ -7,7 +7,7 @@ use dalsegno_core::{Engine, Error, Incarnation, Rank, Result, Setup, Transport};
 use dalsegno_logging::{EVENT_SIZE, EventWriter, LogMemory, PayloadWriter};
 use dalsegno_os::{Doorbell, Extent, Region, SharedFile, process};
 use dalsegno_recovery::link::{AGENT_VARIABLE, Welcome};
-use dalsegno_recovery::{Control, EventPosition, Journal};
+use dalsegno_recovery::{Control, Journal};
 use dalsegno_transports::shm::{Exposed, Layout, ShmTransport};
 use dalsegno_transports::tcp::TcpTransport;
 use dalsegno_transports::{AnyTransport, Kind, Plan, Tuning, verbs};
@@ -88,15 +88,11 @@ fn join(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Result
     host.protect(log_memory.agent_bell().clone(), behind, welcome.kill);
     let sink = RingSink { writer: EventWriter::new(log_memory.clone()), bell, link: link_copy };
     let mut journal = Journal::new(Some(sink), history);
-    let startup = past.checkpoint.as_ref().map(|checkpoint| &checkpoint.startup);
-    journal.load(0..startup.map_or(past.events, |startup| startup.events), EventPosition::default(), 0)?;
-
+    past.prepare(&mut setup, &mut journal)?;
     // What one receiver has yet to take should still be in memory when it does.
     setup.undelivered_limit = setup.undelivered_limit.min(log.geometry.pool_size() as u64 / 2);
-    setup.startup_ends = startup.map(|startup| startup.seen.clone());
     let checkpoints = Checkpoints::stored_in(log.checkpoint_dir, &past);
-    (setup.incarnations, setup.logged_to, setup.logged_from) =
-        (incarnations, past.logged_to, past.logged_from);
+    setup.incarnations = incarnations;
     let mut payloads = PayloadWriter::new(log_memory, log.storage, rank, incarnation);
     if Rank::all(setup.incarnations.len()).any(|peer| transport.limits(peer).reads_log) {
         payloads = payloads.read_by_peers();

@@ -62,9 +62,7 @@ impl Checkpoints {
             let now = length(path)?;
             first_lengths.push((runtime.with(|engine| engine.first_file_length(now))?, now));
         }
-        let seen = runtime.with(|engine| engine.end_startup())?;
-        let events = runtime.with(|engine| Ok(engine.replay().position().event))?;
-        self.startup = Some(Startup { events, seen });
+        self.startup = Some(runtime.with(Startup::end)?);
         self.read_back = Some(|bytes| checkpoint::decode_state::<T>(bytes).map(drop));
 
         let Some((summary, history)) = self.to_restore.take() else {
@@ -90,17 +88,11 @@ impl Checkpoints {
         let Some(dir) = &self.dir else { return Ok(()) };
 
         let files = self.files.iter().map(|path| Ok((path.clone(), length(path)?))).collect::<Result<_>>()?;
-        let ((counts, due_calls), events) =
-            runtime.with(|engine| Ok((engine.host().counters(), engine.replay().position())))?;
+        let (counts, due_calls) = runtime.with(|engine| Ok(engine.host().counters()))?;
+        let mut summary = runtime.with(|engine| Ok(Summary::new(engine, self.next_number, startup, &pml)))?;
         let library = LibraryState { pml, counts, due_calls, files };
-        let number = self.next_number;
-        let seal = checkpoint::write(&checkpoint::path(dir, number), &library, state)?;
-        let consumed =
-            library.pml.channels.into_iter().map(|channel| (channel.peer, channel.consumed)).collect();
-        let request = Request::Checkpoint {
-            summary: Summary { number, seal, startup, events, consumed },
-            cost: began.elapsed(),
-        };
+        summary.seal = checkpoint::write(&checkpoint::path(dir, summary.number), &library, state)?;
+        let request = Request::Checkpoint { summary, cost: began.elapsed() };
         runtime.with(|engine| engine.host().call(&request))?;
         self.next_number += 1;
         Ok(())
@@ -117,8 +109,7 @@ impl Checkpoints {
             self.add_file(path);
         }
         runtime.with(|engine| {
-            engine.replay().load(summary.startup.events..history, summary.events, pml.receives)?;
-            engine.restore(pml)?;
+            summary.resume(engine, pml, history)?;
             engine.host().call(&Request::Restore)?;
             engine.host().restore_counters(counts, due_calls);
             Ok(())

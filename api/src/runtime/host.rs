@@ -141,18 +141,10 @@ impl Host<AnyTransport> for RankHost {
             (None, Some(link)) => link.receive()?,
             (letter, _) => letter,
         };
-        Ok(match letter {
-            Some(Letter::Mail(mail)) => Some(mail),
-            Some(Letter::Restart { rank, incarnation, serial }) => {
-                self.control.set_restarts_seen(serial);
-                Some(Mail::Restarted { rank, incarnation })
-            }
-            Some(Letter::Done) => return Err(Error::System("the agent answered what was not asked".into())),
-            None => {
-                self.mail_read = Some(announced);
-                None
-            }
-        })
+        if letter.is_none() {
+            self.mail_read = Some(announced);
+        }
+        Ok(letter.and_then(|letter| letter.open(&self.control)))
     }
 
     #[inline]

@@ -69,6 +69,8 @@ impl<P: Parts> Engine<P> {
             }
             let pml = &mut engine.pml;
             let posted = match pml.requests.get(id)? {
+                // History has matched it, even if its message has yet to come again.
+                State::Posted(Receive { choice: Choice::Recorded(_), .. }) => None,
                 State::Posted(receive) => Some((receive.number, receive.filter, receive.choice)),
                 _ => None,
             };

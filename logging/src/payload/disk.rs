@@ -13,8 +13,35 @@ use rustix::fs::OFlags;
 
 use crate::{LogError, Result};
 
+/// What a [`DiskFile`] needs of a file, so that a simulator can stand in for one.
+pub trait Medium: Send {
+    /// May write less than `len`.
+    fn write_at(&self, from: &Region, start: usize, len: usize, offset: u64) -> io::Result<usize>;
+    fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    fn set_direct(&self, direct: bool) -> io::Result<()>;
+}
+
+impl Medium for File {
+    fn write_at(&self, from: &Region, start: usize, len: usize, offset: u64) -> io::Result<usize> {
+        from.write_to(start, len, self.as_fd(), offset)
+    }
+
+    fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_exact_at(into, offset)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    fn set_direct(&self, direct: bool) -> io::Result<()> {
+        Ok(rustix::fs::fcntl_setfl(self, if direct { OFlags::DIRECT } else { OFlags::empty() })?)
+    }
+}
+
 pub struct DiskFile {
-    file: File,
+    file: Box<dyn Medium>,
     path: PathBuf,
     direct: bool,
     segment_size: usize,
@@ -29,16 +56,13 @@ impl DiskFile {
     pub fn create(path: &Path, segment_size: usize) -> Result<Self> {
         let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path);
         let file = file.map_err(|cause| LogError::Disk { action: "create", path: path.into(), cause })?;
-        let direct = rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).is_ok();
-        Ok(Self {
-            file,
-            path: path.into(),
-            direct,
-            segment_size,
-            places: 0,
-            free: BTreeSet::new(),
-            written: 0,
-        })
+        Ok(Self::on(Box::new(file), path, segment_size))
+    }
+
+    /// `path` only names the file in errors.
+    pub fn on(file: Box<dyn Medium>, path: &Path, segment_size: usize) -> Self {
+        let direct = file.set_direct(true).is_ok();
+        Self { file, path: path.into(), direct, segment_size, places: 0, free: BTreeSet::new(), written: 0 }
     }
 
     /// False if writes go through the page cache, because the file system refused direct I/O.
@@ -77,17 +101,16 @@ impl DiskFile {
         let (mut at, end) = (bytes.start - bytes.start % PAGE, bytes.end.next_multiple_of(PAGE));
         while at < end {
             let offset = place * self.segment_size as u64 + at as u64;
-            let written = self.attempt("write", |file| {
-                match segment.write_to(at, end - at, file.as_fd(), offset)? {
+            let written =
+                self.attempt("write", |file| match file.write_at(segment, at, end - at, offset)? {
                     0 => Err(io::ErrorKind::WriteZero.into()),
                     written => Ok(written),
-                }
-            })?;
+                })?;
             at += written;
             self.written += written as u64;
         }
         if sync && !self.direct {
-            self.attempt("sync", File::sync_data)?;
+            self.attempt("sync", |file| file.sync())?;
         }
         Ok(())
     }
@@ -99,7 +122,7 @@ impl DiskFile {
         let start = buffer.as_ptr().align_offset(PAGE);
         let (pages, offset) =
             (&mut buffer[start..][..len.next_multiple_of(PAGE)], place * self.segment_size as u64);
-        self.attempt("read", |file| file.read_exact_at(pages, offset))?;
+        self.attempt("read", |file| file.read_at(pages, offset))?;
         Ok(start..start + len)
     }
 
@@ -107,14 +130,14 @@ impl DiskFile {
     fn attempt<T>(
         &mut self,
         action: &'static str,
-        mut work: impl FnMut(&File) -> io::Result<T>,
+        mut work: impl FnMut(&dyn Medium) -> io::Result<T>,
     ) -> Result<T> {
         loop {
-            match work(&self.file) {
+            match work(&*self.file) {
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
                 Err(cause) if cause.kind() == io::ErrorKind::InvalidInput && self.direct => {
                     self.direct = false;
-                    let _ = rustix::fs::fcntl_setfl(&self.file, OFlags::empty());
+                    let _ = self.file.set_direct(false);
                 }
                 done => {
                     return done.map_err(|cause| LogError::Disk { action, path: self.path.clone(), cause });

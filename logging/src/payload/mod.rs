@@ -8,7 +8,7 @@ mod span;
 mod store;
 mod writer;
 
-pub use disk::DiskFile;
+pub use disk::{DiskFile, Medium};
 pub use serve::BodyPart;
 pub use span::{Cursor, DiskSpan, Span, SpanIndex};
 pub use store::{PayloadStore, Usage};

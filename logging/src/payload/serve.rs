@@ -85,9 +85,12 @@ impl<I: SpanIndex> PayloadStore<I> {
                     return Ok(ControlFlow::Break(()));
                 }
                 record.check(piece)?;
-                let (origin, offset) = (record.origin, record.offset);
-                let part = part.get_or_insert(BodyPart { origin, offset, crc: 0, bytes: Vec::new() });
-                part.bytes.extend_from_slice(piece);
+                // What the asker has may end inside a record, if it was read from the program's buffer.
+                let part =
+                    part.get_or_insert(BodyPart { origin: record.origin, offset, crc: 0, bytes: Vec::new() });
+                part.bytes.extend_from_slice(
+                    piece.get(offset.saturating_sub(record.offset) as usize..).unwrap_or_default(),
+                );
                 part.crc = record.crc;
                 Ok(stop_if(part.bytes.len() >= BYTES_PER_ANSWER))
             })?;
@@ -96,8 +99,8 @@ impl<I: SpanIndex> PayloadStore<I> {
             Some(part) if part.origin != origin && offset > 0 => {
                 self.read_body(receiver, seq, part.origin, 0)
             }
-            Some(part) if part.offset == offset => Ok(part),
-            _ => Err(LogError::Missing { receiver, seq }),
+            Some(part) => Ok(part),
+            None => Err(LogError::Missing { receiver, seq }),
         }
     }
 

@@ -5,12 +5,12 @@ mod retention;
 
 use std::path::PathBuf;
 
-use dalsegno_core::{Rank, SavedState, Seq, SeqSet};
+use dalsegno_core::{Engine, Parts, Rank, Result, SavedState, Seq, SeqSet};
 pub use file::{CheckpointError, Contents, Seal, check, decode_state, encode_state, path, read, write};
 pub use retention::{Restart, Retention};
 use serde::{Deserialize, Serialize};
 
-use crate::{Counts, EventPosition, OutputPlace};
+use crate::{Counts, EventPosition, EventSink, Journal, OutputPlace};
 
 /// The library's part of a checkpoint file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,12 +52,41 @@ pub struct Record {
     pub input: u64,
 }
 
+impl Startup {
+    /// Ends the rank's start-up.
+    pub fn end<S: EventSink>(engine: &mut Engine<impl Parts<Replay = Journal<S>>>) -> Result<Self> {
+        let seen = engine.end_startup()?;
+        Ok(Self { events: engine.replay().position().event, seen })
+    }
+}
+
 impl Summary {
-    /// For each sender: where this rank's start-up ended, and what the checkpoint has consumed.
-    pub fn spent(&self) -> impl Iterator<Item = (Rank, Seq, &SeqSet)> {
-        self.consumed.iter().map(|(sender, consumed)| {
-            let at = self.startup.seen.binary_search_by_key(sender, |&(rank, _)| rank);
-            (*sender, at.map_or(0, |at| self.startup.seen[at].1), consumed)
-        })
+    /// Of a checkpoint taken now, whose file is yet to be sealed.
+    pub fn new<S: EventSink>(
+        engine: &mut Engine<impl Parts<Replay = Journal<S>>>,
+        number: u64,
+        startup: Startup,
+        pml: &SavedState,
+    ) -> Self {
+        let consumed = pml.channels.iter().map(|channel| (channel.peer, channel.consumed.clone())).collect();
+        Self { number, seal: Seal::default(), startup, events: engine.replay().position(), consumed }
+    }
+
+    /// Takes a rank from the end of its start-up to this checkpoint. Its history has `events` events.
+    pub fn resume<S: EventSink>(
+        &self,
+        engine: &mut Engine<impl Parts<Replay = Journal<S>>>,
+        pml: SavedState,
+        events: u64,
+    ) -> Result<()> {
+        engine.replay().load(self.startup.events..events, self.events, pml.receives)?;
+        engine.restore(pml)
+    }
+
+    /// Where this rank's start-up ended in the sender's messages, and which of them are consumed.
+    pub(crate) fn spent(&self, sender: Rank) -> Option<(Seq, &SeqSet)> {
+        let seen = self.startup.seen.binary_search_by_key(&sender, |&(rank, _)| rank);
+        let consumed = self.consumed.binary_search_by_key(&sender, |&(rank, _)| rank).ok()?;
+        Some((seen.map_or(0, |at| self.startup.seen[at].1), &self.consumed[consumed].1))
     }
 }

@@ -32,6 +32,10 @@ impl Retention {
         self.kept.last().copied()
     }
 
+    pub fn has_fallback(&self) -> bool {
+        self.kept.len() > 1
+    }
+
     /// The logs may be trimmed up to this checkpoint.
     pub fn trim_point(&self) -> Option<u64> {
         match self.kept.first()? {

@@ -1,0 +1,159 @@
+//! What a seed chooses before the job starts: the settings and the program.
+
+use dalsegno_core::Limits;
+use dalsegno_logging::{Geometry, Storage};
+
+use super::random::Random;
+
+/// Which real transport the fake network behaves like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wires {
+    /// Frames outlive both ends, and the log can be read.
+    Rings,
+    /// Frames are lost with their link, and payloads are streamed.
+    Sockets,
+    /// Frames are lost with their link, and reads take time.
+    Rdma,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub size: usize,
+    pub wires: Wires,
+    pub link_capacity: usize,
+    pub limits: Limits,
+    pub storage: Storage,
+    pub geometry: Geometry,
+    pub early_completion: bool,
+    pub undelivered_limit: u64,
+    pub hold_limit: usize,
+    pub rounds: Vec<Round>,
+    /// So many rounds come before `restore`.
+    pub startup: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Round {
+    /// Their tag is the round's number.
+    pub messages: Vec<Message>,
+    /// For each rank.
+    pub styles: Vec<Style>,
+    pub checkpoints: Vec<bool>,
+    /// This rank makes no call until its messages of this round have been received.
+    pub stays_away: Option<usize>,
+    pub collective: Option<Collective>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    pub from: usize,
+    pub to: usize,
+    pub len: usize,
+    pub synchronous: bool,
+    /// It is received in this later round, so that others are consumed before it.
+    pub deferred_to: Option<usize>,
+}
+
+/// How a rank takes a round's messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Style {
+    pub any_source: bool,
+    pub method: Method,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Receive,
+    TooSmallFirst,
+    Probe,
+    PollByProbe,
+    PollByTest,
+    WaitAny,
+    CancelFirst,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Collective {
+    Barrier,
+    Allreduce,
+    Broadcast { root: usize, len: usize },
+    SplitAndGather,
+}
+
+impl Plan {
+    pub fn new(random: &mut Random) -> Self {
+        let wires = random.pick(&[Wires::Rings, Wires::Sockets, Wires::Rdma]);
+        let (eager_limit, fragment_size) = (random.pick(&[0, 16, 200]), random.pick(&[64, 300, 1500]));
+        let limits = Limits {
+            eager_limit,
+            fragment_size,
+            pipelined: !random.one_in(4),
+            depth: random.pick(&[1, 2, 5]),
+            max_payload: random.pick(&[fragment_size, fragment_size, 200]).max(eager_limit),
+            reads_log: wires != Wires::Sockets,
+            reads_program: wires == Wires::Rdma && random.one_in(2),
+        };
+        let mut plan = Self {
+            size: 1 + random.pick(&[0, 1, 1, 1, 2, 2, 3]),
+            wires,
+            link_capacity: random.pick(&[1, 3, 50]),
+            limits,
+            storage: random.pick(&[Storage::Buffered, Storage::Buffered, Storage::Direct]),
+            geometry: Geometry {
+                segment_size: 4096,
+                segments: random.pick(&[4, 6, 16]),
+                events: random.pick(&[16, 200]),
+            },
+            early_completion: !random.one_in(4),
+            undelivered_limit: random.pick(&[1000, 10_000, u64::MAX, u64::MAX]),
+            hold_limit: random.pick(&[0, 1500, usize::MAX]),
+            rounds: Vec::new(),
+            startup: random.below(3),
+        };
+        let (rounds, synchronous) = (plan.startup + 2 + random.below(8), random.one_in(2));
+        plan.rounds = (0..rounds).map(|number| plan.round(random, number, rounds, synchronous)).collect();
+        plan
+    }
+
+    fn round(&self, random: &mut Random, number: usize, rounds: usize, synchronous: bool) -> Round {
+        let size = self.size;
+        let message = |random: &mut Random| {
+            let deferred = self.early_completion && number + 1 < rounds && random.one_in(6);
+            Message {
+                from: random.below(size),
+                to: random.below(size),
+                len: self.length(random),
+                synchronous: synchronous && !deferred && random.one_in(3),
+                deferred_to: deferred.then(|| number + 1 + random.below(rounds - number - 1)),
+            }
+        };
+        let methods = [Method::Receive, Method::TooSmallFirst, Method::Probe, Method::PollByProbe];
+        let methods = [&methods[..], &[Method::PollByTest, Method::WaitAny, Method::CancelFirst]].concat();
+        // Acknowledgements need the receiver's library, so a rank can stay away only where none is due.
+        let needs_no_acks = !synchronous && self.early_completion && self.undelivered_limit == u64::MAX;
+        let collectives = [
+            Collective::Barrier,
+            Collective::Allreduce,
+            Collective::Broadcast { root: random.below(size), len: self.length(random) },
+            Collective::SplitAndGather,
+        ];
+        Round {
+            messages: (0..random.below(3 * size + 1)).map(|_| message(random)).collect(),
+            styles: (0..size)
+                .map(|_| Style { any_source: random.one_in(2), method: random.pick(&methods) })
+                .collect(),
+            checkpoints: (0..size).map(|_| random.one_in(2)).collect(),
+            stays_away: (needs_no_acks && !self.limits.reads_program).then(|| random.below(size)),
+            collective: random.one_in(4).then(|| random.pick(&collectives)),
+        }
+    }
+
+    /// Just below, at or just above a threshold.
+    fn length(&self, random: &mut Random) -> usize {
+        let Limits { eager_limit, fragment_size, .. } = self.limits;
+        let beyond_the_pool = if fragment_size > 64 && random.one_in(3) { 20_000 } else { 40 };
+        let thresholds =
+            [1, 8, eager_limit, eager_limit, fragment_size, 3 * fragment_size, 4096 - 120, beyond_the_pool];
+        (random.pick(&thresholds) + random.below(3)).saturating_sub(1)
+    }
+}

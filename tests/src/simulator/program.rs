@@ -1,0 +1,292 @@
+//! One incarnation of a rank, playing its part in the plan.
+//!
+//! Everything that it sees goes into its *view*, and its payloads are made from that. So a replay
+//! that differs in any choice sends other bytes.
+
+use std::rc::Rc;
+
+use dalsegno_core::{
+    Completion, Context, Engine, Error, Filter, Group, Loan, LoanMut, Rank, RequestId, Result, SendMode,
+    Setup, Status, checksum,
+};
+use dalsegno_examples::mix;
+use dalsegno_logging::{EventWriter, PayloadWriter};
+use dalsegno_recovery::checkpoint::{LibraryState, Startup, Summary};
+use dalsegno_recovery::link::{Past, Request};
+use dalsegno_recovery::{Counts, Journal};
+
+use super::Mark;
+use super::oracle::MessageId;
+use super::parts::{FakeHost, FakeTransport, Pausing, Process, Simulated};
+use super::plan::{Collective, Message, Method, Plan, Style};
+
+/// The program's own state.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct State {
+    round: usize,
+    view: u64,
+}
+
+struct Program<'a> {
+    engine: Engine<Simulated<'a>>,
+    process: Process<'a>,
+    plan: Rc<Plan>,
+    state: State,
+}
+
+/// The messages that a rank has yet to receive with one tag, in the order that they were sent.
+type Expected = Vec<(MessageId, Message)>;
+
+pub fn run(process: &Process<'_>) -> Result<()> {
+    process.maybe_pause();
+    let (mut program, past) = Program::join(process)?;
+    let plan = Rc::clone(&program.plan);
+    while program.state.round < plan.startup {
+        program.play_round()?;
+    }
+    let startup = program.restore(&past)?;
+    let mut number = past.next_checkpoint;
+    while let Some(round) = plan.rounds.get(program.state.round) {
+        program.play_round()?;
+        let now = process.world().random.one_in(5);
+        if program.engine.checkpoint_due(now)? || round.checkpoints[process.rank] {
+            program.checkpoint(number, &startup)?;
+            number += 1;
+        }
+    }
+    program.engine.finalize()?;
+    (0..20).for_each(|_| process.maybe_pause());
+    Ok(())
+}
+
+impl<'a> Program<'a> {
+    fn join(process: &Process<'a>) -> Result<(Self, Past)> {
+        let (rank, plan) = (Rank(process.rank as u32), Rc::clone(&process.world().plan));
+        let welcome = process.world().admit(process.rank).map_err(Error::System)?;
+        let mut setup = Setup {
+            early_completion: plan.early_completion,
+            undelivered_limit: plan.undelivered_limit,
+            hold_limit: plan.hold_limit,
+            incarnations: welcome.incarnations,
+            ..Setup::fresh(rank, plan.size)
+        };
+        let sink = Pausing(process.clone(), EventWriter::new(welcome.log.clone()));
+        let mut journal = Journal::new(Some(sink), welcome.history);
+        welcome.past.prepare(&mut setup, &mut journal)?;
+        let log = PayloadWriter::new(welcome.log, plan.storage, rank, setup.incarnations[process.rank]);
+        let host = FakeHost { process: process.clone(), control: welcome.control, counts: Counts::default() };
+        let transport = FakeTransport::new(process.clone(), &setup.incarnations);
+        let engine = Engine::new(&setup, transport, Some(Pausing(process.clone(), log)), journal, host);
+        Ok((Self { engine, process: process.clone(), plan, state: State::default() }, welcome.past))
+    }
+
+    fn restore(&mut self, past: &Past) -> Result<Startup> {
+        let startup = Startup::end(&mut self.engine)?;
+        let Some(summary) = &past.checkpoint else { return Ok(startup) };
+        let (library, state) =
+            self.process.world().agent.ranks[self.process.rank].files[&summary.number].clone();
+        summary.resume(&mut self.engine, library.pml, past.events)?;
+        self.engine.host().call(Request::Restore);
+        (self.engine.host().counts, self.state) = (library.counts, state);
+        self.process.world().marks.hit(Mark::RestoredFromCheckpoint);
+        Ok(summary.startup.clone())
+    }
+
+    fn checkpoint(&mut self, number: u64, startup: &Startup) -> Result<()> {
+        let library = LibraryState {
+            pml: self.engine.save()?,
+            counts: self.engine.host().counts,
+            due_calls: 0,
+            files: vec![],
+        };
+        let summary = Summary::new(&mut self.engine, number, startup.clone(), &library.pml);
+        self.process.world().agent.ranks[self.process.rank].files.insert(number, (library, self.state));
+        self.engine.host().call(Request::Checkpoint { summary, cost: Default::default() });
+        Ok(())
+    }
+
+    fn play_round(&mut self) -> Result<()> {
+        let (plan, me, number) = (Rc::clone(&self.plan), self.process.rank, self.state.round);
+        let round = &plan.rounds[number];
+        let numbered = |earlier: usize| {
+            (0..).map(move |index| (earlier, index)).zip(plan.rounds[earlier].messages.clone())
+        };
+        let outgoing: Vec<_> = numbered(number).filter(|(_, message)| message.from == me).collect();
+        let payloads: Vec<_> = outgoing.iter().map(|&(id, message)| self.payload(id, message.len)).collect();
+        let mut sends = Vec::new();
+        for (&(id, message), payload) in outgoing.iter().zip(&payloads) {
+            let mode = if message.synchronous { SendMode::Synchronous } else { SendMode::Standard };
+            // SAFETY: each send is waited for below. If the rank dies first, its pins go before its stack.
+            let loan = unsafe { Loan::new(payload) };
+            sends.push(self.engine.isend(
+                loan,
+                Rank(message.to as u32),
+                Context(0),
+                tag(id, &message),
+                mode,
+            )?);
+            self.process.world().oracle.note_sent(id, digest(payload));
+        }
+
+        self.process.world().oracle.note_receiving(me, number);
+        let expected =
+            numbered(number).filter(|(_, message)| message.to == me && message.deferred_to.is_none());
+        self.receive_all(expected.collect(), round.styles[me])?;
+        for deferred in
+            (0..number).flat_map(numbered).filter(|(_, its)| its.to == me && its.deferred_to == Some(number))
+        {
+            self.receive_all(vec![deferred], round.styles[me])?;
+        }
+        for (send, (_, message)) in sends.into_iter().zip(&outgoing) {
+            self.engine.wait(send)?;
+            if message.synchronous {
+                self.process.world().oracle.note_synchronous_completion(message.to, number);
+            }
+        }
+        for (id, _) in
+            outgoing.iter().filter(|(_, its)| round.stays_away == Some(me) && its.deferred_to.is_none())
+        {
+            while !self.process.world().oracle.is_received(*id) {
+                self.process.pause();
+            }
+        }
+        round.collective.map_or(Ok(()), |collective| self.join_in(collective))?;
+
+        let mut world = self.process.world();
+        world.oracle.note_view(me, number, self.state.view);
+        world.agent.ranks[me].print(&format!("{number} {}\n", self.state.view));
+        self.state.round += 1;
+        Ok(())
+    }
+
+    fn receive_all(&mut self, mut expected: Expected, Style { any_source, method }: Style) -> Result<()> {
+        let filter_for = |(id, message): &(MessageId, Message)| Filter {
+            context: Context(0),
+            source: (!any_source).then_some(Rank(message.from as u32)),
+            tag: Some(tag(*id, message)),
+        };
+        let filters: Vec<_> = expected.iter().map(filter_for).collect();
+        let mut buffers =
+            vec![vec![0; expected.iter().map(|(_, message)| message.len).max().unwrap_or(0)]; filters.len()];
+        let mut statuses = vec![None; filters.len()];
+        let mut pending: Vec<(usize, RequestId)> = Vec::new();
+        for (index, (&filter, buffer)) in filters.iter().zip(&mut buffers).enumerate() {
+            match method {
+                Method::Probe => {
+                    _ = self.engine.probe(filter).map(|found| self.see(found.source.0.into()))?
+                }
+                Method::PollByProbe => self
+                    .poll(|engine| Ok(engine.iprobe(filter)?.map(|found| found.source.index())))
+                    .map(drop)?,
+                Method::TooSmallFirst => match self.engine.recv(&mut [], filter) {
+                    Err(Error::BufferTooSmall { sender, .. }) => self.see(sender.0.into()),
+                    received => statuses[index] = Some(received?),
+                },
+                Method::CancelFirst => {
+                    // SAFETY: the request is waited for at once.
+                    let receive = self.engine.irecv(unsafe { LoanMut::new(buffer) }, filter)?;
+                    let cancelled = self.engine.cancel(receive)?;
+                    self.see(cancelled.into());
+                    statuses[index] = self.wait(receive)?;
+                }
+                _ => {}
+            }
+            if statuses[index].is_none() && matches!(method, Method::PollByTest | Method::WaitAny) {
+                // SAFETY: every pending request is waited for below.
+                pending.push((index, self.engine.irecv(unsafe { LoanMut::new(buffer) }, filter)?));
+            } else if statuses[index].is_none() {
+                statuses[index] = Some(self.engine.recv(buffer, filter)?);
+            }
+        }
+        while !pending.is_empty() {
+            let ids: Vec<_> = pending.iter().map(|&(_, id)| id).collect();
+            let done = if method == Method::WaitAny {
+                self.engine.wait_any(&ids)?
+            } else {
+                self.poll(|engine| engine.test_any(&ids))?
+            };
+            self.see(done as u64);
+            let (index, receive) = pending.remove(done);
+            statuses[index] = self.wait(receive)?;
+        }
+
+        // In the order of posting, each receive must have its sender's earliest message.
+        for (status, buffer) in statuses.into_iter().flatten().zip(buffers) {
+            let earliest = expected.iter().position(|(_, message)| message.from == status.source.index());
+            let (id, message) = expected.remove(earliest.expect("a message that nobody sent"));
+            assert_eq!(status.envelope.len, message.len as u64, "{id:?} was overtaken");
+            self.process.world().oracle.note_received(id, digest(&buffer[..message.len]));
+            self.see(digest(&buffer[..message.len]) ^ message.from as u64);
+        }
+        assert!(expected.is_empty());
+        Ok(())
+    }
+
+    fn join_in(&mut self, collective: Collective) -> Result<()> {
+        let (me, size) = (self.process.rank, self.plan.size);
+        let world = Group::world(Rank(me as u32), size);
+        match collective {
+            Collective::Barrier => self.engine.barrier(&world)?,
+            Collective::Allreduce => {
+                let mut values = [self.state.view, 1];
+                self.engine
+                    .allreduce(&world, &mut values, |a, b| (a[0], a[1]) = (a[0] ^ b[0], a[1] + b[1]))?;
+                assert_eq!(values[1], size as u64);
+                self.see(values[0]);
+            }
+            Collective::Broadcast { root, len } => {
+                let mut bytes = vec![me as u8; len];
+                self.engine.broadcast(&world, &mut bytes, root)?;
+                assert!(bytes.iter().all(|&byte| byte == root as u8));
+            }
+            Collective::SplitAndGather => {
+                let half = self.engine.split(&world, Some(me as u32 % 2), 0)?.expect("a communicator");
+                let mut members = vec![0; half.size()];
+                self.engine.allgather(&half, &[me as u8], &mut members)?;
+                assert!(members.into_iter().eq((me as u8 % 2..size as u8).step_by(2)));
+            }
+        }
+        Ok(())
+    }
+
+    /// How many polls it took becomes part of the view.
+    fn poll(
+        &mut self,
+        mut once: impl FnMut(&mut Engine<Simulated<'a>>) -> Result<Option<usize>>,
+    ) -> Result<usize> {
+        loop {
+            let found = once(&mut self.engine)?;
+            self.see(found.map_or(u64::MAX, |found| found as u64));
+            match found {
+                Some(found) => return Ok(found),
+                None => self.process.pause(),
+            }
+        }
+    }
+
+    fn wait(&mut self, receive: RequestId) -> Result<Option<Status>> {
+        if let Completion::Received(status) = self.engine.wait(receive)? {
+            return Ok(Some(status));
+        }
+        self.process.world().marks.hit(Mark::ReceiveCancelled);
+        Ok(None)
+    }
+
+    fn see(&mut self, value: u64) {
+        self.state.view = mix(self.state.view ^ value).wrapping_add(1);
+    }
+
+    fn payload(&self, (round, index): MessageId, len: usize) -> Vec<u8> {
+        let seed = mix(self.state.view ^ (round << 16 | index) as u64);
+        (0..len).map(|at| (seed >> (at % 8 * 8)) as u8 ^ (at / 8) as u8 ^ (at >> 11) as u8).collect()
+    }
+}
+
+/// A deferred message has a tag of its own.
+fn tag((round, index): MessageId, message: &Message) -> i32 {
+    (round + message.deferred_to.map_or(0, |_| 100 * (index + 1))) as i32
+}
+
+fn digest(payload: &[u8]) -> u64 {
+    checksum(0, payload).into()
+}
