@@ -2,6 +2,8 @@ PREFIX ?= /usr/local
 CARGO ?= cargo
 # The seeds that `make soak` drills, as FIRST-LAST.
 SEEDS ?= 1-50
+# And those that it simulates.
+SIMULATED ?= 1-200000
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 DALSEGNO := $(TARGET)/release/dalsegno
 # Tests that start processes or threads have time limits of their own. This one catches the rest.
@@ -37,6 +39,7 @@ check-rdma: build
 
 soak: deps
 	DRILL_SEEDS=$(SEEDS) $(CARGO) test --locked --workspace --features verbs --test drills
+	SIMULATOR_SEEDS=$(SIMULATED) $(CARGO) test --locked --workspace --features verbs --test simulator
 
 lint:
 	@deploy/install-deps build lint

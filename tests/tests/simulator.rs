@@ -31,6 +31,12 @@ fn every_seed_ends_right_and_every_rare_branch_runs() {
     assert!(seeds.count() < 1000 || all.0.len() == Mark::COUNT, "a rare branch never ran");
 }
 
+/// No seed of the usual range has this schedule.
+#[test]
+fn an_acknowledgement_lost_while_both_ends_reopen_a_link_is_asked_for_again() {
+    simulate(12_474).unwrap();
+}
+
 #[test]
 fn a_seed_repeats_exactly() {
     (1..=50).for_each(|seed| assert_eq!(simulate(seed), simulate(seed)));

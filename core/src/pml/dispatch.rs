@@ -43,7 +43,8 @@ impl<P: Parts> Inbox for Pml<P> {
             Some(_) => {
                 self.resynchronise(peer);
                 let peer = &mut self.peers[peer.index()];
-                (peer.inbound.link_in_doubt, peer.outbound.handover_due) = (true, true);
+                peer.inbound.link_in_doubt = true;
+                (peer.outbound.handover_due, peer.outbound.echo_due) = (true, true);
             }
             None if self.ending == Ending::Running => return Err(Error::LinkLost(peer)),
             // The peer may simply have heard first that the job is over.

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::Pml;
 use super::pinned::Pinned;
 use super::throttle::Throttle;
-use super::{Peer, Pml};
 use crate::{
     AckKind, Frame, Header, Incarnation, Loan, Location, Log, Parts, Piece, Rank, RequestId, Result, Seq,
     Transport,
@@ -34,6 +34,8 @@ pub(crate) struct Outbound {
     in_flight: usize,
     pub(super) waiters: BTreeMap<(Seq, AckKind), RequestId>,
     pub(super) handover_due: bool,
+    /// This side's frames may have been lost, so its next handover makes the peer ask again.
+    pub(super) echo_due: bool,
 }
 
 #[derive(Debug)]
@@ -75,6 +77,7 @@ impl Outbound {
             in_flight: 0,
             waiters: BTreeMap::new(),
             handover_due: false,
+            echo_due: false,
         }
     }
 
@@ -156,11 +159,12 @@ impl<P: Parts> Pml<P> {
         if self.push_queue(&mut wire)? {
             self.push_streams(&mut wire)?;
         }
-        let Peer { inbound, outbound, .. } = &mut self.peers[to.index()];
+        let outbound = &mut self.peers[to.index()].outbound;
         if outbound.handover_due {
             let below = outbound.handed_below.min(outbound.next);
             outbound.handover_due = !wire
-                .send(Frame::Handover { below, logged: outbound.logged, echo: inbound.link_in_doubt }, &[])?;
+                .send(Frame::Handover { below, logged: outbound.logged, echo: outbound.echo_due }, &[])?;
+            outbound.echo_due &= outbound.handover_due;
         }
         Ok(wire.moved)
     }

@@ -172,9 +172,7 @@ impl<'a> Program<'a> {
         let mut pending: Vec<(usize, RequestId)> = Vec::new();
         for (index, (&filter, buffer)) in filters.iter().zip(&mut buffers).enumerate() {
             match method {
-                Method::Probe => {
-                    _ = self.engine.probe(filter).map(|found| self.see(found.source.0.into()))?
-                }
+                Method::Probe => self.engine.probe(filter).map(|found| self.see(found.source.0.into()))?,
                 Method::PollByProbe => self
                     .poll(|engine| Ok(engine.iprobe(filter)?.map(|found| found.source.index())))
                     .map(drop)?,
