@@ -2,23 +2,14 @@
 
 use super::arrival::Arrival;
 use super::{Ending, Pml};
-use crate::{Error, Frame, Header, Inbox, Incarnation, Mail, Parts, Rank, Result, Transport, checksum};
+use crate::{
+    Envelope, Error, Frame, Header, Inbox, Incarnation, Mail, Parts, Rank, Result, Transport, checksum,
+};
 
 impl<P: Parts> Inbox for Pml<P> {
     #[inline]
     fn frame(&mut self, from: Rank, header: &Header, payload: &[u8]) -> Result<()> {
-        let Some(frame) = self.open(from, header)? else { return Ok(()) };
-        let Frame::Eager { envelope, crc } = frame else {
-            return self.other_frame(from, header, frame, payload);
-        };
-        if envelope.len != payload.len() as u64 {
-            return Err(Error::Protocol { peer: from, what: "a message of another length than it declared" });
-        }
-        if self.log.is_some() && checksum(0, payload) != crc {
-            self.take_over(from, envelope.seq);
-            return Ok(());
-        }
-        self.arrive(from, envelope, Arrival::Small(payload))
+        self.open(from, header)?.map_or(Ok(()), |frame| self.handle_frame(from, header, frame, payload))
     }
 
     fn destination(&mut self, from: Rank, header: &Header, len: usize) -> Option<&mut [u8]> {
@@ -88,10 +79,23 @@ impl<P: Parts> Pml<P> {
         Ok(Some(frame))
     }
 
-    fn other_frame(&mut self, from: Rank, header: &Header, frame: Frame, payload: &[u8]) -> Result<()> {
+    #[inline]
+    fn handle_eager(&mut self, from: Rank, envelope: Envelope, crc: u32, payload: &[u8]) -> Result<()> {
+        if envelope.len != payload.len() as u64 {
+            return Err(Error::Protocol { peer: from, what: "a message of another length than it declared" });
+        }
+        if self.log.is_some() && checksum(0, payload) != crc {
+            self.take_over(from, envelope.seq);
+            return Ok(());
+        }
+        self.arrive(from, envelope, Arrival::Small(payload))
+    }
+
+    #[inline]
+    fn handle_frame(&mut self, from: Rank, header: &Header, frame: Frame, payload: &[u8]) -> Result<()> {
         let peer = &mut self.peers[from.index()];
         match frame {
-            Frame::Eager { .. } => return self.frame(from, header, payload),
+            Frame::Eager { envelope, crc } => return self.handle_eager(from, envelope, crc, payload),
             Frame::Announce { envelope } => {
                 return self.arrive(from, envelope, Arrival::Large(header.sender()));
             }
