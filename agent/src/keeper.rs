@@ -102,6 +102,8 @@ impl KeeperThread {
     }
 
     pub fn run(mut self, node: &Arc<Node>) {
+        // The disk stands still from the end of one write until this thread starts the next.
+        dalsegno_os::run_promptly();
         let (bell, mut healthy) = (self.memory.agent_bell().clone(), true);
         loop {
             // Armed before looking for work, so that a ring from here on cuts the sleep short.

@@ -9,6 +9,7 @@ pub mod fork;
 mod gate;
 mod memory;
 pub mod process;
+mod scheduling;
 mod secret;
 pub mod socket;
 
@@ -17,6 +18,7 @@ pub use deadline::Deadline;
 pub use doorbell::{Doorbell, Sleep};
 pub use gate::{Gate, Knock};
 pub use memory::{Extent, HUGE_PAGE, PAGE, Region, SharedFile};
+pub use scheduling::run_promptly;
 pub use secret::{Proof, Secret, random};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

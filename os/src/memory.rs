@@ -271,13 +271,14 @@ impl Region {
         unsafe { std::slice::from_raw_parts(self.at(offset, len).as_ptr(), len) }
     }
 
-    /// One `pwrite` straight from the region, whose bytes may be changing meanwhile.
-    pub fn write_to(&self, offset: usize, len: usize, file: BorrowedFd<'_>, at: u64) -> io::Result<usize> {
+    /// One `pwritev` straight from the regions, whose bytes may be changing meanwhile.
+    pub fn write_to(parts: &[Self], file: BorrowedFd<'_>, at: u64) -> io::Result<usize> {
         use std::os::fd::AsRawFd;
-        let from = self.at(offset, len);
+        let vector = |part: &Self| libc::iovec { iov_base: part.as_ptr().cast(), iov_len: part.len };
+        let vectors: Vec<_> = parts.iter().take(libc::UIO_MAXIOV as usize).map(vector).collect();
         let at = libc::off_t::try_from(at).map_err(io::Error::other)?;
-        // SAFETY: the range is mapped, and only the kernel reads it.
-        let written = unsafe { libc::pwrite(file.as_raw_fd(), from.as_ptr().cast(), len, at) };
+        // SAFETY: the regions are mapped, and only the kernel reads them.
+        let written = unsafe { libc::pwritev(file.as_raw_fd(), vectors.as_ptr(), vectors.len() as _, at) };
         usize::try_from(written).map_err(|_| io::Error::last_os_error())
     }
 

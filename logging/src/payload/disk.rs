@@ -15,16 +15,16 @@ use crate::{LogError, Result};
 
 /// What a [`DiskFile`] needs of a file, so that a simulator can stand in for one.
 pub trait Medium: Send {
-    /// May write less than `len`.
-    fn write_at(&self, from: &Region, start: usize, len: usize, offset: u64) -> io::Result<usize>;
+    /// Writes the parts one after the other. May stop anywhere.
+    fn write_at(&self, parts: &[Region], offset: u64) -> io::Result<usize>;
     fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     fn set_direct(&self, direct: bool) -> io::Result<()>;
 }
 
 impl Medium for File {
-    fn write_at(&self, from: &Region, start: usize, len: usize, offset: u64) -> io::Result<usize> {
-        from.write_to(start, len, self.as_fd(), offset)
+    fn write_at(&self, parts: &[Region], offset: u64) -> io::Result<usize> {
+        Region::write_to(parts, self.as_fd(), offset)
     }
 
     fn read_at(&self, into: &mut [u8], offset: u64) -> io::Result<()> {
@@ -95,29 +95,35 @@ impl DiskFile {
         })
     }
 
+    /// Takes this very place, if it is to be had.
+    pub(super) fn claim(&mut self, place: u64) -> bool {
+        // The file grows only once it has no gap.
+        let grows = place == self.places && self.free.is_empty();
+        self.places += u64::from(grows);
+        grows || self.free.remove(&place)
+    }
+
     pub(super) fn free(&mut self, place: u64) {
         self.free.insert(place);
     }
 
-    /// Writes the pages of `segment` that `bytes` touches. With `sync`, they are on the device when
-    /// this returns even without direct I/O.
-    pub(super) fn write(
-        &mut self,
-        place: u64,
-        segment: &Region,
-        bytes: Range<usize>,
-        sync: bool,
-    ) -> Result<()> {
-        let (mut at, end) = (bytes.start - bytes.start % PAGE, bytes.end.next_multiple_of(PAGE));
-        while at < end {
-            let offset = self.offset_of(place) + at as u64;
-            let written =
-                self.attempt("write", |file| match file.write_at(segment, at, end - at, offset)? {
-                    0 => Err(io::ErrorKind::WriteZero.into()),
-                    written => Ok(written),
-                })?;
-            at += written;
+    /// Writes whole pages from `offset` on. With `sync`, they are on the device when this returns even
+    /// without direct I/O.
+    pub(super) fn write(&mut self, mut offset: u64, mut parts: &mut [Region], sync: bool) -> Result<()> {
+        while !parts.is_empty() {
+            let mut written = self.attempt("write", |file| match file.write_at(parts, offset)? {
+                0 => Err(io::ErrorKind::WriteZero.into()),
+                written => Ok(written),
+            })?;
+            offset += written as u64;
             self.written += written as u64;
+            while let Some(first) = parts.first_mut().filter(|_| written > 0) {
+                let done = written.min(first.size());
+                (*first, written) = (first.part(done, first.size() - done), written - done);
+                if first.size() == 0 {
+                    parts = &mut parts[1..];
+                }
+            }
         }
         if sync && !self.direct {
             self.attempt("sync", |file| file.sync())?;

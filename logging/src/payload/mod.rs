@@ -8,6 +8,7 @@ mod span;
 mod store;
 mod survey;
 mod transfer;
+mod write_behind;
 mod writer;
 
 pub use disk::{DiskFile, Medium};

@@ -1,10 +1,11 @@
 //! The agent's view of a segment that is in memory.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use dalsegno_core::{Rank, Seq};
-use dalsegno_os::Region;
+use dalsegno_os::{PAGE, Region};
 
 use super::record::{FIRST_RECORD, Record, record_size};
 use super::{Span, Traffic};
@@ -86,6 +87,15 @@ impl Segment {
         }
         self.note(run, tally);
         Ok(())
+    }
+
+    /// The pages that hold bytes which the file lacks.
+    pub fn unwritten_pages(&self) -> Range<usize> {
+        if self.written < self.len {
+            self.written / PAGE * PAGE..self.len.next_multiple_of(PAGE)
+        } else {
+            0..0
+        }
     }
 
     pub fn is_scanned(&self) -> bool {

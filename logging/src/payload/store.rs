@@ -25,7 +25,7 @@ pub struct PayloadStore<I> {
     pub(super) tally: Tally,
     /// For each place in the file whose segment has left memory: its length, and how many of its
     /// spans are in the index.
-    spilled: BTreeMap<u64, (usize, usize)>,
+    pub(super) spilled: BTreeMap<u64, (usize, usize)>,
     spilled_bytes: u64,
     /// How much of the file may hold segments that have left memory.
     pub disk_budget: u64,
@@ -100,8 +100,8 @@ impl<I: SpanIndex> PayloadStore<I> {
         if self.storage == Storage::Direct
             && let Some(at) = self.resident.iter().position(|segment| segment.written < segment.len)
         {
-            self.write(at)?;
-            let segment = &self.resident[at];
+            let last = self.write_from(at)?;
+            let segment = &self.resident[last];
             self.memory
                 .stored()
                 .store(self.memory.position(segment.generation, segment.len), Ordering::Release);
@@ -258,7 +258,8 @@ impl<I: SpanIndex> PayloadStore<I> {
         if !self.resident.front().is_some_and(|segment| segment.sealed) {
             return Ok(false);
         }
-        let place = self.write(0)?;
+        let place = self.place(0);
+        self.write_from(0)?;
         let Some(segment) = self.resident.pop_front() else { return Ok(false) };
         let (generation, len) = (segment.generation, segment.len);
         let spans: Vec<_> =
@@ -270,22 +271,6 @@ impl<I: SpanIndex> PayloadStore<I> {
         self.memory.stored().fetch_max(self.memory.position(generation, len), Ordering::Release);
         self.free(segment);
         Ok(true)
-    }
-
-    /// Writes what the file lacks of a resident segment, and returns its place there.
-    fn write(&mut self, at: usize) -> Result<u64> {
-        let segment = &mut self.resident[at];
-        let place = *segment.place.get_or_insert_with(|| self.disk.allocate());
-        if segment.written < segment.len {
-            self.disk.write(
-                place,
-                &segment.memory,
-                segment.written..segment.len,
-                self.storage == Storage::Direct,
-            )?;
-            segment.written = segment.len;
-        }
-        Ok(place)
     }
 
     fn free(&self, segment: Segment) {

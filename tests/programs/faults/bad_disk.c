@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 static int is_bad(const char *call, const char *path) {
@@ -29,6 +30,10 @@ ssize_t write(int fd, const void *bytes, size_t len) {
 
 ssize_t pwrite(int fd, const void *bytes, size_t len, off_t at) {
     return fails("write", fd, ENOSPC) ? -1 : syscall(SYS_pwrite64, fd, bytes, len, at);
+}
+
+ssize_t pwritev(int fd, const struct iovec *parts, int count, off_t at) {
+    return fails("write", fd, ENOSPC) ? -1 : syscall(SYS_pwritev, fd, parts, count, at, 0);
 }
 
 int fdatasync(int fd) { return fails("sync", fd, EIO) ? -1 : (int)syscall(SYS_fdatasync, fd); }

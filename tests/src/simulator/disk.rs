@@ -36,14 +36,14 @@ impl FakeDisk {
 }
 
 impl Medium for FakeDisk {
-    fn write_at(&self, from: &Region, start: usize, len: usize, offset: u64) -> io::Result<usize> {
-        let (mut platter, offset, len) = (self.platter(), offset as usize, len.min(PAGE));
+    fn write_at(&self, parts: &[Region], offset: u64) -> io::Result<usize> {
+        let (mut platter, offset, len) = (self.platter(), offset as usize, parts[0].size().min(PAGE));
         if platter.is_full {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let end = platter.bytes.len().max(offset + len);
         platter.bytes.resize(end, 0);
-        from.read(start, &mut platter.bytes[offset..offset + len]);
+        parts[0].read(0, &mut platter.bytes[offset..offset + len]);
         Ok(len)
     }
 
