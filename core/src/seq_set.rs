@@ -61,6 +61,10 @@ impl SeqSet {
         self.first_absent(range.start) >= range.end
     }
 
+    pub fn includes(&self, other: &Self) -> bool {
+        self.covers(0..other.prefix) && other.runs.iter().all(|(&start, &end)| self.covers(start..end))
+    }
+
     /// The lowest number from `seq` on that is not in the set.
     #[inline(always)]
     pub fn first_absent(&self, seq: Seq) -> Seq {

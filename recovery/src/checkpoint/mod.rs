@@ -109,6 +109,14 @@ impl Summary {
         self.tallies.iter().map(|tally| (tally.peer, tally.sent))
     }
 
+    /// Whether a restart from here needs every event and message that one from `other` does.
+    pub(crate) fn needs_all_of(&self, other: &Self) -> bool {
+        let is_spent_there = |(sender, consumed): &(Rank, SeqSet)| {
+            other.spent(*sender).map_or(consumed.end() == 0, |(_, there)| there.includes(consumed))
+        };
+        self.events.event <= other.events.event && self.consumed.iter().all(is_spent_there)
+    }
+
     /// What to tell each log's keeper, once this is the oldest restart point of `rank`.
     fn trims(&self, rank: Rank) -> impl Iterator<Item = (Rank, Self)> {
         let senders = self.consumed.iter().map(|&(sender, _)| sender).filter(move |&sender| sender != rank);

@@ -76,8 +76,9 @@ impl Cover {
         match &self.replica {
             None | Some((_, Some(Base::Void))) => Some(here),
             Some((_, Some(Base::Checkpoint(there)))) if !self.void => {
-                let place = |summary: &Summary| (summary.events.event, summary.number);
-                Some(if place(there) < place(here) { there } else { here })
+                // A replay can take a checkpoint that is neither before nor after the base. The next base settles it.
+                let pairs = [(there, here), (here, there)];
+                pairs.into_iter().find(|(first, other)| first.needs_all_of(other)).map(|(first, _)| first)
             }
             Some(_) => None,
         }
@@ -86,11 +87,27 @@ impl Cover {
 
 #[cfg(test)]
 mod tests {
+    use dalsegno_core::{Rank, SeqSet};
+
     use super::*;
     use crate::EventPosition;
 
     fn checkpoint(number: u64, event: u64) -> Summary {
         Summary { number, events: EventPosition { event, misses: 0 }, ..Summary::default() }
+    }
+
+    #[test]
+    fn the_logs_keep_what_either_the_base_or_a_checkpoint_of_a_replay_needs() {
+        let having = |number, event, messages: &[u64]| {
+            let mut consumed = SeqSet::default();
+            messages.iter().for_each(|&seq| consumed.insert(seq));
+            Summary { consumed: vec![(Rank(1), consumed)], ..checkpoint(number, event) }
+        };
+        let mut cover = Cover::new(true);
+        cover.note_replicated(0, Base::Checkpoint(having(4, 97, &[0, 2])));
+        let bound = |event, messages| cover.bound(&having(5, event, messages)).map(|oldest| oldest.number);
+        assert_eq!([bound(96, &[0, 1, 2]), bound(97, &[0, 1]), bound(98, &[0])], [None; 3]);
+        assert_eq!([bound(97, &[0]), bound(97, &[0, 1, 2])], [Some(5), Some(4)]);
     }
 
     #[test]
