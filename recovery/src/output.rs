@@ -208,6 +208,7 @@ impl OutputFilter {
         let given_up = (self.lines - self.place.line) as usize;
         self.digests.truncate(self.digests.len().saturating_sub(given_up));
         (self.lines, self.shown, self.shown_crc, self.held) = (self.place.line, 0, 0, line);
+        self.resumed_inside.take_if(|resumed| *resumed >= self.lines);
     }
 
     /// Checks what was shown of the open line, so that another history's text does not continue it.
@@ -386,6 +387,19 @@ mod tests {
         assert_eq!(feed(&mut filter, "go: "), "");
         filter.seek(mark.place);
         assert_eq!(feed(&mut filter, "done\n"), "done\n");
+    }
+
+    #[test]
+    fn a_line_that_replaces_the_one_of_a_resume_is_compared_like_any_other() {
+        let mark = OutputMark { place: OutputPlace { line: 1, column: 4 }, unfinished: Vec::new() };
+        let (mut filter, mut out) = (OutputFilter::resumed(mark), Vec::new());
+        for history in ["first\nresult 41", "first\nresult 1234"] {
+            filter.doubt_from(OutputMark::default());
+            filter.seek(START);
+            filter.accept(history.as_bytes(), &mut out);
+            filter.show_unfinished(&mut out);
+        }
+        assert_eq!(String::from_utf8(out).unwrap(), "\nfirst\nresult 41\nresult 1234");
     }
 
     #[test]
