@@ -4,19 +4,41 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use dalsegno_agent::Stream;
 use dalsegno_core::Rank;
 
 use crate::failure::{Failure, Result};
-use crate::job::{Input, OutputSink};
+use crate::job::{Input, OutputSink, ending_signal};
 use crate::progress;
+
+/// How long a stream that nobody reads is waited for, once a signal has asked this process to end.
+pub const LAST_OUTPUT: Duration = Duration::from_millis(1500);
 
 /// One line of Dalsegno's own words.
 pub fn say(words: impl Display) {
+    static GIVEN_UP: AtomicBool = AtomicBool::new(false);
+    if GIVEN_UP.load(Relaxed) {
+        return;
+    }
+    let (line, (done, written)) = (format!("dalsegno: {words}\n"), crossbeam_channel::bounded(1));
     // With standard error closed there is nobody to tell.
-    let _ = progress::aside(|| io::stderr().write_all(format!("dalsegno: {words}\n").as_bytes()));
+    let write = move || _ = done.send(progress::aside(|| io::stderr().write_all(line.as_bytes())));
+    // The write may block for good, and a signal must still end this process.
+    if std::thread::Builder::new().spawn(write.clone()).is_err() {
+        return write();
+    }
+    loop {
+        let is_ending = ending_signal().is_some();
+        match written.recv_timeout(LAST_OUTPUT) {
+            Err(_) if is_ending => return GIVEN_UP.store(true, Relaxed),
+            Err(_) => {}
+            Ok(_) => return,
+        }
+    }
 }
 
 /// A command's whole answer. Returns its exit status.

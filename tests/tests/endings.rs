@@ -115,6 +115,23 @@ fn a_last_unfinished_line_that_cannot_be_written_fails_the_job() {
 }
 
 #[test]
+fn one_signal_ends_a_job_whose_output_nobody_reads() {
+    // The rank prints more than a pipe holds: one unfinished line, or lines until it blocks.
+    for printer in ["head -c 100000 /dev/zero; touch full", "yes | head -c 100000; touch full; yes"] {
+        for streams in [">&3", ">&3 2>&3"] {
+            let script = format!(
+                r#"mkfifo unread; exec 3<>unread; exec "$0" run -n 1 sh -c '{printer}; sleep 600' {streams}"#
+            );
+            let words = ["-c".into(), script.into(), binary("dalsegno-under-test")];
+            let run = Sandbox::new().start_program("sh", words);
+            run.await_flag("full");
+            run.signal(Signal::TERM);
+            run.finish().failed(143, "");
+        }
+    }
+}
+
+#[test]
 fn the_user_signals_reach_the_ranks_and_end_nothing() {
     let (run, _) = family("finish");
     for signal in [Signal::USR1, Signal::USR2] {

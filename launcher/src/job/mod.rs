@@ -46,7 +46,7 @@ pub use signals::ending_signal;
 pub use status::{JobState, RankState, RankStatus, Status, Waiting};
 
 use crate::cluster::{Launcher, Reception};
-use crate::console::say;
+use crate::console::{LAST_OUTPUT, say};
 use crate::failure::{Failure, OWN_FAILURE, Result, signalled};
 use crate::options::Settings;
 
@@ -198,10 +198,7 @@ impl Job {
                 Ok(Some(ended)) => break ended,
                 Ok(None) => {}
                 Err(failure) => {
-                    // What a resumed job holds before it has run is for the next attempt to print.
-                    if !self.resumed || self.record.joined {
-                        self.finish_output(failure.exit_code(), None);
-                    }
+                    self.finish_output(failure.exit_code());
                     say(&failure);
                     self.chronicle.history.ending = Some(failure.to_string());
                     break (failure.exit_code(), Disposal::Leave);
@@ -258,7 +255,7 @@ impl Job {
         };
         match verdict.or(closed.interrupted).or_else(stopped) {
             Some(code) => {
-                let code = self.finish_output(code, closed.interrupted);
+                let code = self.finish_output(code);
                 let trouble = closed
                     .trouble
                     .filter(|_| code != OWN_FAILURE)
@@ -278,10 +275,15 @@ impl Job {
     }
 
     /// Passes on the ranks' unfinished lines, and returns the job's status. The sink may block for good,
-    /// and a signal must still end the job. `interrupted` is the status for one that has come already.
-    fn finish_output(&self, code: u8, interrupted: Option<u8>) -> u8 {
-        let limit = interrupted
-            .map_or_else(crossbeam_channel::never, |_| crossbeam_channel::after(epoch::LAST_OUTPUT));
+    /// and a signal must still end the job.
+    fn finish_output(&self, code: u8) -> u8 {
+        // What a resumed job holds before it has run is for the next attempt to print.
+        if code != 0 && self.resumed && !self.record.joined {
+            return code;
+        }
+        let interrupted = ending_signal().map(|signal| signalled(signal.as_raw()));
+        let limit =
+            interrupted.map_or_else(crossbeam_channel::never, |_| crossbeam_channel::after(LAST_OUTPUT));
         let (outputs, (done, finished)) = (Arc::clone(&self.outputs), crossbeam_channel::bounded(1));
         std::thread::spawn(move || done.send(outputs.finish()));
         let status = loop {

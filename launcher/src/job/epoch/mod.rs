@@ -27,6 +27,7 @@ pub use trial::{CutShort, TIMED_OUT, Trial};
 use super::agent_link::{Event, News, Switchboard};
 use super::status::Publisher;
 use super::{Job, signals};
+use crate::console::LAST_OUTPUT;
 use crate::failure::{Failure, OWN_FAILURE, Result, signalled};
 use crate::options::OnDivergence;
 
@@ -34,8 +35,6 @@ use crate::options::OnDivergence;
 pub(super) const STOPPED: u8 = 75;
 /// How long the ranks have to end by themselves after an interrupt.
 const GRACE: Duration = Duration::from_secs(3);
-/// And how long their last output is then waited for.
-pub(super) const LAST_OUTPUT: Duration = Duration::from_millis(1500);
 
 pub(super) enum Ending {
     Exit(u8, Option<String>),
