@@ -10,8 +10,6 @@ use dalsegno_os::Doorbell;
 const SPIN: Duration = Duration::from_micros(100);
 /// Waking a sleeper costs tens of microseconds, which matters little after a wait this long.
 const YIELD: Duration = Duration::from_millis(3);
-/// For so long after a wait for the agent, it is taken to set the pace, and to have a use for the processor.
-const AGENT_PACED: Duration = Duration::from_millis(50);
 /// With more ranks than processors, the peer runs only if this rank gives way.
 const CROWDED_YIELDS: u32 = 16;
 const QUICK_POLLS: u32 = 512;
@@ -33,12 +31,11 @@ pub(super) struct Backoff {
     rounds: u32,
     since: Option<Instant>,
     last: Step,
-    waited_for_agent: Option<Instant>,
 }
 
 impl Backoff {
     pub fn new(crowded: bool) -> Self {
-        Self { crowded, rounds: 0, since: None, last: Step::Spin, waited_for_agent: None }
+        Self { crowded, rounds: 0, since: None, last: Step::Spin }
     }
 
     /// How often a wait may poll before it first idles.
@@ -50,8 +47,7 @@ impl Backoff {
     /// Starts over. Returns whether a sleep had been announced.
     #[inline]
     pub fn reset(&mut self) -> bool {
-        (self.rounds, self.since) = (0, None);
-        matches!(std::mem::replace(&mut self.last, Step::Spin), Step::Arm | Step::Linger)
+        matches!(std::mem::replace(self, Self::new(self.crowded)).last, Step::Arm | Step::Linger)
     }
 
     #[inline]
@@ -68,16 +64,12 @@ impl Backoff {
                 Step::Linger
             }
             Step::Sleep => Step::Arm,
-            _ if patience == Patience::Agent => {
-                self.waited_for_agent = Some(Instant::now());
-                Step::Arm
-            }
+            _ if patience == Patience::Agent => Step::Arm,
             _ if self.crowded && self.rounds > CROWDED_YIELDS => Step::Arm,
             _ if self.crowded => Step::Yield,
             Step::Spin if !self.rounds.is_multiple_of(SPINS_PER_CLOCK_READING) => Step::Spin,
             _ => match self.since.get_or_insert_with(Instant::now).elapsed() {
                 waited if waited < SPIN => Step::Spin,
-                _ if self.waited_for_agent.is_some_and(|at| at.elapsed() < AGENT_PACED) => Step::Arm,
                 waited if waited < YIELD => Step::Yield,
                 _ => Step::Arm,
             },
@@ -89,15 +81,6 @@ impl Backoff {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_rank_that_has_just_waited_for_its_agent_does_not_yield_but_sleeps() {
-        let mut backoff = Backoff::new(false);
-        assert_eq!(backoff.next(Patience::Agent), Step::Arm);
-        backoff.reset();
-        (backoff.since, backoff.last) = (Some(Instant::now() - SPIN), Step::Yield);
-        assert_eq!(backoff.next(Patience::Peer), Step::Arm);
-    }
 
     #[test]
     fn a_rank_that_is_held_up_while_it_lingers_looks_once_more() {
