@@ -125,7 +125,12 @@ impl LogMemory {
         self.ledger.word(LAST_GENERATION)
     }
 
-    /// The log position up to which everything is on disk. Kept for [`Storage::Direct`] only.
+    /// Grows whenever more of the log is on disk.
+    pub fn on_disk(&self) -> u64 {
+        self.stored().load(Ordering::Relaxed)
+    }
+
+    /// The log position up to which everything that is still needed is on disk.
     #[inline]
     pub(crate) fn stored(&self) -> &AtomicU64 {
         self.ledger.word(STORED)

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-/// The least that Linux grants.
-const SHORT_SLICE: Duration = Duration::from_micros(100);
+/// Below the usual slice, and long enough for the work between two writes: a thread that uses its slice
+/// up must wait for a rank's.
+const SHORT_SLICE: Duration = Duration::from_micros(500);
 
 /// For a thread that works briefly and that others wait for. When it wakes it then takes a processor
 /// from a running rank, instead of waiting milliseconds for the end of the rank's slice. Its share of

@@ -161,7 +161,7 @@ fn assemble(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Re
     let behind = (incarnation > Incarnation::default()).then_some(past.reached);
     host.set_allowance(log.allowance, log.geometry.pool_size() as u64);
     watch_appends(Some(&control).filter(|_| past.next_checkpoint == 0));
-    host.protect(log_memory.agent_bell().clone(), behind, welcome.kill);
+    host.protect(log_memory.clone(), behind, welcome.kill);
     let sink = RingSink::new(
         EventWriter::new(log_memory.clone()),
         Sleeper { bell, link: link_copy },

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use dalsegno_core::{Awaited, Error, Fetch, Host, Mail, Milestone, Patience, Rank, Result, SeqSet};
+use dalsegno_logging::LogMemory;
 use dalsegno_os::{Doorbell, Sleep, process};
 use dalsegno_recovery::checkpoint::Startup;
 use dalsegno_recovery::link::{Letter, Request, SnapshotPlan};
@@ -23,8 +24,7 @@ pub struct RankHost {
     link: Option<Link>,
     control: Control,
     bell: Doorbell,
-    /// Where the keeper of this rank's log sleeps.
-    keeper_bell: Option<Doorbell>,
+    log: Option<LogMemory>,
     backoff: Backoff,
     longest_sleep: Duration,
     /// How long the rank has slept without being woken.
@@ -66,7 +66,7 @@ impl RankHost {
             link,
             control,
             bell,
-            keeper_bell: None,
+            log: None,
             backoff: Backoff::new(crowded),
             longest_sleep: LIVENESS,
             quiet: Duration::ZERO,
@@ -90,8 +90,8 @@ impl RankHost {
     }
 
     /// For a rank with a log. `behind` is how far its earlier incarnations got, if it had any.
-    pub(super) fn protect(&mut self, keeper_bell: Doorbell, behind: Option<Counts>, kill: Option<KillPoint>) {
-        (self.keeper_bell, self.behind, self.kill) = (Some(keeper_bell), behind, kill);
+    pub(super) fn protect(&mut self, log: LogMemory, behind: Option<Counts>, kill: Option<KillPoint>) {
+        (self.log, self.behind, self.kill) = (Some(log), behind, kill);
         self.note_if_caught_up();
     }
 
@@ -274,13 +274,13 @@ impl Host<AnyTransport> for RankHost {
     #[inline]
     fn set_away(&mut self, away: bool) {
         if self.control.set_away(away) {
-            self.keeper_bell.iter().for_each(Doorbell::ring);
+            self.log.iter().for_each(|log| log.agent_bell().ring());
         }
     }
 
     #[inline]
     fn idle(&mut self, transport: &mut AnyTransport, patience: Patience) -> Result<()> {
-        match self.backoff.next(patience) {
+        match self.backoff.next(patience, || self.log.as_ref().map_or(0, LogMemory::on_disk)) {
             Step::Spin | Step::Linger => std::hint::spin_loop(),
             Step::Yield => std::thread::yield_now(),
             Step::Arm => {
