@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use crossbeam_channel::Receiver;
 use dalsegno_agent::Stream;
 use dalsegno_core::Rank;
+use dalsegno_os::locked;
 
 use crate::failure::{Failure, Result};
 use crate::job::{Input, OutputSink, ending_signal};
@@ -20,8 +21,9 @@ pub const LAST_OUTPUT: Duration = Duration::from_millis(1500);
 
 /// One line of Dalsegno's own words.
 pub fn say(words: impl Display) {
-    static GIVEN_UP: AtomicBool = AtomicBool::new(false);
-    if GIVEN_UP.load(Relaxed) {
+    /// Tells when a write that was given up has ended. Until then nothing more is said.
+    static GIVEN_UP: Mutex<Option<Receiver<io::Result<()>>>> = Mutex::new(None);
+    if locked(&GIVEN_UP).as_ref().is_some_and(Receiver::is_empty) {
         return;
     }
     let (line, (done, written)) = (format!("dalsegno: {words}\n"), crossbeam_channel::bounded(1));
@@ -34,7 +36,7 @@ pub fn say(words: impl Display) {
     loop {
         let is_ending = ending_signal().is_some();
         match written.recv_timeout(LAST_OUTPUT) {
-            Err(_) if is_ending => return GIVEN_UP.store(true, Relaxed),
+            Err(_) if is_ending => return *locked(&GIVEN_UP) = Some(written),
             Err(_) => {}
             Ok(_) => return,
         }

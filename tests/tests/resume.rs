@@ -195,3 +195,14 @@ fn a_job_without_a_line_goes_on_with_its_resume_command() {
     let last = stopped.sandbox.start("resume job").finish().failed(0, "what --resume-command starts");
     assert_eq!(last.sorted_lines(), ["rank 0 goes on", "rank 1 goes on"]);
 }
+
+#[test]
+fn a_resume_command_that_fails_at_once_keeps_its_unfinished_line() {
+    let run = Sandbox::new()
+        .with_variable("DALSEGNO_RESUME_COMMAND", "printf 'no restart file' >&2; exit 3")
+        .start("run -n 2 --job-dir job --stop-signal USR2 SCENARIO waits");
+    ["waiting-0", "waiting-1"].into_iter().for_each(|flag| run.await_flag(flag));
+    run.signal(Signal::USR2);
+    let stopped = run.finish().failed(75, "with no new recovery line");
+    stopped.sandbox.start("resume job").finish().failed(3, "no restart file");
+}

@@ -277,11 +277,13 @@ impl Job {
     /// Passes on the ranks' unfinished lines, and returns the job's status. The sink may block for good,
     /// and a signal must still end the job.
     fn finish_output(&self, code: u8) -> u8 {
-        // What a resumed job holds before it has run is for the next attempt to print.
-        if code != 0 && self.resumed && !self.record.joined {
+        // What a resumed job holds of its line, before it has run, is for the next attempt to print.
+        let has_line = self.folders.as_ref().is_some_and(|folders| !folders.lines.is_empty());
+        if code != 0 && self.resumed && !self.record.joined && has_line {
             return code;
         }
-        let interrupted = ending_signal().map(|signal| signalled(signal.as_raw()));
+        let interrupt = ending_signal().filter(|&signal| Some(signal) != self.settings.stop_signal);
+        let interrupted = interrupt.map(|signal| signalled(signal.as_raw()));
         let limit =
             interrupted.map_or_else(crossbeam_channel::never, |_| crossbeam_channel::after(LAST_OUTPUT));
         let (outputs, (done, finished)) = (Arc::clone(&self.outputs), crossbeam_channel::bounded(1));
@@ -393,7 +395,13 @@ impl Job {
             .filter(|_| line.is_none() && (self.resumed || self.record.joined))
         {
             // If the sink has failed, the next program's output finds that out.
-            let _ = self.outputs.finish();
+            self.finish_output(OWN_FAILURE);
+            if let Some(signal) = ending_signal().map(Signal::as_raw) {
+                return Err(Failure::with_code(
+                    signalled(signal),
+                    format!("the job was ended by signal {signal}"),
+                ));
+            }
             self.program = find_program(vec!["/bin/sh".into(), "-c".into(), command.clone()])?;
             (name, afresh) = ("what --resume-command starts".into(), true);
         }
