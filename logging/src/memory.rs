@@ -9,7 +9,7 @@ use crate::notes::NOTES_SIZE;
 use crate::{EVENT_SIZE, LogError, Result};
 
 pub const MIN_LOG_MEMORY: usize = 256 << 10;
-/// Larger writes make the disk no faster.
+/// One huge page.
 const USUAL_SEGMENT: usize = 2 << 20;
 const FEWEST_SEGMENTS: usize = 4;
 

@@ -1,4 +1,4 @@
-//! The most that the pipeline can gain over shared memory on this machine: a ping-pong of the two
+//! About what the pipeline can gain over shared memory on this machine: a ping-pong of the two
 //! checksummed copies alone, with no protocol and no checkpoints.
 //!
 //! `cargo run --release -p dalsegno-os --example overlap`

@@ -142,6 +142,9 @@ mod tests {
             for longest_write in [usize::MAX, PAGE, SEGMENT, SEGMENT + PAGE] {
                 let (mut store, message, platter) = filled(storage, longest_write);
                 while store.tend().unwrap() {}
+                let last = store.resident.back().unwrap();
+                let is_stored = store.memory.on_disk() == store.memory.position(last.generation, last.len);
+                assert_eq!(is_stored, storage == Storage::Direct);
                 store.flush().unwrap();
                 assert!(store.resident.is_empty());
                 assert_eq!(platter.lock().unwrap().writes == fewest, longest_write == usize::MAX);
