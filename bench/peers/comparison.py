@@ -80,7 +80,8 @@ def lammps(bench: Bench) -> Iterator[str]:
     }
     for name, measure in measures.items():
         mine, peer = Figure.of(map(measure, ours)), Figure.of(map(measure, theirs))
-        yield row(name, mine, peer, verdict(mine.median / peer.median, 1.03), 1.03, to_disk(ours))
+        ratio = Figure.of(measure(a) / measure(b) for a, b in zip(ours, theirs, strict=True)).median
+        yield row(name, mine, peer, verdict(ratio, 1.03), 1.03, to_disk(ours))
 
 
 def verdict(ratio: float, target: float) -> str:

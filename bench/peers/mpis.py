@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from resource import RUSAGE_CHILDREN, getrusage
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "programs"
 DALSEGNO, MPICH, OPEN_MPI = MPIS = ("Dalsegno", "MPICH", "Open MPI")
@@ -33,7 +32,6 @@ class Launch:
 class Run:
     output: str
     seconds: float
-    processor_seconds: float
     disk_bytes: int
 
     def values(self, name: str) -> list[float]:
@@ -61,7 +59,7 @@ class Bench:
         report = self.folder / "report.json"
         starter, variables = self._starter(launch, report)
         command = [*starter, self._program(launch), *map(str, launch.arguments)]
-        used, began = _processor_seconds(), time.perf_counter()
+        began = time.perf_counter()
         done = subprocess.run(
             command,
             env=os.environ | variables,
@@ -77,9 +75,7 @@ class Bench:
                 f"{' '.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
             )
         ranks = json.loads(report.read_text())["ranks"] if launch.mpi == DALSEGNO else []
-        return Run(
-            done.stdout, seconds, _processor_seconds() - used, sum(rank["disk_bytes"] for rank in ranks)
-        )
+        return Run(done.stdout, seconds, sum(rank["disk_bytes"] for rank in ranks))
 
     def _starter(self, launch: Launch, report: Path) -> tuple[list[str], dict[str, str]]:
         over_tcp = launch.transport == "tcp"
@@ -127,8 +123,3 @@ class Bench:
             subprocess.run([*compilers[launch.mpi], "-O2", "-o", str(binary), str(source)], check=True)
             self._built.add(binary)
         return str(binary)
-
-
-def _processor_seconds() -> float:
-    usage = getrusage(RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime

@@ -1,9 +1,10 @@
 """What one kill costs."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .figures import Figure, heading, number, row, to_disk
+from .figures import Figure, heading, row, to_disk
 from .mpis import DALSEGNO, Bench, Launch, Run
 
 RANKS = 2
@@ -14,6 +15,8 @@ class Noted:
     run: Run
     # When the last rank got to each stage.
     times: dict[str, float]
+    # By all the ranks, from the kill until they are past it.
+    processor_seconds: float
 
 
 def one_kill(bench: Bench) -> Iterator[str]:
@@ -28,12 +31,11 @@ def one_kill(bench: Bench) -> Iterator[str]:
     def between(victim: str, first: str, last: str) -> Figure:
         return Figure.of((its[victim].times[last] - its[victim].times[first]) * 1e3 for its in rounds)
 
-    def processor_time_lost(victim: str) -> str:
-        extra = (its[victim].run.processor_seconds - its["none"].run.processor_seconds for its in rounds)
-        return number(Figure.of(extra).median * 1e3)
+    def processor_time_lost(victim: str) -> Figure:
+        return Figure.of(its[victim].processor_seconds * 1e3 for its in rounds)
 
     yield heading(
-        "One kill, with `--log-memory 1GiB`, in ms", ["", "one rank restarts", "every rank restarts"]
+        "One kill, with `--log-memory 1GiB`, in ms", ["", "one rank restarts", "the whole job restarts"]
     )
     for name, first, last in (
         ("from SIGKILL to restored", "reached", "restored"),
@@ -44,14 +46,17 @@ def one_kill(bench: Bench) -> Iterator[str]:
         yield row(name, *(between(victim, first, last) for victim in victims[1:]))
     yield row("processor time lost", *map(processor_time_lost, victims[1:]))
     yield row("to disk", *(to_disk(its[victim].run for its in rounds) for victim in victims[1:]))
-    yield row("for scale, an empty job", Figure.of(run.seconds * 1e3 for run in empty), "")
+    yield row("for scale, from launch to running", between("none", "launched", "started"), "")
+    yield row("and an empty job's start and end", Figure.of(run.seconds * 1e3 for run in empty), "")
 
 
 def _noted(bench: Bench, victim: str) -> Noted:
     notes = bench.folder / "notes"
     notes.unlink(missing_ok=True)
+    launched = time.monotonic()
     run = bench.run(Launch(DALSEGNO, "recovery", (victim, notes), RANKS, options="--log-memory 1GiB"))
-    times = {stage: float(time) for stage, time in map(str.split, notes.read_text().splitlines())}
+    lines = [(stage, float(at)) for stage, at in map(str.split, notes.read_text().splitlines())]
+    times = dict(lines)
     if ("restored" in times) != (victim != "none"):
         raise SystemExit("a rank was to be killed and was not, or the other way round")
-    return Noted(run, times)
+    return Noted(run, times | {"launched": launched}, sum(value for name, value in lines if name == "spent"))

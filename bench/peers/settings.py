@@ -5,7 +5,9 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from operator import truediv
 from statistics import fmean
 
 from .comparison import messages
@@ -32,28 +34,27 @@ def protection(bench: Bench) -> Iterator[str]:
 
 
 def disk(bench: Bench) -> Iterator[str]:
-    # The first samples of `buffered` still fill its memory.
-    length, samples, skipped = 16 * MIB, 30, 10
+    length = 16 * MIB
     yield heading(
         "Nothing trimmed, 16 MiB, in MB/s",
-        ["log", "ping-pong", "disk, first 2 GiB", "ratio", "disk, as much", "ratio", "to disk"],
+        ["log", "ping-pong", "one writer of 2 MiB", "ratio", "two of 8 MiB", "ratio", "to disk"],
     )
     for log in ("buffered", "direct"):
         options = f"--log {log} --checkpoint-every never"
-        launch = Launch(
-            DALSEGNO, "messages", ("ping-pong", length, samples, "no-checkpoints"), options=options
+        launch = Launch(DALSEGNO, "messages", ("ping-pong", length, 30, "no-checkpoints"), options=options)
+        turns = [
+            (_direct_write_rate(1, 2 * MIB), _direct_write_rate(2, 8 * MIB), bench.run(launch))
+            for _ in range(bench.repeats)
+        ]
+        ones, twos, runs = zip(*turns, strict=True)
+        # The first samples of `buffered` still fill its memory.
+        ours = [length / fmean(run.values("microseconds")[10:]) for run in runs]
+        beside = (
+            cell
+            for rates in (ones, twos)
+            for cell in (Figure.of(rates), f"{Figure.of(map(truediv, ours, rates)).median:.2f}")
         )
-        runs, first, as_much = [], [], []
-        for _ in range(bench.repeats):
-            first.append(_direct_write_rate(0, 2048 * MIB))
-            runs.append(bench.run(launch))
-            # A disk may slow down as it goes on, so this is timed over the same part of as many bytes.
-            written = runs[-1].disk_bytes
-            as_much.append(_direct_write_rate(written * skipped // samples, written))
-        ours = Figure.of(length / fmean(run.values("microseconds")[skipped:]) for run in runs)
-        rates = (Figure.of(first), Figure.of(as_much))
-        beside = (cell for rate in rates for cell in (rate, f"{ours.median / rate.median:.2f}"))
-        yield row(log, ours, *beside, to_disk(runs))
+        yield row(log, Figure.of(ours), *beside, to_disk(runs))
 
 
 def pipeline(bench: Bench) -> Iterator[str]:
@@ -77,17 +78,20 @@ def pipeline(bench: Bench) -> Iterator[str]:
     plot_curves(bench.folder / "pipeline.svg", lengths, curves)
 
 
-def _direct_write_rate(start: int, end: int) -> float:
-    """MB/s between these lengths of a new file, where a job's folder would be."""
-    block = mmap.mmap(-1, 2 * MIB, flags=mmap.MAP_PRIVATE)
+def _direct_write_rate(writers: int, length: int) -> float:
+    """MB/s for 2 GiB in all, into new files where a job's folder would be."""
+    block = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
     block.madvise(mmap.MADV_HUGEPAGE)
-    block.write(b"?" * len(block))
+    block.write(b"?" * length)
+
+    def write(path: str) -> int:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT), "wb", buffering=0) as file:
+            return sum(file.write(block) for _ in range(2048 * MIB // writers // length))
+
     with (
         tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/var/tmp")) as folder,
-        open(os.open(f"{folder}/file", os.O_WRONLY | os.O_CREAT | os.O_DIRECT), "wb", buffering=0) as file,
+        ThreadPoolExecutor() as pool,
     ):
-        for _ in range(0, start, len(block)):
-            file.write(block)
         began = time.perf_counter()
-        written = sum(file.write(block) for _ in range(start, end, len(block)))
+        written = sum(pool.map(write, (f"{folder}/{writer}" for writer in range(writers))))
         return written / (time.perf_counter() - began) / 1e6

@@ -1,6 +1,7 @@
 /* recovery none|rank|job NOTES: a stencil on a ring, with a checkpoint a third of the way through. At two
- * thirds the last rank dies, or every rank does. Each incarnation of the last rank appends the times of
- * its stages to the file NOTES. */
+ * thirds the last rank kills itself, or its agent and so the whole job. Each incarnation of the last rank
+ * appends the times of its stages to the file NOTES, and each rank the processor time that it took to get
+ * past that step. */
 #include "bench.h"
 
 #include <signal.h>
@@ -10,8 +11,18 @@ enum { CELLS = 1 << 17, HALO = 1 << 13, STEPS = 6000 };
 static double cells[CELLS + 2 * HALO];
 static FILE *notes;
 
+static void note_value(const char *name, double seconds) {
+    require(fprintf(notes, "%s %.6f\n", name, seconds) > 0 && !fflush(notes), "cannot write");
+}
+
 static void note(const char *stage) {
-    if (rank == size - 1) require(fprintf(notes, "%s %.6f\n", stage, now()) > 0 && !fflush(notes), "cannot write");
+    if (rank == size - 1) note_value(stage, now());
+}
+
+static double processor_time(void) {
+    struct timespec time;
+    syscall(SYS_clock_gettime, CLOCK_PROCESS_CPUTIME_ID, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
 static void step_once(void) {
@@ -31,7 +42,9 @@ int main(int argc, char **argv) {
     require(!dalsegno_protect(0, &step, sizeof step) && !dalsegno_protect(1, cells, sizeof cells) &&
                 !dalsegno_restore(&restored),
             "cannot restore");
-    if (restored) note("restored");
+    require(restored || rank < size - 1 || ftell(notes) == 0, "the job has not gone back to its checkpoint");
+    note(restored ? "restored" : "started");
+    double spent_before = 0;
     while (step < STEPS) {
         step_once();
         if (++step == STEPS / 3) {
@@ -39,7 +52,13 @@ int main(int argc, char **argv) {
             note("saved");
         } else if (step == STEPS / 3 * 2) {
             note(restored ? "replayed" : "reached");
-            if (!restored && (!strcmp(argv[1], "job") || (!strcmp(argv[1], "rank") && rank == size - 1))) raise(SIGKILL);
+            if (!restored && rank == size - 1 && strcmp(argv[1], "none")) {
+                kill(strcmp(argv[1], "job") ? getpid() : getppid(), SIGKILL);
+                pause();
+            }
+            if (!restored) spent_before = processor_time();
+        } else if (step == STEPS / 3 * 2 + 1) {
+            note_value("spent", processor_time() - spent_before);
         }
     }
     if (rank == 0) printf("result %.17g\n", cells[HALO]);
