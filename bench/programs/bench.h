@@ -44,11 +44,13 @@ static inline void start(int *argc, char ***argv) {
 }
 
 /* Past the C library, whose readings a restarted rank would be told again. */
-static inline double now(void) {
+static inline double seconds_on(clockid_t clock) {
     struct timespec time;
-    syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &time);
+    syscall(SYS_clock_gettime, clock, &time);
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
+
+static inline double now(void) { return seconds_on(CLOCK_MONOTONIC); }
 
 static inline unsigned char *filled(size_t bytes, int value) {
     void *memory;

@@ -19,11 +19,7 @@ static void note(const char *stage) {
     if (rank == size - 1) note_value(stage, now());
 }
 
-static double processor_time(void) {
-    struct timespec time;
-    syscall(SYS_clock_gettime, CLOCK_PROCESS_CPUTIME_ID, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
-}
+static double processor_time(void) { return seconds_on(CLOCK_PROCESS_CPUTIME_ID); }
 
 static void step_once(void) {
     int left = (rank + size - 1) % size, right = (rank + 1) % size;

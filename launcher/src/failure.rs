@@ -24,6 +24,10 @@ impl Failure {
         Self::with_code(OWN_FAILURE, message)
     }
 
+    pub fn interrupted(signal: i32) -> Self {
+        Self::with_code(signalled(signal), format_args!("the job was ended by signal {signal}"))
+    }
+
     pub fn with_code(code: u8, message: impl Display) -> Self {
         Self { code, message: message.to_string() }
     }

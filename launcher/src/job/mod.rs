@@ -396,11 +396,8 @@ impl Job {
         {
             // If the sink has failed, the next program's output finds that out.
             self.finish_output(OWN_FAILURE);
-            if let Some(signal) = ending_signal().map(Signal::as_raw) {
-                return Err(Failure::with_code(
-                    signalled(signal),
-                    format!("the job was ended by signal {signal}"),
-                ));
+            if let Some(signal) = ending_signal() {
+                return Err(Failure::interrupted(signal.as_raw()));
             }
             self.program = find_program(vec!["/bin/sh".into(), "-c".into(), command.clone()])?;
             (name, afresh) = ("what --resume-command starts".into(), true);

@@ -50,10 +50,13 @@ impl<I: SpanIndex> PayloadStore<I> {
     fn join_next(&mut self, at: usize) -> bool {
         let (segment, Some(next)) = (&self.resident[at], self.resident.get(at + 1)) else { return false };
         let is_due = next.place.is_none() && (next.sealed || self.storage == Storage::Direct);
-        let place = segment.place.map(|place| place + 1).filter(|&place| {
-            is_due && segment.unwritten_pages().end == segment.memory.size() && self.disk.claim(place)
-        });
-        place.inspect(|&place| self.resident[at + 1].place = Some(place)).is_some()
+        let is_filled = segment.unwritten_pages().end == segment.memory.size();
+        let Some(place) = segment.place.map(|place| place + 1) else { return false };
+        let joins = is_due && is_filled && self.disk.claim(place);
+        if joins {
+            self.resident[at + 1].place = Some(place);
+        }
+        joins
     }
 }
 

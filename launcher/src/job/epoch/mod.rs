@@ -321,5 +321,6 @@ fn stop(code: u8, why: impl ToString) -> Flow {
 }
 
 fn interruption(signal: Signal) -> Ending {
-    Ending::Exit(signalled(signal.as_raw()), Some(format!("the job was ended by signal {}", signal.as_raw())))
+    let failure = Failure::interrupted(signal.as_raw());
+    Ending::Exit(failure.exit_code(), Some(failure.to_string()))
 }
