@@ -197,6 +197,18 @@ fn a_job_without_a_line_goes_on_with_its_resume_command() {
 }
 
 #[test]
+fn a_job_that_is_stopped_before_any_rank_has_joined_can_be_resumed() {
+    let run = Sandbox::new()
+        .with_file("starting", "touch begun; exec sleep 600")
+        .with_variable("DALSEGNO_RESUME_COMMAND", "echo goes on")
+        .start("run -n 1 --job-dir job --stop-signal USR2 sh starting");
+    run.await_flag("begun");
+    run.signal(Signal::USR2);
+    let stopped = run.finish().failed(75, "with no new recovery line");
+    assert_eq!(stopped.sandbox.start("resume job").finish().succeeded().stdout, "goes on\n");
+}
+
+#[test]
 fn a_resume_command_that_fails_at_once_keeps_its_unfinished_line() {
     let run = Sandbox::new()
         .with_variable("DALSEGNO_RESUME_COMMAND", "printf 'no restart file' >&2; exit 3")

@@ -377,6 +377,8 @@ impl Job {
             _ if self.settings.keep => Disposal::Keep,
             0 => Disposal::Remove,
             _ if self.resumed => Disposal::Leave,
+            // The signal can overtake the report that a rank has joined.
+            epoch::STOPPED if self.told_to_stop => Disposal::Leave,
             _ if !self.record.joined || by_signal(Signal::PIPE) => Disposal::Remove,
             epoch::STOPPED => Disposal::Leave,
             _ if signals::ENDING.into_iter().any(by_signal) => Disposal::Leave,
