@@ -142,6 +142,11 @@ pub enum RankReport {
         point: Point,
         oldest: u64,
     },
+    /// It has used up its whole history, and what it wrote until then has been reported.
+    Live {
+        /// Whether its replay left out children that had ended, and so their output.
+        skipped_children: bool,
+    },
     /// Its program has joined the job, and will go on from this point.
     Attached(Option<Point>),
     EarlyClocks(crate::EarlyClocks),

@@ -87,18 +87,30 @@ impl Outputs {
             }
             RankReport::Seek(point) => {
                 let marks = point.and_then(|point| self.marks(rank, point)).unwrap_or_default();
-                filtering.filters.iter_mut().zip(marks).for_each(|(filter, mark)| filter.seek(mark.place));
+                self.on_both(rank, &mut filtering, |index, filter, fresh| {
+                    filter.seek(marks[index].clone(), fresh)
+                })?;
+            }
+            RankReport::Live { skipped_children } => {
+                self.on_both(rank, &mut filtering, |_, filter, fresh| {
+                    filter.go_live(skipped_children, fresh)
+                })?;
             }
             RankReport::Mark { point, oldest } => {
+                let mut taken = <[OutputMark; 2]>::default();
+                let written = self
+                    .on_both(rank, &mut filtering, |index, filter, fresh| taken[index] = filter.mark(fresh));
                 let mut marks = locked(&output.marks);
                 marks.retain(|earlier, _| !matches!((*earlier, point), (Point::Checkpoint(number), Point::Checkpoint(_)) | (Point::Snapshot(number), Point::Snapshot(_)) if number < oldest));
-                marks.insert(point, filtering.filters.each_ref().map(OutputFilter::mark));
+                marks.insert(point, taken);
+                written?;
             }
             RankReport::Ended(life) => {
+                self.on_both(rank, &mut filtering, |_, filter, fresh| match life.end {
+                    End::Exited(code) => filter.exit(code == 0, fresh),
+                    _ => filter.note_held(),
+                })?;
                 filtering.tell_of_differences(rank, life.end);
-                if life.end == End::Exited(0) {
-                    filtering.filters.iter_mut().for_each(OutputFilter::complete);
-                }
                 return Ok(Some(report));
             }
             other => return Ok(Some(other)),
@@ -141,9 +153,8 @@ impl Outputs {
     pub fn finish(&self) -> io::Result<()> {
         let mut written = Ok(());
         for (rank, output) in Rank::all(self.ranks.len()).zip(&self.ranks) {
-            for (stream, filter) in STREAMS.into_iter().zip(&mut locked(&output.filtering).filters) {
-                written = written.and(self.pass_on(rank, stream, |fresh| filter.finish(fresh)));
-            }
+            let filtering = &mut locked(&output.filtering);
+            written = written.and(self.on_both(rank, filtering, |_, filter, fresh| filter.finish(fresh)));
         }
         written
     }
@@ -171,6 +182,20 @@ impl Outputs {
         tail.extend(&fresh[fresh.len().saturating_sub(TAIL)..]);
         let surplus = tail.len().saturating_sub(TAIL);
         tail.drain(..surplus);
+    }
+
+    /// Takes a step with each stream's index and filter, even if the other's output cannot be written.
+    fn on_both(
+        &self,
+        rank: Rank,
+        filtering: &mut Filtering,
+        mut step: impl FnMut(usize, &mut OutputFilter, &mut Vec<u8>),
+    ) -> io::Result<()> {
+        let [out, err] = STREAMS.map(|stream| {
+            let index = stream as usize;
+            self.pass_on(rank, stream, |fresh| step(index, &mut filtering.filters[index], fresh))
+        });
+        out.and(err)
     }
 
     fn pass_on(&self, rank: Rank, stream: Stream, filter: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
@@ -208,6 +233,20 @@ mod tests {
             locked(self).extend(bytes);
             Ok(())
         }
+    }
+
+    #[test]
+    fn a_live_rank_shows_what_was_held_and_what_a_new_child_prints() {
+        let shown = Arc::new(Mutex::new(Vec::new()));
+        let outputs = Outputs::new(1, shown.clone());
+        let text = |text: &str| RankReport::Output(Stream::Err, text.into());
+        let live = RankReport::Live { skipped_children: true };
+        for report in
+            [text("one\nchild\n"), RankReport::Seek(None), text("one\ntwo\n"), live, text("child\n")]
+        {
+            assert!(outputs.handle(Rank(0), report).unwrap().is_none());
+        }
+        assert_eq!(*locked(&shown), b"one\nchild\ntwo\nchild\n");
     }
 
     #[test]

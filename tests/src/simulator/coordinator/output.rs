@@ -21,13 +21,13 @@ impl Output {
     pub(super) fn handle(&mut self, report: RankReport) {
         match report {
             RankReport::Output(_, bytes) => self.filter.accept(&bytes, &mut self.printed),
-            RankReport::Seek(None) => self.filter.seek(Default::default()),
+            RankReport::Seek(None) => self.filter.seek(Default::default(), &mut self.printed),
             RankReport::Seek(Some(Point::Checkpoint(number))) => {
-                self.filter.seek(self.marks(number)[0].place)
+                self.filter.seek(self.marks(number)[0].clone(), &mut self.printed)
             }
             RankReport::Mark { point: Point::Checkpoint(number), oldest } => {
                 self.marks = self.marks.split_off(&oldest);
-                self.marks.insert(number, self.filter.mark());
+                self.marks.insert(number, self.filter.mark(&mut self.printed));
             }
             other => panic!("{other:?} is not simulated"),
         }
