@@ -1,6 +1,6 @@
 //! The operating-system calls that need `unsafe` or care, behind small types.
 //!
-//! Every access to shared memory is bounds-checked, and nothing here leaves a file behind.
+//! Every access to shared memory is bounds-checked, and only [`originals`] leaves files behind.
 
 mod deadline;
 mod doorbell;
@@ -8,6 +8,7 @@ pub mod family;
 pub mod fork;
 mod gate;
 mod memory;
+pub mod originals;
 pub mod process;
 mod scheduling;
 mod secret;

@@ -1,0 +1,200 @@
+//! Putting back what was saved. Nothing is removed unless the job put it there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Timespec, Timestamps, UTIME_OMIT, utimensat};
+
+use super::entry::{Inode, Stamp, Was};
+use super::{Error, Originals, children, look};
+
+const OWNER_MAY_ALL: u32 = 0o700;
+
+struct Restoration<'a> {
+    originals: &'a Originals,
+    /// Each folder that has an entry, with the name that it has been given if the job had moved it.
+    folders: BTreeMap<Inode, Option<PathBuf>>,
+    /// Files of which there is no copy. They stay wherever they are.
+    unkept: BTreeSet<Inode>,
+}
+
+impl Originals {
+    /// Makes every path what it was, and empties the store for the next run. Returns the changed files that
+    /// had to stay as they are, because they could not be copied.
+    pub fn restore(self) -> Result<Vec<PathBuf>, Error> {
+        let mut work = Restoration { originals: &self, folders: BTreeMap::new(), unkept: BTreeSet::new() };
+        for was in self.paths.values() {
+            match was {
+                Was::Folder(stamp) => drop(work.folders.insert(stamp.inode, None)),
+                Was::Unkept(stamp) => drop(work.unkept.insert(stamp.inode)),
+                _ => {}
+            }
+        }
+        work.set_moved_folders_aside()?;
+        let mut left = Vec::new();
+        for (path, was) in self.paths.iter().filter(|(path, _)| self.is_in_reach(path)) {
+            if !work.put_back(path, was)? {
+                left.push(path.clone());
+            }
+        }
+        // Last and from below, since a folder may forbid changes in it.
+        for (path, was) in self.paths.iter().rev().filter(|(path, _)| self.is_in_reach(path)) {
+            if let Was::Folder(stamp) = was
+                && look(path)?.is_some_and(|now| now.kind() == FileType::Directory && now.mode != stamp.mode)
+            {
+                chmod(path, stamp.permissions()).map_err(Error::at(path))?;
+            }
+        }
+        self.store.clear().map_err(Error::at(&self.folder))?;
+        Ok(left)
+    }
+}
+
+impl Restoration<'_> {
+    /// They may have changed places, or be inside each other, so none goes straight back.
+    fn set_moved_folders_aside(&mut self) -> Result<(), Error> {
+        let originals = self.originals;
+        let mut searched: Option<&Path> = None;
+        for (path, was) in &originals.paths {
+            if searched.is_some_and(|top| path.starts_with(top)) || !originals.is_in_reach(path) {
+                continue;
+            }
+            match look(path)? {
+                Some(now) if was.is_folder(&now) => open_up(path, &now),
+                _ => self.search(searched.insert(path), path.parent().unwrap_or(path))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn search(&mut self, path: &Path, aside: &Path) -> Result<(), Error> {
+        let is_searched = |now: &Stamp| now.kind() == FileType::Directory && !self.originals.is_spared(path);
+        let Some(now) = look(path)?.filter(is_searched) else { return Ok(()) };
+        let is_original = self.folders.contains_key(&now.inode);
+        // The mode of any other folder is not the job's, and would not be put back.
+        let parent = path.parent().map(look).transpose()?.flatten().unwrap_or_default();
+        if is_original || self.originals.has_touched(&parent, path)? {
+            open_up(path, &now);
+        }
+        children(path)?.iter().try_for_each(|child| self.search(child, aside))?;
+        if is_original {
+            let name = aside.join(format!(".dalsegno-{:032x}", crate::random().map_err(Error::at(path))?));
+            fs::rename(path, &name).map_err(Error::at(path))?;
+            self.folders.insert(now.inode, Some(name));
+        }
+        Ok(())
+    }
+
+    /// Returns whether it could.
+    fn put_back(&self, path: &Path, was: &Was) -> Result<bool, Error> {
+        let now = look(path)?;
+        let stays = now.is_some_and(|now| match was {
+            Was::File(stamp) => stamp.inode == now.inode && now.kind() == FileType::RegularFile,
+            Was::Link(_, target) => path.read_link().is_ok_and(|found| found == *target),
+            _ => was.is_folder(&now),
+        });
+        if let Was::Unkept(stamp) = was {
+            return Ok(now == Some(*stamp));
+        }
+        if !stays
+            && !self.remove(path)?
+            && !matches!(was, Was::Folder(stamp) if self.folders[&stamp.inode].is_none())
+        {
+            return match was {
+                Was::Absent => Ok(true),
+                _ => Err(Error::at(path)(io::Error::other("what is there now is not all the job's"))),
+            };
+        }
+        let done = match was {
+            Was::File(stamp) => self.put_file_back(path, stamp),
+            Was::Link(stamp, target) if !stays => symlink(target, path).and_then(|()| touch(path, stamp)),
+            Was::Folder(stamp) if !stays => match &self.folders[&stamp.inode] {
+                Some(aside) => fs::rename(aside, path),
+                None => fs::create_dir_all(path),
+            },
+            _ => Ok(()),
+        };
+        done.map(|()| true).map_err(Error::at(path))
+    }
+
+    /// Removes what the job put at a path. Returns whether that was all.
+    fn remove(&self, path: &Path) -> Result<bool, Error> {
+        let Some(now) = look(path)? else { return Ok(true) };
+        match now.kind() {
+            _ if self.originals.is_spared(path) || self.unkept.contains(&now.inode) => Ok(false),
+            FileType::RegularFile | FileType::Symlink => {
+                fs::remove_file(path).map(|()| true).map_err(Error::at(path))
+            }
+            FileType::Directory => {
+                let mut is_empty = true;
+                for child in children(path)? {
+                    is_empty &= self.originals.has_touched(&now, &child)? && self.remove(&child)?;
+                }
+                if is_empty {
+                    fs::remove_dir(path).map(|()| true).map_err(Error::at(path))
+                } else {
+                    Ok(false)
+                }
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// A file that is still there is rewritten in place, which keeps its owner and its hard links.
+    fn put_file_back(&self, path: &Path, stamp: &Stamp) -> io::Result<()> {
+        let original = || self.originals.store.contents(stamp.inode);
+        if !File::open(path)
+            .is_ok_and(|file| original().and_then(|kept| are_equal(file, kept)).unwrap_or(false))
+        {
+            let mut original = original()?;
+            let mut file =
+                File::create(path).or_else(|_| chmod(path, 0o600).and_then(|()| File::create(path)))?;
+            io::copy(&mut original, &mut file)?;
+        }
+        let now = Stamp::of(&rustix::fs::lstat(path)?);
+        if now.mode != stamp.mode {
+            chmod(path, stamp.permissions())?;
+        }
+        match now.modified == stamp.modified {
+            true => Ok(()),
+            // Only its owner may set a file's time, while others may write it.
+            false => touch(path, stamp).or_else(|cause| match cause.kind() {
+                io::ErrorKind::PermissionDenied => Ok(()),
+                _ => Err(cause),
+            }),
+        }
+    }
+}
+
+/// Lets us change what is in a folder. If it is somebody else's, the change itself will say what is wrong.
+fn open_up(folder: &Path, now: &Stamp) {
+    if now.mode & OWNER_MAY_ALL != OWNER_MAY_ALL {
+        let _ = chmod(folder, now.permissions() | OWNER_MAY_ALL);
+    }
+}
+
+fn chmod(path: &Path, permissions: u32) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(permissions))
+}
+
+fn touch(path: &Path, &Stamp { modified: (tv_sec, tv_nsec), .. }: &Stamp) -> io::Result<()> {
+    let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
+    let times = Timestamps { last_access, last_modification: Timespec { tv_sec, tv_nsec } };
+    Ok(utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+fn are_equal(one: File, other: File) -> io::Result<bool> {
+    let [mut one, mut other] = [one, other].map(|file| BufReader::with_capacity(1 << 16, file));
+    loop {
+        let (ones, others) = (one.fill_buf()?, other.fill_buf()?);
+        let count = ones.len().min(others.len());
+        if count == 0 || ones[..count] != others[..count] {
+            return Ok(ones.is_empty() && others.is_empty());
+        }
+        one.consume(count);
+        other.consume(count);
+    }
+}
