@@ -27,8 +27,7 @@ impl ResultFiles {
         glob::Pattern::new(text).map(|_| text.into()).map_err(|cause| format!("'{text}': {cause}"))
     }
 
-    pub fn new(patterns: Vec<String>, originals: PathBuf, mut own: Vec<PathBuf>) -> Result<Self> {
-        own.extend(["/proc/self/fd/1", "/proc/self/fd/2"].map(PathBuf::from));
+    pub fn new(patterns: Vec<String>, originals: PathBuf, own: Vec<PathBuf>) -> Result<Self> {
         let on_the_way = patterns.iter().flat_map(|pattern| Path::new(pattern).ancestors());
         let mut places: Vec<_> = on_the_way.flat_map(|part| expand(&part.to_string_lossy())).collect();
         places.extend(patterns.iter().flat_map(|pattern| expand(pattern)).flat_map(below));
@@ -143,7 +142,7 @@ fn modified(path: &Path) -> io::Result<SystemTime> {
     path.metadata()?.modified()
 }
 
-fn copy(from: &Path, to: &Path) -> Result<()> {
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
     let copied = to.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::copy(from, to));
     copied.map(drop).map_err(failed(&format!("copy {} to", from.display()), to))
 }

@@ -7,15 +7,19 @@ mod judge;
 mod named;
 mod plan;
 mod runner;
+mod varying;
+mod written;
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use dalsegno_agent::Program;
 use judge::Judge;
 use named::Kill;
 use plan::Plan;
 use runner::{Run, Runner};
+use varying::Varying;
 
 use crate::builtin;
 use crate::console::{counted, say, shell_line};
@@ -27,6 +31,8 @@ use crate::progress::Progress;
 use crate::report::{JsonFile, Report};
 
 const DRILL_FAILED: u8 = 1;
+/// So many of the paths that are left out are named.
+const NAMED: usize = 8;
 
 /// The subcommand, and the words that followed its options.
 type Asked = (&'static str, Vec<OsString>);
@@ -49,14 +55,14 @@ pub fn start(values: &Values, program: Program, asked: Asked) -> Result<u8> {
     let drawn = values.get("kills", number(0..=1_000_000))?.unwrap_or(named.is_empty().into());
     let (seeds, judge, report) = (seeds(values)?, Judge::new(values)?, JsonFile::new(values, "report")?);
     let ranks = counted(settings.ranks as u64, "rank");
-    let mut runner = Runner::new(values, settings, program, judge.needs_folders())?;
+    let mut runner = Runner::new(values, settings, program, judge.needs_texts())?;
 
     say(format_args!("drill: running {ranks} undisturbed"));
     let first = runner
         .undisturbed(false)
         .and_then(|first| is_sound(&first, drawn > 0 || !named.is_empty()).map(|()| first));
     let first = first.map_err(|failure| failed(failure, values, *seeds.start(), &asked))?;
-    let mut drill = Drill { runner, judge, report, first, named, drawn };
+    let mut drill = Drill { runner, judge, report, first, varying: Varying::default(), named, drawn };
     let more_seeds = seeds.end() - seeds.start();
     let mut progress = (more_seeds > 0).then(|| Progress::start("drilling", more_seeds.saturating_add(1)));
     for seed in seeds.clone() {
@@ -77,6 +83,7 @@ struct Drill {
     report: JsonFile,
     /// The undisturbed run.
     first: Run,
+    varying: Varying,
     named: Vec<Kill>,
     /// How many more kills each seed chooses.
     drawn: u64,
@@ -90,6 +97,7 @@ impl Drill {
         say(format_args!("drill: running again with {kills}, seed {seed}"));
         let second = self.runner.with_kills(&plan, is_last)?;
         self.report.write(&Report::new(&second.record))?;
+        let mut again = None;
         let failure = match second.record.exit_code {
             code if second.record.cut_short == Some(CutShort::TimedOut) => {
                 return Err(Failure::with_code(code, "the run with kills did not end within --timeout"));
@@ -99,8 +107,14 @@ impl Drill {
             }
             0 if second.record.whole_job_rollbacks == 0 => {
                 plan.check_deaths(&second.record).map_err(fault)?;
-                match self.judge.compare(&self.first, &second, "with kills")? {
+                let mut differing = self.judge.differing(&self.first, &second)?;
+                if !differing.iter().all(|path| self.varying.covers(path, &self.first.written)) {
+                    again = Some(self.run_again());
+                }
+                differing.retain(|path| self.varying.covers(path, &self.first.written));
+                match self.judge.compare(&self.first, &second, "with kills", &differing)? {
                     Ok(verdict) => {
+                        tell_of_left_out(&differing);
                         say(format_args!(
                             "drill passed: {kills} landed, no other rank restarted, and {verdict}"
                         ));
@@ -112,16 +126,24 @@ impl Drill {
             0 => fault("the whole job went back, and not only the ranks that were killed"),
             code => Failure::with_code(code, "the job did not survive"),
         };
-        Err(self.lay_blame(failure))
+        let again = again.unwrap_or_else(|| self.run_again());
+        Err(self.lay_blame(failure, again))
+    }
+
+    /// Returns the run, and the paths in which it differs from the first. Those vary by themselves.
+    fn run_again(&mut self) -> Result<(Run, Vec<PathBuf>)> {
+        say("drill: running undisturbed once more, to see if the program repeats itself");
+        let again = self.runner.undisturbed(true)?;
+        is_sound(&again, false)?;
+        let differing = self.judge.differing(&self.first, &again)?;
+        self.varying.learn(&self.first.written, &again.written, differing.iter().cloned());
+        Ok((again, differing))
     }
 
     /// One more undisturbed run tells a program that does not repeat itself from a failed recovery.
-    fn lay_blame(&mut self, failure: Failure) -> Failure {
-        say("drill: running undisturbed once more, to see if the program repeats itself");
-        let again = self.runner.undisturbed(true).and_then(|again| {
-            is_sound(&again, false)?;
-            self.judge.compare(&self.first, &again, "once more")
-        });
+    fn lay_blame(&mut self, failure: Failure, again: Result<(Run, Vec<PathBuf>)>) -> Failure {
+        let again =
+            again.and_then(|(again, varying)| self.judge.compare(&self.first, &again, "once more", &varying));
         let blame = match again {
             Ok(Ok(_)) => "Two undisturbed runs agree, so it is the recovery that failed.".into(),
             Ok(Err(difference)) => format!(
@@ -130,9 +152,23 @@ impl Drill {
             ),
             Err(why) => format!("A second undisturbed run failed, so the program itself is unsteady: {why}"),
         };
-        let kept =
-            self.runner.keep_results().map(|path| format!("\nEach run's results are in {}.", path.display()));
-        Failure::with_code(failure.exit_code(), format!("{failure}\n{blame}{}", kept.unwrap_or_default()))
+        let kept = self.runner.keep_results().display();
+        Failure::with_code(
+            failure.exit_code(),
+            format!("{failure}\n{blame}\nEach run's results are in {kept}."),
+        )
+    }
+}
+
+fn tell_of_left_out(paths: &[PathBuf]) {
+    if !paths.is_empty() {
+        let names: Vec<_> = paths.iter().take(NAMED).map(|path| path.display().to_string()).collect();
+        let more =
+            if paths.len() > NAMED { format!(" and {} more", paths.len() - NAMED) } else { String::new() };
+        say(format_args!(
+            "drill: left out, as they differ between undisturbed runs too: {}{more}",
+            names.join(", ")
+        ));
     }
 }
 

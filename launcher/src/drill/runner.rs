@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dalsegno_agent::Program;
+use dalsegno_os::originals;
 use tempfile::TempDir;
 
 use super::capture::Capture;
 use super::files::{ResultFiles, failed};
 use super::plan::Plan;
+use super::written::{Watcher, Written};
 use crate::failure::{Failure, Result};
 use crate::job::{CutShort, Input, Job, JobRecord, JobSpec, Trial};
 use crate::options::units::time;
@@ -23,30 +25,38 @@ pub struct Runner {
     input: Input,
     timeout: Option<Duration>,
     files: ResultFiles,
-    /// Has a folder for each run. Only result files and a check need one.
-    results: Option<TempDir>,
+    watcher: Watcher,
+    /// What the drill itself writes.
+    own: Vec<PathBuf>,
+    /// Has a folder for each run.
+    results: TempDir,
 }
 
 pub struct Run {
     pub record: JobRecord,
     /// Each rank's standard output.
     pub outputs: Vec<Vec<u8>>,
-    /// The result files that it wrote.
+    /// The files that it wrote of those that `--file` names.
     pub files: BTreeSet<PathBuf>,
     /// Has copies of those, and the outputs as `stdout-RANK`.
     pub folder: PathBuf,
+    /// All else that it changed. The copies are not in `folder`, which a check may compare whole.
+    pub written: Written,
 }
 
 impl Runner {
-    pub fn new(values: &Values, settings: Settings, program: Program, needs_folders: bool) -> Result<Self> {
+    pub fn new(values: &Values, settings: Settings, program: Program, needs_texts: bool) -> Result<Self> {
         let (patterns, timeout) =
             (values.list("file", ResultFiles::parse_pattern)?, values.get("timeout", time)?);
-        let results = (needs_folders || !patterns.is_empty())
-            .then(|| tempfile::tempdir_in(std::path::absolute(std::env::temp_dir())?));
-        let results = results.transpose().map_err(failed("make a folder in", &std::env::temp_dir()))?;
-        let own = [folder(&results, "")].into_iter().chain(values.path("report")).collect();
-        let files = ResultFiles::new(patterns, folder(&results, "before"), own)?;
-        Ok(Self { settings, program, input: console::input(), timeout, files, results })
+        let parent = std::env::temp_dir();
+        let results = std::path::absolute(&parent).and_then(tempfile::tempdir_in);
+        let results = results.map_err(failed("make a folder in", &parent))?;
+        let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].map(PathBuf::from);
+        let own: Vec<_> =
+            streams.into_iter().chain([results.path().into()]).chain(values.path("report")).collect();
+        let files = ResultFiles::new(patterns, results.path().join("before"), own.clone())?;
+        let watcher = Watcher::new(results.path().join("originals"), needs_texts)?;
+        Ok(Self { settings, program, input: console::input(), timeout, files, watcher, own, results })
     }
 
     /// The run that is made `again` leaves the job's folders to the one that failed.
@@ -69,13 +79,16 @@ impl Runner {
         self.run("with-kills", settings, Some(plan), is_last)
     }
 
-    /// Returns where they are, if they are in files.
-    pub fn keep_results(&mut self) -> Option<PathBuf> {
-        self.results.take().map(TempDir::keep)
+    /// Returns where they are.
+    pub fn keep_results(&mut self) -> &Path {
+        self.results.disable_cleanup(true);
+        self.results.path()
     }
 
-    fn run(&self, name: &str, settings: Settings, plan: Option<&Plan>, shown: bool) -> Result<Run> {
+    fn run(&mut self, name: &str, settings: Settings, plan: Option<&Plan>, shown: bool) -> Result<Run> {
+        self.watcher.reset()?;
         self.files.reset()?;
+        let shared_dir = settings.shared_dir.clone();
         let capture = Arc::new(Capture::new(settings.ranks, labels::console(&settings), shown));
         let (keep, deadline) = (settings.keep, self.timeout.map(|limit| Instant::now() + limit));
         let job = Job::new(JobSpec {
@@ -86,7 +99,8 @@ impl Runner {
             kills: plan.map(|plan| plan.points.clone()).unwrap_or_default(),
         })?;
         let job_dir = job.folder().unwrap_or_default();
-        let mut record = job
+        let mut record = self
+            .watched(job, [job_dir.clone()].into_iter().chain(shared_dir))
             .on_trial(Trial { deadline, kill_after_lines: plan.and_then(|plan| plan.kill_after_lines) })
             .run();
         if record.cut_short == Some(CutShort::Killed) {
@@ -100,18 +114,28 @@ impl Runner {
                 Values::default().with("keep", "off").with("keep-all", "off")
             };
             let job = resume::prepare(&values, vec![job_dir.into()], input, |_| capture.clone())?;
-            record = job.on_trial(Trial { deadline, kill_after_lines: None }).run().after(record);
+            record = self
+                .watched(job, [])
+                .on_trial(Trial { deadline, kill_after_lines: None })
+                .run()
+                .after(record);
         }
-        let (outputs, folder) = (capture.take(), folder(&self.results, name));
-        if self.results.is_some() {
-            store(&folder, &outputs).map_err(failed("write", &folder))?;
-        }
-        Ok(Run { record, outputs, files: self.files.collect(&folder)?, folder })
+        let (outputs, folder) = (capture.take(), self.results.path().join(name));
+        store(&folder, &outputs).map_err(failed("write", &folder))?;
+        let files = self.files.collect(&folder)?;
+        let written =
+            self.watcher.collect(&self.results.path().join(format!("{name}-other-files")), &files)?;
+        Ok(Run { record, outputs, files, folder, written })
     }
-}
 
-fn folder(results: &Option<TempDir>, name: &str) -> PathBuf {
-    results.as_ref().map(|results| results.path().join(name)).unwrap_or_default()
+    /// Has the ranks save what they change, unless they are on hosts that may not see the drill's folder.
+    fn watched(&mut self, job: Job, its_folders: impl IntoIterator<Item = PathBuf>) -> Job {
+        self.watcher.spare(self.own.iter().cloned().chain(its_folders));
+        if self.settings.cluster.remote.is_some() {
+            return job;
+        }
+        job.with_variable(originals::VARIABLE, self.watcher.originals().as_os_str())
+    }
 }
 
 fn store(folder: &Path, outputs: &[Vec<u8>]) -> std::io::Result<()> {

@@ -180,6 +180,12 @@ impl Job {
         Self { trial, ..self }
     }
 
+    /// Sets a variable for the ranks of this run. It is not stored for `resume`.
+    pub fn with_variable(mut self, name: &str, value: &std::ffi::OsStr) -> Self {
+        self.program.environment.push((name.into(), value.into()));
+        self
+    }
+
     /// What `resume` is to be given. `None` with logging off.
     pub fn folder(&self) -> Option<PathBuf> {
         self.folders.as_ref().map(|folders| folders.local.path.clone())

@@ -65,7 +65,9 @@ pub static OPTIONS: &[OptionInfo] = &[
     option("seed", "S", "Chooses who is killed and where [default: random]").only(Subcommand::Drill),
     option("seeds", "N|FIRST-LAST", "Drill with each of these seeds").only(Subcommand::Drill),
     option("compare", "REGEX", "Compare only the lines of output that match").only(Subcommand::Drill),
-    option("file", "PATTERN", "Also compare these result files").only(Subcommand::Drill).repeating(),
+    option("file", "PATTERN", "Result files that must be written, and agree")
+        .only(Subcommand::Drill)
+        .repeating(),
     option("tolerance", "RELATIVE[,ABSOLUTE]", "How far numbers may differ [default: not at all]")
         .only(Subcommand::Drill),
     option("check", "COMMAND", "Judges the results in $EXPECTED and $FOUND").only(Subcommand::Drill),

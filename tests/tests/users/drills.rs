@@ -18,6 +18,13 @@ fn results(sandbox: Sandbox, options: &str, arguments: &str) -> Finished {
     program("results.c").with_words(arguments).start_in(sandbox, &words).finish()
 }
 
+/// Rank 0 is killed before it writes, in a folder that has two of its files already.
+fn writes(options: &str, argument: &str) -> Finished {
+    let sandbox = Sandbox::new().with_file("history", "old\n").with_file("input", "mine\n");
+    let words = format!("drill -n 2 --kill 0:send:20 --snapshots off {options}");
+    program("writes.c").with_words(argument).start_in(sandbox, &words).finish()
+}
+
 /// Runs the command that a failure has printed, from another folder and without the environment's options.
 fn repeat(failure: &Finished) -> Finished {
     let (_, command) = failure.stderr.split_once("To repeat it: ").unwrap();
@@ -104,7 +111,6 @@ fn a_sweep_runs_undisturbed_once_and_then_with_each_seed() {
 
 #[test]
 fn a_spoiled_result_file_is_blamed_on_the_recovery_and_the_printed_command_repeats_it() {
-    results(Sandbox::new(), "", "spoiled").succeeded();
     results(Sandbox::new(), "--file *.txt", "steady").failed(0, "identical (0 lines and 1 file)");
 
     let sandbox = Sandbox::new().with_variable("DALSEGNO_FILE", "result.*");
@@ -115,6 +121,38 @@ fn a_spoiled_result_file_is_blamed_on_the_recovery_and_the_printed_command_repea
     let (_, kept) = run.stderr.split_once("results are in ").unwrap();
     let kept = format!("{}/with-kills/result.txt", kept.split_once(".\n").unwrap().0);
     assert_eq!(run.failed(1, difference).sandbox.read(&kept), "sum 101.00000000000000\n");
+}
+
+#[test]
+fn every_file_that_the_job_writes_is_put_back_and_compared_and_the_last_runs_stay() {
+    for options in ["--seeds 2", "--file history", "--kill job"] {
+        let run = writes(options, "steady").failed(0, "identical (0 lines and 3 files)");
+        let left = ["history", "input", "out/latest"].map(|name| run.sandbox.read(name));
+        assert_eq!(left, ["old\n100\n", "100\n", "100\n"]);
+        assert!(!run.stderr.contains("once more"));
+    }
+}
+
+#[test]
+fn a_file_that_differs_only_after_a_kill_fails_the_drill_without_being_named() {
+    let difference = "the file out/sum differs at line 1\n  undisturbed: 100\n  with kills:  101\n\
+        Two undisturbed runs agree";
+    for argument in ["spoiled", "spoiled,varies"] {
+        assert_eq!(writes("", argument).failed(1, difference).stderr.matches("once more").count(), 1);
+    }
+    writes("--tolerance 0.05", "spoiled").failed(0, "agree within the tolerance (0 lines and 3 files)");
+    writes("--check true", "spoiled").failed(0, "the check accepts the results");
+}
+
+#[test]
+fn a_file_that_varies_by_itself_is_left_out_unless_it_is_named() {
+    let run = writes("--seeds 2", "varies").failed(0, "identical (0 lines and 3 files)");
+    let notes: Vec<_> = run.stderr.lines().filter(|line| line.contains("left out")).collect();
+    assert!(
+        notes.len() == 2 && notes.iter().all(|note| note.contains("too: log.") && note.ends_with(", pid"))
+    );
+    assert_eq!(run.stderr.matches("once more").count(), 1);
+    writes("--file pid", "varies").failed(1, "differs between two undisturbed runs");
 }
 
 #[test]
