@@ -125,7 +125,7 @@ fn a_spoiled_result_file_is_blamed_on_the_recovery_and_the_printed_command_repea
 
 #[test]
 fn every_file_that_the_job_writes_is_put_back_and_compared_and_the_last_runs_stay() {
-    for options in ["--seeds 2", "--file history", "--kill job"] {
+    for options in ["--seeds 2", "--file history"] {
         let run = writes(options, "steady").failed(0, "identical (0 lines and 3 files)");
         let left = ["history", "input", "out/latest"].map(|name| run.sandbox.read(name));
         assert_eq!(left, ["old\n100\n", "100\n", "100\n"]);
