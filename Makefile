@@ -14,7 +14,8 @@ TEST := timeout 30m $(CARGO) test --locked --workspace --features verbs
 IN_GUEST := --config 'target."cfg(unix)".runner = ["$(CURDIR)/deploy/softroce-run"]'
 STRICT := -fsyntax-only -Wall -Werror
 # tests/programs/packaged is left as its users would write it.
-PYTHON := bench mpi/python examples/mpi examples/drills tests/programs/conformance tests/programs/faults
+PYTHON := bench mpi/python examples/mpi examples/drills tests/programs/conformance tests/programs/faults \
+	tests/programs/journal
 PYTHON_LINT := mpi/python/ruff.toml
 
 .PHONY: bench build check-rdma deb demo deps dist fuzz install lint soak test test-deps test-packages test-systems
@@ -27,7 +28,7 @@ deps:
 
 test-deps:
 	@deploy/install-deps build mpi
-	@deploy/python-env $(VENV) mpi
+	@deploy/python-env $(VENV) mpi hdf5
 
 demo: build
 	$(DALSEGNO) drill -n 4 --kills 3 --seed 1 </dev/null
@@ -52,6 +53,7 @@ test-systems: test-deps
 	@deploy/install-deps packaged inspection cluster
 	@deploy/python-env $(VENV) packaged
 	$(TEST) --features systems --test systems --test packaged
+	$(TEST) --features systems --test journal -- a_stranger
 	$(TEST) --features systems --test inspection -- browser debuggers
 	$(TEST) --features systems --test slurm_and_ssh -- --test-threads 6
 	RESUME_SEEDS=1-25 $(TEST) --features systems --test resume -- killed_at_random_moments

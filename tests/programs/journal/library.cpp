@@ -1,0 +1,64 @@
+// Files and chance through C++'s standard library.
+#include "case.h"
+
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <random>
+#include <set>
+
+namespace fs = std::filesystem;
+
+static void streams() {
+    std::fstream table("table." + std::to_string(rank), std::ios::in | std::ios::out | std::ios::trunc);
+    table << 1000000 << std::endl;
+    EACH_STEP {
+        long tally = 0;
+        MUST(table.seekg(0) >> tally);
+        MUST(table.seekp(0) << tally + step << std::flush);
+        MUST(table.seekp(0, std::ios::end) << tally << std::endl);
+        if (rank) continue;
+        std::ofstream("log", std::ios::app) << tally << '\n';
+        std::cout << std::ifstream("log", std::ios::ate).tellg() << std::endl;
+    }
+}
+
+static void filesystem() {
+    EACH_STEP if (!rank) {
+        fs::path folder = fs::path("runs") / std::to_string(100 + step);
+        MUST(fs::create_directories(folder / "data"));
+        std::ofstream("out", std::ios::app) << step << '\n';
+        fs::copy_file("out", folder / "draft");
+        fs::rename(folder / "draft", folder / "data/out");
+        fs::resize_file(folder / "data/out", fs::file_size("out") - 1);
+        fs::create_symlink("data/out", folder / "latest");
+        std::set<fs::path> kept(fs::directory_iterator("runs"), {});
+        if (kept.size() > 3) std::cout << *kept.begin() << ' ' << fs::remove_all(*kept.begin()) << std::endl;
+    }
+}
+
+// By default this may use the processor's own generator, which makes no call.
+static void random_device() {
+    std::random_device device;
+    EACH_STEP {
+        unsigned seeds[] = {device(), std::random_device()()};
+        TELL(seeds);
+    }
+}
+
+static void named_random_device() {
+    std::random_device device("/dev/urandom");
+    EACH_STEP {
+        unsigned seed = device();
+        TELL(seed);
+    }
+}
+
+int main(int, char **argv) {
+    start();
+    CASE(streams);
+    CASE(filesystem);
+    CASE(random_device);
+    CASE(named_random_device);
+    return finish();
+}

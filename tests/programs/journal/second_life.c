@@ -1,0 +1,26 @@
+/* Ranks that can tell their second life from their first, by what the journal leaves alone. */
+#include "case.h"
+
+static void print_steps(const char *first_life, const char *second_life) {
+    EACH_STEP if (!rank) {
+        printf("step %d\n", step);
+        if (step == 20) fputs(is_raised("died") ? second_life : first_life, stdout);
+    }
+}
+
+static void fewer_lines(void) { print_steps("first\nfirst again\n", ""); }
+static void other_lines(void) { print_steps("first\n", "second\n"); }
+static void more_lines(void) { print_steps("", "second\n"); }
+
+static void notes(void) {
+    EACH_STEP if (!rank) put("notes/unseen", "a", 1), put("notes-beside", "a", 1);
+}
+
+int main(int argc, char **argv) {
+    start();
+    CASE(fewer_lines);
+    CASE(other_lines);
+    CASE(more_lines);
+    CASE(notes);
+    return finish();
+}

@@ -1,0 +1,67 @@
+/* What the journal cannot hold. Each case can start again on the files that it left. */
+#include "case.h"
+
+#include <dalsegno.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/mman.h>
+
+static void running_child(void) {
+    FILE *child = rank ? NULL : popen("cat >>log", "w");
+    EACH_STEP if (child) fprintf(child, "%d\n", step), fflush(child);
+    MUST(!child || !pclose(child));
+}
+
+static sem_t asked, written;
+
+static void *writer(void *unused) {
+    int fd = open("log", O_WRONLY | O_CREAT | O_APPEND, 0644);
+    for (int step = 0; step < STEPS; step++) {
+        MUST(!sem_wait(&asked) && write(fd, "line\n", 5) == 5 && !sem_post(&written));
+    }
+    return NULL;
+}
+
+static void writing_thread(void) {
+    pthread_t thread;
+    sem_init(&asked, 0, 0), sem_init(&written, 0, 0);
+    MUST(rank || !pthread_create(&thread, NULL, writer, NULL));
+    EACH_STEP MUST(rank || (!sem_post(&asked) && !sem_wait(&written)));
+    MUST(rank || !pthread_join(thread, NULL));
+}
+
+static int *map_a_counter(void) {
+    int fd = open(text("counter.%d", rank), O_RDWR | O_CREAT, 0644);
+    MUST(!ftruncate(fd, sizeof(int)));
+    int *counter = mmap(NULL, sizeof(int), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    MUST(counter != MAP_FAILED && !close(fd));
+    return counter;
+}
+
+static void shared_mapping(void) {
+    int *counter = map_a_counter();
+    EACH_STEP ++*counter;
+}
+
+static void mapping_gone_before_a_checkpoint(void) {
+    int step = 0;
+    MUST(!dalsegno_protect(0, &step, sizeof step) && !dalsegno_restore(NULL));
+    while (step < STEPS) {
+        if (step == 3) {
+            int *counter = map_a_counter();
+            ++*counter;
+            MUST(!munmap(counter, sizeof *counter));
+        }
+        end_step(step++);
+        MUST(step % 10 || !dalsegno_checkpoint());
+    }
+}
+
+int main(int argc, char **argv) {
+    start();
+    CASE(running_child);
+    CASE(writing_thread);
+    CASE(shared_mapping);
+    CASE(mapping_gone_before_a_checkpoint);
+    return finish();
+}
