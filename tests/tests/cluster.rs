@@ -485,3 +485,31 @@ fn a_clock_that_stood_still_for_the_output_does_so_on_the_next_node() {
         assert!(run.stdout.contains(&format!("{word} {items}\n")), "{}", run.stdout);
     }
 }
+
+/// Loses the node of rank 0 while that stands at a call, and returns what the calls have left.
+fn lose_a_node_at(moment: &str, call: &str) -> Vec<String> {
+    let program = Builder::Dalsegno.build(&source("journal/once.c"));
+    let sandbox = cluster(3).with_file("out", "-1\n").with_variable(moment, &format!("0:{call}:stop"));
+    let run = program.start_in(sandbox, "run -n 2 --spares 1");
+    await_that("rank 0 has stopped", || {
+        assert!(run.sandbox.read("report.json").is_empty(), "the job ended, and rank 0 never stopped");
+        let is_stopped = |pid| dalsegno_tests::running::about(pid, "stat").contains(") T ");
+        run.sandbox.processes_named("once-c").into_iter().any(is_stopped)
+    });
+    signal_node(&run, 0, Signal::KILL);
+    let run = run.finish().succeeded();
+    assert_recovered(&run, &[0], &[1, 0]);
+    let of_steps = |name| (0..6).map(|step| run.sandbox.read(&format!("step.{step}/{name}"))).collect();
+    vec![run.sandbox.read("log"), of_steps("alias"), of_steps("old"), run.sandbox.read("out")]
+}
+
+#[test]
+fn hard_schedule_07_a_node_is_lost_between_an_effect_and_the_copy_of_its_record() {
+    let steps = "0\n1\n2\n3\n4\n5\n";
+    for moment in ["_DALSEGNO_DIE_AFTER", "_DALSEGNO_DIE_BEFORE"] {
+        for call in ["rename:3", "rename:4", "append:3", "create:3", "mkdir:3", "unlink:3"] {
+            let expected = [steps, steps, "-1\n0\n1\n2\n3\n4\n", "5\n"];
+            assert_eq!(lose_a_node_at(moment, call), expected, "{moment} {call}");
+        }
+    }
+}

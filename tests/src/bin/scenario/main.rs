@@ -7,6 +7,7 @@ mod clocks;
 mod collectives;
 mod endings;
 mod fast_path;
+mod journal;
 mod lines;
 mod logs;
 mod messaging;
@@ -34,6 +35,7 @@ fn main() -> Result<()> {
         collectives::ALL,
         endings::ALL,
         fast_path::ALL,
+        journal::ALL,
         lines::ALL,
         logs::ALL,
         messaging::ALL,

@@ -1,0 +1,69 @@
+//! How large the journal grows, and what it cannot bring back.
+
+use std::fs::File;
+use std::io::Read;
+
+use dalsegno_tests::Sandbox;
+
+use crate::case::{Case, Restart};
+
+const MIB: u64 = 1 << 20;
+
+/// Adds a sparse input of that length.
+pub fn with_mesh(length: u64) -> impl Fn(Sandbox) -> Sandbox {
+    move |sandbox| {
+        File::create(sandbox.path("mesh.dat")).unwrap().set_len(length).unwrap();
+        sandbox
+    }
+}
+
+fn reads_a_gibibyte(piece: u64) {
+    let case = Case::of("large.c", &format!("reads {piece}")).prepared(with_mesh(1024 * MIB));
+    let run = case.replayed(Restart::Beginning);
+    assert_eq!(run.stdout, format!("total {}\ndone\n", 1024 * MIB));
+    let journal = run.by_rank("journal_bytes")[0];
+    assert!(journal > 0 && journal < 8 * MIB, "{journal} bytes");
+}
+
+#[test]
+fn a_large_input_is_not_copied_into_the_journal() {
+    reads_a_gibibyte(MIB);
+}
+
+#[test]
+fn nor_is_one_that_is_read_in_the_pieces_of_stdio() {
+    reads_a_gibibyte(4096);
+}
+
+fn writes_256_mebibytes(piece: u64) {
+    let run = Case::of("large.c", &format!("writes {piece}")).replayed(Restart::Beginning);
+    let (mut field, mut found) = (File::open(run.sandbox.path("field.dat")).unwrap(), vec![0; MIB as usize]);
+    assert_eq!(field.metadata().unwrap().len(), 256 * MIB);
+    for mebibyte in 0..=255 {
+        field.read_exact(&mut found).unwrap();
+        assert!(found == vec![mebibyte; found.len()], "MiB {mebibyte} differs");
+    }
+    let journal = run.by_rank("journal_bytes")[0];
+    assert!(journal > 0 && journal < MIB, "{journal} bytes");
+}
+
+#[test]
+fn written_data_is_not_copied_into_the_journal() {
+    writes_256_mebibytes(MIB);
+}
+
+#[test]
+fn nor_is_data_that_is_written_in_the_pieces_of_stdio() {
+    writes_256_mebibytes(4096);
+}
+
+/// The rank has more files open than can be kept for it.
+#[test]
+fn a_file_that_has_vanished_is_named() {
+    let case = Case::of("reopened.c", "many_files").meanwhile(|run| {
+        (0..320).for_each(|file| std::fs::remove_file(run.sandbox.path(format!("held.{file}"))).unwrap());
+    });
+    let run = case.killed(Restart::Beginning);
+    assert!(run.stderr.lines().any(|line| line.starts_with("dalsegno") && line.contains("held.")));
+    assert!(run.code == Some(125) || run.rollbacks() > 0, "the job went on as if nothing were lost");
+}

@@ -1,0 +1,12 @@
+//! A replayed rank sees the same world, and changes nothing twice. The programs are in
+//! tests/programs/journal. `JOURNAL_SEEDS=FIRST-LAST` chooses the seeds.
+
+mod case;
+mod commands;
+mod effects;
+mod folder;
+mod languages;
+mod limits;
+mod processes;
+mod schedules;
+mod wrappers;

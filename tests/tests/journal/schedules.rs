@@ -1,0 +1,187 @@
+//! Orders of events that each break a plausible journal. Number 7 needs nodes, and is in cluster.rs.
+
+use dalsegno_tests::mpi::recovered;
+use dalsegno_tests::{Finished, Sandbox};
+use rustix::process::{Signal, kill_process};
+
+use crate::case::{Case, Restart, append, assert_same, assert_went_back, sandbox};
+use crate::limits::with_mesh;
+use crate::processes::stopped_process;
+
+const BEFORE: &str = "_DALSEGNO_DIE_BEFORE";
+const AFTER: &str = "_DALSEGNO_DIE_AFTER";
+
+fn dies_at_each_call(moment: &str) {
+    let case = Case::of("once.c", "");
+    let expected = case.undisturbed();
+    // Every other rename finds its old name in use again.
+    for call in ["rename:3", "rename:4", "append:3", "create:3", "mkdir:3", "unlink:3", "link:3", "symlink:3"]
+    {
+        println!("{moment} {call}");
+        let run = case.start(sandbox().with_variable(moment, &format!("0:{call}")), "").finish();
+        assert_same(&recovered(run, 1), &expected);
+    }
+}
+
+#[test]
+fn hard_schedule_01_a_rank_dies_between_an_effect_and_its_record() {
+    dies_at_each_call(AFTER);
+}
+
+#[test]
+fn hard_schedule_01_a_rank_dies_between_its_intent_and_the_effect() {
+    dies_at_each_call(BEFORE);
+}
+
+/// The log, if another process appends while the rank stands at its append of "2".
+fn log_after_a_doubtful_append(moment: &str, other: &str) -> String {
+    let run = Case::of("once.c", "").start(sandbox().with_variable(moment, "0:append:3:stop"), "");
+    let process = stopped_process(&run, "once-c");
+    append(&run.sandbox, "log", other);
+    kill_process(process, Signal::KILL).unwrap();
+    recovered(run.finish(), 1).sandbox.read("log")
+}
+
+#[test]
+fn hard_schedule_02_another_process_appends_beside_a_doubtful_append() {
+    assert_eq!(log_after_a_doubtful_append(AFTER, "other\n"), "0\n1\n2\nother\n3\n4\n5\n");
+    assert_eq!(log_after_a_doubtful_append(BEFORE, "other\n"), "0\n1\nother\n2\n3\n4\n5\n");
+    assert_eq!(log_after_a_doubtful_append(BEFORE, "x\n"), "0\n1\nx\n2\n3\n4\n5\n");
+}
+
+#[test]
+fn hard_schedule_02_another_process_appends_the_very_same_text() {
+    for moment in [AFTER, BEFORE] {
+        assert_eq!(log_after_a_doubtful_append(moment, "2\n"), "0\n1\n2\n2\n3\n4\n5\n", "{moment}");
+    }
+}
+
+mod hard_schedule_03_an_open_file_has_lost_its_name {
+    crate::case::survive!("reopened.c":
+        scratch, unlinked, renamed, renamed_by_another_rank, folder_renamed, input_replaced,
+    );
+}
+
+/// Changes one byte, and neither the length nor the time.
+fn overwrite_the_mesh(sandbox: &Sandbox) {
+    use std::os::unix::fs::FileExt;
+    let mesh = std::fs::File::options().write(true).open(sandbox.path("mesh.dat")).unwrap();
+    let about = mesh.metadata().unwrap();
+    mesh.write_all_at(&[1], about.len() / 2).unwrap();
+    mesh.set_modified(about.modified().unwrap()).unwrap();
+}
+
+#[test]
+fn hard_schedule_04_a_large_input_is_overwritten_before_the_replay() {
+    let case = Case::of("large.c", "reads 1048576").prepared(with_mesh(128 << 20));
+    let run = case.meanwhile(|run| overwrite_the_mesh(&run.sandbox)).killed(Restart::Beginning);
+    assert_went_back(run, &["mesh.dat"]);
+}
+
+#[test]
+fn hard_schedule_04_a_small_input_is_overwritten_before_the_replay() {
+    let case = Case::of("large.c", "reads 512").prepared(with_mesh(1024));
+    let run = case.meanwhile(|run| overwrite_the_mesh(&run.sandbox)).replayed(Restart::Beginning);
+    assert_eq!(run.stdout, "total 1024\ndone\n");
+}
+
+#[test]
+fn hard_schedule_05_a_rank_dies_with_file_locks() {
+    Case::of("locks.c", "held_file_locks").survives();
+}
+
+#[test]
+fn hard_schedule_05_a_snapshot_was_taken_under_locks_that_are_released() {
+    Case::of("locks.c", "released_file_locks").survives();
+}
+
+#[test]
+fn hard_schedule_06_a_file_from_start_up_is_written_past_a_checkpoint() {
+    Case::of("reopened.c", "created_before_a_checkpoint").survives_from(&[Restart::Checkpoint]);
+}
+
+#[test]
+fn hard_schedule_08_a_replayed_id_names_the_restarted_rank() {
+    Case::of("signals.c", "own_id").survives();
+}
+
+/// Choosing a process's id takes a namespace of its own, and so root or user namespaces.
+#[cfg(feature = "systems")]
+#[test]
+fn hard_schedule_08_a_stranger_has_the_replayed_id() {
+    const SCRIPT: &str = r#"[ $$ = 1 ] || exit 90
+"$@" & job=$!
+until [ -e flags/paused ]; do kill -0 $job || exit 91; sleep .01; done
+read -r id <flags/id
+echo $((id - 1)) >/proc/sys/kernel/ns_last_pid
+sleep 100 & stranger=$!
+[ $stranger = "$id" ] || { echo "the stranger is $stranger and not $id" >&2; exit 92; }
+touch flags/go
+wait $job || exit
+kill $stranger; wait $stranger
+echo "the stranger ended with $?""#;
+    use dalsegno_tests::binary;
+    use dalsegno_tests::mpi::Program;
+
+    let as_root = if rustix::process::geteuid().is_root() { "" } else { "--map-root-user" };
+    let job = Program::new(binary("dalsegno-under-test")).with_words("run -n 3");
+    let run = job.with(crate::case::program("signals.c").path()).with("own_id").start_by(
+        "unshare",
+        sandbox().with_file("script", SCRIPT).with_variable("DIE", "1"),
+        &format!("{as_root} --pid --kill-child --mount-proc sh script"),
+    );
+    assert_eq!(recovered(run.finish(), 1).stdout, "done\nthe stranger ended with 143\n");
+}
+
+/// How often the output has each of these lines, once it is known to have every step's.
+fn printed<const N: usize>(name: &str, lines: [&str; N]) -> [usize; N] {
+    let count = |run: &Finished, wanted: &str| run.stdout.lines().filter(|line| *line == wanted).count();
+    let run = Case::of("second_life.c", name).killed(Restart::Beginning).succeeded();
+    for step in 0..50 {
+        // Lines that come after the difference and before the death may be shown again.
+        let most = if (21..=44).contains(&step) { 2 } else { 1 };
+        assert!((1..=most).contains(&count(&run, &format!("step {step}"))), "step {step}:\n{}", run.stdout);
+    }
+    lines.map(|line| count(&run, line))
+}
+
+#[test]
+fn hard_schedule_09_a_replay_prints_fewer_lines() {
+    assert_eq!(printed("fewer_lines", ["first", "first again", "done"]), [1; 3]);
+}
+
+#[test]
+fn hard_schedule_09_a_replay_prints_other_lines() {
+    assert_eq!(printed("other_lines", ["first", "second", "done"]), [1; 3]);
+}
+
+#[test]
+fn hard_schedule_09_a_replay_prints_more_lines() {
+    assert_eq!(printed("more_lines", ["second", "done"]), [1; 2]);
+}
+
+fn goes_back(name: &str, cause: &str) {
+    let case = Case::of("unrepeatable.c", name);
+    case.undisturbed();
+    assert_went_back(case.killed(Restart::Beginning), &["cannot be replayed alone", cause]);
+}
+
+#[test]
+fn hard_schedule_10_a_rank_dies_while_its_child_runs() {
+    goes_back("running_child", "child");
+}
+
+#[test]
+fn hard_schedule_10_a_rank_dies_while_another_thread_writes() {
+    goes_back("writing_thread", "another thread");
+}
+
+#[test]
+fn hard_schedule_10_a_rank_dies_with_a_shared_mapping() {
+    goes_back("shared_mapping", "shared mapping");
+}
+
+#[test]
+fn hard_schedule_10_a_checkpoint_makes_a_rank_repeatable_again() {
+    Case::of("unrepeatable.c", "mapping_gone_before_a_checkpoint").survives_from(&[Restart::Checkpoint]);
+}

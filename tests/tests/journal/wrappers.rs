@@ -1,0 +1,71 @@
+//! Programs that something else starts.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use dalsegno_tests::binary;
+use dalsegno_tests::mpi::{Builder, Program, from_python_environment, output_of, recovered, source};
+
+use crate::case::{Case, Restart, assert_same, program};
+
+static PROFILER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (source, built) = (source("journal/profiler.c"), binary("journal-profiler.so"));
+    output_of(Builder::Dalsegno.compiler(&source).args(["-shared", "-fPIC", "-o"]).args([&built, &source]));
+    built
+});
+
+fn survives_behind(wrapper: Program) {
+    let case = Case::new(wrapper.with(program("mixed.c").path()));
+    let expected = case.undisturbed();
+    for restart in [Restart::Beginning, Restart::Snapshot] {
+        assert_same(&case.replayed(restart), &expected);
+    }
+    // With snapshots on and none taken yet, the wrapper's child may be a stub.
+    let on_defaults = case.start(crate::case::sandbox().with_variable("DIE", "1"), "").finish();
+    assert_same(&recovered(on_defaults, 1), &expected);
+}
+
+fn shell(script: &str) -> Program {
+    Program::new("sh").with("-c").with(script).with("sh")
+}
+
+fn python(script: &str) -> Program {
+    Program::new(from_python_environment("mpi", "python")).with("-c").with(script)
+}
+
+#[test]
+fn one_that_sets_its_own_preload() {
+    survives_behind(Program::new("env").with(format!("LD_PRELOAD={}", PROFILER.display())));
+}
+
+#[test]
+fn one_that_removes_the_preload() {
+    survives_behind(Program::new("env").with_words("-u LD_PRELOAD"));
+}
+
+#[test]
+fn a_script_that_clears_the_results_and_diverts_the_output() {
+    let clear = "if [ $DALSEGNO_RANK = 0 ]; then rm -rf results; mkdir results; fi";
+    survives_behind(shell(&format!(r#"{clear}; exec "$@" >log.$DALSEGNO_RANK"#)));
+}
+
+#[test]
+fn a_script_that_keeps_a_backup_and_waits_for_the_program() {
+    let backup = "if [ $DALSEGNO_RANK = 0 ]; then mv out out.bak; echo started >>out; echo before; fi";
+    survives_behind(shell(&format!(r#"{backup}; "$@" || exit; echo ended >>ends.$DALSEGNO_RANK"#)));
+}
+
+#[test]
+fn python_that_becomes_the_program_with_its_own_preload() {
+    let script =
+        "import os, sys; os.execve(sys.argv[2], sys.argv[2:], os.environ | {'LD_PRELOAD': sys.argv[1]})";
+    survives_behind(python(script).with(&*PROFILER));
+}
+
+#[test]
+fn python_that_waits_for_the_program_with_its_own_preload() {
+    let script = "import os, subprocess, sys
+status = subprocess.call(sys.argv[2:], env=os.environ | {'LD_PRELOAD': sys.argv[1]})
+sys.exit(128 - status if status < 0 else status)";
+    survives_behind(python(script).with(&*PROFILER));
+}
