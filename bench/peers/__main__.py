@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import comparison, recovery, scaling, settings
+from . import comparison, journal, recovery, scaling, settings
 from .mpis import Bench
 
 parser = argparse.ArgumentParser(prog="peers", description=__doc__)
@@ -13,12 +13,17 @@ parser.add_argument("dalsegno", type=Path)
 parser.add_argument("folder", type=Path)
 parser.add_argument("--repeats", type=int, default=5, help="how often each job is started")
 parser.add_argument("--tables", type=re.compile, default="", help="only the tables whose names match")
-parser.add_argument("--rows", type=re.compile, default="", help="only these rows of the table 'peers'")
+parser.add_argument("--rows", type=re.compile, default="", help="only these rows of 'peers' and 'journal'")
+parser.add_argument(
+    "--baseline", type=Path, help="the dalsegno that 'journal' compares with [default: MPICH]"
+)
+parser.add_argument("--shrink", type=int, default=1, help="divides the work of 'journal', to try it out")
 chosen = parser.parse_args()
 
 TABLES: dict[str, Callable[[Bench], Iterator[str]]] = {
     "peers": lambda bench: comparison.compare(bench, chosen.rows),
     "lammps": comparison.lammps,
+    "journal": lambda bench: journal.files(bench, chosen.rows, chosen.shrink),
     "protection": settings.protection,
     "pipeline": settings.pipeline,
     "disk": settings.disk,
@@ -28,7 +33,7 @@ TABLES: dict[str, Callable[[Bench], Iterator[str]]] = {
     "memory": scaling.memory,
 }
 
-bench = Bench(chosen.dalsegno, chosen.folder, chosen.repeats)
+bench = Bench(chosen.dalsegno, chosen.folder, chosen.repeats, chosen.baseline)
 with (bench.folder / "results.md").open("w") as results:
     for name in filter(chosen.tables.search, TABLES):
         for line in TABLES[name](bench):

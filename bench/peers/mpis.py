@@ -4,13 +4,15 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "programs"
 DALSEGNO, MPICH, OPEN_MPI = MPIS = ("Dalsegno", "MPICH", "Open MPI")
+# Another build of Dalsegno.
+BASELINE = "baseline"
 TIME_LIMIT = 300
 
 
@@ -33,6 +35,7 @@ class Run:
     output: str
     seconds: float
     disk_bytes: int
+    journal_bytes: int
 
     def values(self, name: str) -> list[float]:
         """The numbers on the lines that begin with `name`."""
@@ -41,17 +44,24 @@ class Run:
 
 
 class Bench:
-    def __init__(self, dalsegno: Path, folder: Path, repeats: int) -> None:
-        self.dalsegno, self.folder, self.repeats = dalsegno.resolve(), folder.resolve(), repeats
+    def __init__(self, dalsegno: Path, folder: Path, repeats: int, baseline: Path | None = None) -> None:
+        self.folder, self.repeats = folder.resolve(), repeats
+        self.builds = {DALSEGNO: dalsegno.resolve()} | ({BASELINE: baseline.resolve()} if baseline else {})
         self._built: set[Path] = set()
         folder.mkdir(parents=True, exist_ok=True)
 
-    def take_turns(self, launches: Sequence[Launch], repeats: int | None = None) -> list[list[Run]]:
+    def take_turns(
+        self,
+        launches: Sequence[Launch],
+        repeats: int | None = None,
+        prepare: Callable[[], None] = lambda: None,
+    ) -> list[list[Run]]:
         """The runs of each launch. The order rotates, so that a drifting machine affects all alike."""
         runs: list[list[Run]] = [[] for _ in launches]
         for first in range(repeats or self.repeats):
             for turn in range(len(launches)):
                 at = (first + turn) % len(launches)
+                prepare()
                 runs[at].append(self.run(launches[at]))
         return runs
 
@@ -74,15 +84,17 @@ class Bench:
             raise SystemExit(
                 f"{' '.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
             )
-        ranks = json.loads(report.read_text())["ranks"] if launch.mpi == DALSEGNO else []
-        return Run(done.stdout, seconds, sum(rank["disk_bytes"] for rank in ranks))
+        ranks = json.loads(report.read_text())["ranks"] if launch.mpi in self.builds else []
+        disk_bytes = sum(rank["disk_bytes"] for rank in ranks)
+        # A baseline may be older than the journal.
+        return Run(done.stdout, seconds, disk_bytes, sum(rank.get("journal_bytes", 0) for rank in ranks))
 
     def _starter(self, launch: Launch, report: Path) -> tuple[list[str], dict[str, str]]:
         over_tcp = launch.transport == "tcp"
         placing = f"-n {launch.ranks} --bind-to {launch.bind_to}"
-        if launch.mpi == DALSEGNO:
+        if launch.mpi in self.builds:
             options = f"run {placing} --transport {launch.transport} {launch.options} --report"
-            return [str(self.dalsegno), *options.split(), str(report), "--"], {}
+            return [str(self.builds[launch.mpi]), *options.split(), str(report), "--"], {}
         if launch.mpi == MPICH:
             variables = {
                 "UCX_TLS": "self,sm",
@@ -115,7 +127,7 @@ class Bench:
         binary = self.folder / f"{launch.program}-{launch.mpi.lower().replace(' ', '-')}"
         if binary not in self._built:
             compilers = {
-                DALSEGNO: [str(self.dalsegno), "cc"],
+                **{name: [str(build), "cc"] for name, build in self.builds.items()},
                 MPICH: ["mpicc.mpich"],
                 OPEN_MPI: ["mpicc.openmpi"],
             }
