@@ -4,6 +4,8 @@ CARGO ?= cargo
 SEEDS ?= 1-50
 # And those that it simulates.
 SIMULATED ?= 1-200000
+# And the random programs of file calls that it kills.
+JOURNAL_SEEDS ?= 1-1000
 # The inputs that `make fuzz` tries on each property.
 FUZZ_CASES ?= 200000
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -75,6 +77,7 @@ soak: test-deps test-packages
 	CLUSTER_SEEDS=$(SEEDS) RESUME_SEEDS=$(SEEDS) $(CARGO) test --locked --workspace --features verbs --test cluster --test resume
 	SOAK=1 DRILL_SEEDS=$(SEEDS) $(CARGO) test --locked --workspace --features verbs --test snapshots
 	$(CARGO) test --locked --workspace --features systems --test packaged -- --ignored --nocapture
+	JOURNAL_SEEDS=$(JOURNAL_SEEDS) $(CARGO) test --locked --workspace --features verbs --test journal -- random_programs
 	SIMULATOR_SEEDS=$(SIMULATED) $(CARGO) test --locked --workspace --features verbs --test simulator
 
 fuzz: deps

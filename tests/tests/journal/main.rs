@@ -8,5 +8,6 @@ mod folder;
 mod languages;
 mod limits;
 mod processes;
+mod random_kills;
 mod schedules;
 mod wrappers;

@@ -1,0 +1,107 @@
+//! Kills from outside, at random moments. The programs wait for the test before each round and before their
+//! end, so every kill lands however fast or slow the machine is.
+
+use std::time::{Duration, Instant};
+
+use dalsegno_examples::mix;
+use dalsegno_tests::mpi::{Program, from_python_environment, recovered, source};
+use dalsegno_tests::running::is_alive;
+use dalsegno_tests::{Finished, Started, seeds};
+use rustix::process::{Signal, kill_process};
+
+use crate::case::{SMALL_LOG, assert_same, await_in, program, sandbox};
+use crate::processes::process_of;
+
+struct Rounds {
+    /// Takes the number of rounds as its last argument.
+    program: Program,
+    rounds: usize,
+    ranks: usize,
+    /// So many of the first ranks may be killed.
+    victims: usize,
+    transport: &'static str,
+}
+
+impl Rounds {
+    /// `play` opens the round.
+    fn run(&self, mut play: impl FnMut(&Started, usize)) -> Finished {
+        let Self { rounds, ranks, transport, .. } = *self;
+        let words = format!("run -n {ranks} --transport {transport} --max-restarts {rounds} {SMALL_LOG}");
+        let run = self.program.clone().with(rounds.to_string()).start_in(sandbox(), &words);
+        for round in 0..rounds {
+            self.await_round(&run, round);
+            play(&run, round);
+        }
+        open(&run, rounds);
+        run.finish()
+    }
+
+    fn await_round(&self, run: &Started, round: usize) {
+        let has_reached = |rank| run.sandbox.path(format!("flags/reached-{round}-{rank}")).exists();
+        await_in(run, &format!("round {round}"), || (0..self.ranks).all(has_reached));
+    }
+
+    /// Kills a rank in each round, within the time that the round takes undisturbed. Returns the deaths.
+    fn survive(&self, seed: u64) -> Vec<serde_json::Value> {
+        let mut lengths: Vec<Duration> = Vec::new();
+        let expected = self.run(|run, round| {
+            let began = Instant::now();
+            open(run, round);
+            self.await_round(run, round + 1);
+            lengths.push(began.elapsed());
+        });
+        let expected = recovered(expected, 0);
+
+        let name = self.program.path().file_name().unwrap().to_str().unwrap();
+        let mut kills = vec![0; self.ranks];
+        let killed = self.run(|run, round| {
+            let draw = mix(seed << 32 | round as u64);
+            let victim = draw as usize % self.victims;
+            let process = process_of(run, name, victim);
+            open(run, round);
+            std::thread::sleep(lengths[round] * (draw >> 54) as u32 / 1024);
+            let landed = kill_process(process, Signal::KILL).is_ok();
+            assert!(landed, "rank {victim} was gone before its kill:\n{}", run.sandbox.read("stderr"));
+            await_in(run, "the rank died", || !is_alive(process));
+            kills[victim] += 1;
+        });
+        let killed = recovered(killed, self.rounds as u64);
+        assert_eq!(killed.restarts(), kills);
+        assert_same(&killed, &expected);
+        killed.json("report.json")["deaths"].as_array().unwrap().clone()
+    }
+}
+
+fn open(run: &Started, round: usize) {
+    run.sandbox.raise(&format!("flags/open-{round}"));
+}
+
+#[test]
+fn random_programs_of_file_calls_end_the_same() {
+    for seed in seeds("JOURNAL_SEEDS", 1..=18) {
+        println!("seed {seed}");
+        let program = program("seeded.c").with(seed.to_string());
+        let transport = if seed % 4 == 0 { "tcp" } else { "shm" };
+        let deaths = Rounds { program, rounds: 6, ranks: 3, victims: 3, transport }.survive(seed);
+        assert!(seed % 3 != 1 || deaths.iter().any(|death| death["from_snapshot"].is_u64()));
+    }
+}
+
+fn survives_fifty_kills(store: &str) {
+    let python = Program::new(from_python_environment("hdf5", "python"));
+    let program = python.with(source("journal/stores.py")).with(store);
+    let deaths = Rounds { program, rounds: 50, ranks: 2, victims: 1, transport: "shm" }.survive(1);
+    for from_snapshot in [false, true] {
+        assert!(deaths.iter().any(|death| death["from_snapshot"].is_u64() == from_snapshot));
+    }
+}
+
+#[test]
+fn sqlite_survives_fifty_kills() {
+    survives_fifty_kills("sqlite");
+}
+
+#[test]
+fn hdf5_survives_fifty_kills() {
+    survives_fifty_kills("hdf5");
+}
