@@ -14,7 +14,8 @@ static void write_pieces(const char *path, int flags, const void *piece, ssize_t
 static void print_lines(const char *path, long count) {
     FILE *file = fopen(path, "w");
     require(file != NULL, "cannot open");
-    while (count--) require(fprintf(file, "step %*ld\n", LINE - 6, count) == LINE && !fflush(file), "cannot write");
+    while (count--)
+        require(fprintf(file, "step %*ld\n", LINE - 6, count) == LINE && !fflush(file), "cannot write");
     fclose(file);
 }
 

@@ -11,7 +11,8 @@ static int take(int kind, int wait) {
     struct flock all = {.l_type = F_WRLCK};
     int fd = open(text("lock.%d", kind), O_RDWR | O_CREAT, 0644);
     int command = kind == RECORD ? (wait ? F_SETLKW : F_SETLK) : (wait ? F_OFD_SETLKW : F_OFD_SETLK);
-    if (!(kind == WHOLE_FILE ? flock(fd, LOCK_EX | (wait ? 0 : LOCK_NB)) : fcntl(fd, command, &all))) return fd;
+    int failed = kind == WHOLE_FILE ? flock(fd, LOCK_EX | (wait ? 0 : LOCK_NB)) : fcntl(fd, command, &all);
+    if (!failed) return fd;
     MUST((errno == EAGAIN || errno == EACCES) && !close(fd));
     return -1;
 }
@@ -45,7 +46,8 @@ static void held_mutexes(void) {
     static pthread_mutex_t recursive = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     static pthread_mutex_t checked = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     static pthread_rwlock_t written = PTHREAD_RWLOCK_INITIALIZER;
-    MUST(!pthread_mutex_lock(&recursive) && !pthread_mutex_lock(&checked) && !pthread_rwlock_wrlock(&written));
+    MUST(!pthread_mutex_lock(&recursive) && !pthread_mutex_lock(&checked));
+    MUST(!pthread_rwlock_wrlock(&written));
     EACH_STEP;
     MUST(!pthread_mutex_trylock(&recursive) && !pthread_mutex_unlock(&recursive));
     MUST(!pthread_mutex_unlock(&recursive) && !pthread_mutex_unlock(&checked));

@@ -39,7 +39,9 @@ static void folder_renamed(void) {
     int fd = rank ? -1 : open("running/log", O_WRONLY | O_CREAT, 0644);
     EACH_STEP if (!rank) {
         write_line(fd, step);
-        if (step == 20) MUST(!rename("running", "kept") && !mkdir("running", 0755)), put("running/log", "w", -1);
+        if (step != 20) continue;
+        MUST(!rename("running", "kept") && !mkdir("running", 0755));
+        put("running/log", "w", -1);
     }
 }
 

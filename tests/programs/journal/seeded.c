@@ -138,7 +138,8 @@ static void work_in(struct place *place, int calls) {
 
 static void close_all(struct place *place) {
     for (int i = 0; i < DESCRIPTORS; place->fds[i++] = -1) MUST(place->fds[i] < 0 || !close(place->fds[i]));
-    for (int i = 0; i < STREAMS; place->streams[i++] = NULL) MUST(!place->streams[i] || !fclose(place->streams[i]));
+    for (int i = 0; i < STREAMS; place->streams[i++] = NULL)
+        MUST(!place->streams[i] || !fclose(place->streams[i]));
 }
 
 static void pass_the_digest_on(void) {
