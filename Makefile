@@ -4,6 +4,8 @@ CARGO ?= cargo
 SEEDS ?= 1-50
 # And those that it simulates.
 SIMULATED ?= 1-200000
+# And the random programs of file calls that it kills.
+JOURNAL_SEEDS ?= 1-1000
 # The inputs that `make fuzz` tries on each property.
 FUZZ_CASES ?= 200000
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -14,7 +16,8 @@ TEST := timeout 30m $(CARGO) test --locked --workspace --features verbs
 IN_GUEST := --config 'target."cfg(unix)".runner = ["$(CURDIR)/deploy/softroce-run"]'
 STRICT := -fsyntax-only -Wall -Werror
 # tests/programs/packaged is left as its users would write it.
-PYTHON := bench mpi/python examples/mpi examples/drills tests/programs/conformance tests/programs/faults
+PYTHON := bench mpi/python examples/mpi examples/drills tests/programs/conformance tests/programs/faults \
+	tests/programs/journal
 PYTHON_LINT := mpi/python/ruff.toml
 
 .PHONY: bench build check-rdma deb demo deps dist fuzz install lint soak test test-deps test-packages test-systems
@@ -27,7 +30,7 @@ deps:
 
 test-deps:
 	@deploy/install-deps build mpi
-	@deploy/python-env $(VENV) mpi
+	@deploy/python-env $(VENV) mpi hdf5
 
 demo: build
 	$(DALSEGNO) drill -n 4 --kills 3 --seed 1 </dev/null
@@ -52,6 +55,7 @@ test-systems: test-deps
 	@deploy/install-deps packaged inspection cluster
 	@deploy/python-env $(VENV) packaged
 	$(TEST) --features systems --test systems --test packaged
+	$(TEST) --features systems --test journal -- a_stranger
 	$(TEST) --features systems --test inspection -- browser debuggers
 	$(TEST) --features systems --test slurm_and_ssh -- --test-threads 6
 	RESUME_SEEDS=1-25 $(TEST) --features systems --test resume -- killed_at_random_moments
@@ -73,6 +77,7 @@ soak: test-deps test-packages
 	CLUSTER_SEEDS=$(SEEDS) RESUME_SEEDS=$(SEEDS) $(CARGO) test --locked --workspace --features verbs --test cluster --test resume
 	SOAK=1 DRILL_SEEDS=$(SEEDS) $(CARGO) test --locked --workspace --features verbs --test snapshots
 	$(CARGO) test --locked --workspace --features systems --test packaged -- --ignored --nocapture
+	JOURNAL_SEEDS=$(JOURNAL_SEEDS) $(CARGO) test --locked --workspace --features verbs --test journal -- random_programs
 	SIMULATOR_SEEDS=$(SIMULATED) $(CARGO) test --locked --workspace --features verbs --test simulator
 
 fuzz: deps

@@ -26,14 +26,18 @@ fn main() -> Result {
         copy_tree(&Path::new(SOURCES).join(part), &folder.join(part))?;
     }
     println!("cargo::rerun-if-changed={SOURCES}/shim");
-    let shim = ["appends.c", "clocks.c", "early.c", "ends.c", "loading.c"]
-        .map(|name| format!("{SOURCES}/shim/{name}"));
+    // The journal may not be built yet, so an empty library stands in while the shim is linked to it.
+    let journal = out.join("journal-stand-in.so");
+    link_shared(&journal, &["-Wl,-soname,libdalsegno_journal.so", "-xc", "/dev/null"])?;
+    let shim = ["loading.c", "sources.c"].map(|name| format!("{SOURCES}/shim/{name}"));
+    let needs = ["-ldl", "-Wl,-rpath,$ORIGIN,--no-as-needed", &journal.to_string_lossy()];
     link_shared(
         &lib.join("libdalsegno_shim.so"),
-        &[&shim.each_ref().map(String::as_str)[..], &["-ldl"]].concat(),
+        &[&shim.each_ref().map(String::as_str)[..], &needs].concat(),
     )?;
+    symlink("../../../../../deps/libdalsegno_preload.so", lib.join("libdalsegno_journal.so"))?;
 
-    // The library may not be built yet, so an empty one stands in while the alias is linked to it.
+    // Likewise for the MPI library and its alias.
     let stand_in = out.join("stand-in.so");
     link_shared(&stand_in, &["-Wl,-soname,libmpi.so.12", "-xc", "/dev/null"])?;
     let needs_library = ["-Wl,-soname,libmpich.so.12,--no-as-needed", &stand_in.to_string_lossy()];

@@ -14,11 +14,11 @@ use dalsegno_recovery::{Keeper, PeerMessage};
 use dalsegno_transports::{Network, Plan, tcp, verbs};
 use rustix::fs::FlockOperation;
 
-use crate::appends::Appends;
 use crate::attendant::{Attendant, Command, Mailbox};
 use crate::catalog::{Catalog, Closing};
 use crate::error::During;
 use crate::job_dir::renew;
+use crate::journals::SharedBoard;
 use crate::keeper::KeeperThread;
 use crate::lines::Lines;
 use crate::memory::NodeMemory;
@@ -27,8 +27,8 @@ use crate::peers::{self, Peers};
 use crate::replica::{self, Holder, ReplicatorHandle};
 use crate::uplink::Uplink;
 use crate::{
-    AgentConfig, AgentError, BlockAddress, Disposal, Farewell, LogConfig, Order, Origin, RankTotals, Ready,
-    Report, Result, create_private, images, sampler,
+    AgentConfig, AgentError, BlockAddress, Disposal, Farewell, LogConfig, Order, RankTotals, Ready, Report,
+    Result, create_private, images, sampler,
 };
 
 /// How long an earlier agent of the block, whose coordinator was killed, is given to end.
@@ -48,7 +48,7 @@ impl Agent {
     pub fn start(config: AgentConfig, uplink: Uplink, address: IpAddr) -> Result<Self> {
         let memory = NodeMemory::create(&config)?;
         let (lock, catalog) =
-            config.log.as_ref().map(|log| prepare_storage(&config, log, &uplink)).transpose()?.unzip();
+            config.log.as_ref().map(|log| prepare_storage(&config, log)).transpose()?.unzip();
         let listen =
             |wanted: bool| wanted.then(|| tcp::listen(address)).transpose().during("listen on the network");
         let bells = memory.map(memory.bells)?;
@@ -86,7 +86,7 @@ impl Agent {
             peers: Peers::new(&address),
             holder: Holder::default(),
             disk_bytes: Default::default(),
-            appenders: Default::default(),
+            board: SharedBoard::create(config.size())?,
             config,
             memory,
             ranks,
@@ -187,6 +187,7 @@ impl Agent {
         let totals = |post: &RankPost| RankTotals {
             replayed_messages: post.control.replayed(),
             buddy_waits: post.control.buddy_waits(),
+            journal_bytes: post.control.journal_bytes(),
             replicated_bytes: post.gauges.replicated_bytes.load(Relaxed),
             peak_snapshot_bytes: post.gauges.peak_snapshot_bytes.load(Relaxed),
             log: Default::default(),
@@ -205,7 +206,7 @@ impl Agent {
                 }
                 if let Some(catalog) = catalog {
                     payloads.flush()?;
-                    events.flush()?;
+                    events.close()?;
                     let whole = payloads.whole_messages()?.iter().map(|(&to, &count)| (to, count)).collect();
                     catalog.of_rank(rank).close(&Closing { whole, events: events.end() })?;
                 }
@@ -247,7 +248,7 @@ impl Agent {
 }
 
 /// Clears what an earlier agent of the block left, lines apart.
-fn prepare_storage(config: &AgentConfig, log: &LogConfig, uplink: &Uplink) -> Result<(File, Catalog)> {
+fn prepare_storage(config: &AgentConfig, log: &LogConfig) -> Result<(File, Catalog)> {
     log.job_dir.claim()?;
     let (path, began) = (log.job_dir.agent_lock(config.block), Instant::now());
     let lock = create_private(&path).on_file("create", &path)?;
@@ -256,10 +257,6 @@ fn prepare_storage(config: &AgentConfig, log: &LogConfig, uplink: &Uplink) -> Re
         && began.elapsed() < SUCCESSION
     {
         std::thread::sleep(Duration::from_millis(10));
-    }
-    if matches!(config.origin, Origin::Beginning) {
-        let warnings = config.ranks().flat_map(|rank| Appends::left_behind(config, rank));
-        warnings.for_each(|words| uplink.report(Report::Warning(words)));
     }
     let catalog = log.job_dir.catalog(config.block);
     config

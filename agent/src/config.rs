@@ -100,6 +100,10 @@ pub struct LogConfig {
     pub keep_all: bool,
     /// The largest state of which a snapshot is taken. `None` turns them off.
     pub snapshot_limit: Option<u64>,
+    /// Absolute. Calls on paths below them are not recorded.
+    pub unrecorded: Vec<PathBuf>,
+    /// Whether the job is resumed with a program that may have changed.
+    pub code_may_differ: bool,
 }
 
 /// Where the block's ranks go on from.

@@ -1,46 +1,51 @@
-//! The clock readings from before a rank joined, which the shim keeps in a file on the rank's node.
-//! The coordinator has a copy, so that they follow the rank to another node and into recovery lines.
+//! What a job of format 1 has in place of an early journal: a rank's clock readings from before it joined.
+//! Its start-up is replayed with them for as long as it runs, so each of its later lines has them too.
 
-use std::io::Write;
-use std::sync::atomic::Ordering::Relaxed;
-
-use dalsegno_core::Rank;
 use serde::{Deserialize, Serialize};
 
-use crate::error::During;
-use crate::node::Node;
-use crate::{RankReport, Result, create_private};
-
-/// The file is mostly zeros, so only its other bytes are kept, each with its place.
+/// The file that held them is mostly zeros, so a line keeps only its other bytes, each with its place.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EarlyClocks {
     len: usize,
     bytes: Vec<(usize, u8)>,
 }
 
+// The file has a version, a checksum of the command line, a count for each clock, and then the readings.
+const CLOCKS: usize = 6;
+const COUNTS_AT: usize = 16;
+const READINGS_AT: usize = COUNTS_AT + 4 * CLOCKS;
+const MOST_READINGS: usize = 1024;
+const FILE_LEN: usize = READINGS_AT + 8 * CLOCKS * MOST_READINGS + 8;
+
 impl EarlyClocks {
+    pub(crate) fn of_file(file: &[u8]) -> Self {
+        Self {
+            len: file.len(),
+            bytes: file.iter().copied().enumerate().filter(|&(_, byte)| byte != 0).collect(),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// Tells the coordinator of the file once there is one. It never changes.
-    pub(crate) fn report(node: &Node, rank: Rank) {
-        let told = &node.post(rank).gauges.early_clocks_told;
-        let log = node.config.log.as_ref().filter(|_| !told.load(Relaxed));
-        if let Some(file) = log.and_then(|log| std::fs::read(log.job_dir.early_clocks(rank)).ok()) {
-            let bytes = file.iter().copied().enumerate().filter(|&(_, byte)| byte != 0).collect();
-            node.tell(rank, RankReport::EarlyClocks(Self { len: file.len(), bytes }));
-            told.store(true, Relaxed);
-        }
-    }
-
-    /// Makes the file, for a rank that is new on this node.
-    pub(crate) fn restore(&self, node: &Node, rank: Rank) -> Result<()> {
-        let path = node.config.log.as_ref().map(|log| log.job_dir.early_clocks(rank));
-        let Some(path) = path.filter(|path| !self.is_empty() && !path.exists()) else { return Ok(()) };
-        node.post(rank).gauges.early_clocks_told.store(true, Relaxed);
-        let mut bytes = vec![0; self.len];
-        self.bytes.iter().for_each(|&(place, byte)| bytes[place] = byte);
-        create_private(&path).and_then(|mut file| file.write_all(&bytes)).on_file("write", &path)
+    /// For each clock, in order.
+    pub(crate) fn readings(&self) -> Vec<Vec<u64>> {
+        let mut file = vec![0; FILE_LEN];
+        self.bytes
+            .iter()
+            .filter(|(place, _)| *place < FILE_LEN)
+            .for_each(|&(place, byte)| file[place] = byte);
+        let counts = file[COUNTS_AT..READINGS_AT]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&count| u32::from_ne_bytes(count) as usize);
+        let clocks = file[READINGS_AT..].as_chunks().0.chunks(MOST_READINGS).zip(counts);
+        clocks
+            .map(|(readings, count)| {
+                readings.iter().take(count).map(|&value| u64::from_ne_bytes(value)).collect()
+            })
+            .collect()
     }
 }

@@ -33,6 +33,10 @@ pub enum AgentError {
     Rank { rank: Rank, reason: String },
     #[error("{0}")]
     Diverged(String),
+    #[error("rank {rank} cannot be replayed alone: {cause}")]
+    Unrepeatable { rank: Rank, cause: String },
+    #[error("rank {rank} cannot be replayed: {what}")]
+    Journal { rank: Rank, what: String },
     #[error("rank {0} has no checkpoint left that is whole, and its logs no longer reach the beginning")]
     NoCheckpoint(Rank),
     #[error("rank {0} has no snapshot left, and its logs no longer reach the beginning")]
@@ -55,6 +59,8 @@ pub struct Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FaultKind {
     Divergence,
+    /// A rank has done what its journal does not hold.
+    Unrepeatable,
     /// Something stored is damaged or gone.
     Damage,
     NoSnapshot,
@@ -72,6 +78,8 @@ impl From<AgentError> for Fault {
             AgentError::Damaged { .. } | AgentError::Catalog { .. } | AgentError::NoCheckpoint(_) => {
                 FaultKind::Damage
             }
+            AgentError::Unrepeatable { .. } => FaultKind::Unrepeatable,
+            AgentError::Journal { .. } => FaultKind::Damage,
             AgentError::NoSnapshot(_) => FaultKind::NoSnapshot,
             AgentError::NoReplica(_) => FaultKind::NoReplica,
             AgentError::Unprotected(_) => FaultKind::Unprotected,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use dalsegno_core::Rank;
 use dalsegno_recovery::codec::{self, Unframer};
-use dalsegno_recovery::image::{Arrival, Excerpt, IMAGE_FORMAT, Item, RankImage};
+use dalsegno_recovery::image::{Arrival, Excerpt, IMAGE_FORMAT, IMAGE_FORMATS, Item, RankImage};
 use dalsegno_recovery::{Seal, Sealing, checkpoint};
 
 use crate::error::During;
@@ -100,7 +100,8 @@ fn load(
     for (name, seal) in ranks.iter().flat_map(|image| &image.files).filter(|(name, _)| read.insert(name)) {
         let path = find_whole(dirs, name, *seal)?;
         let (file, mut incoming) = (File::open(&path).on_file("read", &path)?, Unframer::default());
-        if incoming.read_from(&file).on_file("read", &path)? != Some(HEAD) {
+        let head: Option<([u8; 8], u32)> = incoming.read_from(&file).on_file("read", &path)?;
+        if !head.is_some_and(|(magic, format)| magic == HEAD.0 && IMAGE_FORMATS.contains(&format)) {
             return Err(AgentError::Damaged { path, what: "its format is another version's".into() });
         }
         while let Some(item) = incoming.read_from::<Item>(&file).on_file("read", &path)? {

@@ -95,16 +95,9 @@ impl JobDir {
         self.rank(rank).join("payloads")
     }
 
+    /// Only in format 1.
     pub(crate) fn early_clocks(&self, rank: Rank) -> PathBuf {
         self.rank(rank).join("early-clocks")
-    }
-
-    pub(crate) fn appends(&self, rank: Rank) -> PathBuf {
-        self.rank(rank).join("appends")
-    }
-
-    pub(crate) fn ends(&self, rank: Rank) -> PathBuf {
-        self.rank(rank).join("ends")
     }
 
     pub fn lines(&self) -> PathBuf {

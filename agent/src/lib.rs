@@ -9,7 +9,6 @@
 //! *keeper* owns the logs, and never waits for another thread, so the threads cannot deadlock.
 
 mod agent;
-mod appends;
 mod attendant;
 mod binding;
 mod catalog;
@@ -18,6 +17,7 @@ mod early_clocks;
 mod error;
 mod images;
 mod job_dir;
+mod journals;
 mod keeper;
 mod kept;
 mod lines;

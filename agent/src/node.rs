@@ -2,8 +2,8 @@
 
 use std::net::TcpListener;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
-use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use dalsegno_core::Rank;
@@ -11,9 +11,9 @@ use dalsegno_os::Doorbell;
 use dalsegno_recovery::Control;
 use dalsegno_transports::Plan;
 
-use crate::appends::Appenders;
 use crate::attendant::Mailbox;
 use crate::error::During;
+use crate::journals::SharedBoard;
 use crate::keeper::KeeperHandle;
 use crate::memory::NodeMemory;
 use crate::peers::Peers;
@@ -35,7 +35,7 @@ pub(crate) struct Node {
     /// Other blocks' replicas.
     pub holder: Holder,
     pub disk_bytes: AtomicU64,
-    pub appenders: Mutex<Appenders>,
+    pub board: SharedBoard,
 }
 
 /// The ways to reach one rank, whichever incarnation is running.
@@ -54,7 +54,6 @@ pub(crate) struct Gauges {
     pub process: AtomicI32,
     pub takes_snapshots: AtomicBool,
     pub log_full: AtomicBool,
-    pub early_clocks_told: AtomicBool,
     pub log_bytes: AtomicU64,
     pub log_budget: AtomicU64,
     pub replicated_bytes: AtomicU64,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use dalsegno_core::{Incarnation, Rank, Seq};
 use dalsegno_logging::{Traffic, Usage};
+use dalsegno_recovery::enrolment::Gaps;
 use dalsegno_recovery::line::{LineOrder, LineReport};
 use dalsegno_recovery::{Counts, KillPoint, Life, Sample};
 use serde::{Deserialize, Serialize};
@@ -149,7 +150,10 @@ pub enum RankReport {
     },
     /// Its program has joined the job, and will go on from this point.
     Attached(Option<Point>),
-    EarlyClocks(crate::EarlyClocks),
+    /// The coordinator keeps them for the agent that may take the rank over.
+    Gaps(Gaps),
+    /// It appends to this file, which a rollback of the whole job does not put back.
+    Appends(String),
     /// It uses checkpoints, and its protected files had these lengths at first.
     Started(Vec<(PathBuf, u64)>),
     Saved {
@@ -192,6 +196,7 @@ pub struct Launch {
     pub logs_have_gaps: bool,
     /// Its protected files' lengths at the job's very first `restore`.
     pub first_lengths: Vec<(PathBuf, u64)>,
+    pub gaps: Gaps,
     pub early_clocks: crate::EarlyClocks,
 }
 
@@ -219,6 +224,7 @@ pub struct Farewell {
 pub struct RankTotals {
     pub replayed_messages: u64,
     pub buddy_waits: u64,
+    pub journal_bytes: u64,
     pub replicated_bytes: u64,
     pub peak_snapshot_bytes: u64,
     pub log: Usage,
@@ -228,6 +234,7 @@ impl RankTotals {
     pub fn add(&mut self, later: Self) {
         self.replayed_messages += later.replayed_messages;
         self.buddy_waits += later.buddy_waits;
+        self.journal_bytes += later.journal_bytes;
         self.replicated_bytes += later.replicated_bytes;
         self.peak_snapshot_bytes = self.peak_snapshot_bytes.max(later.peak_snapshot_bytes);
         self.log.logged_bytes += later.log.logged_bytes;

@@ -8,7 +8,7 @@ use dalsegno_recovery::{SAMPLE_PERIOD, Sample};
 use rustix::process::Pid;
 
 use crate::node::Node;
-use crate::{EarlyClocks, RankSample, Report};
+use crate::{RankSample, Report};
 
 /// A rank counts as polling for so many samples after a poll that found nothing.
 const POLL_MEMORY: u32 = 4;
@@ -23,7 +23,6 @@ pub(crate) fn run(node: &Node) {
             *since = if polled { 0 } else { since.saturating_add(1) };
             let process = post.gauges.process.load(Relaxed);
             let Some(pid) = Pid::from_raw(process) else { continue };
-            EarlyClocks::report(node, rank);
             let sample = Sample {
                 counts: post.control.counts(),
                 awaited: post.control.awaited().filter(|wait| !wait.polling || *since < POLL_MEMORY),

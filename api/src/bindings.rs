@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::Job;
-pub use crate::runtime::clock::{monotonic_nanoseconds, this_thread};
+pub use crate::runtime::journal::{on_own_stack, this_thread};
 pub use crate::runtime::{RankEngine, Runtime};
 
 /// The way to the job's engine. One thread at a time may use it.

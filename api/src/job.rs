@@ -4,6 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use dalsegno_core::Group;
+use dalsegno_os::process::flush_output;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -45,6 +46,7 @@ impl Job {
     /// Every restart runs start-up again, alone, so that is the place to read input and to make
     /// communicators.
     pub fn restore<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        flush_output()?;
         self.runtime.unobserved(|| self.checkpoints.restore(&self.runtime))
     }
 
@@ -67,6 +69,7 @@ impl Job {
     /// # }
     /// ```
     pub fn checkpoint<T: Serialize + ?Sized>(&mut self, state: &T) -> Result<()> {
+        flush_output()?;
         self.runtime.unobserved(|| self.checkpoints.save(&self.runtime, state))
     }
 

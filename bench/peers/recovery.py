@@ -51,10 +51,12 @@ def one_kill(bench: Bench) -> Iterator[str]:
 
 
 def _noted(bench: Bench, victim: str) -> Noted:
-    notes = bench.folder / "notes"
+    notes = bench.folder / "unrecorded" / "notes"
+    notes.parent.mkdir(exist_ok=True)
+    options = f"--log-memory 1GiB --unrecorded {notes.parent}"
     notes.unlink(missing_ok=True)
     launched = time.monotonic()
-    run = bench.run(Launch(DALSEGNO, "recovery", (victim, notes), RANKS, options="--log-memory 1GiB"))
+    run = bench.run(Launch(DALSEGNO, "recovery", (victim, notes), RANKS, options=options))
     lines = [(stage, float(at)) for stage, at in map(str.split, notes.read_text().splitlines())]
     times = dict(lines)
     if ("restored" in times) != (victim != "none"):

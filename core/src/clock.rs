@@ -39,9 +39,36 @@ pub struct Recollection {
     pub upcoming: Option<u64>,
 }
 
+/// Where readings are kept. See [`Replay`] for the methods.
+pub trait Readings {
+    fn has_history(&self) -> bool;
+    fn look_up(&mut self, clock: u8, place: ReadingPlace) -> Recollection;
+    fn keep_change(&mut self, clock: u8, place: ReadingPlace, value: u64);
+    fn keep_unchanged(&mut self, clock: u8, place: ReadingPlace, value: u64);
+}
+
+impl<R: Replay> Readings for R {
+    fn has_history(&self) -> bool {
+        self.is_replaying()
+    }
+
+    fn look_up(&mut self, clock: u8, place: ReadingPlace) -> Recollection {
+        self.recall(clock, place)
+    }
+
+    fn keep_change(&mut self, clock: u8, place: ReadingPlace, value: u64) {
+        // This fails only if the agent is gone, which the next wait reports.
+        let _ = self.record(Event::Reading { clock, place, value });
+    }
+
+    fn keep_unchanged(&mut self, clock: u8, place: ReadingPlace, value: u64) {
+        self.note_unchanged(clock, place, value);
+    }
+}
+
 /// One of a rank's clocks, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Clock {
+pub struct Clock {
     /// What the program saw last.
     pub shown: Option<u64>,
     next: ReadingPlace,
@@ -65,7 +92,7 @@ struct Correction {
 
 /// What a rank has done so far.
 #[derive(Clone, Copy)]
-pub(crate) struct Activity {
+pub struct Activity {
     pub calls: u64,
     pub requests: u64,
 }
@@ -87,25 +114,24 @@ impl Clock {
     }
 
     /// Neither allocates nor locks, as it may run in a signal handler.
-    pub fn read(&mut self, clock: u8, real: u64, activity: Activity, replay: &mut impl Replay) -> u64 {
+    pub fn read(&mut self, clock: u8, real: u64, activity: Activity, replay: &mut impl Readings) -> u64 {
         let index = if self.next.call == activity.calls { self.next.index } else { 0 };
         let place = ReadingPlace { call: activity.calls, index };
         self.next = ReadingPlace { index: index.saturating_add(1), ..place };
 
-        let Recollection { changed_to, upcoming } = replay.recall(clock, place);
+        let Recollection { changed_to, upcoming } = replay.look_up(clock, place);
         if index == 0 || changed_to.is_some() {
             self.held_since = (index, real);
         }
         match changed_to {
             Some(value) => *self.shown.insert(value),
-            None if upcoming.is_none() && !replay.is_replaying() => {
+            None if upcoming.is_none() && !replay.has_history() => {
                 let first = self.correction.is_none();
                 let value = self.live(clock, real, activity.requests);
                 if self.shown.replace(value) != Some(value) || first {
-                    // This fails only if the agent is gone, which the next wait reports.
-                    let _ = replay.record(Event::Reading { clock, place, value });
+                    replay.keep_change(clock, place, value);
                 } else {
-                    replay.note_unchanged(clock, place, value);
+                    replay.keep_unchanged(clock, place, value);
                 }
                 value
             }

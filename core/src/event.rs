@@ -16,8 +16,8 @@ pub struct SendCall {
 
 /// One entry of the event stream.
 ///
-/// Most are *steps*, which calls record and which replay meets in the same order. `Matched`, `Acked`
-/// and `Reading` are *facts*: they can happen at any time, so replay looks them up by key.
+/// Most are *steps*, which calls record and which replay meets in the same order. Those from `Matched`
+/// on are *facts*: they can happen at any time, so replay looks them up by key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// A small send.
@@ -80,13 +80,47 @@ pub enum Event {
         place: ReadingPlace,
         value: u64,
     },
+    /// The journal's records from here on were made after so many library calls.
+    Calls {
+        count: u64,
+    },
+    Chunk(Chunk),
+}
+
+/// A part of one of the journal's records, which have any length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Chunk {
+    pub is_first: bool,
+    pub is_last: bool,
+    pub len: u8,
+    pub bytes: [u8; Self::CAPACITY],
+}
+
+impl Chunk {
+    pub const CAPACITY: usize = 22;
+
+    pub fn split(record: &[u8]) -> impl Iterator<Item = Self> {
+        let count = record.len().div_ceil(Self::CAPACITY);
+        record.chunks(Self::CAPACITY).enumerate().map(move |(index, part)| {
+            let mut bytes = [0; Self::CAPACITY];
+            bytes[..part.len()].copy_from_slice(part);
+            Self { is_first: index == 0, is_last: index + 1 == count, len: part.len() as u8, bytes }
+        })
+    }
 }
 
 impl Event {
     pub const MISS: Self = Self::Misses { count: 1 };
 
     pub fn is_step(&self) -> bool {
-        !matches!(self, Self::Matched { .. } | Self::Acked { .. } | Self::Reading { .. })
+        !matches!(
+            self,
+            Self::Matched { .. }
+                | Self::Acked { .. }
+                | Self::Reading { .. }
+                | Self::Calls { .. }
+                | Self::Chunk(_)
+        )
     }
 }
 
@@ -118,6 +152,7 @@ impl fmt::Display for Event {
             Self::Cancelled { .. } => write!(f, "a cancel"),
             Self::Advanced { .. } => write!(f, "a round of a non-blocking collective"),
             Self::Reading { .. } => write!(f, "a reading of a clock"),
+            Self::Calls { .. } | Self::Chunk(_) => write!(f, "a part of the journal"),
             Self::CheckpointDue => write!(f, "a checkpoint that was due"),
             Self::FileLength { .. } => write!(f, "a restore with a protected file"),
             Self::Restore => write!(f, "a restore"),

@@ -28,7 +28,7 @@ mod topology;
 mod view;
 mod wire;
 
-pub use clock::{CLOCKS, ReadingPlace, Recollection};
+pub use clock::{Activity, CLOCKS, Clock, ReadingPlace, Readings, Recollection};
 pub use collective::{Combine, Elementwise, NoCombine, Plan};
 use communicator::Contexts;
 pub use communicator::Group;
@@ -39,7 +39,7 @@ pub use envelope::{
     Context, Envelope, Filter, Incarnation, MAX_MESSAGE, MAX_PENDING, Rank, Seq, Status, Tag,
 };
 pub use error::{Error, Result};
-pub use event::{Event, Fate, SendCall};
+pub use event::{Chunk, Event, Fate, SendCall};
 pub use loan::{Loan, LoanMut};
 pub use parts::{
     Awaited, Fetch, Fetched, Host, Inbox, Limits, Location, Log, LogPosition, Mail, Milestone, Parts,

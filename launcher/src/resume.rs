@@ -8,7 +8,6 @@ use dalsegno_agent::JobDir;
 
 use crate::failure::{Failure, Result};
 use crate::job::{Description, Folders, Input, Job, JobSpec, OutputSink, find_program};
-use crate::options::units::switch;
 use crate::options::{Settings, Values};
 use crate::report::{JsonFile, Report};
 use crate::{console, labels};
@@ -62,9 +61,7 @@ pub fn prepare(
     (description.job_dir, description.shared_dir) =
         (local.path.clone().into(), shared.as_ref().map(|dir| dir.path.clone().into()));
     let folders = Folders::open(local, shared, description)?;
-    if let Some(path) =
-        changed.filter(|_| !matches!(values.get("allow-changed-program", switch), Ok(Some(true))))
-    {
+    if let Some(path) = changed.filter(|_| !settings.allows_changed_program) {
         return Err(Failure::usage(format!(
             "{} has changed since the job ran; --allow-changed-program resumes all the same",
             path.display()

@@ -1,14 +1,20 @@
 //! Events as they are stored: three little-endian words each, in checksummed batches.
 
-use dalsegno_core::{Context, Event, Rank, ReadingPlace, SendCall, checksum};
+use dalsegno_core::{Chunk, Context, Event, Rank, ReadingPlace, SendCall, checksum};
 
-use crate::{LOG_FORMAT, LogError, Result};
+use crate::{LogError, Result};
 
+/// Version 1 is the same without the journal's events.
+const EVENT_FORMAT: u32 = 2;
 pub const EVENT_SIZE: usize = 24;
 /// Where a run of misses keeps its count, which grows in place.
 pub(crate) const COUNT_OFFSET: usize = 8;
 
 const SYNCHRONOUS: u8 = 0x80;
+/// A chunk has its kind, a byte with its length and these flags, and then its bytes.
+const CHUNK: u8 = 17;
+const FIRST: u8 = 0x80;
+const LAST: u8 = 0x40;
 
 /// The first word holds the kind, a rank in 24 bits and a digest. The others depend on the kind.
 #[inline(always)]
@@ -34,6 +40,13 @@ pub fn encode_event(event: Event) -> [u8; EVENT_SIZE] {
         Event::Acked { to, seq } => (13, to, 0, seq, 0),
         Event::Advanced { collective, receives } => (14, nobody, 0, collective, receives),
         Event::Reading { clock, place, value } => (15, Rank(clock.into()), place.index, value, place.call),
+        Event::Calls { count } => (16, nobody, 0, count, 0),
+        Event::Chunk(Chunk { is_first, is_last, len, bytes }) => {
+            let mut encoded = [CHUNK; EVENT_SIZE];
+            encoded[1] = len | (u8::from(is_first) * FIRST) | (u8::from(is_last) * LAST);
+            encoded[2..].copy_from_slice(&bytes);
+            return encoded;
+        }
     };
     let lead = u64::from(kind) | u64::from(rank.0) << 8 | u64::from(digest) << 32;
     bytemuck::cast([lead, first, second].map(u64::to_le))
@@ -72,6 +85,12 @@ pub fn decode_event(bytes: [u8; EVENT_SIZE]) -> Option<Event> {
             place: ReadingPlace { call: second, index: digest },
             value: first,
         },
+        16 => Event::Calls { count: first },
+        CHUNK => {
+            let [_, flags, bytes @ ..] = bytes;
+            let len = Some(flags & !(FIRST | LAST)).filter(|&len| usize::from(len) <= Chunk::CAPACITY)?;
+            Event::Chunk(Chunk { is_first: flags & FIRST != 0, is_last: flags & LAST != 0, len, bytes })
+        }
         _ => return None,
     })
 }
@@ -94,7 +113,7 @@ impl EventBatch {
     pub fn seal(self) -> Vec<u8> {
         let mut stored = self.bytes;
         stored.extend(self.first.to_le_bytes());
-        stored.extend(LOG_FORMAT.to_le_bytes());
+        stored.extend(EVENT_FORMAT.to_le_bytes());
         stored.extend(checksum(0, &stored).to_le_bytes());
         stored
     }
@@ -107,7 +126,7 @@ impl EventBatch {
             return Err(damaged("its checksum is wrong"));
         }
         let (body, format) = body.split_last_chunk().ok_or_else(short)?;
-        if u32::from_le_bytes(*format) != LOG_FORMAT {
+        if !(1..=EVENT_FORMAT).contains(&u32::from_le_bytes(*format)) {
             return Err(damaged("its format is another version's"));
         }
         let (bytes, first) = body.split_last_chunk().ok_or_else(short)?;

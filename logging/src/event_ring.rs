@@ -124,6 +124,10 @@ impl EventReader {
         self.memory.event_tail().load(Ordering::Relaxed)..self.memory.event_head().load(Ordering::Acquire)
     }
 
+    pub fn notes(&self) -> Vec<u8> {
+        self.memory.notes()
+    }
+
     pub fn capacity(&self) -> u64 {
         self.memory.geometry.events as u64
     }
@@ -146,7 +150,7 @@ impl EventReader {
         EventBatch { first: events.start, bytes }
     }
 
-    /// For a ring that has had no events: the next has this number.
+    /// For a ring that holds no events: the next has this number.
     pub fn skip_to(&self, number: u64) {
         self.memory.event_head().store(number, Ordering::Release);
         self.release(number);

@@ -65,6 +65,17 @@ impl<A: EventArchive> EventStore<A> {
         self.archive_before(self.end())
     }
 
+    /// As `flush`, for a rank that will not run again. What it had noted follows its last event.
+    pub fn close(&mut self) -> Result<()> {
+        self.flush()?;
+        let notes = EventBatch { first: self.end(), bytes: self.ring.notes() };
+        if !notes.bytes.is_empty() {
+            self.end_import(notes.end());
+            self.import(notes)?;
+        }
+        Ok(())
+    }
+
     /// Hands the encoded events in `wanted` to `take`, in order. While the rank runs, the count of a
     /// last run of misses may still grow.
     pub fn read(&self, mut wanted: Range<u64>, mut take: impl FnMut(&[u8])) -> Result<()> {

@@ -11,6 +11,7 @@ mod event_store;
 mod memory;
 mod notes;
 mod payload;
+mod records;
 
 pub use error::{LogError, Result};
 pub use event_format::{EVENT_SIZE, EventBatch, decode_event, encode_event};
@@ -21,6 +22,7 @@ pub use payload::{
     BodyPart, Cursor, DiskFile, DiskSpan, Importer, LoosePiece, Medium, PayloadStore, PayloadWriter, Span,
     SpanIndex, StoredPiece, Traffic, Usage,
 };
+pub use records::Records;
 
 /// Changes whenever the layout of a segment, a record or an event does.
 pub const LOG_FORMAT: u32 = 1;

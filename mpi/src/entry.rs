@@ -2,6 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use dalsegno::bindings::on_own_stack;
+
 use crate::abi::*;
 use crate::failure::{Failure, Result};
 use crate::objects::{self, errors};
@@ -31,10 +33,21 @@ pub fn guarded(call: &'static str, comm: CommHandle, work: impl FnOnce() -> Resu
 /// A panic is a bug of the library's, after which nothing can be trusted.
 #[inline(always)]
 pub fn shielded(call: &str, work: impl FnOnce() -> Result<()>) -> std::result::Result<(), Failure> {
-    let prepared = || {
-        objects::predefine();
-        work()
-    };
-    catch_unwind(AssertUnwindSafe(prepared))
-        .unwrap_or_else(|_| process::die(MPI_ERR_INTERN, format_args!("{call} met a bug in the library")))
+    // Only a failure is written to the program's stack. The unused part of an `Ok` would be ours.
+    let mut outcome = Ok(());
+    on_own_stack(
+        #[inline(always)]
+        || {
+            let prepared = || {
+                objects::predefine();
+                work()
+            };
+            match catch_unwind(AssertUnwindSafe(prepared)) {
+                Ok(Ok(())) => {}
+                Ok(failure) => outcome = failure,
+                Err(_) => process::die(MPI_ERR_INTERN, format_args!("{call} met a bug in the library")),
+            }
+        },
+    );
+    outcome
 }

@@ -17,3 +17,6 @@ mod languages;
 mod objects;
 mod pointer;
 mod process;
+
+#[global_allocator]
+static HEAP: dalsegno_process::Heap = dalsegno_process::Heap;

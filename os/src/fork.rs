@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 
+use rustix::fs::{Dir, Mode, OFlags};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 /// Proof that the process has one thread and no child, so that a copy holds no lock and misses nobody.
@@ -19,7 +20,7 @@ pub enum Company {
 
 impl Solitary {
     pub fn check() -> Result<Self, Company> {
-        if std::fs::read_dir("/proc/self/task").map_or(true, |tasks| tasks.count() != 1) {
+        if numbers_in(c"/proc/self/task").len() != 1 {
             return Err(Company::Threads);
         }
         match rustix::process::waitid(
@@ -56,19 +57,12 @@ impl Solitary {
         Pid::from_raw(i32::from_ne_bytes(pid)).map(Some).ok_or(io::ErrorKind::InvalidData.into())
     }
 
-    fn fork(&self, mut flags: libc::c_int) -> io::Result<Option<Pid>> {
-        // The C library keeps the thread's id at this address, and `fork` would have it renewed.
-        let mut id_address = std::ptr::null_mut::<libc::c_int>();
-        // SAFETY: the call stores one pointer.
-        if unsafe { libc::prctl(libc::PR_GET_TID_ADDRESS, &raw mut id_address) } == 0 && !id_address.is_null()
-        {
-            flags |= libc::CLONE_CHILD_SETTID | libc::CLONE_CHILD_CLEARTID;
-        }
+    fn fork(&self, flags: libc::c_int) -> io::Result<Option<Pid>> {
+        // The C library is left with the original's thread id, which the mutexes that it holds name as
+        // their owner. The journal translates that id.
         // SAFETY: without a new stack or shared memory this is `fork`, which is sound with one thread.
-        // Architectures order the last two arguments differently, and the other of them is unused.
-        let pid = unsafe {
-            libc::syscall(libc::SYS_clone, flags as libc::c_ulong, 0usize, 0usize, id_address, id_address)
-        };
+        let pid =
+            unsafe { libc::syscall(libc::SYS_clone, flags as libc::c_ulong, 0usize, 0usize, 0usize, 0usize) };
         if pid < 0 {
             return Err(io::Error::last_os_error());
         }
@@ -125,11 +119,12 @@ pub fn next_signal(signals: &OwnedFd) -> Option<(Signal, i32)> {
 pub struct Bearing {
     name: CString,
     oom_adjustment: Option<i32>,
-    timers: [libc::itimerval; 3],
+    timers: [libc::itimerval; 2],
 }
 
 const OOM_ADJUSTMENT: &str = "/proc/self/oom_score_adj";
-const TIMERS: [libc::c_int; 3] = [libc::ITIMER_REAL, libc::ITIMER_VIRTUAL, libc::ITIMER_PROF];
+/// The journal sees to those that count real time.
+const TIMERS: [libc::c_int; 2] = [libc::ITIMER_VIRTUAL, libc::ITIMER_PROF];
 
 impl Bearing {
     /// Short of memory, the kernel is to kill the rank, which a copy can bring back. Only a privileged
@@ -175,13 +170,19 @@ impl Bearing {
 
 /// Shows `visit` each descriptor that the process has open. It has one thread, so none closes meanwhile.
 pub fn each_descriptor(_: &Solitary, mut visit: impl FnMut(BorrowedFd<'_>)) {
-    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let numbers: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let numbers = numbers_in(c"/proc/self/fd");
     // SAFETY: the call only asks whether it is open, which the listing's own no longer is.
     for number in numbers.into_iter().filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } >= 0) {
         // SAFETY: it is open, and `visit` only borrows it.
         visit(unsafe { BorrowedFd::borrow_raw(number) });
     }
+}
+
+/// The entries of a folder in /proc. The C library's listing would leave a trace in the program's heap.
+pub fn numbers_in(folder: &CStr) -> Vec<RawFd> {
+    let opened = rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    let entries = opened.and_then(Dir::new).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect()
 }
 
 /// Lets go of what a descriptor refers to. Its number stays taken, for its owner to close.

@@ -13,6 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::SocketFlags;
 
+use crate::aside;
 use crate::secret::{Proof, Secret, random};
 use crate::socket::{receive_some, send_all};
 
@@ -44,7 +45,8 @@ struct Challenged {
 impl Gate {
     /// So many real callers may be `expected` at once.
     pub fn new(listener: impl Into<OwnedFd>, secret: Secret, expected: usize) -> io::Result<Self> {
-        let (listener, epoll) = (listener.into(), epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        let (listener, epoll) =
+            (listener.into(), aside::descriptor(epoll::create(epoll::CreateFlags::CLOEXEC)?));
         rustix::io::ioctl_fionbio(&listener, true)?;
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
         Ok(Self {
@@ -89,7 +91,7 @@ impl Gate {
                 &self.listener,
                 SocketFlags::NONBLOCK | SocketFlags::CLOEXEC,
             ) {
-                Ok(socket) => socket,
+                Ok(socket) => aside::descriptor(socket),
                 Err(Errno::AGAIN) => break,
                 Err(cause @ (Errno::MFILE | Errno::NFILE)) => {
                     self.dismiss_oldest().ok_or(cause)?;

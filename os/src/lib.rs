@@ -2,6 +2,7 @@
 //!
 //! Every access to shared memory is bounds-checked, and only [`originals`] leaves files behind.
 
+pub mod aside;
 mod deadline;
 mod doorbell;
 pub mod family;

@@ -304,9 +304,9 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Addresses only.
     fn reserve(len: usize) -> io::Result<Self> {
-        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        // SAFETY: the address is only a hint, so no existing memory is replaced.
         let base = unsafe {
-            rustix::mm::mmap_anonymous(ptr::null_mut(), len, ProtFlags::empty(), MapFlags::PRIVATE)
+            rustix::mm::mmap_anonymous(crate::aside::address(len), len, ProtFlags::empty(), MapFlags::PRIVATE)
         }?;
         Ok(Self { base: NonNull::new(base.cast()).ok_or_else(|| io::Error::other("mapped at null"))?, len })
     }

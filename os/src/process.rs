@@ -28,6 +28,19 @@ pub fn end_with_this_thread(command: &mut Command) {
     }
 }
 
+/// Has the child, and all that it starts, get the same addresses in every run.
+pub fn without_random_addresses(command: &mut Command) {
+    const ASK: libc::c_ulong = 0xffff_ffff;
+    // SAFETY: the closure makes two system calls and neither allocates nor locks. A sandbox may refuse
+    // them, and an address that then differs in a replay shows as a divergence.
+    unsafe {
+        command.pre_exec(|| {
+            libc::personality((libc::personality(ASK).max(0) | libc::ADDR_NO_RANDOMIZE) as libc::c_ulong);
+            Ok(())
+        });
+    }
+}
+
 /// Sends this process a real SIGKILL.
 pub fn kill_self() -> ! {
     let _ = kill_process(getpid(), Signal::KILL);

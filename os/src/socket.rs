@@ -47,7 +47,7 @@ pub fn receive_descriptors(socket: impl AsFd) -> io::Result<Vec<OwnedFd>> {
         }
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(rights) = message {
-                descriptors.extend(rights);
+                descriptors.extend(rights.map(crate::aside::descriptor));
             }
         }
     }

@@ -20,6 +20,12 @@ pub fn encode(value: &impl Serialize) -> Result<Vec<u8>, CodecError> {
     bincode::serde::encode_to_vec(value, config()).map_err(|cause| CodecError(cause.to_string()))
 }
 
+/// As [`encode`], at the end of `bytes`.
+pub fn encode_into(value: &impl Serialize, bytes: &mut Vec<u8>) -> Result<usize, CodecError> {
+    bincode::serde::encode_into_std_write(value, bytes, config())
+        .map_err(|cause| CodecError(cause.to_string()))
+}
+
 /// What a length in `bytes` can make this allocate is bounded by how many bytes there really are.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
     match (bytes.len() * GROWTH).checked_ilog2().unwrap_or(0) {
@@ -41,8 +47,7 @@ fn decode_within<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Resul
 pub fn frame(message: &impl Serialize, stream: &mut Vec<u8>) -> Result<(), CodecError> {
     let start = stream.len();
     stream.extend([0; 4]);
-    let len = bincode::serde::encode_into_std_write(message, stream, config());
-    let len = len.map_err(|cause| CodecError(cause.to_string()))?;
+    let len = encode_into(message, stream)?;
     let len = u32::try_from(len).map_err(|_| CodecError("a message is too long".into()))?;
     stream[start..start + 4].copy_from_slice(&len.to_le_bytes());
     Ok(())

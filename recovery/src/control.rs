@@ -19,6 +19,7 @@ const DUE_CALLS: usize = 168;
 const AWAITED: usize = 176;
 const PULSE: usize = 184;
 const BUDDY_WAITS: usize = 192;
+const JOURNAL_BYTES: usize = 200;
 const AWAY: usize = 256;
 const RESTARTS_SEEN: usize = 264;
 const DRILLED: usize = 272;
@@ -104,11 +105,6 @@ impl Control {
         self.set(SNAPSHOT_DUE, due.into());
     }
 
-    /// For the shim, which sets it too.
-    pub fn snapshot_due_word(&self) -> &AtomicU64 {
-        self.word(SNAPSHOT_DUE)
-    }
-
     pub fn clear_due(&self) {
         self.set(DUE_AT, 0);
     }
@@ -156,6 +152,15 @@ impl Control {
 
     pub fn count_buddy_wait(&self) {
         self.set(BUDDY_WAITS, self.buddy_waits() + 1);
+    }
+
+    /// What the journal has taken in, over all incarnations.
+    pub fn journal_bytes(&self) -> u64 {
+        self.get(JOURNAL_BYTES)
+    }
+
+    pub fn count_journal_bytes(&self, bytes: u64) {
+        self.set(JOURNAL_BYTES, self.journal_bytes() + bytes);
     }
 
     /// Counts both leaving the library with a backlog and coming back, so it is odd while away.

@@ -9,8 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::Record;
 use crate::{Keeper, Seal};
 
-/// Changes whenever an [`Item`], a [`RankImage`] or a line's manifest does.
-pub const IMAGE_FORMAT: u32 = 1;
+/// Changes whenever an [`Item`], a [`RankImage`] or a line's manifest does. Version 1 is the same, with
+/// none of the journal's events among the items.
+pub const IMAGE_FORMAT: u32 = 2;
+/// The versions that can be read.
+pub const IMAGE_FORMATS: std::ops::RangeInclusive<u32> = 1..=IMAGE_FORMAT;
 pub(crate) const EVENTS_PER_ITEM: u64 = 1 << 15;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

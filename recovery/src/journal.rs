@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use dalsegno_core::{CLOCKS, Error, Event, Fate, Rank, ReadingPlace, Recollection, Replay, Result, Seq};
-use dalsegno_logging::{EVENT_SIZE, decode_event};
+use dalsegno_logging::{EVENT_SIZE, Records, decode_event};
 use dalsegno_os::Region;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,11 @@ pub trait EventSink {
 
     /// The number of the next event, which will not be merged into an earlier one.
     fn mark(&mut self) -> u64;
+
+    /// As `secure`, without waiting for the records of changes that can be made again.
+    fn secure_determinants(&mut self) -> Result<()> {
+        self.secure()
+    }
 }
 
 /// A point in a rank's events. It may lie inside a run of misses.
@@ -70,6 +75,8 @@ pub struct Journal<S> {
     unrecorded_clocks: u32,
     /// The readings that an earlier incarnation noted. They are history, as its output may show them.
     inherited: Vec<Event>,
+    /// The library calls before the last of the journal's records in the history.
+    last_record: Option<u64>,
 }
 
 impl<S: EventSink> Journal<S> {
@@ -89,6 +96,7 @@ impl<S: EventSink> Journal<S> {
             unchanged: Default::default(),
             unrecorded_clocks: 0,
             inherited: inherited.clone(),
+            last_record: None,
         };
         for event in inherited {
             if let Event::Reading { clock, place, value } = event {
@@ -103,7 +111,7 @@ impl<S: EventSink> Journal<S> {
     pub fn load(&mut self, events: Range<u64>, position: EventPosition, receives: u64) -> Result<()> {
         let events = events.start as usize..events.end as usize;
         (self.steps, self.position) = (events.start..events.start, position);
-        self.next_step_at = 0;
+        (self.next_step_at, self.last_record) = (0, None);
         self.acked.clear();
         self.readings = Default::default();
         let mut fates = Vec::new();
@@ -113,6 +121,7 @@ impl<S: EventSink> Journal<S> {
                 Event::Matched { receive, source, seq } => fates.push((receive, Fate::Takes { source, seq })),
                 Event::Cancelled { receive } => fates.push((receive, Fate::Cancelled)),
                 Event::Acked { to, seq } => _ = self.acked.insert((to, seq)),
+                Event::Calls { count } => self.last_record = Some(count),
                 other => keep_reading(&mut self.readings, other),
             }
             if event.is_step() {
@@ -128,6 +137,28 @@ impl<S: EventSink> Journal<S> {
             changes.reverse();
         }
         Ok(())
+    }
+
+    /// The journal's records among these events of the history. See [`Records::take`].
+    pub fn records(&self, events: Range<u64>) -> impl Iterator<Item = (Option<u64>, Vec<u8>)> {
+        let mut records = Records::default();
+        events.filter_map(move |at| records.take(self.event(at as usize)?))
+    }
+
+    /// The rank is about to change a file.
+    pub fn secure_determinants(&mut self) -> Result<()> {
+        self.record_unchanged()?;
+        self.sink.as_mut().map_or(Ok(()), S::secure_determinants)
+    }
+
+    /// `None` with logging off.
+    pub fn sink(&mut self) -> Option<&mut S> {
+        self.sink.as_mut()
+    }
+
+    /// As `position`, for a checkpoint after so many calls. It must not pass records that are yet to be met.
+    pub fn checkpoint_position(&mut self, calls: u64) -> EventPosition {
+        if self.last_record.is_some_and(|last| last >= calls) { self.position } else { self.position() }
     }
 
     /// Takes out the fates of the receives below this number, for a rank that has posted those already.

@@ -3,10 +3,12 @@
 //! The decisions are state machines: they start no process, open no socket and read no clock. The
 //! crate also holds all that a rank and its agent must agree on.
 
+mod board;
 mod briefing;
 pub mod checkpoint;
 pub mod codec;
 mod control;
+pub mod enrolment;
 mod fetches;
 pub mod image;
 mod journal;
@@ -28,6 +30,7 @@ mod seal;
 mod supervisor;
 mod watch;
 
+pub use board::{Board, Notices};
 pub use briefing::Briefing;
 pub use control::Control;
 pub use fetches::Fetches;
@@ -39,7 +42,7 @@ pub use peer::{Asker, Parcel, PeerMessage};
 pub use placement::Placement;
 pub use progress::{Counts, KillPoint};
 pub use restarts::{Relaunch, Restarts};
-pub use ring_sink::{AgentWait, RingSink};
+pub use ring_sink::{AgentWait, RecordKind, RingSink};
 pub use roster::{Pairing, Roster};
 pub use schedule::{Due, Interval, Schedule};
 pub use seal::{Seal, Sealing};

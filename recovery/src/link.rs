@@ -16,7 +16,7 @@ use crate::checkpoint::{Startup, Summary};
 use crate::{Control, Counts, EventPosition, EventSink, Journal, KillPoint};
 
 /// Changes whenever a message here, a frame, or the layout of anything in shared memory does.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Holds the name of the abstract socket on which the agent waits for this rank's processes.
 pub const AGENT_VARIABLE: &str = "_DALSEGNO_AGENT";
@@ -33,6 +33,8 @@ pub enum Caller {
     Stub { rank: Option<u32> },
     /// It speaks [`SnapshotWord`]s.
     Snapshot(u32),
+    /// Any process of the rank, with one [`Question`](crate::enrolment::Question).
+    Journal,
 }
 
 impl Caller {
@@ -41,6 +43,7 @@ impl Caller {
             Self::Rank { can_step_aside } => can_step_aside.into(),
             Self::Stub { rank } => 1 << 32 | u64::from(rank.unwrap_or(0)),
             Self::Snapshot(number) => 2 << 32 | u64::from(number),
+            Self::Journal => 3 << 32,
         }
     }
 
@@ -48,7 +51,8 @@ impl Caller {
         match (claim >> 32, claim as u32) {
             (0, detail) => Self::Rank { can_step_aside: detail != 0 },
             (1, pid) => Self::Stub { rank: Some(pid).filter(|&pid| pid != 0) },
-            (_, number) => Self::Snapshot(number),
+            (2, number) => Self::Snapshot(number),
+            _ => Self::Journal,
         }
     }
 }
@@ -69,8 +73,6 @@ pub struct SnapshotPlan {
     pub summary: Summary,
     /// The memory that the rank has of its own.
     pub bytes: u64,
-    /// The device and inode of each file that it appends to.
-    pub appends: Vec<(u64, u64)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -173,6 +175,8 @@ pub enum Request {
     Restore,
     /// Answered by [`Letter::Snapshot`].
     Snapshot(Box<SnapshotPlan>),
+    /// The rank has no journal, for this reason.
+    NoJournal(String),
     /// Why the snapshot that was due cannot be taken.
     NoSnapshot(String),
     /// From a stub, which was sent this signal.
@@ -215,10 +219,8 @@ pub enum Letter {
     },
     /// The snapshot's number, unless it is refused.
     Snapshot(Option<u32>),
-    /// For a snapshot. Other ranks append to the `shared` files too, so those are not cut back.
-    Wake {
-        shared: Vec<(u64, u64)>,
-    },
+    /// For a snapshot.
+    Wake,
     /// For a stub, whose rank has exited with this status. Or for a rank whose replay cannot go on.
     Exit(i32),
     Done,

@@ -1,6 +1,6 @@
 //! Writing events into the agent's ring, and holding a send back until its determinants are safe.
 
-use dalsegno_core::{Event, Result};
+use dalsegno_core::{Chunk, Event, Result};
 use dalsegno_logging::EventWriter;
 
 use crate::{Control, EventSink};
@@ -19,15 +19,38 @@ pub struct RingSink<W> {
     unsecured: bool,
     /// Whether the next send is a determinant itself.
     has_chosen: bool,
+    /// Whether the record of a change to a file may exist on this node alone.
+    has_changed: bool,
+}
+
+/// What must wait until a record of the journal would outlive the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum RecordKind {
+    /// Whatever leaves the rank.
+    Determinant,
+    /// Of a change that does no harm if it is made again, until another rank may know of it: messages.
+    Change,
+    /// Nothing.
+    Hint,
 }
 
 impl<W> RingSink<W> {
     pub fn new(mut writer: EventWriter, wait: W, mirrored: Option<Control>) -> Self {
-        Self { unsecured: mirrored.is_some() && writer.mark() > 0, has_chosen: false, writer, wait, mirrored }
+        let unsecured = mirrored.is_some() && writer.mark() > 0;
+        Self { unsecured, has_chosen: false, has_changed: false, writer, wait, mirrored }
     }
 }
 
 impl<W: AgentWait> RingSink<W> {
+    pub fn append_record(&mut self, record: &[u8], kind: RecordKind) -> Result<()> {
+        if self.mirrored.is_some() {
+            self.unsecured |= kind == RecordKind::Determinant;
+            self.has_changed |= kind == RecordKind::Change;
+        }
+        Chunk::split(record).try_for_each(|chunk| self.append_default(Event::Chunk(chunk)))
+    }
+
     #[cold]
     fn append_later(&mut self, event: Event) -> Result<()> {
         self.wait.until(|| self.writer.append(event))
@@ -75,11 +98,16 @@ impl<W: AgentWait> EventSink for RingSink<W> {
     }
 
     fn secure(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.unsecured) && !self.writer.secure() {
+        let is_needed = std::mem::take(&mut self.unsecured) | std::mem::take(&mut self.has_changed);
+        if is_needed && !self.writer.secure() {
             self.mirrored.iter().for_each(Control::count_buddy_wait);
             self.wait.until(|| self.writer.secure())?;
         }
         Ok(())
+    }
+
+    fn secure_determinants(&mut self) -> Result<()> {
+        if self.unsecured { self.secure() } else { Ok(()) }
     }
 
     fn mark(&mut self) -> u64 {

@@ -3,6 +3,7 @@
 #define STAGE_H
 
 #include "check.h"
+#include "outside.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -15,33 +16,24 @@
 static int life;
 
 static inline void start_stage(void) {
-    char name[32];
+    char name[32], starts[4096];
     start();
     sprintf(name, "starts-%d", rank);
-    FILE *starts = fopen(name, "a+");
-    for (int letter; (letter = fgetc(starts)) != EOF;) life += letter == '\n';
-    fprintf(starts, "%d\n", getpid());
-    fclose(starts);
+    read_outside(name, starts, sizeof starts);
+    for (char *letter = starts; *letter; letter++) life += *letter == '\n';
+    note_real_id(name);
 }
 
 static inline void die_in_life(int which) {
     if (life == which) raise(SIGKILL);
 }
 
-static inline void raise_flag(const char *name) { fclose(fopen(name, "w")); }
-static inline int is_raised(const char *name) { return access(name, F_OK) == 0; }
-
-/* Waits outside the library. */
-static inline void await_flag(const char *name) {
-    while (!is_raised(name)) usleep(1000);
-}
-
 /* This process's private memory, which leaves out the logs. */
 static inline size_t private_bytes(void) {
-    FILE *status = fopen("/proc/self/statm", "r");
+    char status[256];
     size_t resident, shared;
-    EQUAL(fscanf(status, "%*u %zu %zu", &resident, &shared), 2);
-    fclose(status);
+    read_outside("/proc/self/statm", status, sizeof status);
+    EQUAL(sscanf(status, "%*u %zu %zu", &resident, &shared), 2);
     return (resident - shared) * sysconf(_SC_PAGESIZE);
 }
 

@@ -92,14 +92,14 @@ fn went_on_from_checkpoints(run: &Finished) -> bool {
 }
 
 #[test]
-fn a_deterministic_exchange_over_two_nodes_never_waits_for_the_buddy() {
+fn a_deterministic_exchange_over_two_nodes_waits_for_the_buddy_only_after_its_start_up() {
     // A checkpoint that falls due is a determinant, and so is a protected file's length.
     let heat = HEAT.replace("--history history", "");
     let run = cluster(2).start(&format!("run -n 4 --checkpoint-every never {heat}")).finish();
     let run = run.failed(0, "this job survives the death of a rank, the loss of a node");
     assert_eq!(run.sorted_lines().join("\n"), UNDISTURBED.0);
     assert_eq!(run.json("report.json")["ranks"][0]["transports"], serde_json::json!(["shm", "tcp"]));
-    assert_eq!((run.by_rank("buddy_waits"), run.job_folders().len()), (vec![0; 4], 0));
+    assert!(run.by_rank("buddy_waits").iter().all(|&waits| waits <= 1) && run.job_folders().is_empty());
     assert!(run.by_rank("replicated_bytes").iter().all(|&bytes| bytes > 0));
 }
 
@@ -108,7 +108,7 @@ fn determinants_share_round_trips_to_the_buddy() {
     let (rounds, matches) = (20, 50);
     let words = format!("run -n 2 --checkpoint-every never SCENARIO answers-batches {rounds} {matches}");
     let waits = cluster(2).start(&words).finish().succeeded().by_rank("buddy_waits");
-    assert!(waits[0] > 0 && waits[0] <= rounds && waits[1] == 0, "{waits:?}");
+    assert!(waits[0] > 1 && waits[0] <= rounds + 1 && waits[1] <= 1, "{waits:?}");
 }
 
 #[test]
@@ -483,5 +483,33 @@ fn a_clock_that_stood_still_for_the_output_does_so_on_the_next_node() {
     let items = run.stdout.matches("item").count();
     for word in ["total", "still"] {
         assert!(run.stdout.contains(&format!("{word} {items}\n")), "{}", run.stdout);
+    }
+}
+
+/// Loses the node of rank 0 while that stands at a call, and returns what the calls have left.
+fn lose_a_node_at(moment: &str, call: &str) -> Vec<String> {
+    let program = Builder::Dalsegno.build(&source("journal/once.c"));
+    let sandbox = cluster(3).with_file("out", "-1\n").with_variable(moment, &format!("0:{call}:stop"));
+    let run = program.start_in(sandbox, "run -n 2 --spares 1");
+    await_that("rank 0 has stopped", || {
+        assert!(run.sandbox.read("report.json").is_empty(), "the job ended, and rank 0 never stopped");
+        let is_stopped = |pid| dalsegno_tests::running::about(pid, "stat").contains(") T ");
+        run.sandbox.processes_named("once-c").into_iter().any(is_stopped)
+    });
+    signal_node(&run, 0, Signal::KILL);
+    let run = run.finish().succeeded();
+    assert_recovered(&run, &[0], &[1, 0]);
+    let of_steps = |name| (0..6).map(|step| run.sandbox.read(&format!("step.{step}/{name}"))).collect();
+    vec![run.sandbox.read("log"), of_steps("alias"), of_steps("old"), run.sandbox.read("out")]
+}
+
+#[test]
+fn hard_schedule_07_a_node_is_lost_between_an_effect_and_the_copy_of_its_record() {
+    let steps = "0\n1\n2\n3\n4\n5\n";
+    for moment in ["_DALSEGNO_DIE_AFTER", "_DALSEGNO_DIE_BEFORE"] {
+        for call in ["rename:3", "rename:4", "append:3", "create:3", "mkdir:3", "unlink:3"] {
+            let expected = [steps, steps, "-1\n0\n1\n2\n3\n4\n", "5\n"];
+            assert_eq!(lose_a_node_at(moment, call), expected, "{moment} {call}");
+        }
     }
 }

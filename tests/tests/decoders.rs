@@ -218,7 +218,7 @@ proptest! {
         let file = tempfile::NamedTempFile::new().unwrap();
         let files = vec![("results".into(), 5)];
         let library = LibraryState { pml: SavedState::default(), counts: Default::default(), due_calls: 2, files };
-        let seal = checkpoint::write(file.path(), &library, &state).unwrap();
+        let seal = checkpoint::write(file.path(), &library, &[], &state).unwrap();
         let whole = std::fs::read(&file).unwrap();
         let changed = mutation.of(&whole);
         std::fs::write(&file, &changed).unwrap();

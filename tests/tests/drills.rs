@@ -86,8 +86,9 @@ fn a_drill_fails_when_the_outputs_differ_and_shows_the_line() {
 #[test]
 fn a_drill_fails_when_no_kill_can_land_or_something_else_kills() {
     dalsegno("drill -n 2 true").failed(1, "no kill can land");
-    let script = "[ -e once ] && [ ! -e twice ] && touch twice && kill -9 $$; touch once; exec \"$@\"";
-    let run = Sandbox::new().with_file("wrapper", script).start("drill -n 1 sh wrapper SCENARIO sizes");
+    let script = "[ -e flags/once ] && mkdir flags/twice && kill -9 $$; touch flags/once; exec \"$@\"";
+    let sandbox = Sandbox::new().with_file("flags/wrapper", script);
+    let run = sandbox.start("drill -n 1 --unrecorded flags sh flags/wrapper SCENARIO sizes");
     run.finish().failed(1, "rank 0 died of signal 9, which was no kill of the drill's");
 }
 

@@ -151,7 +151,6 @@ fn a_refusal_is_explained_once_and_the_rank_restarts_from_the_beginning() {
         ("thread", "", "OPENBLAS_NUM_THREADS=1"),
         ("mapping", "", "a writable shared mapping"),
         ("socket", "", "a socket of its own"),
-        ("child", "", "it has child processes"),
         ("pipe", "", "a pipe to another process"),
         ("unread", "", "unread bytes in a pipe"),
         ("-", "--snapshot-memory 4KiB", "cannot afford"),
@@ -167,6 +166,15 @@ fn a_refusal_is_explained_once_and_the_rank_restarts_from_the_beginning() {
     }
 }
 
+#[test]
+fn a_rank_with_a_child_gets_no_snapshot() {
+    let run = ring("200 128 child").under("run -n 2 --log-memory 4MiB").succeeded();
+    assert_eq!(
+        (run.stderr.matches("it has child processes").count(), run.by_rank("snapshots")),
+        (1, vec![0, 0])
+    );
+}
+
 fn appender(kills: &str) -> Program {
     Builder::Dalsegno.build(&source("faults/appends.c")).with_words(kills)
 }
@@ -174,28 +182,17 @@ fn appender(kills: &str) -> Program {
 #[test]
 fn files_that_are_opened_for_each_line_or_sought_to_their_end_get_each_line_once() {
     let expected = appender("").under("run -n 2").succeeded();
-    for options in ["", "--checkpoint-every 1ms"] {
-        let killed = recovered(appender("10 10 35 45").under(&format!("run -n 2 {options}")), 4);
-        for file in ["every-1", "sought-1", "late-1", "adopted-1", "placed-1", "frames-1", "turns"] {
+    for options in ["", "--checkpoint-every 1ms", "--snapshot-memory 4KiB"] {
+        let killed = recovered(appender("10 10 35 55").under(&format!("run -n 2 {options}")), 4);
+        for file in ["every-1", "sought-1", "late-1", "adopted-1", "placed-1", "frames-1", "turns", "early"] {
             assert_eq!(killed.sandbox.read(file), expected.sandbox.read(file), "{file}");
         }
-        assert_eq!(killed.sandbox.read("killed-1"), "step\n10\n");
     }
 }
 
 #[test]
-fn a_file_that_cannot_be_cut_back_loses_nothing_and_is_named() {
-    let shared = recovered(appender("55").under("run -n 2"), 1).failed(0, "common-0 may stand there twice");
-    let lines = shared.sandbox.read("common-0");
-    assert!((50..60).all(|step| lines.matches(&step.to_string()).count() >= 2), "{lines}");
-
-    let rolled_back = appender("10+agent").under("run -n 2").failed(0, "the whole job goes back");
-    rolled_back.failed(0, "every-0 may stand there twice");
-
-    let refused = recovered(appender("10").under("run -n 2 --snapshot-memory 4KiB"), 1);
-    let refused = refused.failed(0, "early may stand there twice");
-    assert_eq!(
-        refused.failed(0, "every-1 may stand there twice").sandbox.read("every-1").lines().count(),
-        72
-    );
+fn a_rollback_of_the_whole_job_names_the_files_that_it_does_not_put_back() {
+    let run = appender("10+agent").under("run -n 2").failed(0, "the whole job goes back");
+    let warning = run.stderr.lines().find(|line| line.contains("may stand there twice"));
+    assert!(warning.is_some_and(|warning| warning.contains("every-0") && warning.contains("every-1")));
 }

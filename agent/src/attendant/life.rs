@@ -43,7 +43,7 @@ pub(super) struct Wrapper {
 impl Attendant<'_> {
     pub(super) fn launch(&mut self, launch: Launch) -> Result<()> {
         let post = self.node.post(self.rank);
-        launch.early_clocks.restore(self.node, self.rank)?;
+        self.prepare_journal(&launch)?;
         post.control.reset();
         post.bell.disarm();
         self.replayed_before = post.control.replayed();
@@ -59,6 +59,7 @@ impl Attendant<'_> {
     /// Starts the command from its beginning.
     pub(super) fn spawn(&mut self, launch: Launch) -> Result<()> {
         self.dismiss_wrapper();
+        self.begin_command()?;
         self.seek(None, 0)?;
         self.relays.iter_mut().for_each(|relay| relay.stub = None);
         let input = self.feed.as_ref().map_or(Ok(Stdio::null()), |feed| feed.ranks_end().map(Stdio::from));
@@ -75,6 +76,7 @@ impl Attendant<'_> {
             return Ok(false);
         };
         let point = Point::Snapshot(record.summary.number);
+        self.check_repeatable(Some(point), false)?;
         // It neither reads nor writes until it has been welcomed.
         self.seek(Some(point), record.input)?;
         self.set_running(launch.clone(), process, Some((point, record)));
@@ -175,6 +177,7 @@ impl Attendant<'_> {
                 .map_or(End::Exited(code), End::Killed),
             end => end,
         };
+        self.note_death();
         if let Some(mut link) = link.filter(|_| joined) {
             while let Some(request) = link.next_request()? {
                 self.handle_last_words(request)?;

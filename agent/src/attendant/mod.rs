@@ -9,6 +9,7 @@ mod feed;
 mod life;
 mod mailbox;
 mod process;
+mod questions;
 mod relay;
 mod requests;
 mod restart_points;
@@ -28,7 +29,8 @@ use dalsegno_recovery::{Briefing, Fetches};
 pub(crate) use feed::Feed;
 use life::{Running, Wrapper};
 pub(crate) use mailbox::{Command, Inbox, Mailbox};
-pub(crate) use process::EARLY_CLOCKS_VARIABLE;
+use questions::Recording;
+pub(crate) use questions::now;
 use relay::Relay;
 use restart_points::RestartPoints;
 use rustix::event::{PollFd, PollFlags};
@@ -52,6 +54,7 @@ pub(crate) struct Attendant<'node> {
     feed: Option<Feed>,
     running: Option<Running>,
     wrapper: Option<Wrapper>,
+    recording: Recording,
     fetches: Fetches,
     briefing: Briefing,
     /// Whether any incarnation has joined from behind a wrapper.
@@ -96,6 +99,7 @@ impl<'node> Attendant<'node> {
             feed: (rank == Rank(0)).then(Feed::new).transpose().during("make a pipe")?,
             running: None,
             wrapper: None,
+            recording: Recording::default(),
             fetches: Fetches::new(config.blocks.range(config.block)),
             briefing: Briefing::new(config.incarnations.clone(), config.restarts),
             was_wrapped: false,
@@ -188,7 +192,10 @@ impl<'node> Attendant<'node> {
             (Command::Exited, _) => self.notice_exits()?,
             (Command::Input(bytes), _) => self.feed.as_mut().map_or(Ok(()), |feed| feed.record(&bytes))?,
             (Command::Signal(signal), _) => {
-                let Some(signal) = Signal::from_named_raw(signal) else { return Ok(()) };
+                let Some(signal) = Signal::from_named_raw(signal).filter(|&signal| !self.holds_back(signal))
+                else {
+                    return Ok(());
+                };
                 let processes = self
                     .running
                     .iter()

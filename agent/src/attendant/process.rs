@@ -8,6 +8,7 @@ use crossbeam_channel::Receiver;
 use dalsegno_core::Rank;
 use dalsegno_os::family::Lifeline;
 use dalsegno_recovery::End;
+use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
 use dalsegno_recovery::link::{AGENT_VARIABLE, SECRET_VARIABLE};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::retry_on_intr;
@@ -17,13 +18,6 @@ use crate::Result;
 use crate::error::During;
 use crate::node::Node;
 use crate::reaper::REAPER;
-
-/// Names the file in which the shim keeps the clock readings from before the rank joins.
-pub(crate) const EARLY_CLOCKS_VARIABLE: &str = "_DALSEGNO_EARLY_CLOCKS";
-/// Names its journal of the files that the rank appends to.
-const APPENDS_VARIABLE: &str = "_DALSEGNO_APPENDS";
-/// And that of its seeks from the end of a file.
-const ENDS_VARIABLE: &str = "_DALSEGNO_ENDS";
 
 /// A child of the agent. Dropping it kills the group.
 pub(super) struct Process {
@@ -52,13 +46,10 @@ impl Process {
             .env("DALSEGNO_RANK", rank.to_string())
             .env("DALSEGNO_SIZE", config.blocks.job_size().to_string());
         working_dir.metadata().on_file("enter the working folder", &working_dir)?;
-        if let Some(log) = &config.log {
-            command.env(EARLY_CLOCKS_VARIABLE, log.job_dir.early_clocks(rank));
-            if log.snapshot_limit.is_some() {
-                command
-                    .env(APPENDS_VARIABLE, log.job_dir.appends(rank))
-                    .env(ENDS_VARIABLE, log.job_dir.ends(rank));
-            }
+        // A job that a rank starts must not take its parent's word for it.
+        command.env_remove(JOURNAL_VARIABLE);
+        if config.log.is_some() {
+            dalsegno_os::process::without_random_addresses(command.env(JOURNAL_VARIABLE, "1"));
         }
         // Slurm's own, which another MPI would take for its launcher.
         command.env_remove("PMI_FD");

@@ -50,7 +50,6 @@ impl Attendant<'_> {
                 self.running.iter_mut().for_each(|running| running.awaits_lengths = awaits_lengths);
                 if let Some(points) = &mut self.points {
                     points.end_startup(startup);
-                    crate::EarlyClocks::report(node, rank);
                     node.tell(rank, RankReport::Started(files));
                 }
                 if !awaits_lengths {
@@ -60,6 +59,7 @@ impl Attendant<'_> {
             Request::Checkpoint { summary, cost } => self.checkpoint(summary, cost)?,
             Request::Restore => self.restore()?,
             Request::Snapshot(plan) => self.allow_snapshot(*plan)?,
+            Request::NoJournal(why) => self.note_no_journal(&why),
             Request::NoSnapshot(why) => {
                 self.points.iter_mut().for_each(|points| points.snapshots.refuse(&why))
             }

@@ -74,6 +74,15 @@ impl<'node> RestartPoints<'node> {
         self.holdings.retention.next_number()
     }
 
+    pub fn newest_checkpoint(&self) -> Option<u64> {
+        self.holdings.retention.numbers().last()
+    }
+
+    /// Where the rank will go on from, unless that turns out to be damaged.
+    pub fn newest(&self) -> Option<Point> {
+        self.snapshots.newest().map(Point::Snapshot).or(self.newest_checkpoint().map(Point::Checkpoint))
+    }
+
     /// The rank has called `restore`, so checkpoints take the place of snapshots if they still can.
     pub fn end_startup(&mut self, startup: Startup) {
         if self.startup.replace(startup).is_some() {

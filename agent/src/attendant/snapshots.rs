@@ -11,7 +11,6 @@ use rustix::process::Pid;
 
 use super::connection::Connection;
 use super::process::Process;
-use crate::appends::Appends;
 use crate::node::Node;
 use crate::{AgentError, Point, RankReport, Result, machine};
 
@@ -30,7 +29,7 @@ pub(super) struct Snapshots<'node> {
     /// Oldest first.
     kept: VecDeque<Snapshot>,
     /// Allowed, and its process has yet to call. The number is its size.
-    expected: Option<(Record, Appends, u64)>,
+    expected: Option<(Record, u64)>,
     next_number: u32,
     /// Whether a log has been under pressure.
     pub pressed: bool,
@@ -40,7 +39,6 @@ struct Snapshot {
     record: Record,
     process: Process,
     tether: Connection,
-    appends: Appends,
 }
 
 impl<'node> Snapshots<'node> {
@@ -50,6 +48,14 @@ impl<'node> Snapshots<'node> {
 
     pub fn is_empty(&self) -> bool {
         self.kept.is_empty()
+    }
+
+    pub fn newest(&self) -> Option<u64> {
+        self.kept.back().map(|snapshot| snapshot.record.summary.number)
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.next_number.into()
     }
 
     pub fn has_fallback(&self) -> bool {
@@ -78,8 +84,7 @@ impl<'node> Snapshots<'node> {
         (summary.number, self.next_number) = (number.into(), number.wrapping_add(1));
         let oldest = self.oldest().map_or(summary.number, |oldest| oldest.number);
         self.node.tell(self.rank, RankReport::Mark { point: Point::Snapshot(summary.number), oldest });
-        self.expected =
-            Some((Record { summary, input }, Appends::note(self.node, self.rank, plan.appends), plan.bytes));
+        self.expected = Some((Record { summary, input }, plan.bytes));
         Some(number)
     }
 
@@ -90,8 +95,7 @@ impl<'node> Snapshots<'node> {
 
     /// A snapshot's process has called. One that is not expected ends when it is hung up on.
     pub fn add(&mut self, number: u64, mut tether: Connection, pid: Pid) -> Result<()> {
-        let Some((record, appends, bytes)) =
-            self.expected.take_if(|(record, ..)| record.summary.number == number)
+        let Some((record, bytes)) = self.expected.take_if(|(record, ..)| record.summary.number == number)
         else {
             return Ok(());
         };
@@ -100,7 +104,7 @@ impl<'node> Snapshots<'node> {
             Some(SnapshotWord::Dormant { pause }) => {
                 self.measure();
                 self.kept.retain_mut(|snapshot| snapshot.process.ended().is_none());
-                self.kept.push_back(Snapshot { record, process, tether, appends });
+                self.kept.push_back(Snapshot { record, process, tether });
                 self.kept.drain(..self.kept.len().saturating_sub(KEPT));
                 let cost = pause + FAULT_COST.saturating_mul((bytes >> 12).try_into().unwrap_or(u32::MAX));
                 self.node.tell(self.rank, RankReport::Saved { point: Point::Snapshot(number), cost });
@@ -114,10 +118,9 @@ impl<'node> Snapshots<'node> {
     /// Has the newest snapshot that still can fork the rank's next incarnation.
     pub fn wake(&mut self) -> Option<(Process, Record)> {
         self.expected = None;
-        while let Some(Snapshot { record, tether, appends, .. }) = self.kept.back_mut() {
-            let shared = appends.put_back(self.node, self.rank);
+        while let Some(Snapshot { record, tether, .. }) = self.kept.back_mut() {
             let woken = Process::watch(self.node, self.rank, || {
-                tether.queue(&Letter::Wake { shared })?;
+                tether.queue(&Letter::Wake)?;
                 tether.flush(self.node.post(self.rank));
                 let reason = match tether.wait_for(PATIENCE) {
                     Some(SnapshotWord::Woken(pid)) => {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dalsegno_os::{SharedFile, socket};
+use dalsegno_recovery::Notices;
 use dalsegno_recovery::checkpoint::Summary;
 use dalsegno_recovery::link::{Caller, Greeting, LogPlan, Past, VERSION, Welcome};
 use dalsegno_transports::Plan;
@@ -14,7 +15,6 @@ use super::Attendant;
 use super::connection::Connection;
 use super::life::{Running, Wrapper};
 use super::process::Process;
-use crate::appends::Appends;
 use crate::error::During;
 use crate::keeper::RankKeeper;
 use crate::{Point, RankReport, Result};
@@ -29,6 +29,7 @@ impl Attendant<'_> {
                 (Caller::Stub { rank }, _) => self.admit_stub(link, pid, rank)?,
                 (Caller::Snapshot(number), Some(points)) => points.add_snapshot(number.into(), link, pid)?,
                 (Caller::Snapshot(_), None) => {}
+                (Caller::Journal, _) => self.answer(link, pid)?,
             }
         }
         Ok(())
@@ -51,8 +52,7 @@ impl Attendant<'_> {
         if running.from.is_none() {
             // This incarnation starts over, and its own snapshots take their place.
             self.points.iter_mut().for_each(|points| points.snapshots.clear());
-            let takes_snapshots = self.node.post(self.rank).gauges.takes_snapshots.load(Relaxed);
-            Appends::forget(self.node, self.rank, takes_snapshots);
+            self.recording.journals.join(pid);
         }
         running.process.joined_by(pid)?;
         if wrapped && can_step_aside && self.node.post(self.rank).gauges.takes_snapshots.load(Relaxed) {
@@ -97,6 +97,11 @@ impl Attendant<'_> {
             feed.make_exact()?;
         }
         let (past, history) = self.gather_past()?;
+        self.check_repeatable(
+            self.running.as_ref().and_then(|running| Some(running.from.as_ref()?.0)),
+            false,
+        )?;
+        self.notices().inspect(Notices::set_joined);
         post.control.set_restarts_seen(self.briefing.restarts_seen());
         let mut descriptors: Vec<_> = post.bell.descriptor().into_iter().chain([history.as_fd()]).collect();
         descriptors.extend(post.listener.as_ref().map(AsFd::as_fd));
@@ -170,6 +175,7 @@ impl Attendant<'_> {
         streams
             .filter_map(|stream| Some(rustix::fs::fstat(stream).ok()?.st_ino))
             .chain(INHERITED.iter().copied())
+            .chain(self.recording.journals.inodes())
             .collect()
     }
 

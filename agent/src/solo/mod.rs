@@ -3,6 +3,7 @@
 //! This stands in for the rank's agent and for all its peers. Unlike an agent, it leaves the command its
 //! terminal and lets it start the program any number of times, so the command can be a debugger.
 
+mod journal;
 mod scratch;
 mod script;
 mod stage;
@@ -15,18 +16,19 @@ use std::time::{Duration, Instant};
 use dalsegno_core::{Awaited, Mail};
 use dalsegno_os::{Gate, Secret, family};
 use dalsegno_recovery::checkpoint::{self, Record};
-use dalsegno_recovery::link::{AGENT_VARIABLE, Letter, Request, SECRET_VARIABLE};
+use dalsegno_recovery::enrolment::{JOURNAL_VARIABLE, Origin};
+use dalsegno_recovery::link::{AGENT_VARIABLE, Caller, Letter, Request, SECRET_VARIABLE};
 use dalsegno_recovery::{Counts, End};
+use journal::KeptJournal;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, kill_process};
-use scratch::Scratch;
 use script::Script;
 pub use script::Trimmed;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use stage::Stage;
 
-use crate::attendant::{self, Connection, EARLY_CLOCKS_VARIABLE, Feed};
+use crate::attendant::{self, Connection, Feed};
 use crate::error::During;
 use crate::{KeptLogs, KeptRank, Result};
 
@@ -45,6 +47,8 @@ pub struct Solo<'logs> {
     pub command: Command,
     /// What the rank was given as standard input.
     pub input: Vec<u8>,
+    /// The folders in which it may change files.
+    pub unrecorded: Vec<std::path::PathBuf>,
     /// The command keeps this process's standard input, and takes an interrupt as meant for the program.
     pub is_debugger: bool,
     /// The status with which a rank is ended that cannot go on.
@@ -71,7 +75,8 @@ pub struct SoloEnd {
 struct Session<'logs, Tell> {
     script: Script<'logs>,
     from: Option<&'logs Record>,
-    scratch: Scratch,
+    scratch: tempfile::TempDir,
+    journal: KeptJournal,
     gate: Gate,
     feed: Feed,
     stage: Option<Stage>,
@@ -84,15 +89,15 @@ struct Session<'logs, Tell> {
 impl Solo<'_> {
     /// Returns when the command has ended, and all that it started.
     pub fn run(self, tell: impl FnMut(SoloNews)) -> Result<SoloEnd> {
-        let Self { logs, rank, from, mut command, input, is_debugger, failure } = self;
+        let Self { logs, rank, from, mut command, input, unrecorded, is_debugger, failure } = self;
         let secret = Secret::generate().during("make a secret")?;
         let (gate, name) = attendant::listen(secret).during("listen for the rank")?;
-        let scratch = Scratch::create(&logs.dir, rank.rank, from.map(|record| record.summary.number))?;
+        let scratch = scratch::create(&logs.dir, rank.rank, from.map(|record| record.summary.number))?;
         let mut feed = Feed::new().during("make a pipe")?;
         [&input[..], &[]].into_iter().try_for_each(|bytes| feed.record(bytes))?;
         let ranks_end = feed.ranks_end().during("copy a descriptor")?;
         command.env(AGENT_VARIABLE, name).env(SECRET_VARIABLE, secret.to_text());
-        command.env(EARLY_CLOCKS_VARIABLE, scratch.early_clocks());
+        dalsegno_os::process::without_random_addresses(command.env(JOURNAL_VARIABLE, "1"));
         command.env(INPUT_VARIABLE, format!("/proc/{}/fd/{}", std::process::id(), ranks_end.as_raw_fd()));
         if !is_debugger && !input.is_empty() {
             command.stdin(Stdio::from(ranks_end.try_clone().during("copy a descriptor")?));
@@ -102,6 +107,12 @@ impl Solo<'_> {
             script,
             from,
             scratch,
+            journal: KeptJournal::new(
+                logs,
+                rank,
+                from.map_or(Origin::Beginning, |_| Origin::Checkpoint),
+                unrecorded,
+            )?,
             gate,
             feed,
             stage: None,
@@ -122,7 +133,6 @@ impl Solo<'_> {
             signals.pending().find(|&signal| !(is_debugger && matches!(signal, SIGINT | SIGQUIT)))
         });
         family::kill_children(|_| true);
-        session.scratch.put_back()?;
         let reached = session.stage.map(|stage| stage.post.control.counts()).or(session.reached);
         Ok(SoloEnd { end: end?, reached, cut_short: session.cut_short })
     }
@@ -170,10 +180,18 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
 
     /// A caller that comes while another process is the rank is hung up on.
     fn admit(&mut self) -> Result<()> {
-        for (socket, _) in self.gate.admit().during("listen for the rank")? {
-            let Some((link, pid)) = Connection::new(socket).filter(|_| self.stage.is_none()) else {
+        for (socket, claim) in self.gate.admit().during("listen for the rank")? {
+            let Some((link, pid)) = Connection::new(socket) else { continue };
+            if Caller::from_claim(claim) == Caller::Journal {
+                // The process ends when it is hung up on.
+                if let Some((why, _link)) = self.journal.answer(link, pid)? {
+                    (self.cut_short, ()) = (true, (self.tell)(SoloNews::Failed(why)));
+                    self.stop_in_debugger();
+                }
                 continue;
-            };
+            } else if self.stage.is_some() {
+                continue;
+            }
             if self.from.is_some() {
                 self.feed.make_exact()?;
             }
@@ -208,8 +226,11 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
                 return Ok(self.script.serve(sender, fetch)?.map(Letter::Mail));
             }
             Request::Finalizing => return Ok(Some(Letter::Mail(Mail::AllFinalizing))),
-            Request::Started { files, .. } => {
-                files.into_iter().try_for_each(|(file, _)| self.scratch.save(file))?
+            Request::Started { .. } => {}
+            Request::NoJournal(why) => {
+                (self.cut_short, ()) =
+                    (true, (self.tell)(SoloNews::Failed(format!("it would change files, as {why}"))));
+                return Ok(Some(Letter::Exit(self.failure)));
             }
             Request::Restore => self.feed.seek(self.from.map_or(0, |record| record.input))?,
             Request::Checkpoint { summary, .. } => {
@@ -221,7 +242,8 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
                 self.stop_in_debugger();
             }
             Request::PayloadDiffered(what) => {
-                return Ok(((self.tell)(SoloNews::PayloadDiffered(what)), None).1);
+                (self.tell)(SoloNews::PayloadDiffered(what));
+                return Ok(None);
             }
             // Mail that it had not read by then may yet end its wait.
             Request::Starved { mail_read }

@@ -9,6 +9,7 @@ use dalsegno_core::{Engine, Error, Incarnation, Rank, Reattachment, Result, Setu
 use dalsegno_logging::{EVENT_SIZE, EventWriter, LogMemory, PayloadWriter};
 use dalsegno_os::fork::{Hush, Solitary};
 use dalsegno_os::{Doorbell, Extent, Region, SharedFile, process};
+use dalsegno_process::Notice;
 use dalsegno_recovery::link::{AGENT_VARIABLE, Caller, Greeting, Past, Welcome};
 use dalsegno_recovery::{Control, Counts, Journal};
 use dalsegno_transports::shm::{Exposed, Layout, ShmTransport};
@@ -18,7 +19,6 @@ use dalsegno_transports::{AnyTransport, Kind, MixedTransport, Network, Plan, Sol
 use super::events::{RingSink, Sleeper};
 use super::host::RankHost;
 use super::link::{Agent, Link};
-use super::snapshot::watch_appends;
 use super::{Checkpoints, RankEngine, stub};
 
 pub(super) fn attach() -> Result<(RankEngine, Checkpoints)> {
@@ -48,12 +48,19 @@ pub(super) fn reattach(
     journal.load(0..past.events, snapshot.events, 0)?;
     host.restore_counters(counts, due_calls);
     host.saved_at = engine.consumed_bytes();
+    // The journal has kept the records that it was given before the snapshot and has yet to meet.
+    let known = engine.host().history_end.saturating_sub(snapshot.events.event);
+    host.history_end = snapshot.events.event + past.events;
     let fates = journal.fates_below(engine.receives());
     let mut old = engine.reattach(Reattachment { setup, transport, log, replay: journal, host, fates });
     // Dropping it would give orders to a device that is no longer there.
     if old.disown() {
         std::mem::forget(old);
     }
+    // Without a journal, the agent wakes no snapshot.
+    let _ = super::journal::notify(&Notice::Woken {
+        records: super::journal::records(engine, known..past.events),
+    });
     Ok(())
 }
 
@@ -145,6 +152,7 @@ fn assemble(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Re
         exit_flag.set_exiting();
     });
     let mut host = RankHost::new(Some(link), control.clone(), bell.clone(), welcome.crowded);
+    host.history_end = past.events;
     (host.addresses, host.first_lengths) = (addresses, past.first_lengths.clone());
     (host.handed_down, host.first_of_node) = (welcome.handed_down, Rank(block.start));
     let mut setup = Setup {
@@ -160,7 +168,6 @@ fn assemble(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Re
     let log_memory = LogMemory::new(log.geometry, map(log.ledger)?, map(log.pool)?);
     let behind = (incarnation > Incarnation::default()).then_some(past.reached);
     host.set_allowance(log.allowance, log.geometry.pool_size() as u64);
-    watch_appends(Some(&control).filter(|_| past.next_checkpoint == 0));
     host.protect(log_memory.clone(), behind, welcome.kill);
     let sink = RingSink::new(
         EventWriter::new(log_memory.clone()),

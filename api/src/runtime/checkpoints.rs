@@ -5,13 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use dalsegno_os::process::flush_output;
+use dalsegno_process::Notice;
 use dalsegno_recovery::checkpoint::{self, CheckpointError, LibraryState, Startup, Summary};
 use dalsegno_recovery::link::{Past, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Runtime;
+use super::{RankEngine, Runtime, journal};
 use crate::{Error, MessagingError, Result};
 
 type ReadBack = fn(&[u8]) -> std::result::Result<(), CheckpointError>;
@@ -36,6 +36,17 @@ impl Checkpoints {
         Self { dir: Some(dir), next_number: past.next_checkpoint, to_restore, ..Self::default() }
     }
 
+    /// What the journal is to be told once the rank has joined.
+    pub(super) fn joined(&self, engine: &mut RankEngine) -> Notice {
+        let startup = self.to_restore.as_ref().map(|(summary, _)| summary.startup.events);
+        let end = startup.unwrap_or(engine.host().history_end);
+        let mut records = journal::records(engine, 0..end);
+        let has_early_journal =
+            records.first().is_some_and(|(_, first)| dalsegno_process::early_journal(first).is_some());
+        records.drain(..usize::from(has_early_journal));
+        Notice::Joined { records, has_early_journal, is_before_checkpoint: startup.is_some() }
+    }
+
     pub fn protect_file(&mut self, path: &Path) -> Result<()> {
         let path = std::path::absolute(path).map_err(file_error("find", path))?;
         if self.startup.is_some() {
@@ -56,7 +67,6 @@ impl Checkpoints {
             return Err(Error::Misuse("restore can be called only once"));
         }
         runtime.with(|engine| engine.check_quiet("restore"))?;
-        flush_output()?;
         let mut first_lengths = Vec::new();
         for path in &self.files {
             let now = length(path)?;
@@ -79,7 +89,10 @@ impl Checkpoints {
         let Some((summary, history)) = self.to_restore.take() else {
             // A rank that starts over must not append to what it wrote before.
             let mut grown = self.files.iter().zip(first_lengths).filter(|(_, (first, now))| now > first);
-            return grown.try_for_each(|(path, (first, _))| cut(path, first)).map(|()| None);
+            grown.try_for_each(|(path, (first, _))| cut(runtime, path, first))?;
+            return runtime
+                .tell_journal(&Notice::Restored { protected: self.protected(), checkpoint: None })
+                .map(|_| None);
         };
         // A program that took an error here for "no checkpoint" would go on from a false history.
         let restored = self.jump(runtime, summary, history);
@@ -95,14 +108,14 @@ impl Checkpoints {
             read_back(&checkpoint::encode_state(state)?)?;
             self.read_back = None;
         }
-        flush_output()?;
         let Some(dir) = &self.dir else { return Ok(()) };
 
         let files = self.files.iter().map(|path| Ok((path.clone(), length(path)?))).collect::<Result<_>>()?;
         let (counts, due_calls) = runtime.with(|engine| Ok(engine.host().counters()))?;
         let mut summary = runtime.with(|engine| Ok(Summary::new(engine, self.next_number, startup, &pml)))?;
         let library = LibraryState { pml, counts, due_calls, files };
-        summary.seal = checkpoint::write(&checkpoint::path(dir, summary.number), &library, state)?;
+        let journal = runtime.tell_journal(&Notice::Saving)?;
+        summary.seal = checkpoint::write(&checkpoint::path(dir, summary.number), &library, &journal, state)?;
         let request = Request::Checkpoint { summary, cost: began.elapsed() };
         runtime.with(|engine| {
             engine.host().note_written(self.next_number);
@@ -110,7 +123,7 @@ impl Checkpoints {
             engine.host().call(&request)
         })?;
         self.next_number += 1;
-        Ok(())
+        runtime.tell_journal(&Notice::Saved).map(drop)
     }
 
     /// Takes the rank from the end of its start-up to the checkpoint.
@@ -120,17 +133,23 @@ impl Checkpoints {
         let state = checkpoint::decode_state(contents.state())?;
         let LibraryState { pml, counts, due_calls, files } = contents.library;
         for (path, len) in files {
-            cut(&path, len)?;
+            cut(runtime, &path, len)?;
             self.add_file(path);
         }
-        runtime.with(|engine| {
+        let records = runtime.with(|engine| {
             summary.resume(engine, pml, history)?;
             engine.host().call(&Request::Restore)?;
             engine.host().restore_counters(counts, due_calls);
-            Ok(())
+            Ok(journal::records(engine, summary.startup.events..history))
         })?;
+        let checkpoint = Some((contents.journal.into(), records));
+        runtime.tell_journal(&Notice::Restored { protected: self.protected(), checkpoint })?;
         (self.startup, self.read_back) = (Some(summary.startup), None);
         Ok(state)
+    }
+
+    fn protected<Bytes: From<Vec<u8>>>(&self) -> Vec<Bytes> {
+        self.files.iter().map(|path| path.as_os_str().as_encoded_bytes().to_vec().into()).collect()
     }
 }
 
@@ -142,7 +161,10 @@ fn length(path: &Path) -> Result<u64> {
     }
 }
 
-fn cut(path: &Path, len: u64) -> Result<()> {
+fn cut(runtime: &Runtime, path: &Path, len: u64) -> Result<()> {
+    if !runtime.tell_journal(&Notice::IsReadOnly)?.is_empty() {
+        return Ok(());
+    }
     let now = length(path)?;
     if now < len {
         let cause =

@@ -50,6 +50,8 @@ pub struct RankHost {
     least_allowance: u64,
     /// What the rank had consumed at its last snapshot or checkpoint.
     pub(super) saved_at: u64,
+    /// The number of the first event that this process did not find in its history.
+    pub(super) history_end: u64,
     uses_checkpoints: bool,
     /// The inodes of the pipes and sockets that came from the agent.
     pub(super) handed_down: Vec<u64>,
@@ -82,6 +84,7 @@ impl RankHost {
             snapshot_allowance: u64::MAX,
             least_allowance: u64::MAX,
             saved_at: 0,
+            history_end: 0,
             uses_checkpoints: false,
             handed_down: Vec::new(),
             first_of_node: Rank(0),
@@ -137,6 +140,10 @@ impl RankHost {
         self.snapshot_allowance = bytes.max(self.least_allowance).min(self.allowance);
     }
 
+    pub(super) fn count_journal_bytes(&self, bytes: u64) {
+        self.control.count_journal_bytes(bytes);
+    }
+
     pub(super) fn clear_snapshot_due(&self) {
         self.control.set_snapshot_due(false);
     }
@@ -185,7 +192,6 @@ impl RankHost {
     /// The program uses checkpoints. `files` are the protected ones, with their first lengths.
     pub fn end_startup(&mut self, startup: Startup, files: Vec<(PathBuf, u64)>) -> Result<()> {
         self.uses_checkpoints = true;
-        super::snapshot::watch_appends(None);
         self.call(&Request::Started { startup, files })
     }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dalsegno_core::{Error, Result};
-use dalsegno_os::{Knock, Secret, socket};
+use dalsegno_os::{Knock, Secret, aside, socket};
 use dalsegno_recovery::codec::{self, Unframer};
 use dalsegno_recovery::link::{Caller, Greeting, Letter, SECRET_VARIABLE, VERSION};
 use dalsegno_transports::Plan;
@@ -49,7 +49,7 @@ impl Agent {
         })
         .map_err(refused)?;
         Ok(Link {
-            stream: Arc::new(stream),
+            stream: Arc::new(aside::descriptor(stream.into()).into()),
             agent: self.clone(),
             incoming: Unframer::default(),
             outgoing: Vec::new(),

@@ -2,9 +2,9 @@
 
 mod attach;
 mod checkpoints;
-pub mod clock;
 mod events;
 mod host;
+pub mod journal;
 mod link;
 mod patience;
 mod snapshot;
@@ -16,7 +16,9 @@ use std::rc::{Rc, Weak};
 pub(crate) use checkpoints::Checkpoints;
 use dalsegno_core::{Engine, Parts};
 use dalsegno_logging::PayloadWriter;
+use dalsegno_process::Notice;
 use dalsegno_recovery::Journal;
+use dalsegno_recovery::link::Request;
 use dalsegno_transports::AnyTransport;
 
 use crate::{Error, Result};
@@ -34,18 +36,10 @@ impl Parts for RankParts {
 
 pub struct Runtime {
     engine: RefCell<RankEngine>,
-    /// Whether the program's clock readings come here.
-    keeps_time: bool,
+    /// Whether the program's other calls and its clock readings come here.
+    has_journal: bool,
     /// Set during work of the library that takes several calls, between which no snapshot may fall.
     at_work: Cell<bool>,
-}
-
-impl Drop for Runtime {
-    fn drop(&mut self) {
-        if self.keeps_time {
-            clock::disconnect();
-        }
-    }
 }
 
 thread_local! {
@@ -54,14 +48,18 @@ thread_local! {
 
 impl Runtime {
     pub(crate) fn start() -> Result<(Rc<Self>, Checkpoints)> {
-        let (engine, checkpoints) = attach::attach()?;
-        let runtime = Rc::new(Self {
-            keeps_time: engine.is_logged(),
-            engine: RefCell::new(engine),
-            at_work: Cell::new(false),
-        });
-        if runtime.keeps_time {
-            clock::connect(&runtime);
+        let joining = journal::notify(&Notice::Joining);
+        let (mut engine, checkpoints) = attach::attach()?;
+        if let Some(why) = joining.as_ref().err().filter(|_| engine.is_logged()) {
+            engine.host().send(&Request::NoJournal(why.clone()))?;
+        }
+        let has_journal = engine.is_logged() && joining.is_ok();
+        let joined = has_journal.then(|| checkpoints.joined(&mut engine));
+        let runtime = Rc::new(Self { has_journal, engine: RefCell::new(engine), at_work: Cell::new(false) });
+        if let Some(joined) = joined {
+            // The program goes on writing files after it has dropped its job.
+            journal::connect(Box::leak(Box::new(Rc::clone(&runtime))));
+            runtime.unobserved(|| runtime.tell_journal(&joined))?;
         }
         CURRENT.set(Rc::downgrade(&runtime));
         Ok((runtime, checkpoints))
@@ -75,7 +73,25 @@ impl Runtime {
     /// Makes one call. A fatal error stops the whole job, whatever the program would make of it.
     #[inline(always)]
     pub fn with<T>(&self, call: impl FnOnce(&mut RankEngine) -> dalsegno_core::Result<T>) -> Result<T> {
-        let _inside = self.keeps_time.then(clock::Inside::enter);
+        let mut has_called = false;
+        let result = self.with_engine(
+            #[inline(always)]
+            |engine| {
+                let before = engine.calls();
+                let result = call(engine);
+                has_called = engine.calls() != before;
+                result
+            },
+        );
+        if journal::wants_attention() && has_called && !self.at_work.get() {
+            journal::end_call();
+        }
+        result
+    }
+
+    #[inline(always)]
+    fn with_engine<T>(&self, call: impl FnOnce(&mut RankEngine) -> dalsegno_core::Result<T>) -> Result<T> {
+        let _inside = self.has_journal.then(journal::Inside::enter);
         let Ok(mut engine) = self.engine.try_borrow_mut() else {
             return Err(Error::Misuse("the library cannot be called from inside a reduction"));
         };
@@ -89,11 +105,23 @@ impl Runtime {
         }
     }
 
-    /// Runs library code whose clock readings are not the program's.
+    /// Runs library code whose calls and clock readings are not the program's.
     pub(crate) fn unobserved<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _inside = self.keeps_time.then(clock::Inside::enter);
+        let inside = self.has_journal.then(journal::Inside::enter);
         let was_at_work = self.at_work.replace(true);
-        (work(), self.at_work.set(was_at_work)).0
+        let result = work();
+        self.at_work.set(was_at_work);
+        drop(inside);
+        if journal::wants_attention() && !was_at_work {
+            journal::end_call();
+        }
+        result
+    }
+
+    /// Returns the reply, which is empty without a journal.
+    fn tell_journal(&self, notice: &Notice) -> Result<Vec<u8>> {
+        let reply = self.has_journal.then(|| journal::notify(notice)).transpose();
+        Ok(reply.map_err(dalsegno_core::Error::System)?.unwrap_or_default())
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Engine<P: Parts> {
     pub(crate) contexts: Contexts,
     pub(crate) background: background::Background,
     released: release::Released,
-    /// How many calls the program has made. Clock readings are keyed by it.
+    /// How many calls the program has made. Clock readings and the journal are keyed by it.
     calls: u64,
     clocks: [Clock; CLOCKS],
     /// Set during a call, so it stays set if the call panics or fails for good.
@@ -98,6 +98,12 @@ impl<P: Parts> Engine<P> {
     /// Whether the rank can be restarted.
     pub fn is_logged(&self) -> bool {
         self.pml.log.is_some()
+    }
+
+    /// How many calls the program has made.
+    #[inline]
+    pub fn calls(&self) -> u64 {
+        self.calls
     }
 
     /// The value that the program is to see of a clock below [`CLOCKS`] that says `real` nanoseconds.

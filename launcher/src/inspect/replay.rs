@@ -16,6 +16,7 @@ use super::finding;
 use crate::console::{counted, say};
 use crate::failure::{Failure, OWN_FAILURE, Result, signalled};
 use crate::job::{self, Description, History, Waiting, find_program};
+use crate::options::{Values, unrecorded};
 
 const KEEP_ALL: &str = "run the job with --keep-all, which trims nothing";
 
@@ -46,6 +47,7 @@ pub fn main(dir: &JobDir, matches: &ArgMatches) -> Result<u8> {
         from,
         command,
         input,
+        unrecorded: unrecorded(&Values::default().or_stored(&Description::read(dir)?.options)?)?,
         is_debugger: is_gdb(&wrapper),
         failure: OWN_FAILURE.into(),
     };

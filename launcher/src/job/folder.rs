@@ -164,7 +164,8 @@ impl Folders {
         Ok(())
     }
 
-    /// The newest line's. Without them the ranks read the real time, and any harm shows as a divergence.
+    /// The newest line's, in a job that was started in format 1. Without them its start-up reads the real time,
+    /// and any harm shows as a divergence.
     pub(super) fn early_clocks(&self) -> Option<Vec<EarlyClocks>> {
         let number = self.lines.last()?.number;
         let paths = self.paths(|dir| dir.line_clocks(number));

@@ -1,6 +1,7 @@
 //! One job, from its folder to its last process, over all the times that it goes back as a whole.
 
 mod agent_link;
+mod appended;
 mod chronicle;
 mod description;
 mod epoch;
@@ -79,6 +80,7 @@ pub struct Job {
     /// Why the job last went back.
     went_back_for: Option<Cause>,
     first_lengths: FirstLengths,
+    appended: appended::Appended,
     /// Whether `--stop-signal` has come.
     told_to_stop: bool,
     disk_meter: Arc<AtomicU64>,
@@ -155,6 +157,7 @@ impl Job {
             rollbacks: Rollbacks::new(settings.max_restarts),
             went_back_for: None,
             first_lengths: FirstLengths::new(settings.ranks, Vec::new()),
+            appended: Default::default(),
             told_to_stop: false,
             disk_meter: Arc::default(),
             warned: HashSet::new(),
@@ -275,6 +278,7 @@ impl Job {
                     "the whole job goes back to {}",
                     self.go_back(self.resumed && !self.record.joined)?
                 ));
+                self.appended.warning().into_iter().for_each(say);
                 Ok(None)
             }
         }

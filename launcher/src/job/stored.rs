@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use dalsegno_agent::{create_private, sync_dir};
 use dalsegno_core::checksum;
 use dalsegno_recovery::codec;
-use dalsegno_recovery::image::IMAGE_FORMAT;
+use dalsegno_recovery::image::{IMAGE_FORMAT, IMAGE_FORMATS};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -41,8 +41,9 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
     let body = checked
         .and_then(|(body, _)| body.strip_prefix(MAGIC))
         .ok_or_else(|| damaged("it does not match its checksum"))?;
-    let value = body
-        .strip_prefix(&IMAGE_FORMAT.to_le_bytes())
+    let (_, value) = body
+        .split_first_chunk()
+        .filter(|&(&format, _)| IMAGE_FORMATS.contains(&u32::from_le_bytes(format)))
         .ok_or_else(|| format!("{} is from a later version of Dalsegno", path.display()))?;
     codec::decode(value).map_err(|cause| damaged(&cause.to_string()))
 }

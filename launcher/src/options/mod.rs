@@ -8,7 +8,7 @@ pub mod units;
 mod values;
 
 pub use route::wishes;
-pub use settings::{OnDivergence, OnLogFull, Settings};
+pub use settings::{OnDivergence, OnLogFull, Settings, unrecorded};
 pub use table::{OPTIONS, OptionInfo, Subcommand};
 pub use values::{Values, join_repeats};
 

@@ -1,7 +1,7 @@
 //! A job's settings: the user's values, checked, with every default filled in.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dalsegno_agent::{Binding, machine};
@@ -46,6 +46,8 @@ pub struct Settings {
     pub checkpoint_every: Interval,
     /// The largest rank of which a snapshot is taken. `None` turns them off.
     pub snapshot_limit: Option<u64>,
+    pub unrecorded: Vec<PathBuf>,
+    pub allows_changed_program: bool,
     pub max_restarts: u32,
     pub hang_timeout: Option<Duration>,
     pub stop_signal: Option<Signal>,
@@ -120,6 +122,8 @@ impl Settings {
             early_completion: values.get("early-completion", switch)?.unwrap_or(true),
             checkpoint_every,
             snapshot_limit: snapshots.then_some(snapshot_limit),
+            unrecorded: unrecorded(values)?,
+            allows_changed_program: values.get("allow-changed-program", switch)?.unwrap_or(false),
             max_restarts: values.get("max-restarts", number(0..=u32::MAX.into()))?.unwrap_or(3) as u32,
             hang_timeout: hang_timeout.flatten(),
             stop_signal: values.get("stop-signal", signal)?,
@@ -143,6 +147,21 @@ impl Settings {
             None => "off",
         }
     }
+}
+
+/// Each as it is written and with its links followed, since a program may name it in either way.
+pub fn unrecorded(values: &Values) -> Result<Vec<PathBuf>> {
+    values.list("unrecorded", |text| match Path::new(text) {
+        path if text.is_empty() || path.is_file() => Err(format!("'{text}' is not a folder")),
+        _ => Ok(()),
+    })?;
+    let spellings = |path: PathBuf| {
+        let existing = path
+            .ancestors()
+            .find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)));
+        existing.into_iter().chain([path])
+    };
+    Ok(values.absolute_paths("unrecorded").into_iter().flat_map(spellings).collect())
 }
 
 fn default_log_memory(ranks: usize) -> usize {

@@ -111,6 +111,7 @@ pub static OPTIONS: &[OptionInfo] = &[
     option("max-restarts", "N", "Restarts of a rank in a row without progress [default: 3]"),
     option("snapshots", "on|off", "Fork copies of ranks that take no checkpoints [default: on]"),
     option("snapshot-memory", "SIZE", "Take no snapshot of a larger rank [default: what the node has free]"),
+    option("unrecorded", "DIR", "Neither record nor replay calls on paths in this folder").repeating(),
     option(
         "hang-timeout",
         "off|TIME",

@@ -110,6 +110,16 @@ impl Values {
         self.0.get(name).map(|value| value.text.clone().into())
     }
 
+    /// For an option that may be repeated.
+    pub fn absolute_paths(&self, name: &str) -> Vec<PathBuf> {
+        let paths =
+            self.0.get(name).into_iter().flat_map(|value| value.text.as_bytes().split(|&byte| byte == 0));
+        paths
+            .map(OsStr::from_bytes)
+            .map(|path| std::path::absolute(path).unwrap_or_else(|_| path.into()))
+            .collect()
+    }
+
     /// Sets an option that the user has not.
     pub fn or_default(mut self, name: &'static str, text: &str) -> Self {
         self.0.entry(name).or_insert_with(|| Value { text: text.into(), origin: format!("--{name}") });
@@ -119,12 +129,13 @@ impl Values {
     /// What `resume` is to start with again. Paths are made absolute.
     pub fn to_store(&self) -> Vec<(String, OsString)> {
         let lasting = self.0.iter().filter(|(name, _)| !OF_ONE_RUN.contains(name));
-        let absolute = |text: &OsString| std::path::absolute(text).map_or_else(|_| text.clone(), Into::into);
-        lasting
-            .map(|(&name, value)| {
-                (name.into(), if name == "hostfile" { absolute(&value.text) } else { value.text.clone() })
-            })
-            .collect()
+        let absolute = |name| {
+            self.absolute_paths(name).into_iter().map(OsString::from).collect::<Vec<_>>().join("\0".as_ref())
+        };
+        let text = |name, value: &Value| {
+            if matches!(name, "hostfile" | "unrecorded") { absolute(name) } else { value.text.clone() }
+        };
+        lasting.map(|(&name, value)| (name.into(), text(name, value))).collect()
     }
 
     /// Fills in what a job was first started with.

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use dalsegno::bindings::{monotonic_nanoseconds, this_thread};
+use dalsegno::bindings::this_thread;
 use dalsegno_core::Group;
 
 use super::prelude::*;
@@ -87,14 +87,25 @@ pub fn get_library_version(version: Out<u8>, resultlen: Out<i32>) -> Result<()> 
 }
 
 pub fn get_processor_name(name: Out<u8>, resultlen: Out<i32>) -> Result<()> {
-    let system = rustix::system::uname();
+    // SAFETY: all zeros is a valid value, and the call fills it with C strings. The journal sees only glibc's calls.
+    let mut system: libc::utsname = unsafe { std::mem::zeroed() };
+    // SAFETY: as above.
+    let node = unsafe {
+        {
+            libc::uname(&mut system);
+            std::ffi::CStr::from_ptr(system.nodename.as_ptr())
+        }
+    };
     // A program that sends the whole array must send the same bytes in every run.
     name.fill(MPI_MAX_PROCESSOR_NAME as usize, std::iter::repeat(0))?;
-    resultlen.set(name.set_text(MPI_MAX_PROCESSOR_NAME as usize, system.nodename().to_bytes())?)
+    resultlen.set(name.set_text(MPI_MAX_PROCESSOR_NAME as usize, node.to_bytes())?)
 }
 
 pub fn wtime() -> f64 {
-    monotonic_nanoseconds() as f64 * 1e-9
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the place is valid, and this clock always exists.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    (now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64) as f64 * 1e-9
 }
 
 pub fn wtick() -> f64 {

@@ -1,4 +1,4 @@
-//! A checkpoint's file: a magic word, the format, the library's state, then the program's.
+//! A checkpoint's file: a magic word, the format, the library's state, the journal's, then the program's.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Write};
@@ -12,7 +12,9 @@ use super::LibraryState;
 use crate::seal::{Seal, Sealing};
 
 /// The magic word and the format, which changes whenever the layout or [`LibraryState`] does.
-const HEAD: &[u8; 12] = b"dalsckpt\x01\0\0\0";
+const HEAD: &[u8; 12] = b"dalsckpt\x02\0\0\0";
+/// This format lacks the journal's state.
+const FIRST_HEAD: &[u8; 12] = b"dalsckpt\x01\0\0\0";
 /// Decoding follows a checksum, so this bound only has to stop a state of the wrong type.
 const LIMIT: usize = 1 << 36;
 
@@ -37,6 +39,8 @@ type Result<T> = std::result::Result<T, CheckpointError>;
 /// A checkpoint that has been read and checked.
 pub struct Contents {
     pub library: LibraryState,
+    /// The open files and the timers, as the journal encodes them.
+    pub journal: Vec<u8>,
     bytes: Vec<u8>,
     state_at: usize,
 }
@@ -52,14 +56,19 @@ pub fn path(dir: &Path, number: u64) -> PathBuf {
     dir.join(format!("checkpoint-{number}"))
 }
 
-pub fn write(path: &Path, library: &LibraryState, state: &(impl Serialize + ?Sized)) -> Result<Seal> {
+pub fn write(
+    path: &Path,
+    library: &LibraryState,
+    journal: &[u8],
+    state: &(impl Serialize + ?Sized),
+) -> Result<Seal> {
     let failed = |cause| CheckpointError::File { action: "write", path: path.into(), cause };
     // A file of this name can only be a dead incarnation's, which no catalog or line ever got.
     let file =
         OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path).map_err(failed)?;
     let mut out = BufWriter::with_capacity(64 << 10, Sealing::new(file));
     out.write_all(HEAD).map_err(failed)?;
-    bincode::serde::encode_into_std_write((library, state), &mut out, config()).map_err(
+    bincode::serde::encode_into_std_write((library, journal, state), &mut out, config()).map_err(
         |error| match error {
             bincode::error::EncodeError::Io { inner, .. } => failed(inner),
             other => CheckpointError::Encode(other.to_string()),
@@ -77,10 +86,14 @@ pub fn check(path: &Path, seal: Seal) -> Result<()> {
 pub fn read(path: &Path, seal: Seal) -> Result<Contents> {
     let bytes = copy_checked(path, seal, Vec::new())?;
     let damaged = |what| CheckpointError::Damaged { path: path.into(), what };
-    let body = bytes.strip_prefix(HEAD).ok_or_else(|| damaged("its format is another version's"))?;
-    let decoded = bincode::serde::decode_from_slice(body, config());
-    let (library, used) = decoded.map_err(|_| damaged("the library's state cannot be decoded"))?;
-    Ok(Contents { library, state_at: HEAD.len() + used, bytes })
+    let decoded = match bytes.split_first_chunk() {
+        Some((HEAD, body)) => bincode::serde::decode_from_slice(body, config()),
+        Some((FIRST_HEAD, body)) => bincode::serde::decode_from_slice(body, config())
+            .map(|(library, used)| ((library, Vec::new()), used)),
+        _ => return Err(damaged("its format is another version's")),
+    };
+    let ((library, journal), used) = decoded.map_err(|_| damaged("the library's state cannot be decoded"))?;
+    Ok(Contents { library, journal, state_at: HEAD.len() + used, bytes })
 }
 
 /// Reads no further than the library's state, and so cannot check the seal.
@@ -138,7 +151,7 @@ mod tests {
         let library =
             LibraryState { pml, counts: Default::default(), due_calls: 2, files: vec![("a".into(), 5)] };
         let state = (vec![1.5f64, -0.0], Some(None::<u8>), "text".to_owned());
-        let seal = write(&path, &library, &state).unwrap();
+        let seal = write(&path, &library, b"journal", &state).unwrap();
 
         let contents = read(&path, seal).unwrap();
         assert_eq!(contents.library, library);

@@ -70,7 +70,8 @@ impl Startup {
     /// Ends the rank's start-up.
     pub fn end<S: EventSink>(engine: &mut Engine<impl Parts<Replay = Journal<S>>>) -> Result<Self> {
         let seen = engine.end_startup()?;
-        Ok(Self { events: engine.replay().position().event, seen })
+        let calls = engine.calls();
+        Ok(Self { events: engine.replay().checkpoint_position(calls).event, seen })
     }
 }
 
@@ -90,7 +91,9 @@ impl Summary {
             seen,
         };
         let tallies = pml.channels.iter().map(tally).collect();
-        Self { number, seal: Seal::default(), startup, events: engine.replay().position(), consumed, tallies }
+        let calls = engine.calls();
+        let events = engine.replay().checkpoint_position(calls);
+        Self { number, seal: Seal::default(), startup, events, consumed, tallies }
     }
 
     /// Takes a rank from the end of its start-up to this checkpoint. Its history has `events` events.

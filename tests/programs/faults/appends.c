@@ -11,7 +11,7 @@
 static void add_line(const char *name, int owner, int step) {
     char path[32];
     sprintf(path, "%s-%d", name, owner);
-    int is_new = !is_raised(path);
+    int is_new = access(path, F_OK) != 0;
     FILE *file = fopen(path, "a");
     fprintf(file, "%s%d\n", is_new ? "step\n" : "", step);
     EQUAL(fclose(file), 0);
@@ -77,7 +77,7 @@ int main(int argc, char **argv) {
             char flag[32];
             sprintf(flag, "killed-%d", i);
             if (atoi(argv[i]) != step || is_raised(flag)) continue;
-            add_line("killed", i, step);
+            raise_flag(flag);
             if (strstr(argv[i], "+agent")) kill(getppid(), SIGKILL);
             raise(SIGKILL);
         }

@@ -1,5 +1,7 @@
 /* A ring that waits for the file "go" in its step 5. The last rank appends each step to a protected file.
  * The arguments are the steps between checkpoints, and the bytes that start-up broadcasts. */
+#include "../outside.h"
+
 #include <dalsegno.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -22,12 +24,8 @@ int main(int argc, char **argv) {
                              MPI_STATUS_IGNORE);
         fprintf(steps, "%d", ++step);
         fflush(steps);
-        if (step == 5 && rank == size - 1) {
-            FILE *waiters = fopen("waiters", "a");
-            fprintf(waiters, "%d\n", getpid());
-            fclose(waiters);
-        }
-        while (step == 5 && access("go", F_OK)) usleep(1000);
+        if (step == 5 && rank == size - 1) note_real_id("waiters");
+        if (step == 5) await_flag("go");
         if (step % interval == 0) dalsegno_checkpoint();
     }
     return MPI_Finalize();

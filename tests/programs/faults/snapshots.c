@@ -3,6 +3,8 @@
  * Each RANK:STEP is one real SIGKILL. Requests stay pending from step to step, and two files and
  * standard output are written without flushing. TRAIT is something that a snapshot must cope with. */
 #define _GNU_SOURCE
+#include "../outside.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +17,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -35,20 +36,20 @@ static int open_own(const char *name, int number, int flags) {
     return open(path, O_WRONLY | O_CREAT | flags, 0600);
 }
 
-/* Past the shim and closed at once, so that nothing cuts it back and repeated steps are counted too. */
+/* Repeated steps are counted too. */
 static void tally(const char *name) {
     char path[64];
     snprintf(path, sizeof path, "%s-%d", name, rank);
-    int file = syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT | O_APPEND, 0600);
-    assert(write(file, ".", 1) == 1);
-    close(file);
+    note_outside(path, ".");
 }
 
 static void die_if_due(int step, int count, char **kills) {
     for (int i = 0; i < count; i++) {
         int victim, when;
         assert(sscanf(kills[i], "%d:%d", &victim, &when) == 2);
-        if (victim == rank && when == step && open_own("killed", i, O_EXCL) >= 0) raise(SIGKILL);
+        char flag[32];
+        sprintf(flag, "killed-%d", i);
+        if (victim == rank && when == step && !is_raised(flag)) raise_flag(flag), raise(SIGKILL);
     }
 }
 
@@ -95,7 +96,7 @@ int main(int argc, char **argv) {
         tally("steps");
         if (rank == 0 && !strcmp(argv[3], "held") && step == steps / 2) {
             tally("held");
-            while (access("go", F_OK)) usleep(1000);
+            await_flag("go");
         }
     }
     /* A snapshot can fall due in this call too, so the child lives until after it. */

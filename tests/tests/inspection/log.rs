@@ -36,7 +36,10 @@ fn show_picks_messages_by_rank_peer_and_tag() {
     assert_eq!(show("--rank 1 --tag 2"), ["0 1 1 2 0 32 74 65", "1 2 1 2 0 32 74 65"]);
     assert_eq!(show("--rank 1 --peer 2 --tag 3"), ["1 2 2 3 0 32 74 65"]);
     assert_eq!(show("--tag 1").len(), 3);
-    assert_eq!(show("--events --rank 2 --tag 1"), ["2 0 a send of 32 bytes to"]);
+    let events = show("--events --rank 2 --tag 1");
+    assert!(
+        matches!(&events[..], [send] if send.starts_with("2 ") && send.ends_with(" a send of 32 bytes to"))
+    );
     inspect(&job, "log show", "--peer 3").failed(2, "no rank 3, only 0 to 2");
 
     let listed = rows(&inspect(&job, "log list", "").succeeded(), 3);

@@ -57,9 +57,11 @@ fn a_reading_in_start_up_is_replayed_after_trimming() {
 fn a_reading_before_mpi_init_is_replayed_but_not_to_the_wrapper() {
     survives("", "reads_before_joining", 2);
     let program = case("clocks.c", "reads_before_joining");
-    let script = "date +%s%N >>dates-$DALSEGNO_RANK; \"$0\" reads_before_joining; exit $?";
-    let run = recovered(Program::new("sh").with("-c").with(script).with(program.path()).under("run -n 2"), 2);
-    let dates: Vec<u64> = run.sandbox.read("dates-1").lines().map(|line| line.parse().unwrap()).collect();
+    let script = "date +%s%N >>dates/$DALSEGNO_RANK; \"$0\" reads_before_joining; exit $?";
+    let wrapped = Program::new("sh").with("-c").with(script).with(program.path());
+    let sandbox = dalsegno_tests::Sandbox::new().with_file("dates/1", "");
+    let run = recovered(wrapped.start_in(sandbox, "run -n 2 --unrecorded dates").finish(), 2);
+    let dates: Vec<u64> = run.sandbox.read("dates/1").lines().map(|line| line.parse().unwrap()).collect();
     assert!(dates.len() == 3 && dates.is_sorted_by(|earlier, later| earlier < later));
 }
 

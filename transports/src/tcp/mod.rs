@@ -62,7 +62,9 @@ impl TcpTransport {
         directory: Directory,
         listener: TcpListener,
     ) -> Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(polling_failed)?;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
+            .map(dalsegno_os::aside::descriptor)
+            .map_err(polling_failed)?;
         let gate = Gate::new(listener, directory.secret, incarnations.len()).map_err(unaccepted)?;
         epoll::add(&epoll, &gate, EventData::new_u64(GATE), EventFlags::IN).map_err(polling_failed)?;
         Ok(Self {
@@ -135,6 +137,7 @@ impl TcpTransport {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None).map_err(failed)?;
+        let socket = dalsegno_os::aside::descriptor(socket);
         match rustix::net::connect(&socket, &address) {
             Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => Ok(Some(socket.into())),
             Err(Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::NETUNREACH) => Ok(None),

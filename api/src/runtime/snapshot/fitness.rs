@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd};
 
+use dalsegno_os::aside;
 use dalsegno_os::fork::{self, Company, Solitary};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
@@ -78,8 +79,10 @@ fn check_pipes(solitary: &Solitary, handed_down: &[u64]) -> Result<(), String> {
 
 fn own_inode(descriptor: impl AsFd, kind: FileType, handed_down: &[u64]) -> Option<u64> {
     let stat = rustix::fs::fstat(descriptor).ok()?;
-    (FileType::from_raw_mode(stat.st_mode) == kind && !handed_down.contains(&stat.st_ino))
-        .then_some(stat.st_ino)
+    (FileType::from_raw_mode(stat.st_mode) == kind
+        && !handed_down.contains(&stat.st_ino)
+        && !aside::is_ours(&stat))
+    .then_some(stat.st_ino)
 }
 
 /// The device takes the original's queues down only when nobody holds them. Their owner is forgotten.
@@ -102,7 +105,7 @@ pub(super) fn let_go_of_devices(solitary: &Solitary) {
     });
 }
 
-pub(super) fn is_writable(descriptor: impl AsFd) -> bool {
+fn is_writable(descriptor: impl AsFd) -> bool {
     rustix::fs::fcntl_getfl(descriptor)
         .is_ok_and(|flags| flags.intersects(rustix::fs::OFlags::WRONLY | rustix::fs::OFlags::RDWR))
 }

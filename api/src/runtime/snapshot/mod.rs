@@ -1,22 +1,21 @@
 //! Snapshots: the rank is forked between two calls. The copy lies dormant, and forks the rank's next
 //! incarnation each time that it is woken.
 
-mod appends;
 mod fitness;
-mod open_files;
+mod offsets;
 
 use std::time::Instant;
 
-pub(super) use appends::watch_appends;
 use dalsegno_core::{Error, Result};
 use dalsegno_os::family::exit_at_once;
 use dalsegno_os::fork::{Bearing, Hush, Solitary};
+use dalsegno_process::Notice;
 use dalsegno_recovery::checkpoint::Summary;
 use dalsegno_recovery::link::{Caller, Letter, Request, SnapshotPlan, SnapshotWord};
-use open_files::OpenFiles;
+use offsets::Offsets;
 
 use super::link::Link;
-use super::{RankEngine, attach};
+use super::{RankEngine, attach, journal};
 
 /// A rank that takes snapshots unasked first consumes so many times its own memory. Copying all its pages
 /// then costs far less than writing those messages to disk would.
@@ -36,13 +35,15 @@ pub(super) fn take(engine: &mut RankEngine) -> Result<()> {
         Ok(fit) => fit,
         Err(why) => return engine.host().send(&Request::NoSnapshot(why)),
     };
-    let files = OpenFiles::note(&solitary);
+    let offsets = Offsets::note(&solitary);
     let summary =
         Summary { events: engine.replay().position(), consumed: engine.delivered(), ..Summary::default() };
-    let plan = SnapshotPlan { summary, bytes, appends: files.appended() };
+    let plan = SnapshotPlan { summary, bytes };
     let Some(number) = engine.host().ask_for_snapshot(plan)? else { return Ok(()) };
     let (counters, bearing) = (engine.host().counters(), Bearing::note());
     engine.host().pace_snapshots(bytes.saturating_mul(CONSUMED_PER_COPIED));
+    // A rank without a journal is never woken.
+    let _ = journal::notify(&Notice::Saving).and_then(|_| journal::notify(&Notice::Saved));
     match solitary.fork_sibling() {
         Ok(Some(_)) => return Ok(()),
         Ok(None) => {}
@@ -52,6 +53,7 @@ pub(super) fn take(engine: &mut RankEngine) -> Result<()> {
     }
 
     let pause = began.elapsed();
+    let _ = journal::notify(&Notice::Dormant);
     bearing.step_back(c"dalsegno-snap");
     let link = engine.host().take_link().unwrap_or_else(|| exit_at_once(0));
     link.disconnect();
@@ -63,7 +65,7 @@ pub(super) fn take(engine: &mut RankEngine) -> Result<()> {
         Ok(()) => tell(&mut tether, &SnapshotWord::Dormant { pause }),
         Err(why) => give_up(tether, why),
     }
-    lie_dormant(tether, &solitary, &files);
+    lie_dormant(tether, &solitary, &offsets);
 
     bearing.resume();
     let woken = attach::reattach(engine, &link, counters);
@@ -72,15 +74,13 @@ pub(super) fn take(engine: &mut RankEngine) -> Result<()> {
 }
 
 /// Returns only in a new incarnation.
-fn lie_dormant(mut tether: Link, solitary: &Solitary, files: &OpenFiles) {
-    while let Ok(Letter::Wake { shared }) = tether.wait_for() {
-        let forked = files
-            .restore(solitary, &shared)
-            .and_then(|()| solitary.fork_sibling().map_err(|cause| format!("it cannot be forked: {cause}")));
-        match forked {
+fn lie_dormant(mut tether: Link, solitary: &Solitary, offsets: &Offsets) {
+    while let Ok(Letter::Wake) = tether.wait_for() {
+        offsets.restore(solitary);
+        match solitary.fork_sibling() {
             Ok(None) => return,
             Ok(Some(rank)) => tell(&mut tether, &SnapshotWord::Woken(rank.as_raw_pid())),
-            Err(why) => give_up(tether, why),
+            Err(cause) => give_up(tether, format!("it cannot be forked: {cause}")),
         }
     }
     exit_at_once(0)

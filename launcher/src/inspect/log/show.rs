@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use clap::ArgMatches;
 use dalsegno_agent::{JobDir, KeptRank};
 use dalsegno_core::{Context, Event, Rank, Tag};
-use dalsegno_logging::{EVENT_SIZE, StoredPiece, decode_event};
+use dalsegno_logging::{EVENT_SIZE, Records, StoredPiece, decode_event};
+use dalsegno_process::Narrator;
 
 use crate::console::say;
 use crate::failure::{Failure, OWN_FAILURE, Result};
@@ -77,6 +78,7 @@ impl Listing {
     }
 
     fn print_events(&mut self, kept: &KeptRank, out: &mut impl Write) -> io::Result<()> {
+        let (mut records, mut narrator) = (Records::default(), Narrator::default());
         for batch in kept.batches() {
             let Ok(batch) = batch.map_err(|damage| self.complain(damage)) else { return Ok(()) };
             let events = batch.bytes.as_chunks::<EVENT_SIZE>().0.iter().map(|&bytes| decode_event(bytes));
@@ -85,6 +87,12 @@ impl Listing {
                 let _ = match event.filter(|event| self.wants_event(event)) {
                     Some(Event::Misses { count: count @ 2.. }) => {
                         writeln!(text, "{:>5}  {number:>9}  {count} polls that found nothing", kept.rank)
+                    }
+                    Some(part @ (Event::Calls { .. } | Event::Chunk(_))) => {
+                        let lines = records.take(part).map(|(_, record)| narrator.describe(&record));
+                        lines.into_iter().flatten().try_for_each(|line| {
+                            writeln!(text, "{:>5}  {number:>9}  {}", kept.rank, line.escape_debug())
+                        })
                     }
                     Some(event) => writeln!(text, "{:>5}  {number:>9}  {event}", kept.rank),
                     None => Ok(()),

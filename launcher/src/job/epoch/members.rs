@@ -166,6 +166,8 @@ impl Epoch<'_> {
             checkpoints_fall_due: settings.checkpoint_every != Interval::Never,
             keep_all: settings.keep_all,
             snapshot_limit: settings.snapshot_limit,
+            unrecorded: settings.unrecorded.clone(),
+            code_may_differ: settings.allows_changed_program,
         });
         let config = AgentConfig {
             blocks: settings.cluster.blocks.clone(),

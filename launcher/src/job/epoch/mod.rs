@@ -17,6 +17,7 @@ use crossbeam_channel::{Receiver, at, never, select_biased};
 use dalsegno_agent::{Disposal, EarlyClocks, Fault, FaultKind, JobDir, Order, Report};
 use dalsegno_core::Rank;
 use dalsegno_os::Secret;
+use dalsegno_recovery::enrolment::Gaps;
 use dalsegno_recovery::line::Manifest;
 use dalsegno_recovery::rollback::Cause;
 use dalsegno_recovery::{Counts, Restarts, Roster, Supervisor, Watch};
@@ -71,6 +72,7 @@ pub(super) struct Epoch<'job> {
     running: Vec<bool>,
     /// How far each rank has been seen to get.
     reached: Vec<Counts>,
+    gaps: Vec<Gaps>,
     early_clocks: Vec<EarlyClocks>,
     restarts: Restarts,
     logs_have_gaps: bool,
@@ -113,6 +115,7 @@ impl<'job> Epoch<'job> {
             rounds: Rounds::new(job),
             running: vec![false; settings.ranks],
             reached: vec![Counts::ZERO; settings.ranks],
+            gaps: vec![Gaps::default(); settings.ranks],
             early_clocks: job
                 .folders
                 .as_ref()
@@ -247,6 +250,9 @@ impl<'job> Epoch<'job> {
         let killed = signalled(Signal::KILL.as_raw());
         match kind {
             FaultKind::Divergence => self.diverged(why),
+            FaultKind::Unrepeatable => {
+                Break(Ending::GoBack(self.restarts.cause_of_divergence(), why, OWN_FAILURE))
+            }
             FaultKind::Damage if !self.launched && has_line => Break(Ending::LineUnusable(why)),
             FaultKind::Damage if self.launched => Break(Ending::GoBack(Cause::Damage, why, OWN_FAILURE)),
             FaultKind::Unprotected => Break(Ending::GoBack(Cause::Damage, why, killed)),

@@ -38,6 +38,7 @@ impl Epoch<'_> {
             kill: self.job.kills[rank.index()].front().copied(),
             logged_from,
             logs_have_gaps: self.logs_have_gaps,
+            gaps: self.gaps[rank.index()].clone(),
             early_clocks: self.early_clocks[rank.index()].clone(),
             first_lengths: self.job.first_lengths.of(rank),
         };
@@ -104,7 +105,8 @@ impl Epoch<'_> {
                     self.job.tell_protection();
                 }
             }
-            RankReport::EarlyClocks(clocks) => self.early_clocks[rank.index()] = clocks,
+            RankReport::Gaps(gaps) => self.gaps[rank.index()] = gaps,
+            RankReport::Appends(path) => self.job.appended.note(path),
             RankReport::CaughtUp { replayed } => {
                 let (now, calm_until) = (self.job.started.elapsed(), Instant::now() + self.lease());
                 let member = &mut self.members[self.job.settings.cluster.blocks.block_of(rank)];

@@ -10,7 +10,7 @@ use dalsegno_tests::await_that;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use crate::Scenario;
-use crate::stage::{A, B, C, Stage, append, argument, await_flag, is_raised, raise};
+use crate::stage::{A, B, C, Stage, argument, await_flag, is_raised, note_outside, raise};
 
 pub const ALL: &[(&str, Scenario)] =
     &[("family", family), ("stalls", stalls), ("dies-often", dies_often), ("exceeds", exceeds)];
@@ -34,7 +34,7 @@ fn family(stage: &mut Stage) -> Result<()> {
     let _ballast = std::hint::black_box(vec![1u8; 64 << 20]);
     let script = "sleep 150 & echo $! >> strays; exec sleep 150";
     let child = Command::new("setsid").args(["sh", "-c", script]).stdin(Stdio::null()).spawn()?.id();
-    append("strays", &format!("{child}\n"));
+    note_outside("strays", &format!("{child}\n"));
     stage.world.barrier()?;
     print!("last words of {rank};");
     std::io::Write::flush(&mut std::io::stdout())?;

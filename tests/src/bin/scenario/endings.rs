@@ -3,7 +3,7 @@
 use dalsegno::{ANY_SOURCE, Result};
 
 use crate::Scenario;
-use crate::stage::{Stage, argument, raise};
+use crate::stage::{Stage, argument, raise, real_id};
 
 pub const ALL: &[(&str, Scenario)] =
     &[("exits", exits), ("crashes", crashes), ("waits", waits), ("prints-pid", prints_pid)];
@@ -40,6 +40,6 @@ fn waits(stage: &mut Stage) -> Result<()> {
 /// Its second line differs in every run.
 fn prints_pid(stage: &mut Stage) -> Result<()> {
     stage.world.barrier()?;
-    println!("steady line\nprocess {}", std::process::id());
+    println!("steady line\nprocess {}", real_id());
     Ok(())
 }

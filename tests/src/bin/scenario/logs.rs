@@ -3,7 +3,7 @@
 use dalsegno::{ANY_SOURCE, Result};
 
 use crate::Scenario;
-use crate::stage::{Stage, argument, await_flag, payload, raise};
+use crate::stage::{Stage, argument, await_flag, note_outside, payload, raise, read_outside};
 
 pub const ALL: &[(&str, Scenario)] = &[
     ("stream", stream),
@@ -16,7 +16,7 @@ pub const ALL: &[(&str, Scenario)] = &[
 
 /// A figure of this process's memory, in bytes.
 pub fn memory(field: &str) -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let status = read_outside("/proc/self/status");
     let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
 }
@@ -102,7 +102,7 @@ fn damaged_checkpoint(stage: &mut Stage) -> Result<()> {
         await_flag("done");
     } else if stage.life == 0 {
         (3 - argument::<u64>(0)..3)
-            .try_for_each(|number| std::fs::write(format!("job/rank-1/checkpoint-{number}"), "x"))?;
+            .for_each(|number| note_outside(&format!("job/rank-1/checkpoint-{number}"), "x"));
         stage.die_in_life(0);
     } else {
         println!("restored phase {first}");

@@ -3,7 +3,7 @@
 use dalsegno::{ANY_SOURCE, Result};
 
 use crate::Scenario;
-use crate::stage::{A, B, Stage, append, argument, await_flag, raise};
+use crate::stage::{A, B, Stage, argument, await_flag, note_outside, raise};
 
 pub const ALL: &[(&str, Scenario)] = &[("answers-batches", answers_batches), ("pairs", pairs)];
 
@@ -32,7 +32,7 @@ fn pairs(stage: &mut Stage) -> Result<()> {
     }
     // SAFETY: the call only reads the allocator's counters.
     let heap = unsafe { libc::mallinfo2() };
-    append(&format!("heap-{}", stage.rank), &(heap.uordblks + heap.hblkhd).to_string());
+    note_outside(&format!("heap-{}", stage.rank), &(heap.uordblks + heap.hblkhd).to_string());
     raise(&format!("paused-{}", stage.rank));
     await_flag("go");
     Ok(())

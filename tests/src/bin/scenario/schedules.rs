@@ -7,7 +7,8 @@ use dalsegno::{ANY_SOURCE, ANY_TAG, Request, Result, scope};
 use crate::Scenario;
 use crate::logs::memory;
 use crate::stage::{
-    A, B, C, LARGE, Stage, append, argument, await_flag, is_raised, payload, raise, unreadable_tail,
+    A, B, C, LARGE, Stage, append, argument, await_flag, is_raised, payload, raise, read_outside,
+    unreadable_tail,
 };
 
 pub const ALL: &[(&str, Scenario)] = &[
@@ -308,7 +309,7 @@ fn dies_after_finalize(stage: &mut Stage) -> Result<()> {
     stage.expect(0, LARGE, A, 0)?;
     stage.world.ssend(&payload(1, 8), A, 0)?;
     stage.finish()?;
-    let peer = format!("/proc/{}", std::fs::read_to_string("starts-0")?.trim());
+    let peer = format!("/proc/{}", read_outside("starts-0").trim());
     dalsegno_tests::await_that("A has exited", || !is_raised(&peer));
     stage.die_in_life(0);
     println!("results written");

@@ -1,0 +1,194 @@
+//! Passing the journal's records and the program's clock readings through the engine.
+//!
+//! The journal calls in from any thread and from signal handlers. Only the thread that made the last library
+//! call gets through to the engine, and only while the library is not using that.
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_fence};
+
+use dalsegno_core::{Chunk, Event};
+use dalsegno_logging::EVENT_SIZE;
+use dalsegno_process::{Constructor, Host, JournalHandle, Notice, Place, Records, Stack, Standing};
+use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
+use dalsegno_recovery::{EventSink, RecordKind};
+
+use super::{RankEngine, Runtime};
+
+const UNMARKED: u64 = u64::MAX;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static START: Constructor = start;
+
+static HOST: Host = Host { place, append, secure, read_clock, attention: &ATTENTION };
+static JOURNAL: OnceLock<JournalHandle> = OnceLock::new();
+/// A process joins a job with a log at most once, and stays in it until it exits.
+static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
+/// The thread that made the last library call.
+static CALLER: AtomicUsize = AtomicUsize::new(0);
+/// Written by the caller alone.
+static INSIDE: AtomicBool = AtomicBool::new(false);
+/// Set while the journal may be using the engine.
+static BORROWED: AtomicBool = AtomicBool::new(false);
+static ATTENTION: AtomicBool = AtomicBool::new(false);
+/// The count of library calls that this incarnation has last put before a record.
+static MARKED: AtomicU64 = AtomicU64::new(UNMARKED);
+static NO_STACK: Stack = Stack::new();
+static STACK: AtomicPtr<Stack> = AtomicPtr::new((&raw const NO_STACK).cast_mut());
+
+/// While this lives, the current thread is in the library and its calls are left alone.
+pub(super) struct Inside {
+    was_inside: bool,
+}
+
+impl Inside {
+    #[inline]
+    pub fn enter() -> Self {
+        let was_inside = INSIDE.load(Relaxed);
+        INSIDE.store(true, Relaxed);
+        // A signal handler on this thread must see the flag before the engine is touched.
+        compiler_fence(SeqCst);
+        if CALLER.load(Relaxed) != this_thread() {
+            take_over();
+        }
+        Self { was_inside }
+    }
+}
+
+impl Drop for Inside {
+    #[inline]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        INSIDE.store(self.was_inside, Relaxed);
+    }
+}
+
+/// Never zero.
+#[inline]
+pub fn this_thread() -> usize {
+    // SAFETY: it has no precondition.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// Runs library code where it leaves nothing on the program's stack.
+#[inline(always)]
+pub fn on_own_stack<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: it always comes from a reference that lives for ever.
+    unsafe { &*STACK.load(Relaxed) }.run(work)
+}
+
+unsafe extern "C" fn start(
+    _: libc::c_int,
+    arguments: *const *const libc::c_char,
+    environment: *const *const libc::c_char,
+) {
+    // SAFETY: the loader is the caller.
+    if unsafe { dalsegno_process::start_linked(arguments, environment) } {
+        let journal = JOURNAL.get_or_init(|| JournalHandle::find(&HOST));
+        STACK.store(ptr::from_ref(journal.stack()).cast_mut(), Relaxed);
+    }
+}
+
+/// Returns the reply, or why there is no journal.
+pub(super) fn notify(notice: &Notice) -> Result<Vec<u8>, String> {
+    if matches!(notice, Notice::Woken { .. } | Notice::Saving) {
+        MARKED.store(UNMARKED, Relaxed);
+    }
+    let journal =
+        JOURNAL.get().ok_or_else(|| format!("{JOURNAL_VARIABLE} has been taken out of its environment"))?;
+    journal.notify(notice).map(|reply| reply.into_vec())
+}
+
+pub(super) fn connect(runtime: &'static Runtime) {
+    RUNTIME.store(ptr::from_ref(runtime).cast_mut(), Release);
+    take_over();
+}
+
+/// The journal's records among these events of the history, from the engine's present call on.
+pub(super) fn records(engine: &mut RankEngine, events: Range<u64>) -> Records {
+    let now = engine.calls();
+    let records =
+        engine.replay().records(events).map(|(calls, record)| (calls.unwrap_or(now), record.into()));
+    records.filter(|&(calls, _)| calls >= now).collect()
+}
+
+/// Whether the journal wants [`end_call`].
+#[inline(always)]
+pub(super) fn wants_attention() -> bool {
+    ATTENTION.load(Relaxed)
+}
+
+/// A library call is over. The program's signal handlers may run in here.
+#[cold]
+pub(super) fn end_call() {
+    JOURNAL.get().into_iter().for_each(|journal| journal.after_call());
+}
+
+#[cold]
+fn take_over() {
+    CALLER.store(this_thread(), SeqCst);
+    while BORROWED.load(SeqCst) {
+        std::thread::yield_now();
+    }
+}
+
+fn with_engine<T>(work: impl FnOnce(&mut RankEngine) -> T) -> Option<T> {
+    let me = this_thread();
+    if CALLER.load(Relaxed) != me || BORROWED.swap(true, SeqCst) {
+        return None;
+    }
+    // A thread that takes over has either been seen here, or waits until `BORROWED` is clear.
+    let runtime = if CALLER.load(SeqCst) == me { RUNTIME.load(Acquire) } else { ptr::null_mut() };
+    // SAFETY: the runtime lives for ever, and no other thread is using it.
+    let engine = unsafe { runtime.as_ref() }.and_then(|runtime| runtime.engine.try_borrow_mut().ok());
+    let result = engine.map(|mut engine| work(&mut engine));
+    BORROWED.store(false, Release);
+    result
+}
+
+extern "C" fn place() -> Place {
+    use dalsegno_core::Replay;
+    let standing =
+        if CALLER.load(Relaxed) == this_thread() { Standing::Library } else { Standing::OtherThread };
+    let seen = with_engine(|engine| Place {
+        standing: if INSIDE.load(Relaxed) { standing } else { Standing::Program },
+        has_steps: engine.replay().is_replaying(),
+        calls: engine.calls(),
+    });
+    seen.unwrap_or(Place { standing, has_steps: true, calls: 0 })
+}
+
+unsafe extern "C" fn append(record: *const u8, len: usize, kind: RecordKind) -> bool {
+    // SAFETY: the journal passes its own bytes.
+    let record = unsafe { std::slice::from_raw_parts(record, len) };
+    let appended = with_engine(|engine| {
+        let count = engine.calls();
+        let is_marked = MARKED.swap(count, Relaxed) == count;
+        let events = record.len().div_ceil(Chunk::CAPACITY) + usize::from(!is_marked);
+        engine.host().count_journal_bytes((events * EVENT_SIZE) as u64);
+        let Some(sink) = engine.replay().sink() else { return Ok(()) };
+        if !is_marked {
+            sink.append_default(Event::Calls { count })?;
+        }
+        sink.append_record(record, kind)
+    });
+    end_if_orphaned(appended).is_some()
+}
+
+extern "C" fn secure() {
+    end_if_orphaned(with_engine(|engine| engine.replay().secure_determinants()));
+}
+
+extern "C" fn read_clock(clock: u8, real: u64, least: u64) -> u64 {
+    let shown =
+        (!INSIDE.load(Relaxed)).then(|| with_engine(|engine| engine.read_clock(clock, real).max(least)));
+    shown.flatten().unwrap_or(real)
+}
+
+/// The log fails only if the agent is gone. The rank must then change no more files.
+fn end_if_orphaned(outcome: Option<dalsegno_core::Result<()>>) -> Option<()> {
+    outcome.map(|outcome| outcome.unwrap_or_else(|_| dalsegno_os::process::kill_self()))
+}

@@ -1,0 +1,31 @@
+/* Sources of time and chance that make no call which the journal could catch. These make one. */
+#define _GNU_SOURCE
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+/* glibc binds these two straight to the kernel's code. */
+int gettimeofday(struct timeval *restrict now, void *restrict zone) {
+    /* The header promises the compiler that this is not null, but the real call allows it. */
+    struct timeval *volatile wanted = now;
+    struct timespec exact;
+    if (zone && syscall(SYS_gettimeofday, NULL, zone) != 0) return -1;
+    if (wanted && clock_gettime(CLOCK_REALTIME, &exact) == 0) *wanted = (struct timeval){exact.tv_sec, exact.tv_nsec / 1000};
+    return 0;
+}
+
+time_t time(time_t *copy) {
+    struct timespec now = {0};
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (copy) *copy = now.tv_sec;
+    return now.tv_sec;
+}
+
+/* std::random_device::_M_getval, which would ask the processor. */
+unsigned _ZNSt13random_device9_M_getvalEv(void *device) {
+    unsigned value;
+    (void)device;
+    while (syscall(SYS_getrandom, &value, sizeof value, 0) < 0) {}
+    return value;
+}

@@ -1,0 +1,186 @@
+//! Calls by a thread that is not recorded. They are made for real, in a replay too, so each that changes a
+//! file or uses a recorded one makes the rank unrepeatable.
+
+use std::os::fd::RawFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+use super::Files;
+use super::description::changed_at;
+use super::descriptors::Entry;
+use super::names::Target;
+use super::open::{open_flags, would_change};
+use super::paths::is_kernels;
+use crate::call::{Call, borrowed, failure};
+use crate::journal::{Step, Then};
+use crate::table::{Kind, Object};
+use crate::tape::{Result, Tape, unrepeatable};
+
+pub struct ForeignOpening {
+    path: PathBuf,
+    changes: bool,
+}
+
+impl Files {
+    /// `who` is the subject of the sentence that says why the rank is unrepeatable.
+    pub fn handle_foreign(&mut self, tape: &mut Tape, call: &Call, kind: Kind, who: &str) -> Result<Step> {
+        let (descriptor, changes) = match kind {
+            Kind::Open(object, fixed) => {
+                return self.open_foreign(tape, call, object, open_flags(call, object, fixed).0, who);
+            }
+            Kind::Change(objects, _) => return self.change_foreign(tape, call, objects, who),
+            Kind::Examine(object, _) => {
+                let targets = [(object, self.locate(call, object))];
+                return self.rewrite(tape, call, &targets).map(Step::make);
+            }
+            Kind::Enter(object) => {
+                tape.give_up(|| format!("{who} changed the working folder"));
+                let result = self.rewrite(tape, call, &[(object, self.locate(call, object))])?.call.make();
+                self.paths.note_entered();
+                return Ok(Step::done(result));
+            }
+            Kind::Fcntl if matches!(call.int(1), libc::F_DUPFD | libc::F_DUPFD_CLOEXEC) => {
+                return self.duplicate(tape, call, None, false);
+            }
+            Kind::Fcntl if matches!(call.int(1), libc::F_GETFD | libc::F_SETFD) => return Ok(Step::PASS),
+            Kind::Copy { from, to, .. } => {
+                self.use_foreign(tape, call.int(from.0), false, who)?;
+                (call.int(to.0), true)
+            }
+            Kind::Write(_) => (call.int(0), true),
+            Kind::Map => {
+                let is_shared = call.int(3) & libc::MAP_SHARED != 0 && call.int(2) & libc::PROT_WRITE != 0;
+                self.has_mapped |= is_shared;
+                (call.int(4), is_shared)
+            }
+            Kind::Read(_) | Kind::List | Kind::Seek | Kind::Fcntl | Kind::Flock | Kind::Ioctl => {
+                (call.int(0), false)
+            }
+            _ => return Ok(Step::PASS),
+        };
+        self.use_foreign(tape, descriptor, changes, who)?;
+        Ok(Step::PASS)
+    }
+
+    pub fn finish_foreign_opening(
+        &mut self,
+        tape: &mut Tape,
+        ForeignOpening { path, changes }: ForeignOpening,
+        result: i64,
+    ) -> Result<()> {
+        let status = rustix::fs::fstat(borrowed(result as RawFd))
+            .ok()
+            .filter(|status| FileType::from_raw_mode(status.st_mode).is_file());
+        self.descriptors.set(result as RawFd, status.filter(|_| changes).map(|_| Entry::Foreign));
+        // A file that is older than the rank reads the same in a replay.
+        if status.is_some_and(|status| changed_at(&status) >= self.began) && !changes {
+            let cause =
+                format!("another thread read {}, which has changed since the rank began", path.display());
+            if !tape.is_live() && tape.extras == crate::tape::Extras::Diverge && !tape.settings.is_read_only {
+                return unrepeatable(cause);
+            }
+            tape.give_up(|| cause);
+        }
+        Ok(())
+    }
+
+    /// The recorded thread uses a descriptor that is not recorded.
+    pub(super) fn pass_foreign(&mut self, tape: &mut Tape, descriptor: RawFd, changes: bool) -> Result<Step> {
+        if self.descriptors.get(descriptor) == Some(Entry::Foreign) {
+            let verb = if changes { "wrote to" } else { "read" };
+            tape.give_up(|| {
+                format!(
+                    "it {verb} {}, a named pipe or a file that another thread has opened",
+                    name_of(descriptor).display()
+                )
+            });
+        }
+        Ok(Step::PASS)
+    }
+
+    fn use_foreign(&mut self, tape: &mut Tape, descriptor: RawFd, changes: bool, who: &str) -> Result<()> {
+        let verb = if changes { "wrote to" } else { "used" };
+        match self.descriptors.get(descriptor) {
+            Some(Entry::File(id)) => {
+                tape.give_up(|| format!("{who} {verb} {}", self.descriptors[id].path.display()));
+                if !self.descriptors[id].is_real {
+                    self.real(id, tape)?;
+                }
+            }
+            Some(Entry::Foreign) => {
+                tape.give_up(|| format!("{who} {verb} {}", name_of(descriptor).display()))
+            }
+            Some(Entry::Pipe { .. }) if self.childs_pipe(descriptor) == Some(true) => {
+                tape.give_up(|| format!("{who} used a pipe to a child"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn open_foreign(
+        &mut self,
+        tape: &mut Tape,
+        call: &Call,
+        object: Object,
+        flags: i32,
+        who: &str,
+    ) -> Result<Step> {
+        // `malloc` reads some of these, and this copy of the journal may be allocating with it.
+        if object.path_at(call).and_then(|at| call.path(at)).is_some_and(is_kernels) {
+            return Ok(Step::PASS);
+        }
+        let targets = [(object, self.locate(call, object))];
+        let path = match &targets[0].1 {
+            Target::Recorded(path) if !self.restored.is_protected(path) => path.clone(),
+            _ => return self.pass_unrecorded(tape, call, &targets),
+        };
+        let changes = would_change(flags);
+        if changes && tape.settings.is_read_only {
+            return Ok(Step::done(failure(Errno::ROFS)));
+        } else if changes {
+            tape.give_up(|| format!("{who} wrote to {}", path.display()));
+        }
+        Ok(Step::Blocking(
+            self.rewrite(tape, call, &targets)?,
+            Then::OpenForeign(ForeignOpening { path, changes }),
+        ))
+    }
+
+    fn change_foreign(
+        &mut self,
+        tape: &mut Tape,
+        call: &Call,
+        objects: &[Object],
+        who: &str,
+    ) -> Result<Step> {
+        let targets: Vec<_> = objects.iter().map(|&object| (object, self.locate(call, object))).collect();
+        let recorded =
+            targets.iter().find(|(_, target)| matches!(target, Target::Open(_) | Target::Recorded(_)));
+        if let Some(path) = recorded.and_then(|(_, target)| self.path_of(target)) {
+            if tape.settings.is_read_only {
+                return Ok(Step::done(0));
+            }
+            tape.give_up(|| format!("{who} changed {}", path.display()));
+        }
+        self.rewrite(tape, call, &targets).map(Step::make)
+    }
+}
+
+/// A recorded file that the process can change through a mapping.
+pub fn shared_mapping(paths: &super::Paths) -> Option<PathBuf> {
+    let maps = std::fs::read("/proc/self/maps").ok()?;
+    String::from_utf8_lossy(&maps).lines().find_map(|line| {
+        let is_shared =
+            line.split(' ').nth(1).is_some_and(|access| access.contains('w') && access.ends_with('s'));
+        let path = Path::new(&line[line.find('/').filter(|_| is_shared)?..]);
+        let is_file = !is_kernels(path) && !line.contains(" /memfd:") && !line.contains(" /SYSV");
+        (is_file && paths.is_recorded(path)).then(|| path.into())
+    })
+}
+
+fn name_of(descriptor: RawFd) -> PathBuf {
+    std::fs::read_link(format!("/proc/self/fd/{descriptor}")).unwrap_or_default()
+}

@@ -1,0 +1,255 @@
+//! Calls that examine or change a file without reading or writing it.
+
+use std::path::PathBuf;
+
+use super::paths::{identify, renamed};
+use super::{Files, Paths};
+use crate::call::{Call, Rewritten};
+use crate::drill::Moment;
+use crate::identity::Identity;
+use crate::journal::Step;
+use crate::record::{Detail, FileId, Intent, Label, Record, to_bytes};
+use crate::table::{Doubt, Fill, Object, Row};
+use crate::tape::{Recall, Result, Tape};
+
+/// Where `st_size` is in a `stat`, and `stx_size` in a `statx`.
+const SIZE_AT: [(usize, usize); 2] = [(144, 48), (256, 40)];
+
+/// What a call names.
+pub(super) enum Target {
+    Open(usize),
+    /// Both are absolute.
+    Recorded(PathBuf),
+    Unrecorded(PathBuf),
+    /// A descriptor that is not recorded, or a path from one.
+    Unknown,
+}
+
+impl Object {
+    /// The index of the path, if the call has one.
+    pub fn path_at(self, call: &Call) -> Option<usize> {
+        match self {
+            Self::Descriptor(_) => None,
+            Self::Path(at) => Some(at),
+            Self::At(at) => {
+                Some(at + 1).filter(|&at| call.path(at).is_some_and(|path| !path.as_os_str().is_empty()))
+            }
+        }
+    }
+}
+
+impl Files {
+    pub fn examine(
+        &mut self,
+        tape: &mut Tape,
+        identity: &Identity,
+        call: &Call,
+        object: Object,
+        fill: Fill,
+    ) -> Result<Step> {
+        let target = self.locate(call, object);
+        let Some(file) = self.key_of(&target) else {
+            return self.pass_unrecorded(tape, call, &[(object, target)]);
+        };
+        let label = fill.label(call, file);
+        if let Recall::Recorded(record) = tape.recall(label)? {
+            return Ok(fill.replay(call, &record));
+        }
+        let targets = [(object, target)];
+        let mut real = self.rewrite(tape, call, &targets)?;
+        identity.translate_path(&mut real, object);
+        let result = real.call.make();
+        let name = match (&targets[0].1, fill) {
+            (Target::Recorded(path), _) => to_bytes(path),
+            (&Target::Open(id), Fill::Fixed(at, size))
+                if result == 0 && self.descriptors[id].follows_checkpoint =>
+            {
+                let mut status = call.bytes(at, size).to_vec();
+                for (_, place) in SIZE_AT.into_iter().filter(|&(known, _)| known == size) {
+                    status[place..][..8].copy_from_slice(&self.descriptors[id].opened.len.to_ne_bytes());
+                    call.fill(at, &status);
+                }
+                Default::default()
+            }
+            _ => Default::default(),
+        };
+        tape.record(&Record { name, ..fill.record(call, label, result) });
+        Ok(Step::done(result))
+    }
+
+    pub fn change(
+        &mut self,
+        tape: &mut Tape,
+        call: &Call,
+        row: &Row,
+        objects: &[Object],
+        doubt: Doubt,
+    ) -> Result<Step> {
+        let targets: Vec<_> = objects.iter().map(|&object| (object, self.locate(call, object))).collect();
+        let Some(file) = targets.iter().find_map(|(_, target)| self.key_of(target)) else {
+            return self.pass_unrecorded(tape, call, &targets);
+        };
+        let paths: Vec<_> = targets.iter().filter_map(|(_, target)| self.path_of(target)).collect();
+        let is_truncation = row.name == "truncate";
+        let label = Label::of(
+            call.number,
+            file,
+            &[if is_truncation {
+                call.args[1]
+            } else {
+                paths.last().map_or(0, |path| self.paths.key(path)).into()
+            }],
+        );
+        let result = match tape.recall_change(label)? {
+            Recall::Recorded(record) => record.result,
+            Recall::Extra => {
+                let is_new = matches!(targets[0].1, Target::Open(id) if self.descriptors[id].is_new);
+                if !tape.makes_extra(row.name, &paths[0], doubt != Doubt::Creates && !is_new)? {
+                    return Ok(Step::done(0));
+                }
+                self.rewrite(tape, call, &targets)?.call.make()
+            }
+            Recall::Live => {
+                let real = self.rewrite(tape, call, &targets)?;
+                let name =
+                    paths.iter().map(|path| path.as_os_str()).collect::<Vec<_>>().join(" to ".as_ref());
+                let record = |result, detail| Record::new(label, result, detail).named(name.as_ref());
+                let result = match tape.take_doubt(label) {
+                    Some(Intent::Name(before)) if self.was_made(doubt, before, &paths) => 0,
+                    _ if doubt == Doubt::Repeatable => {
+                        tape.secure();
+                        real.call.make()
+                    }
+                    _ => {
+                        tape.intend(&record(0, Detail::Intent(Intent::Name(identify(&paths[0])))), row.name);
+                        let result = real.call.make();
+                        tape.pass(Moment::After, row.name);
+                        result
+                    }
+                };
+                tape.record(&record(result, Detail::changed_unless_failed(result)));
+                result
+            }
+        };
+        match (&paths[..], doubt) {
+            _ if result < 0 => {}
+            ([from, to], Doubt::Moves) => self.follow_rename(from, to),
+            ([path], _) if is_truncation => {
+                for id in self.descriptors.ids() {
+                    let file = &mut self.descriptors[id];
+                    file.opened.len = if file.path == *path { call.args[1] } else { file.opened.len };
+                }
+            }
+            _ => {}
+        }
+        Ok(Step::done(result))
+    }
+
+    pub fn enter(&mut self, tape: &mut Tape, call: &Call, object: Object) -> Result<Step> {
+        let targets = [(object, self.locate(call, object))];
+        let label =
+            Label::of(call.number, self.path_of(&targets[0].1).map_or(0, |path| self.paths.key(&path)), &[]);
+        if let Recall::Recorded(record) = tape.recall(label)? {
+            if record.result == 0 {
+                self.paths.follow(self.paths.expand(&record.name));
+            }
+            return Ok(Step::done(record.result));
+        }
+        let result = self.rewrite(tape, call, &targets)?.call.make();
+        if result == 0 {
+            self.paths.note_entered();
+        }
+        tape.record(
+            &Record::new(label, result, Detail::nothing()).named(self.paths.shorten(&self.paths.folder)),
+        );
+        Ok(Step::done(result))
+    }
+
+    pub(super) fn locate(&self, call: &Call, object: Object) -> Target {
+        let (Object::Descriptor(at) | Object::At(at) | Object::Path(at)) = object;
+        let open = || self.file_at(call.int(at));
+        let Some(path) = object.path_at(call) else { return open().map_or(Target::Unknown, Target::Open) };
+        let folder = match object {
+            Object::At(_) if call.int(at) != libc::AT_FDCWD => open().map(|id| &self.descriptors[id].path),
+            _ => Some(&self.paths.folder),
+        };
+        let path = match (call.path(path), folder) {
+            (Some(path), _) if path.is_absolute() => path.to_owned(),
+            (Some(path), Some(folder)) if !path.as_os_str().is_empty() => folder.join(path),
+            _ => return Target::Unknown,
+        };
+        if self.paths.is_recorded(&path) { Target::Recorded(path) } else { Target::Unrecorded(path) }
+    }
+
+    /// The call as it can be made for real. In a replay, its folders may be placeholders.
+    pub(super) fn rewrite(
+        &mut self,
+        tape: &Tape,
+        call: &Call,
+        targets: &[(Object, Target)],
+    ) -> Result<Rewritten> {
+        let mut real = Rewritten::from(*call);
+        for (object, target) in targets {
+            match (target, object.path_at(call), *object) {
+                (&Target::Open(id), ..) => _ = self.real(id, tape)?,
+                (Target::Recorded(path) | Target::Unrecorded(path), Some(at), _) if !tape.is_live() => {
+                    real.set_path(at, path)
+                }
+                (_, _, Object::At(at)) => {
+                    _ = self.file_at(call.int(at)).map(|id| self.real(id, tape)).transpose()?
+                }
+                _ => {}
+            }
+        }
+        Ok(real)
+    }
+
+    pub(super) fn pass_unrecorded(
+        &mut self,
+        tape: &Tape,
+        call: &Call,
+        targets: &[(Object, Target)],
+    ) -> Result<Step> {
+        if tape.is_live() || targets.iter().all(|(_, target)| matches!(target, Target::Unknown)) {
+            return Ok(Step::PASS);
+        }
+        self.rewrite(tape, call, targets).map(Step::make)
+    }
+
+    /// Whether the dead incarnation made this change. `before` is what was at its first path.
+    pub(super) fn was_made(&self, doubt: Doubt, before: Option<FileId>, paths: &[PathBuf]) -> bool {
+        let now = identify(&paths[0]);
+        // What was born after the death is another process's.
+        let is_ours =
+            |file: FileId| file.born.zip(self.died_at).is_none_or(|(born, died_at)| born <= died_at);
+        match doubt {
+            Doubt::Repeatable => false,
+            Doubt::Creates => before.is_none() && now.is_some_and(is_ours),
+            Doubt::Removes | Doubt::Moves => before.is_some() && now != before,
+        }
+    }
+
+    pub(super) fn path_of(&self, target: &Target) -> Option<PathBuf> {
+        match target {
+            &Target::Open(id) => Some(self.descriptors[id].path.clone()),
+            Target::Recorded(path) | Target::Unrecorded(path) => Some(path.clone()),
+            Target::Unknown => None,
+        }
+    }
+
+    /// `None` unless it is recorded.
+    fn key_of(&self, target: &Target) -> Option<u32> {
+        match target {
+            &Target::Open(id) => Some(self.descriptors[id].key),
+            Target::Recorded(path) => Some(self.paths.key(path)),
+            Target::Unrecorded(_) | Target::Unknown => None,
+        }
+    }
+
+    fn follow_rename(&mut self, from: &std::path::Path, to: &std::path::Path) {
+        let follow = |path: &mut PathBuf| renamed(path, from, to).into_iter().for_each(|new| *path = new);
+        self.descriptors.ids().into_iter().for_each(|id| follow(&mut self.descriptors[id].path));
+        let Paths { folder, .. } = &mut self.paths;
+        follow(folder);
+    }
+}

@@ -1,0 +1,263 @@
+//! Reading, listing, seeking and mapping.
+
+use std::os::fd::RawFd;
+
+use rustix::io::Errno;
+
+use super::Files;
+use super::description::{Description, changed_at};
+use super::descriptors::{Entry, Peer};
+use super::paths::nanoseconds;
+use crate::call::{Call, borrowed, failure};
+use crate::journal::{Step, Then};
+use crate::record::{Class, Detail, Label};
+use crate::table::{Fill, Transfer};
+use crate::tape::{Recall, Result, Tape, unrepeatable};
+
+/// Reads from a file up to this length are always kept.
+const TINY: u64 = 64 << 10;
+/// Up to this they are kept while the budget lasts, and up to the next if the job may change the file.
+const SMALL: u64 = 1 << 20;
+const MEDIUM: u64 = 16 << 20;
+
+impl Transfer {
+    pub fn offset(self, call: &Call) -> Option<u64> {
+        Some(call.args[3]).filter(|&offset| self.has_offset && offset != u64::MAX)
+    }
+}
+
+impl Files {
+    pub fn read(&mut self, tape: &mut Tape, call: &Call, transfer: Transfer) -> Result<Step> {
+        let id = match self.descriptors.get(call.int(0)) {
+            Some(Entry::File(id)) => id,
+            Some(Entry::Pipe { .. }) => return self.read_pipe(tape, call, transfer),
+            _ => return self.pass_foreign(tape, call.int(0), false),
+        };
+        let (buffers, placed, file) =
+            (call.buffers(transfer.is_vector), transfer.offset(call), &self.descriptors[id]);
+        let at = placed.unwrap_or(file.opened.offset);
+        // Another process may have appended in between, so the offset after an append is not certain.
+        let certain = if file.is_appended() { placed.unwrap_or(0) } else { at };
+        let label = Label::of(call.number, file.key, &[certain, buffers.len() as u64]);
+        let result = match tape.recall(label)? {
+            Recall::Recorded(record) => {
+                match record.detail {
+                    Detail::Read(digest) => {
+                        self.read_again(tape, id, call, transfer, (at, record.result as usize, digest))?
+                    }
+                    _ => buffers.fill(record.filled()),
+                }
+                record.result
+            }
+            _ => {
+                self.real(id, tape)?;
+                let result = call.make();
+                let count = result.max(0) as usize;
+                let detail = if self.keeps_read(id, at, count) {
+                    Detail::Filled(buffers.to_vec(count).into())
+                } else {
+                    Detail::Read(buffers.digest(count))
+                };
+                tape.note(label, result, detail)
+            }
+        };
+        self.descriptors[id].note_read(placed, result);
+        Ok(Step::done(result))
+    }
+
+    pub fn list(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
+        let Some(id) = self.file_at(call.int(0)) else { return Ok(Step::PASS) };
+        let fill = Fill::Counted(1, 2);
+        let label = fill.label(call, self.descriptors[id].key);
+        let record = match tape.recall(label)? {
+            Recall::Recorded(record) => {
+                fill.replay(call, &record);
+                record
+            }
+            _ => {
+                self.real(id, tape)?;
+                let record = fill.record(call, label, call.make());
+                tape.record(&record);
+                record
+            }
+        };
+        // Each entry has the offset of the next, and then its own length.
+        let mut entries = record.filled();
+        while let Some((&[.., a, b, c, d, e, f, g, h, low, high], _)) = entries.split_first_chunk::<18>() {
+            self.descriptors[id].opened.offset = u64::from_ne_bytes([a, b, c, d, e, f, g, h]);
+            entries = entries.get(usize::from(u16::from_ne_bytes([low, high])).max(18)..).unwrap_or_default();
+        }
+        Ok(Step::done(record.result))
+    }
+
+    pub fn seek(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
+        let Some(id) = self.file_at(call.int(0)) else { return Ok(Step::PASS) };
+        let (file, distance) = (&self.descriptors[id], call.args[1] as i64);
+        let is_known = file.opened.class == Class::File && !file.is_appended() && !self.has_children;
+        let base = match call.int(2) {
+            libc::SEEK_SET if is_known => Some(0),
+            libc::SEEK_CUR if is_known => Some(file.opened.offset),
+            libc::SEEK_END if file.follows_checkpoint => Some(file.opened.len),
+            _ => None,
+        };
+        let result = match base.and_then(|base| (base as i64).checked_add(distance)).filter(|&to| to >= 0) {
+            // It needs no record.
+            Some(to) if tape.is_live() => {
+                self.real(id, tape)?;
+                call.with(1, to as u64).with(2, libc::SEEK_SET as u64).make()
+            }
+            Some(to) => to,
+            None => {
+                let label = Label::of(call.number, file.key, &[distance as u64, call.int(2) as u64]);
+                match tape.recall(label)? {
+                    Recall::Recorded(record) => record.result,
+                    // Moving it could hide whether the last append was made.
+                    Recall::Extra if file.is_appended() => file.opened.len as i64,
+                    _ => {
+                        self.real(id, tape)?;
+                        tape.note(label, call.make(), Detail::nothing())
+                    }
+                }
+            }
+        };
+        if result >= 0 {
+            self.descriptors[id].opened.offset = result as u64;
+        }
+        Ok(Step::done(result))
+    }
+
+    /// What is read through a mapping is not recorded, so the file must be as it was.
+    pub fn map(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
+        let Some(id) = self.file_at(call.int(4)) else { return self.pass_foreign(tape, call.int(4), true) };
+        let file = &self.descriptors[id];
+        let is_shared = call.int(3) & libc::MAP_SHARED != 0 && file.is_writable();
+        // `mprotect` is not caught, so one that could be made writable counts too.
+        if is_shared {
+            self.has_mapped = true;
+            tape.give_up(|| format!("it has a writable shared mapping of {}", file.path.display()));
+        }
+        let label = Label::of(call.number, file.key, &[call.args[1], call.args[5]]);
+        let recall = tape.recall(label)?;
+        let status = rustix::fs::fstat(borrowed(self.real(id, tape)?));
+        // Each node may have its own copy of an input.
+        let version = status.map_or([0; 2], |now| {
+            [
+                now.st_size as u64,
+                if changed_at(&now) < self.began {
+                    0
+                } else {
+                    nanoseconds(now.st_mtime, now.st_mtime_nsec as u32)
+                },
+            ]
+        });
+        let version = bytemuck::bytes_of(&version);
+        match recall {
+            Recall::Recorded(record) if record.filled() != version && !is_shared => {
+                Err(self.descriptors[id].lost("has changed since the rank mapped it".into()))
+            }
+            _ if is_shared && tape.settings.is_read_only => Ok(Step::done(
+                call.with(3, (call.int(3) & !libc::MAP_TYPE | libc::MAP_PRIVATE) as u64).make(),
+            )),
+            _ => {
+                tape.note(label, 0, Detail::Filled(version.to_vec().into()));
+                Ok(Step::PASS)
+            }
+        }
+    }
+
+    /// Whether a child may be at the pipe's other end. If so, also whether it is the only one there.
+    pub(super) fn childs_pipe(&self, descriptor: RawFd) -> Option<bool> {
+        let Some(Entry::Pipe { id, end, peer: Peer::Child | Peer::ReplayedChild }) =
+            self.descriptors.get(descriptor)
+        else {
+            return None;
+        };
+        let is_alone = !self.descriptors.has_other_end(id, end);
+        (is_alone || self.has_children).then_some(is_alone)
+    }
+
+    pub fn finish_pipe_read(
+        &mut self,
+        tape: &mut Tape,
+        call: &Call,
+        transfer: Transfer,
+        label: Label,
+        result: i64,
+    ) {
+        tape.note(
+            label,
+            result,
+            Detail::Filled(call.buffers(transfer.is_vector).to_vec(result.max(0) as usize).into()),
+        );
+        self.note_pipe_read(call.int(0), result);
+    }
+
+    fn read_pipe(&mut self, tape: &mut Tape, call: &Call, transfer: Transfer) -> Result<Step> {
+        if self.childs_pipe(call.int(0)).is_none() {
+            return Ok(Step::PASS);
+        }
+        let buffers = call.buffers(transfer.is_vector);
+        let label = Label::of(call.number, call.int(0) as u32, &[buffers.len() as u64]);
+        match tape.recall(label)? {
+            Recall::Recorded(record) => {
+                buffers.fill(record.filled());
+                self.note_pipe_read(call.int(0), record.result);
+                Ok(Step::done(record.result))
+            }
+            _ => match self.descriptors.get(call.int(0)) {
+                Some(Entry::Pipe { peer: Peer::ReplayedChild, .. })
+                    if tape.is_live() && self.childs_pipe(call.int(0)) == Some(true) =>
+                {
+                    unrepeatable("it had yet to read all that a child had written to it".into())
+                }
+                _ => Ok(Step::Blocking((*call).into(), Then::ReadPipe(transfer, label))),
+            },
+        }
+    }
+
+    fn note_pipe_read(&mut self, descriptor: RawFd, result: i64) {
+        // At its end, it has nothing left to lose.
+        if let (Some(Entry::Pipe { id, end, .. }), 0) = (self.descriptors.get(descriptor), result) {
+            self.descriptors.set(descriptor, Some(Entry::Pipe { id, end, peer: Peer::Child }));
+        }
+    }
+
+    /// Whether these bytes go into the journal, and not only their checksum.
+    fn keeps_read(&mut self, id: usize, at: u64, count: usize) -> bool {
+        let file @ Description { opened, .. } = &self.descriptors[id];
+        let len = opened.len.max(at.saturating_add(count as u64));
+        if count == 0 || len <= TINY || opened.class == Class::Kernel || file.is_appended() {
+            return true;
+        }
+        let may_change = opened.is_recent || file.is_writable();
+        let is_wanted = len <= SMALL || (may_change && len <= MEDIUM) || file.has_written;
+        let left = self.reads_left.checked_sub(count as u64).filter(|_| is_wanted);
+        left.inspect(|&left| self.reads_left = left).is_some()
+    }
+
+    /// Reads what the journal has only the offset, length and checksum of.
+    fn read_again(
+        &mut self,
+        tape: &Tape,
+        id: usize,
+        call: &Call,
+        transfer: Transfer,
+        (at, count, digest): (u64, usize, u32),
+    ) -> Result<()> {
+        self.real(id, tape)?;
+        let (buffers, mut done) = (call.buffers(transfer.is_vector), 0);
+        for part in buffers.parts(count) {
+            let arguments = [call.args[0], part.as_ptr() as u64, part.len() as u64, at + done as u64];
+            done += loop {
+                match Call::new(libc::SYS_pread64, arguments).make() {
+                    result if result == failure(Errno::INTR) => {}
+                    result => break result.max(0) as usize,
+                }
+            };
+        }
+        if done == count && buffers.digest(count) == digest {
+            return Ok(());
+        }
+        Err(self.descriptors[id].lost("has changed since the rank read it, and was too large to keep".into()))
+    }
+}

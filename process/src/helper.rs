@@ -1,0 +1,220 @@
+//! The rank's other processes: its children, and the wrapper that starts it.
+//!
+//! A wrapper is not recorded, and may be run again. It has then made its preparations once already, and the
+//! rank has gone on from them. So until the rank has joined, it changes no file that was there before.
+
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use dalsegno_recovery::enrolment::{Question, Role};
+use rustix::fs::{FileType, SeekFrom};
+
+use crate::agent::{Agent, Surroundings};
+use crate::call::{Call, Rewritten, borrowed};
+use crate::files::{Paths, identify, is_kernels, open_flags, would_change};
+use crate::identity::{Identity, names_process};
+use crate::journal::{Step, Then};
+use crate::table::{Doubt, Kind, Object, Row};
+
+const PRELOAD: &[u8] = b"LD_PRELOAD=";
+
+#[derive(Default)]
+pub struct Helper {
+    /// The agent is asked only when that matters, which for most commands is never.
+    known: Option<Option<Known>>,
+    /// What the last `exec` was given, if this process had to change that.
+    environment: (Vec<u64>, Vec<u8>),
+}
+
+struct Known {
+    surroundings: Surroundings,
+    identity: Identity,
+    paths: Paths,
+    /// For a wrapper that has not yet told of a change beside the rank: the files that it may always write.
+    watched: Option<Vec<(u64, u64)>>,
+}
+
+impl Helper {
+    pub fn learn(&mut self, surroundings: Surroundings, identity: Option<Identity>, role: Role) {
+        let identity = identity.unwrap_or_else(|| Identity::new(surroundings.board.clone()));
+        let watched = if let Role::Wrapper { streams } = role { Some(streams) } else { None };
+        self.known = Some(Some(Known {
+            paths: Paths::new(surroundings.unrecorded.clone()),
+            surroundings,
+            identity,
+            watched,
+        }));
+    }
+
+    pub fn note_forked(&mut self) {
+        self.known.iter_mut().flatten().for_each(|known| known.identity = known.identity.of_child());
+    }
+
+    pub fn handle(&mut self, agent: &Agent, call: &Call, row: &Row) -> Step {
+        let handled = match row.kind {
+            Kind::Open(object, fixed) if would_change(open_flags(call, object, fixed).0) => {
+                self.open(agent, call, object, fixed)
+            }
+            Kind::Open(object, _) | Kind::Examine(object, _) => self.look_in_proc(agent, call, object),
+            Kind::Change(objects, doubt) => self.change(agent, call, objects, doubt),
+            Kind::Write(transfer) => {
+                self.write(agent, call.int(0), call.buffers(transfer.is_vector).len() as u64)
+            }
+            // The caller then reads and writes.
+            Kind::Copy { to: (to, _), .. } => {
+                self.write(agent, call.int(to), 0).map(|_| Step::done(-i64::from(libc::EINVAL)))
+            }
+            Kind::Kill => self
+                .know(agent)
+                .and_then(|known| known.identity.translate(call, row))
+                .map(|real| Step::make(real.into())),
+            Kind::ParentId => self
+                .known
+                .iter()
+                .flatten()
+                .next()
+                .and_then(|known| known.identity.shown_parent())
+                .map(Step::done),
+            _ => None,
+        };
+        handled.unwrap_or(Step::PASS)
+    }
+
+    /// A wrapper that sets `LD_PRELOAD` for a tool of its own must not cost the rank its journal. One that
+    /// removes the variable means it.
+    pub fn exec(&mut self, call: &Call, at: usize, ours: &[u8]) -> Step {
+        let lacks_ours = |entry: &[u8]| {
+            entry
+                .strip_prefix(PRELOAD)
+                .is_some_and(|list| !list.split(|byte| b" :".contains(byte)).any(|library| library == ours))
+        };
+        let Some((replaced, theirs)) =
+            call.strings(at).find(|(_, entry)| lacks_ours(entry) && !ours.is_empty())
+        else {
+            return Step::PASS;
+        };
+        let entry = [PRELOAD, ours, b":", &theirs[PRELOAD.len()..], b"\0"].concat();
+        let addresses = call
+            .strings(at)
+            .map(|(address, _)| if address == replaced { entry.as_ptr() as u64 } else { address });
+        self.environment = (addresses.chain([0]).collect(), entry);
+        Step::make(call.with(at, self.environment.0.as_ptr() as u64).into())
+    }
+
+    /// The paths that a call would change, as far as the job answers for them.
+    pub fn changed_paths(&mut self, agent: &Agent, call: &Call, kind: Kind) -> Vec<PathBuf> {
+        let paths = match kind {
+            Kind::Open(object, fixed) if would_change(open_flags(call, object, fixed).0) => {
+                absolute(call, object).into_iter().collect()
+            }
+            Kind::Change(objects, _) => objects.iter().filter_map(|&object| absolute(call, object)).collect(),
+            _ => Vec::new(),
+        };
+        let is_the_jobs = |path: &PathBuf| {
+            !is_kernels(path) && self.know(agent).is_some_and(|known| known.paths.is_recorded(path))
+        };
+        paths.into_iter().filter(is_the_jobs).collect()
+    }
+
+    fn open(&mut self, agent: &Agent, call: &Call, object: Object, fixed: Option<i32>) -> Option<Step> {
+        let path = self.watched_path(agent, call, object)?;
+        let (flags, at) = open_flags(call, object, fixed);
+        let (is_file, old) = (path.is_file(), self.rerun_at(agent, &path)?);
+        let gentle = (flags & !(libc::O_TRUNC | libc::O_EXCL)) as u64;
+        let real = at.map_or(
+            Call::new(libc::SYS_openat, [libc::AT_FDCWD as u64, call.args[0], gentle, call.args[1]]),
+            |at| call.with(at, gentle),
+        );
+        (is_file && is_older(&std::fs::canonicalize(&path).ok()?, old)).then(|| Step::make(real.into()))
+    }
+
+    fn change(&mut self, agent: &Agent, call: &Call, objects: &[Object], doubt: Doubt) -> Option<Step> {
+        let paths: Vec<_> =
+            objects.iter().filter_map(|&object| self.watched_path(agent, call, object)).collect();
+        let old = self.rerun_at(agent, paths.first()?)?;
+        let touches_old = paths.iter().any(|path| is_older(path, old));
+        // What was to be moved or removed has been, the first time.
+        let is_done = matches!(doubt, Doubt::Removes | Doubt::Moves) && identify(&paths[0]).is_none();
+        if doubt == Doubt::Moves && touches_old && !is_done && !is_older(&paths[0], old) {
+            // A draft that was to replace the file is not left lying about.
+            let _ = rustix::fs::unlink(&paths[0]);
+        }
+        (touches_old || is_done).then(|| Step::done(0))
+    }
+
+    fn write(&mut self, agent: &Agent, descriptor: RawFd, len: u64) -> Option<Step> {
+        if matches!(&self.known, Some(None | Some(Known { watched: None, .. }))) {
+            return None;
+        }
+        let status = rustix::fs::fstat(borrowed(descriptor))
+            .ok()
+            .filter(|status| FileType::from_raw_mode(status.st_mode).is_file())?;
+        let known = self.know(agent)?;
+        let notices = &known.surroundings.notices;
+        let matters = notices.has_joined() || notices.rerun_at().is_some();
+        known.watched.as_ref().filter(|streams| {
+            matters && status.st_nlink > 0 && !streams.contains(&(status.st_dev, status.st_ino))
+        })?;
+        let path = self.watched_path(agent, &Call::new(0, [descriptor as u64]), Object::Descriptor(0))?;
+        is_older(&path, self.rerun_at(agent, &path)?).then(|| {
+            let _ = rustix::fs::seek(borrowed(descriptor), SeekFrom::Current(len as i64));
+            Step::done(len as i64)
+        })
+    }
+
+    fn look_in_proc(&mut self, agent: &Agent, call: &Call, object: Object) -> Option<Step> {
+        object.path_at(call).and_then(|at| call.path(at)).filter(|path| names_process(path))?;
+        let mut real = Rewritten::from(*call);
+        self.know(agent)?.identity.translate_path(&mut real, object);
+        Some(Step::Blocking(real, Then::Nothing))
+    }
+
+    /// The absolute path, if this is a wrapper and the path is recorded.
+    fn watched_path(&mut self, agent: &Agent, call: &Call, object: Object) -> Option<PathBuf> {
+        let path = absolute(call, object).filter(|path| !is_kernels(path))?;
+        self.know(agent)
+            .filter(|known| known.watched.is_some() && known.paths.is_recorded(&path))
+            .map(|_| path)
+    }
+
+    /// When the wrapper was started again, if it is repeating its preparations. A change after the join
+    /// would be made twice by a wrapper that runs again, so the agent is told of it.
+    fn rerun_at(&mut self, agent: &Agent, path: &Path) -> Option<u64> {
+        let known = self.know(agent)?;
+        if known.surroundings.notices.has_joined() {
+            agent.tell(&Question::WrapperChanges(path.to_string_lossy().into()));
+            known.watched = None;
+        }
+        known.surroundings.notices.rerun_at()
+    }
+
+    fn know(&mut self, agent: &Agent) -> Option<&mut Known> {
+        if self.known.is_none() {
+            self.known = Some(None);
+            let (surroundings, role, _) = agent.introduce(&Question::Role).ok()?;
+            self.learn(surroundings, None, role);
+        }
+        self.known.as_mut()?.as_mut()
+    }
+}
+
+/// A file system that does not date its files' birth makes them all look old.
+fn is_older(path: &Path, than: u64) -> bool {
+    identify(path).is_some_and(|file| file.born.is_none_or(|born| born < than))
+}
+
+fn absolute(call: &Call, object: Object) -> Option<PathBuf> {
+    let (Object::Descriptor(at) | Object::At(at) | Object::Path(at)) = object;
+    let path = object.path_at(call).map_or(Some(Path::new("")), |at| call.path(at))?;
+    let folder = match object {
+        _ if path.is_absolute() => return Some(path.into()),
+        Object::Descriptor(_) | Object::At(_) if call.int(at) != libc::AT_FDCWD => {
+            std::fs::read_link(format!("/proc/self/fd/{}", call.int(at)))
+                .ok()
+                .filter(|target| target.is_absolute())?
+        }
+        _ => Paths::real_folder(),
+    };
+    Some(if path.as_os_str().as_bytes().is_empty() { folder } else { folder.join(path) })
+}

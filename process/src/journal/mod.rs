@@ -1,0 +1,275 @@
+//! The journal of a process that is, or may become, the rank. It replays until its history is used up, and
+//! records from there.
+
+mod calls;
+mod life;
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use dalsegno_recovery::enrolment::{Failure, Question};
+
+use crate::agent::Surroundings;
+use crate::call::{Call, Rewritten};
+use crate::children::Children;
+use crate::clocks::EarlyClocks;
+use crate::files::{Files, ForeignOpening, Locking, Opening};
+use crate::identity::Identity;
+use crate::interface::Standing;
+use crate::record::{Detail, Label, Record};
+use crate::signals::Signals;
+use crate::signals::handlers::{Arrival, Decision, Info};
+use crate::stack::this_thread;
+use crate::table::{Fill, Kind, Row, Transfer};
+use crate::tape::{Result, Stop, Tape, diverged};
+use crate::trap::Verdict;
+use crate::words::Narrator;
+
+/// What is to be done with a call.
+pub enum Step {
+    Now(Verdict),
+    /// It is made while other threads and signal handlers can use the journal.
+    Blocking(Rewritten, Then),
+    /// It is made while they cannot, so that the child finds everything at rest.
+    Fork,
+}
+
+/// What is left to do once a blocking call has returned.
+pub enum Then {
+    Nothing,
+    Answer(Label, Fill),
+    Open(Opening),
+    OpenForeign(ForeignOpening),
+    ReadPipe(Transfer, Label),
+    Lock(Locking),
+    Wait(Label),
+}
+
+pub struct Journal {
+    pub tape: Tape,
+    pub identity: Identity,
+    pub children: Children,
+    pub surroundings: Surroundings,
+    files: Files,
+    signals: Signals,
+    early_clocks: EarlyClocks,
+    phase: Phase,
+    /// Whether the output filter is waiting for the end of a replay.
+    has_replayed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The calls of this thread are recorded.
+    Early(usize),
+    /// This one is in the library, which has no log yet.
+    Joining(usize),
+    /// Start-up is being replayed, and a checkpoint follows it.
+    BeforeCheckpoint,
+    Joined,
+}
+
+impl Step {
+    pub const PASS: Self = Self::Now(Verdict::Pass);
+
+    pub fn done(result: i64) -> Self {
+        Self::Now(Verdict::Done(result))
+    }
+
+    pub fn make(call: Rewritten) -> Self {
+        Self::Blocking(call, Then::Nothing)
+    }
+}
+
+impl Fill {
+    /// A replay's buffer must be as large as the first was.
+    pub fn label(self, call: &Call, file: u32) -> Label {
+        Label::of(call.number, file, &[if let Self::Counted(_, room) = self { call.args[room] } else { 0 }])
+    }
+
+    pub fn record(self, call: &Call, label: Label, result: i64) -> Record {
+        let bytes = match self {
+            Self::Fixed(at, len) if result >= 0 => call.bytes(at, len),
+            Self::Counted(at, room) if result >= 0 => {
+                call.bytes(at, (result as usize).min(call.args[room] as usize))
+            }
+            _ => &[],
+        };
+        Record::new(label, result, Detail::Filled(bytes.to_vec().into()))
+    }
+
+    pub fn replay(self, call: &Call, record: &Record) -> Step {
+        if let Self::Fixed(at, _) | Self::Counted(at, _) = self {
+            call.fill(at, record.filled());
+        }
+        Step::done(record.result)
+    }
+}
+
+impl Journal {
+    /// Whether another process has turned out to be the rank.
+    pub fn is_superseded(&self) -> bool {
+        matches!(self.phase, Phase::Early(_)) && self.surroundings.notices.has_joined()
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.tape.host().is_some()
+    }
+
+    pub fn standing(&self) -> Standing {
+        match (self.phase, self.tape.host()) {
+            (_, Some(host)) => (host.place)().standing,
+            (Phase::Early(thread), _) if thread == this_thread() => Standing::Program,
+            (Phase::Joining(thread), _) if thread == this_thread() => Standing::Library,
+            _ => Standing::OtherThread,
+        }
+    }
+
+    pub fn begin(&mut self, standing: Standing, call: &Call, row: &Row) -> Step {
+        match standing {
+            Standing::Program => self.or_fail(|journal| {
+                journal.advance()?;
+                journal.handle(call, row)
+            }),
+            Standing::OtherThread => {
+                self.or_fail(|journal| journal.handle_foreign(call, row, "another thread"))
+            }
+            Standing::Library if self.signals.has_run_in_library() => {
+                self.or_fail(|journal| journal.handle_foreign(call, row, "a signal handler"))
+            }
+            // Only a reduction's operation has the program's descriptors in there.
+            Standing::Library if matches!(row.kind, Kind::Read(_) | Kind::Write(_) | Kind::Seek) => {
+                self.or_fail(|journal| journal.handle_foreign(call, row, "a reduction's operation"))
+            }
+            Standing::Library => Step::PASS,
+        }
+    }
+
+    pub fn finish(&mut self, call: &Call, then: Then, result: i64) {
+        let Self { tape, files, children, .. } = self;
+        match then {
+            Then::Nothing => {}
+            Then::Answer(label, fill) => {
+                tape.record(&fill.record(call, label, result));
+                self.note_awaited_signal(call, result);
+            }
+            Then::Open(opening) => files.finish_opening(tape, opening, result),
+            Then::OpenForeign(opening) => {
+                files
+                    .finish_foreign_opening(tape, opening, result)
+                    .unwrap_or_else(|stop| stopped(tape, stop));
+            }
+            Then::ReadPipe(transfer, label) => files.finish_pipe_read(tape, call, transfer, label, result),
+            Then::Lock(locking) => files.finish_locking(tape, locking, result),
+            Then::Wait(label) => children.finish_waiting(tape, files, call, label, result),
+        }
+    }
+
+    /// In the parent.
+    pub fn finish_spawning(&mut self, result: i64) {
+        if self.standing() == Standing::Program {
+            self.children.finish_spawning(&mut self.tape, &mut self.files, result);
+        }
+    }
+
+    /// The recorded thread is about to get control back, from a library call or a recorded one if `at_point`.
+    /// Returns a signal whose handler is to run first.
+    pub fn leave(&mut self, at_point: bool) -> Option<Info> {
+        self.or_fail(Self::advance);
+        let signal = self.signals.next(&mut self.tape, at_point);
+        if let Some(host) = self.tape.host() {
+            host.attention.store(!self.tape.is_live() || self.signals.wants_attention(), SeqCst);
+        }
+        signal
+    }
+
+    /// As `leave`, before a call that is still to be made. Its record may be the history's last.
+    pub fn next_signal(&mut self, at_point: bool) -> Option<Info> {
+        self.signals.next(&mut self.tape, at_point)
+    }
+
+    pub fn signal_arrived(&mut self, arrival: &Arrival) -> Decision {
+        let standing = self.standing();
+        if standing == Standing::Program {
+            self.or_fail(Self::advance);
+        }
+        self.tape.host().inspect(|host| host.attention.store(true, SeqCst));
+        self.signals.decide(&mut self.tape, standing, arrival)
+    }
+
+    pub fn read_early(&mut self, clock: u8, real: u64) -> u64 {
+        if self.standing() == Standing::Program {
+            self.early_clocks.read(&mut self.tape, clock, real)
+        } else {
+            real
+        }
+    }
+
+    /// Catches up with the library, and ends the replay if nothing is left of it.
+    fn advance(&mut self) -> Result<()> {
+        if let Some(place) = self.tape.host().map(|host| (host.place)()) {
+            self.tape.has_more = place.has_steps || self.phase == Phase::BeforeCheckpoint;
+            if place.calls != self.tape.history.calls() {
+                let missed = self.tape.history.advance(place.calls);
+                self.check_missed(missed)?;
+            }
+        }
+        if self.tape.is_used_up() { self.go_live() } else { Ok(()) }
+    }
+
+    fn check_missed(&mut self, missed: Vec<Record>) -> Result<()> {
+        for record in missed {
+            match &record.detail {
+                Detail::Signal(signal) => self.signals.catch_up(signal),
+                _ if record.is_change()
+                    && !self.files.awaits_checkpoint(&self.tape)
+                    && !self.tape.settings.is_read_only =>
+                {
+                    let mut narrator = Narrator::default();
+                    self.files
+                        .name_of(record.label.file)
+                        .into_iter()
+                        .for_each(|name| narrator.learn(record.label.file, name));
+                    return diverged(format!(
+                        "it left out a call that it had made here: {}",
+                        narrator.sentence(&record)
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn go_live(&mut self) -> Result<()> {
+        let missed = self.tape.go_live();
+        self.check_missed(missed)?;
+        self.files.go_live(&mut self.tape)?;
+        self.signals.go_live();
+        if std::mem::take(&mut self.has_replayed) {
+            self.tape.agent.tell(&Question::Live { skipped_children: self.children.has_skipped });
+        }
+        Ok(())
+    }
+
+    /// Makes the process real if `work` asks for that, and tries again. A failure ends the rank.
+    fn or_fail<T>(&mut self, work: impl Fn(&mut Self) -> Result<T>) -> T {
+        let outcome = match work(self) {
+            Err(Stop::GoLive) => self.go_live().and_then(|()| work(self)),
+            outcome => outcome,
+        };
+        outcome.unwrap_or_else(|stop| stopped(&self.tape, stop))
+    }
+}
+
+impl Phase {
+    fn has_joined(self) -> bool {
+        matches!(self, Self::BeforeCheckpoint | Self::Joined)
+    }
+}
+
+fn stopped(tape: &Tape, stop: Stop) -> ! {
+    tape.agent.fail(match stop {
+        Stop::Fail(failure) => failure,
+        Stop::GoLive => Failure::Damaged("the journal has ended twice".into()),
+    })
+}

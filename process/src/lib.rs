@@ -1,0 +1,37 @@
+//! A rank as a Linux process. Its *journal* holds the result of each call that could differ on a second
+//! run. A replay is answered from the journal and changes nothing. When the journal is used up, the
+//! process's descriptors, locks and timers are made real again.
+//!
+//! `trap` catches the calls, `table` says what each one is, and `journal` hands it to the module for its
+//! kind of resource. What the journal cannot hold is reported before it happens.
+
+mod agent;
+mod call;
+mod children;
+mod clocks;
+mod dispatch;
+mod drill;
+mod early;
+mod files;
+mod heap;
+mod helper;
+mod history;
+mod identity;
+mod interface;
+mod journal;
+mod loader;
+mod record;
+mod signals;
+mod stack;
+mod start;
+mod table;
+mod tape;
+mod trap;
+mod words;
+
+pub use heap::Heap;
+pub use interface::{Host, INTERFACE, Interface, JournalHandle, Notice, Place, Records, Standing};
+pub use record::early_journal;
+pub use stack::Stack;
+pub use start::{Constructor, StartError, start_linked, start_preloaded};
+pub use words::Narrator;

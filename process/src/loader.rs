@@ -1,0 +1,113 @@
+//! What the dynamic loader has loaded. Nothing here allocates with `malloc`, or needs glibc's constructor.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+/// Before glibc 2.34 the last two have their own copies of some calls.
+const GLIBC: [&str; 3] = ["libc.so.6", "libpthread.so.0", "librt.so.1"];
+
+/// The address of a symbol, or zero. A failed `dlsym` would allocate its complaint.
+#[cfg(target_arch = "x86_64")]
+macro_rules! weak_symbol {
+    ($name:literal) => {{
+        let address: usize;
+        // SAFETY: this only reads an entry that the loader has filled.
+        unsafe {
+            std::arch::asm!(
+                concat!(".weak ", $name, "\nmov {}, [rip + ", $name, "@GOTPCREL]"),
+                out(reg) address,
+                options(pure, nomem, nostack),
+            )
+        };
+        address
+    }};
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+macro_rules! weak_symbol {
+    ($name:literal) => {
+        0usize
+    };
+}
+
+pub fn has_mpi() -> bool {
+    weak_symbol!("dalsegno_restore") != 0
+}
+
+/// The interpreter, in a process that has one.
+pub struct Python {
+    code: Range<usize>,
+    has_turn: extern "C" fn() -> c_int,
+}
+
+impl Python {
+    pub fn find() -> Option<Self> {
+        let address = weak_symbol!("PyGILState_Check");
+        let (_, code) = code().into_iter().find(|(_, code)| code.contains(&address))?;
+        // SAFETY: that is the function's type, and any thread may call it at any time.
+        let has_turn = unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(address) };
+        Some(Self { code, has_turn })
+    }
+
+    /// Whether `caller` is the interpreter, waiting for another thread's turn to end.
+    pub fn is_waiting_at(&self, caller: usize) -> bool {
+        self.code.contains(&caller) && (self.has_turn)() == 0
+    }
+}
+
+pub fn symbol(name: &CStr) -> *mut c_void {
+    // SAFETY: the name is a C string.
+    unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }
+}
+
+pub fn glibc_code() -> Vec<Range<usize>> {
+    let is_glibc = |path: &PathBuf| GLIBC.iter().any(|name| path.ends_with(name));
+    code().into_iter().filter(|(path, _)| is_glibc(path)).map(|(_, code)| code).collect()
+}
+
+/// Each segment of code, and its file.
+fn code() -> Vec<(PathBuf, Range<usize>)> {
+    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a whole description, and `found` is the vector below.
+        let (object, name, headers, found) = unsafe {
+            let object = &*object;
+            let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
+            (
+                object,
+                CStr::from_ptr(object.dlpi_name),
+                headers,
+                &mut *found.cast::<Vec<(PathBuf, Range<usize>)>>(),
+            )
+        };
+        for header in
+            headers.iter().filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0)
+        {
+            let start = (object.dlpi_addr + header.p_vaddr) as usize;
+            found.push((OsStr::from_bytes(name.to_bytes()).into(), start..start + header.p_memsz as usize));
+        }
+        0
+    }
+    let mut found = Vec::new();
+    // SAFETY: the callback has the right type, and keeps no pointer.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
+    found
+}
+
+/// Replaces the random word that guards stack frames, and returns the old one. Frames leave it behind.
+///
+/// # Safety
+/// No function that checks it may be running.
+pub unsafe fn swap_canary(new: Option<u64>) -> u64 {
+    let mut word = new.unwrap_or(0);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the ABI keeps it at this place, and the caller rules out frames that hold the old one.
+    unsafe {
+        match new {
+            Some(_) => std::arch::asm!("xchg {}, qword ptr fs:[0x28]", inout(reg) word, options(nostack)),
+            None => std::arch::asm!("mov {}, qword ptr fs:[0x28]", out(reg) word, options(nostack)),
+        }
+    }
+    word
+}

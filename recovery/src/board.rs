@@ -1,0 +1,90 @@
+//! The words that an agent shares with all its ranks' processes, also with those that never join.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use dalsegno_os::Region;
+
+const PHASE: usize = 0;
+const RERUN_AT: usize = 8;
+const DIED_AT: usize = 16;
+const PROCESS: usize = 24;
+const SIGNALS: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Board(Region);
+
+/// One rank's part. Times are nanoseconds on the clock that dates files.
+#[derive(Clone, Debug)]
+pub struct Notices(Region);
+
+impl Board {
+    pub const SIZE_PER_RANK: usize = 64;
+
+    pub fn new(memory: Region) -> Self {
+        Self(memory)
+    }
+
+    pub fn of(&self, place: usize) -> Option<Notices> {
+        let at =
+            place.checked_mul(Self::SIZE_PER_RANK).filter(|&at| self.0.holds(at, Self::SIZE_PER_RANK))?;
+        Some(Notices(self.0.part(at, Self::SIZE_PER_RANK)))
+    }
+
+    /// The process of the rank that is shown this id. It is zero while that rank has none.
+    pub fn process_shown_as(&self, id: i32) -> Option<i32> {
+        let words = (0..self.0.size()).step_by(Self::SIZE_PER_RANK).map(|at| self.0.word(at + PROCESS));
+        words
+            .map(|word| word.load(SeqCst))
+            .find(|word| id > 0 && (word >> 32) as i32 == id)
+            .map(|word| word as i32)
+    }
+}
+
+impl Notices {
+    /// The rank's command starts. It is a `rerun` if its wrapper has made all its preparations before.
+    pub fn begin(&self, rerun: Option<u64>) {
+        self.word(RERUN_AT).store(rerun.unwrap_or(0), SeqCst);
+        self.word(PHASE).store(0, SeqCst);
+    }
+
+    /// When the command was started again, until the rank has joined.
+    pub fn rerun_at(&self) -> Option<u64> {
+        Some(self.word(RERUN_AT).load(SeqCst)).filter(|&at| at > 0 && !self.has_joined())
+    }
+
+    /// The wrapper has got as far as it had been.
+    pub fn end_rerun(&self) {
+        self.word(RERUN_AT).store(0, SeqCst);
+    }
+
+    pub fn set_joined(&self) {
+        self.word(PHASE).store(1, SeqCst);
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.word(PHASE).load(SeqCst) != 0
+    }
+
+    /// The rank's process is gone, and its id may go to a stranger.
+    pub fn set_dead(&self, at: Option<u64>) {
+        self.word(PROCESS).fetch_and(!u64::from(u32::MAX), SeqCst);
+        at.into_iter().for_each(|at| self.word(DIED_AT).store(at, SeqCst));
+    }
+
+    pub fn died_at(&self) -> Option<u64> {
+        Some(self.word(DIED_AT).load(SeqCst)).filter(|&at| at > 0)
+    }
+
+    pub fn set_process(&self, shown: i32, real: i32) {
+        self.word(PROCESS).store(u64::from(shown as u32) << 32 | u64::from(real as u32), SeqCst);
+    }
+
+    /// A bit for each forwarded signal that is not in the journal yet. A successor is given those.
+    pub fn owed_signals(&self) -> &AtomicU64 {
+        self.word(SIGNALS)
+    }
+
+    fn word(&self, at: usize) -> &AtomicU64 {
+        self.0.word(at)
+    }
+}

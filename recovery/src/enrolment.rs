@@ -1,0 +1,174 @@
+//! What the journal in any of a rank's processes asks the agent. Each question has a connection of its own.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Set in the environment of a rank that has a log.
+pub const JOURNAL_VARIABLE: &str = "_DALSEGNO_JOURNAL";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// This process may be the one that joins. `program` tells it from the others that a wrapper starts.
+    Enrol { program: u32, is_joining: bool },
+    /// This one is not, and must know how to behave.
+    Role,
+    /// A wrapper is about to change this file, after the rank has joined.
+    WrapperChanges(String),
+    /// The rank is about to do what the journal cannot hold. If that `lasts`, the restart point which is
+    /// being taken does not lie beyond it.
+    Unrepeatable { cause: String, lasts: bool },
+    /// It is about to change a file before it has joined, when its journal has no copy on another node.
+    ChangesEarly,
+    /// It is about to append to this file for the first time.
+    Appends(String),
+    /// The rank's history is used up.
+    Live { skipped_children: bool },
+    /// The rank cannot go on. It is killed instead of being answered.
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Failure {
+    /// It has made another call than the journal has.
+    Diverged(String),
+    /// The journal does not hold all that a replay needs.
+    Unrepeatable(String),
+    Damaged(String),
+}
+
+/// The node's [`Board`](crate::Board) comes before it. With an enrolment, the early journal and the
+/// two ends of the locker follow that.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    /// The rank's place on the board.
+    pub place: usize,
+    pub unrecorded: Vec<PathBuf>,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Role {
+    Candidate(Enrolment),
+    /// It runs before the rank's process, or beside it. The files with these devices and inodes are
+    /// the user's view of a replay, and may always be written.
+    Wrapper {
+        streams: Vec<(u64, u64)>,
+    },
+    /// It descends from the process that has joined.
+    Child,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Enrolment {
+    pub id: CandidateId,
+    /// Whether an earlier process has joined, so that the history goes on beyond the early journal.
+    pub has_joined: bool,
+    pub origin: Origin,
+    /// For each clock, what a job from before the journal read until it joined.
+    pub readings: Vec<Vec<u64>>,
+    pub is_first_incarnation: bool,
+    /// Whether the rank may go on on another node.
+    pub is_mirrored: bool,
+    /// No file is changed at all. The rank is replayed after its job has ended.
+    pub is_read_only: bool,
+    /// Bytes that are written again may differ.
+    pub ignores_payloads: bool,
+    /// Python's modules are read as they are now.
+    pub code_may_differ: bool,
+}
+
+/// Where the process will go on from once it has joined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    #[default]
+    Beginning,
+    /// It only stands in for a rank that is woken.
+    Snapshot,
+    Checkpoint,
+}
+
+/// Tells a process from the others that a wrapper starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CandidateId {
+    pub program: u32,
+    /// How often that program has been started before.
+    pub occurrence: u32,
+}
+
+/// What a rank has done that its journal does not hold.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Gaps {
+    /// The latest such thing, and the first checkpoint and the first snapshot that lie beyond it.
+    latest: Option<(String, u64, u64)>,
+    /// A file that its wrapper has changed after the join.
+    pub wrapper_changed: Option<String>,
+    /// Whether it has changed a file before the join.
+    pub changed_early: bool,
+}
+
+impl Gaps {
+    pub fn add(&mut self, cause: String, checkpoint: u64, snapshot: u64) {
+        if self.latest.as_ref().is_none_or(|&(_, earlier, _)| earlier <= checkpoint) {
+            self.latest = Some((cause, checkpoint, snapshot));
+        }
+    }
+
+    /// For the rank's new agent, which counts snapshots afresh and may lack its early journal.
+    pub fn moved(&self, has_early_journal: bool) -> Self {
+        let mut gaps = Self {
+            latest: self.latest.clone().map(|(cause, checkpoint, _)| (cause, checkpoint, 0)),
+            ..self.clone()
+        };
+        if self.changed_early && !has_early_journal {
+            gaps.add(
+                "it had changed a file, and its node was lost before it had joined".into(),
+                u64::MAX,
+                u64::MAX,
+            );
+        }
+        gaps
+    }
+
+    /// Why the rank cannot go on alone from this checkpoint or snapshot, or else from its beginning.
+    pub fn obstacle(
+        &self,
+        checkpoint: Option<u64>,
+        snapshot: Option<u64>,
+        reruns_wrapper: bool,
+    ) -> Option<String> {
+        let own = self.latest.as_ref().filter(|&&(_, first_checkpoint, first_snapshot)| {
+            checkpoint < Some(first_checkpoint) && snapshot < Some(first_snapshot)
+        });
+        let wrappers = self.wrapper_changed.as_ref().filter(|_| reruns_wrapper);
+        own.map(|(cause, ..)| cause.clone())
+            .or(wrappers.map(|path| format!("its wrapper has changed {path} since it joined")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_restart_point_beyond_a_gap_can_be_used() {
+        let mut gaps = Gaps::default();
+        gaps.add("a thread".into(), 2, 5);
+        let usable = |gaps: &Gaps| {
+            [(None, None), (Some(1), None), (Some(2), None), (None, Some(4)), (None, Some(5))]
+                .map(|(checkpoint, snapshot)| gaps.obstacle(checkpoint, snapshot, true).is_none())
+        };
+        assert_eq!(usable(&gaps), [false, false, true, false, true]);
+        assert_eq!(usable(&gaps.moved(true)), [false, false, true, true, true]);
+        gaps.changed_early = true;
+        assert_eq!(usable(&gaps.moved(false)), [false; 5]);
+    }
+
+    #[test]
+    fn a_wrappers_change_matters_only_if_it_runs_again() {
+        let gaps = Gaps { wrapper_changed: Some("log".into()), ..Gaps::default() };
+        assert!(
+            gaps.obstacle(None, Some(0), false).is_none() && gaps.obstacle(Some(9), None, true).is_some()
+        );
+    }
+}

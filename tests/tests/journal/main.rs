@@ -1,0 +1,13 @@
+//! A replayed rank sees the same world, and changes nothing twice. The programs are in
+//! tests/programs/journal. `JOURNAL_SEEDS=FIRST-LAST` chooses the seeds.
+
+mod case;
+mod commands;
+mod effects;
+mod folder;
+mod languages;
+mod limits;
+mod processes;
+mod random_kills;
+mod schedules;
+mod wrappers;
