@@ -3,10 +3,14 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "object.h"
@@ -70,10 +74,28 @@ static void load_ours_for_python(void) {
     free(library), free(alias);
 }
 
+static time_t began;
+
+/* The loader's own calls escape the journal. So an object that was made during the run is mapped once more,
+ * which lets a replay notice if it has changed since. */
+static void show_to_the_journal(void *code) {
+    Dl_info object;
+    struct stat about;
+    int cause = errno;
+    if (dladdr(code, &object) && stat(object.dli_fname, &about) == 0 && about.st_ctime >= began) {
+        int file = open(object.dli_fname, O_RDONLY | O_CLOEXEC);
+        void *start = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, file, 0);
+        if (start != MAP_FAILED) munmap(start, 1);
+        close(file);
+    }
+    errno = cause;
+}
+
 __attribute__((constructor)) static void check_at_start(int argc, char **argv) {
     Dl_info own;
     Foreign foreign;
     (void)argc;
+    began = time(NULL) - 1;
     const char *slash = dladdr(folder, &own) ? strrchr(own.dli_fname, '/') : NULL;
     if (slash) snprintf(folder, sizeof folder, "%.*s", (int)(slash - own.dli_fname), own.dli_fname);
     else strcpy(folder, ".");
@@ -89,5 +111,7 @@ __attribute__((constructor)) static void check_at_start(int argc, char **argv) {
  * Interposing dlopen itself would change whose search path that uses. */
 void __gmon_start__(void) {
     Foreign foreign;
-    if (*folder && dl_iterate_phdr(find_foreign_mpi, &foreign)) refuse(foreign);
+    if (!*folder) return;
+    if (dl_iterate_phdr(find_foreign_mpi, &foreign)) refuse(foreign);
+    show_to_the_journal(__builtin_return_address(0));
 }

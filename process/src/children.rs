@@ -8,7 +8,7 @@ use rustix::io::FdFlags;
 use rustix::process::{WaitId, WaitIdOptions};
 
 use crate::call::Call;
-use crate::files::Files;
+use crate::files::{Files, shares_memory};
 use crate::journal::{Step, Then};
 use crate::record::{Detail, Intent, Label, Reaped, Record};
 use crate::table::Kind;
@@ -91,6 +91,9 @@ impl Children {
             Recall::Extra => files.realise_all(tape),
             Recall::Live if tape.take_doubt(label).is_some() => return unrepeatable(STILL_RUNNING.into()),
             Recall::Live => tape.intend(&Record::new(label, 0, Detail::Intent(Intent::Spawn)), "spawn"),
+        }
+        if shares_memory(matches!(manner(call), Some(Step::Fork))) {
+            tape.give_up(|| "it shared memory with a child".into());
         }
         let lifeline =
             rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).ok().and_then(|(ours, theirs)| {

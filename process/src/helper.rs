@@ -25,6 +25,7 @@ pub struct Helper {
     known: Option<Option<Known>>,
     /// What the last `exec` was given, if this process had to change that.
     environment: (Vec<u64>, Vec<u8>),
+    has_read_input: bool,
 }
 
 struct Known {
@@ -58,6 +59,13 @@ impl Helper {
             }
             Kind::Open(object, _) | Kind::Examine(object, _) => self.look_in_proc(agent, call, object),
             Kind::Change(objects, doubt) => self.change(agent, call, objects, doubt),
+            Kind::Read(_) if call.int(0) == 0 && !std::mem::replace(&mut self.has_read_input, true) => {
+                let input = rustix::fs::fstat(borrowed(0)).ok();
+                if let Some(pipe) = input.filter(|input| FileType::from_raw_mode(input.st_mode).is_fifo()) {
+                    agent.tell(&Question::ReadsPipe { inode: pipe.st_ino });
+                }
+                None
+            }
             Kind::Write(transfer) => {
                 self.write(agent, call.int(0), call.buffers(transfer.is_vector).len() as u64)
             }
@@ -158,6 +166,7 @@ impl Helper {
         })?;
         let path = self.watched_path(agent, &Call::new(0, [descriptor as u64]), Object::Descriptor(0))?;
         is_older(&path, self.rerun_at(agent, &path)?).then(|| {
+            self.known.iter().flatten().for_each(|known| known.surroundings.notices.note_dropped_write());
             let _ = rustix::fs::seek(borrowed(descriptor), SeekFrom::Current(len as i64));
             Step::done(len as i64)
         })

@@ -52,6 +52,14 @@ impl History {
         self.pending.drain(..).map(|(_, record)| record).collect()
     }
 
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.pending.iter().map(|(_, record)| record)
+    }
+
+    pub fn has(&self, label: Label) -> bool {
+        self.current().take(LOOK_AHEAD).any(|record| record.label == label)
+    }
+
     pub fn take(&mut self, label: Label) -> Option<Record> {
         let at = self.current().take(LOOK_AHEAD).position(|record| record.label == label)?;
         let record = self.pending.remove(at)?.1;

@@ -135,6 +135,8 @@ pub struct Start {
     pub process: i32,
     pub parent: i32,
     pub canary: u64,
+    /// The checksum of the command line.
+    pub arguments: u32,
     pub folder: ByteBuf,
     /// The files that it was started with: descriptor, flags and path.
     pub inherited: Vec<(i32, i32, ByteBuf, Opened)>,
@@ -171,6 +173,16 @@ impl Record {
             self.detail,
             Written(_) | Appended(..) | Changed | Spawned | Opened { has_changed: true, .. }
         )
+    }
+
+    /// Whether it is of a write that leaves the file's first `len` bytes as they are.
+    pub fn leaves_alone(&self, len: u64) -> bool {
+        match self.detail {
+            Detail::Appended(..) => true,
+            // Its label has its offset, folded into 32 bits.
+            Detail::Written(_) => u64::from(self.label.arguments) >= len,
+            _ => false,
+        }
     }
 
     pub fn kind(&self) -> RecordKind {

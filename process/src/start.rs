@@ -41,11 +41,13 @@ pub struct Launch {
     pub agent: Agent,
     /// Tells this program from the others that a wrapper starts.
     program: u32,
+    /// The checksum of its arguments.
+    pub arguments: u32,
     /// Our entry in `LD_PRELOAD`.
     pub preloaded: Vec<u8>,
     /// Where a drill wants copies of the files that are about to change.
     pub originals: Option<PathBuf>,
-    planned_death: Option<PlannedDeath>,
+    pub planned_death: Option<PlannedDeath>,
     pub was_enrolled: bool,
 }
 
@@ -95,7 +97,7 @@ pub(crate) fn enrol(process: &mut Process, is_joining: bool, is_first: bool) {
         return;
     }
     process.launch.was_enrolled = true;
-    let Launch { agent, program, planned_death, .. } = &process.launch;
+    let launch @ Launch { agent, program, .. } = &process.launch;
     let opened = agent.introduce(&Question::Enrol { program: *program, is_joining }).and_then(
         |(surroundings, role, descriptors)| {
             let (Role::Candidate(settings), Ok(descriptors)) = (role.clone(), descriptors.try_into()) else {
@@ -105,15 +107,7 @@ pub(crate) fn enrol(process: &mut Process, is_joining: bool, is_first: bool) {
             process.helper.learn(surroundings.clone(), None, Role::Child);
             // SAFETY: only the loader's frames are on the stack, and those have no canary.
             let swap_canary = |first: Option<u64>| unsafe { loader::swap_canary(first.filter(|_| is_first)) };
-            Journal::open(
-                agent.clone(),
-                surroundings,
-                settings,
-                descriptors,
-                planned_death.clone(),
-                swap_canary,
-            )
-            .map(Some)
+            Journal::open(launch, surroundings, settings, descriptors, swap_canary).map(Some)
         },
     );
     match opened {
@@ -176,6 +170,7 @@ fn read_launch(call: &Call) -> Option<Launch> {
     Some(Launch {
         agent,
         program: checksum(checksum(0, name), script.unwrap_or_default()),
+        arguments: call.strings(0).skip(1).fold(0, |sum, (_, word)| checksum(checksum(sum, word), b"\0")),
         preloaded: libraries
             .find(|library| library.ends_with(b"libdalsegno_shim.so"))
             .unwrap_or_default()

@@ -9,6 +9,7 @@ const RERUN_AT: usize = 8;
 const DIED_AT: usize = 16;
 const PROCESS: usize = 24;
 const SIGNALS: usize = 32;
+const DROPPED_WRITE: usize = 40;
 
 #[derive(Clone, Debug)]
 pub struct Board(Region);
@@ -45,6 +46,16 @@ impl Notices {
     pub fn begin(&self, rerun: Option<u64>) {
         self.word(RERUN_AT).store(rerun.unwrap_or(0), SeqCst);
         self.word(PHASE).store(0, SeqCst);
+        self.word(DROPPED_WRITE).store(0, SeqCst);
+    }
+
+    /// The wrapper has been kept from writing a file again, and may read back something else.
+    pub fn note_dropped_write(&self) {
+        self.word(DROPPED_WRITE).store(1, SeqCst);
+    }
+
+    pub fn has_dropped_write(&self) -> bool {
+        self.word(DROPPED_WRITE).load(SeqCst) != 0
     }
 
     /// When the command was started again, until the rank has joined.

@@ -20,6 +20,8 @@ pub enum Question {
     Unrepeatable { cause: String, lasts: bool },
     /// It is about to change a file before it has joined, when its journal has no copy on another node.
     ChangesEarly,
+    /// A child or a wrapper is about to read its standard input, which may be the rank's.
+    ReadsPipe { inode: u64 },
     /// It is about to append to this file for the first time.
     Appends(String),
     /// The rank's history is used up.

@@ -127,6 +127,9 @@ impl Attendant<'_> {
                 self.report_gaps();
             }
             Question::Appends(path) => self.node.tell(self.rank, RankReport::Appends(path)),
+            Question::ReadsPipe { inode } if self.is_input(inode) && self.is_child(process) => {
+                self.note_unrepeatable("a child read its standard input".into(), false);
+            }
             Question::ChangesEarly => {
                 self.recording.gaps.changed_early = true;
                 self.report_gaps();
@@ -137,7 +140,7 @@ impl Attendant<'_> {
                 self.drain_output();
                 self.node.tell(self.rank, RankReport::Live { skipped_children });
             }
-            Question::WrapperChanges(_) | Question::Live { .. } => {}
+            Question::WrapperChanges(_) | Question::ReadsPipe { .. } | Question::Live { .. } => {}
             Question::Failed(failure) => {
                 let rank = self.rank;
                 self.recording.failed = Some(link);
@@ -176,17 +179,12 @@ impl Attendant<'_> {
             ..Enrolment::default()
         };
         self.recording.has_helpers |= enrols.is_none();
+        let is_child = self.is_child(process);
         let enrolled = enrols.filter(|_| !has_joined).map(|(program, is_joining)| {
             self.recording.journals.enrol(process, program, is_joining, settings)
         });
-        let rank = Pid::from_raw(node.post(self.rank).gauges.process.load(Relaxed))
-            .filter(|_| has_joined && !running.in_epilogue);
-        let is_child = || {
-            std::iter::successors(Some(process), |&process| family::parent(process))
-                .any(|ancestor| Some(ancestor) == rank)
-        };
         let (role, descriptors) = enrolled.transpose()?.flatten().unwrap_or_else(|| {
-            (if is_child() { Role::Child } else { Role::Wrapper { streams: Vec::new() } }, &[])
+            (if is_child { Role::Child } else { Role::Wrapper { streams: Vec::new() } }, &[])
         });
         node.board.answer(
             link,
@@ -195,6 +193,21 @@ impl Attendant<'_> {
             role,
             descriptors,
         )
+    }
+
+    /// Of the rank, once that has joined.
+    fn is_child(&self, process: Pid) -> bool {
+        let is_running = self.notices().is_some_and(|notices| notices.has_joined())
+            && self.running.as_ref().is_some_and(|running| !running.in_epilogue);
+        let rank =
+            Pid::from_raw(self.node.post(self.rank).gauges.process.load(Relaxed)).filter(|_| is_running);
+        std::iter::successors(Some(process), |&process| family::parent(process))
+            .any(|ancestor| Some(ancestor) == rank)
+    }
+
+    fn is_input(&self, inode: u64) -> bool {
+        let input = self.feed.as_ref().and_then(|feed| rustix::fs::fstat(feed.ranks_end().ok()?).ok());
+        input.is_some_and(|input| input.st_ino == inode)
     }
 
     fn report_gaps(&self) {

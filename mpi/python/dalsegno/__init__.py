@@ -28,8 +28,6 @@ __all__ = ["Error", "checkpoint", "checkpoint_due", "protect_file", "restore"]
 _State = TypeVar("_State")
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
-_protected_files: list[bytes] = []
-
 # mpi4py's faster way to reduce objects keeps a hidden communicator and tag, which a restore would lose.
 # It reads this setting once, when MPI is imported.
 if "mpi4py.MPI" not in sys.modules:
@@ -46,7 +44,6 @@ def protect_file(path: str | os.PathLike[str]) -> None:
     if b"\0" in name:
         raise ValueError("a path cannot hold a null byte")
     _check(_library().dalsegno_protect_file(name))
-    _protected_files.append(os.path.abspath(name))
 
 
 def restore(initial: _State) -> _State:
@@ -55,6 +52,7 @@ def restore(initial: _State) -> _State:
         raise Error("import dalsegno before mpi4py.MPI: mpi4py's fast_reduce does not survive a restore")
     data, size, restored = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_int()
     _flush_output()
+    _flush_files()
     _check(_library().dalsegno_restore_bytes(ctypes.byref(data), ctypes.byref(size), ctypes.byref(restored)))
     if not restored.value:
         return initial
@@ -67,7 +65,7 @@ def checkpoint(state: object) -> None:
     """Saves a picklable state, for this rank alone. It is an error while requests are pending."""
     pickled = pickle.dumps(state, pickle.HIGHEST_PROTOCOL)
     _flush_output()
-    _flush_protected_files()
+    _flush_files()
     _check(_library().dalsegno_checkpoint_bytes(pickled, ctypes.c_size_t(len(pickled))))
 
 
@@ -99,17 +97,19 @@ def _flush_output() -> None:
             stream.flush()
 
 
-def _flush_protected_files() -> None:
+def _flush_files() -> None:
     """What is still in a buffer would be neither in the file nor written again after a restart."""
-    protected = [os.stat(path) for path in _protected_files if os.path.exists(path)]
     # Python keeps no list of its open files.
-    for file in gc.get_objects() if protected else ():
+    for file in gc.get_objects():
         if not issubclass(type(file), _BUFFERED):
             continue
         try:
-            status = os.fstat(file.fileno())
-        except (OSError, ValueError):
-            # It is closed, or is no file of the system's.
+            buffer = file.buffer if isinstance(file, io.TextIOWrapper) else file
+            raw = getattr(buffer, "raw", buffer)
+            # Flushing a compressor would change its output.
+            is_plain = isinstance(raw, io.FileIO) and raw.writable() and raw.seekable()
+        except ValueError:
+            # It is closed or detached.
             continue
-        if any(os.path.samestat(status, other) for other in protected):
+        if is_plain:
             file.flush()

@@ -15,7 +15,7 @@ use super::control::closing;
 use super::description::Description;
 use super::{Files, Paths};
 use crate::call::{Buffers, borrowed};
-use crate::record::{Class, Opened, to_bytes};
+use crate::record::{Class, Detail, Label, Opened, Record, to_bytes};
 use crate::tape::{Result, Tape, diverged};
 
 /// A file that was open for writing at a checkpoint.
@@ -33,9 +33,24 @@ pub struct Restored {
     protected: Option<Vec<PathBuf>>,
     /// Those that the program has not opened again.
     carried: Vec<Carried>,
-    /// The library calls before the checkpoint.
-    calls: u64,
     streams: BTreeMap<u32, Stream>,
+    /// The last that was worked out, with its file's key and the place in the history.
+    horizon: Option<((u32, u64, u64), Horizon)>,
+}
+
+/// How much of a file is as it was at the point that a replay has reached. It matters for calls without a record.
+#[derive(Clone, Copy)]
+pub enum Horizon {
+    Open,
+    /// The history goes on to add to its end.
+    At(u64),
+    Closed,
+}
+
+impl Horizon {
+    pub fn length(self) -> Option<u64> {
+        if let Self::At(len) = self { Some(len) } else { None }
+    }
 }
 
 /// What the history wrote to one file after the checkpoint.
@@ -43,6 +58,8 @@ pub struct Restored {
 struct Stream {
     /// The length and checksum of each write that is yet to be repeated.
     writes: VecDeque<(usize, u32)>,
+    /// Where the next byte goes, if all of them go to the file's end.
+    end: Option<u64>,
     /// How much of the first has been repeated, and the checksum of that.
     repeated: (usize, u32),
     /// What the replay has written beyond them.
@@ -52,6 +69,13 @@ struct Stream {
 impl Files {
     pub fn awaits_checkpoint(&self, tape: &Tape) -> bool {
         self.restored.awaits_checkpoint(tape)
+    }
+
+    /// The replay has passed this record without meeting it.
+    pub fn note_missed(&mut self, record: &Record) {
+        if record.label == closing(record.label.file) {
+            self.restored.drop_carried(record.label.file);
+        }
     }
 
     pub fn carry(&mut self, tape: &Tape) -> Result<Vec<Carried>> {
@@ -84,14 +108,9 @@ impl Files {
     ) -> Result<()> {
         let is_from_checkpoint = carried.is_some();
         let protected = Some(if tape.settings.is_read_only { Vec::new() } else { protected });
-        self.restored = Restored {
-            protected,
-            carried: carried.unwrap_or_default(),
-            calls: tape.history.calls(),
-            ..Restored::default()
-        };
+        self.restored = Restored { protected, carried: carried.unwrap_or_default(), ..Restored::default() };
         let mut open: BTreeSet<_> = self.restored.carried.iter().map(|carried| carried.key).collect();
-        let is_in_stream = |record: &crate::record::Record| {
+        let is_in_stream = |record: &Record| {
             if record.label == closing(record.label.file) {
                 open.remove(&record.label.file);
             }
@@ -99,12 +118,14 @@ impl Files {
         };
         for record in tape.history.extract(is_in_stream) {
             if let (Some(digest), len @ 1..) = (record.detail.written(), record.result) {
-                self.restored
-                    .streams
+                let Restored { streams, carried, .. } = &mut self.restored;
+                let first_len =
+                    || carried.iter().find(|its| its.key == record.label.file).map(|its| its.opened.len);
+                let stream = streams
                     .entry(record.label.file)
-                    .or_default()
-                    .writes
-                    .push_back((len as usize, digest));
+                    .or_insert_with(|| Stream { end: first_len(), ..Stream::default() });
+                stream.end = stream.end.filter(|&end| record.leaves_alone(end));
+                stream.writes.push_back((len as usize, digest));
             }
         }
         for id in self.descriptors.ids() {
@@ -144,13 +165,11 @@ impl Restored {
         }
     }
 
-    /// The open file to give a program that opens again what it had open at the checkpoint. It is not emptied,
-    /// unless the program has gone on since, and so means it.
-    pub fn adopt(&mut self, tape: &Tape, paths: &Paths, key: u32, flags: i32) -> Option<Description> {
+    /// The open file to give a program that opens again what it had open at the checkpoint. It is not emptied.
+    pub fn adopt(&mut self, paths: &Paths, key: u32, flags: i32) -> Option<Description> {
         let (empties, appends) = (flags & libc::O_TRUNC != 0, flags & libc::O_APPEND != 0);
-        let is_meant =
-            flags & libc::O_ACCMODE == libc::O_RDONLY || (empties && tape.history.calls() > self.calls);
-        let at = self.carried.iter().position(|carried| !is_meant && carried.key == key)?;
+        let only_reads = flags & libc::O_ACCMODE == libc::O_RDONLY;
+        let at = self.carried.iter().position(|carried| !only_reads && carried.key == key)?;
         let Carried { flags: first_flags, opened, path, .. } = self.carried.remove(at);
         let offset = if appends {
             opened.len
@@ -165,9 +184,45 @@ impl Restored {
         Some(Description { follows_checkpoint: true, ..file })
     }
 
+    /// The history closes this file, or opens it afresh.
+    pub fn drop_carried(&mut self, key: u32) {
+        self.carried.retain(|carried| carried.key != key);
+    }
+
+    pub fn has_writes_to_repeat(&self, key: u32) -> bool {
+        self.streams.get(&key).is_some_and(|stream| !stream.writes.is_empty())
+    }
+
+    pub fn horizon(&mut self, tape: &Tape, key: u32) -> Horizon {
+        let mut horizon = match self.streams.get(&key).filter(|stream| !stream.writes.is_empty()) {
+            Some(stream) => stream.end.map_or(Horizon::Closed, Horizon::At),
+            None => Horizon::Open,
+        };
+        let place = (key, tape.position, horizon.length().unwrap_or(0));
+        match self.horizon {
+            _ if tape.is_live() || tape.settings.is_read_only => return horizon,
+            Some((known, horizon)) if known == place => return horizon,
+            _ => {}
+        }
+        let as_second_name = Label::of(0, 0, &[key.into()]).arguments;
+        let concerns_it =
+            |record: &&Record| record.label.file == key || record.label.arguments == as_second_name;
+        for change in tape.history.records().filter(|record| record.is_change()).filter(concerns_it) {
+            horizon = match (horizon, &change.detail) {
+                (Horizon::Open, &Detail::Appended(_, start)) => Horizon::At(start),
+                (Horizon::At(len), _) if change.leaves_alone(len) => horizon,
+                _ => Horizon::Closed,
+            };
+        }
+        self.horizon = Some((place, horizon));
+        horizon
+    }
+
     /// How many of these bytes the history has written already.
     pub fn cover(&mut self, file: &Description, buffers: Buffers<'_>, tape: &Tape) -> Result<usize> {
-        let Some(Stream { writes, repeated, .. }) = self.streams.get_mut(&file.key) else { return Ok(0) };
+        let Some(Stream { writes, repeated, end, .. }) = self.streams.get_mut(&file.key) else {
+            return Ok(0);
+        };
         let mut covered = 0;
         for mut part in buffers.parts(buffers.len()) {
             while let Some(&(len, digest)) = writes.front().filter(|_| !part.is_empty()) {
@@ -185,6 +240,7 @@ impl Restored {
                 }
             }
         }
+        *end = end.map(|end| end + covered as u64);
         Ok(covered)
     }
 

@@ -7,6 +7,7 @@ use rustix::io::Errno;
 
 use super::Files;
 use super::descriptors::Entry;
+use super::locks::is_posix_lock;
 use crate::call::{Call, borrowed, failure};
 use crate::journal::Step;
 use crate::record::{Detail, Label};
@@ -81,6 +82,7 @@ impl Files {
         let command = call.int(1);
         let id = match (command, self.file_at(call.int(0))) {
             (libc::F_DUPFD | libc::F_DUPFD_CLOEXEC, _) => return self.duplicate(tape, call, None, true),
+            (_, None) if is_posix_lock(call) => return self.lock_for_process(tape, call),
             (libc::F_GETFD | libc::F_SETFD, _) | (_, None) => return Ok(Step::PASS),
             (libc::F_GETLK..=libc::F_SETLKW | libc::F_OFD_GETLK..=libc::F_OFD_SETLKW, Some(id)) => {
                 return self.lock_range(tape, id, call);

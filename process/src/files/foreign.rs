@@ -2,7 +2,7 @@
 //! file or uses a recorded one makes the rank unrepeatable.
 
 use std::os::fd::RawFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use super::Files;
 use super::description::changed_at;
 use super::descriptors::Entry;
+use super::locks::is_posix_lock;
 use super::names::Target;
 use super::open::{open_flags, would_change};
 use super::paths::is_kernels;
@@ -45,6 +46,10 @@ impl Files {
                 return self.duplicate(tape, call, None, false);
             }
             Kind::Fcntl if matches!(call.int(1), libc::F_GETFD | libc::F_SETFD) => return Ok(Step::PASS),
+            Kind::Fcntl if is_posix_lock(call) => {
+                self.use_foreign(tape, call.int(0), false, who)?;
+                return self.lock_for_process(tape, call);
+            }
             Kind::Copy { from, to, .. } => {
                 self.use_foreign(tape, call.int(from.0), false, who)?;
                 (call.int(to.0), true)
@@ -169,18 +174,6 @@ impl Files {
     }
 }
 
-/// A recorded file that the process can change through a mapping.
-pub fn shared_mapping(paths: &super::Paths) -> Option<PathBuf> {
-    let maps = std::fs::read("/proc/self/maps").ok()?;
-    String::from_utf8_lossy(&maps).lines().find_map(|line| {
-        let is_shared =
-            line.split(' ').nth(1).is_some_and(|access| access.contains('w') && access.ends_with('s'));
-        let path = Path::new(&line[line.find('/').filter(|_| is_shared)?..]);
-        let is_file = !is_kernels(path) && !line.contains(" /memfd:") && !line.contains(" /SYSV");
-        (is_file && paths.is_recorded(path)).then(|| path.into())
-    })
-}
-
-fn name_of(descriptor: RawFd) -> PathBuf {
+pub(super) fn name_of(descriptor: RawFd) -> PathBuf {
     std::fs::read_link(format!("/proc/self/fd/{descriptor}")).unwrap_or_default()
 }

@@ -17,6 +17,7 @@ use crate::table::Fill;
 use crate::tape::{Recall, Result, Tape};
 
 const UNLOCKED: i16 = libc::F_UNLCK as i16;
+const FOR_READING: i16 = libc::F_RDLCK as i16;
 const EVERYTHING: Range<i64> = 0..i64::MAX;
 
 /// What one open file holds.
@@ -125,13 +126,17 @@ impl Files {
 
     pub(super) fn lock_range(&mut self, tape: &mut Tape, own: usize, call: &Call) -> Result<Step> {
         let Some(mut request) = call.get::<Request>(2) else { return Ok(Step::PASS) };
-        let (file, is_for_process) = (&self.descriptors[own], call.int(1) < libc::F_OFD_GETLK);
+        let is_for_process = is_posix_lock(call);
         let command =
             if is_for_process { call.int(1) + libc::F_OFD_GETLK - libc::F_GETLK } else { call.int(1) };
-        let is_carrier = |other: &Description| {
-            is_for_process && other.locks.is_for_process && other.opened.inode == file.opened.inode
+        let carrier = if is_for_process { self.carrier_for(tape, own, request.kind)? } else { Some(own) };
+        let Some(id) = carrier else {
+            let path = self.descriptors[own].path.display();
+            tape.give_up(|| format!("it has a POSIX lock on {path} that the journal cannot keep"));
+            self.real(own, tape)?;
+            return self.lock_for_process(tape, call);
         };
-        let id = self.descriptors.find(is_carrier).unwrap_or(own);
+        let file = &self.descriptors[own];
         let base = match request.whence.into() {
             libc::SEEK_CUR => file.opened.offset,
             libc::SEEK_END => file.opened.len,
@@ -177,6 +182,67 @@ impl Files {
         Ok(Step::done(result))
     }
 
+    /// A POSIX lock that is not taken on an open file, such as another thread's. It would conflict with the
+    /// rank's others on that file, so those become the process's too.
+    pub(super) fn lock_for_process(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
+        let Ok(status) = rustix::fs::fstat(borrowed(call.int(0))) else { return Ok(Step::PASS) };
+        self.locked_for_process.insert(status.st_ino);
+        if let Some(id) = self.carrier_of(status.st_ino) {
+            let (descriptor, file) = (self.real(id, tape)?, &mut self.descriptors[id]);
+            tape.give_up(|| {
+                format!("it has a POSIX lock on {} that the journal cannot keep", file.path.display())
+            });
+            for (range, kind) in std::mem::take(&mut file.locks.ranges) {
+                // Read locks overlap in between, so that no writer gets in.
+                let steps = [
+                    (libc::F_OFD_SETLK, FOR_READING),
+                    (libc::F_SETLK, FOR_READING),
+                    (libc::F_OFD_SETLK, UNLOCKED),
+                    (libc::F_SETLKW, kind),
+                ];
+                steps.into_iter().for_each(|(command, kind)| _ = request(descriptor, command, &range, kind));
+            }
+        }
+        Ok(Step::PASS)
+    }
+
+    /// The open file that holds the process's POSIX locks on this inode.
+    fn carrier_of(&self, inode: u64) -> Option<usize> {
+        self.descriptors.find(|file| {
+            file.locks.is_for_process && !file.locks.ranges.is_empty() && file.opened.inode == inode
+        })
+    }
+
+    /// The one that is to take a further lock, which is asked for through `own`. `None` if none can.
+    fn carrier_for(&mut self, tape: &Tape, own: usize, kind: i16) -> Result<Option<usize>> {
+        let inode = self.descriptors[own].opened.inode;
+        let permits = |file: &Description| match file.flags & libc::O_ACCMODE {
+            libc::O_RDONLY => kind != libc::F_WRLCK as i16,
+            libc::O_WRONLY => kind != FOR_READING,
+            _ => true,
+        };
+        let old = match self.carrier_of(inode) {
+            _ if self.locked_for_process.contains(&inode) => return Ok(None),
+            Some(old) if permits(&self.descriptors[old]) => return Ok(Some(old)),
+            Some(old) if permits(&self.descriptors[own]) => old,
+            _ => return Ok(Some(own)),
+        };
+        if self.descriptors[old].is_writable()
+            || self.descriptors[own].flags & libc::O_ACCMODE != libc::O_RDWR
+        {
+            return Ok(None);
+        }
+        // They are all read locks, which the two can hold at once.
+        for (range, kind) in std::mem::take(&mut self.descriptors[old].locks.ranges) {
+            self.descriptors[own].locks.apply(Change::Range { range, kind, is_for_process: true });
+        }
+        for id in [own, old].into_iter().filter(|_| tape.is_live()) {
+            let descriptor = self.real(id, tape)?;
+            let _ = self.descriptors[id].locks.restore(descriptor);
+        }
+        Ok(Some(own))
+    }
+
     pub fn finish_locking(
         &mut self,
         tape: &mut Tape,
@@ -192,7 +258,7 @@ impl Files {
     /// A snapshot that has just been taken may still have the file open, so closing it is not enough.
     pub(super) fn unlock_at_close(&mut self, tape: &mut Tape, closed: usize, is_last: bool) {
         let inode = self.descriptors[closed].opened.inode;
-        let carrier = self.descriptors.find(|file| file.locks.is_for_process && file.opened.inode == inode);
+        let carrier = self.carrier_of(inode);
         // A child that shares the open file keeps its locks.
         let own = Some(closed).filter(|_| is_last && !self.has_children);
         for id in carrier.into_iter().chain(own) {
@@ -239,16 +305,26 @@ impl Files {
     }
 }
 
+pub(super) fn is_posix_lock(call: &Call) -> bool {
+    (libc::F_GETLK..=libc::F_SETLKW).contains(&call.int(1))
+}
+
 fn set_range(descriptor: RawFd, range: Range<i64>, kind: i16) -> rustix::io::Result<()> {
+    if range.is_empty() {
+        return Ok(());
+    }
+    request(descriptor, libc::F_OFD_SETLK, &range, kind)
+        .or_else(|cause| if kind == UNLOCKED { Ok(()) } else { Err(cause) })
+}
+
+fn request(descriptor: RawFd, command: i32, range: &Range<i64>, kind: i16) -> rustix::io::Result<()> {
     let len = if range.end == EVERYTHING.end { 0 } else { range.end - range.start };
     let mut request = Request { kind, start: range.start, len, ..Request::default() };
-    let call = Call::new(libc::SYS_fcntl, [descriptor as u64, libc::F_OFD_SETLK as u64])
-        .with_address_of(2, &mut request);
-    if range.is_empty() {
-        Ok(())
-    } else {
-        checked(call.make()).or_else(|cause| if kind == UNLOCKED { Ok(()) } else { Err(cause) })
-    }
+    checked(
+        Call::new(libc::SYS_fcntl, [descriptor as u64, command as u64])
+            .with_address_of(2, &mut request)
+            .make(),
+    )
 }
 
 fn checked(result: i64) -> rustix::io::Result<()> {

@@ -8,20 +8,23 @@ mod descriptors;
 mod foreign;
 mod locker;
 mod locks;
+mod mappings;
 mod names;
 mod open;
 mod paths;
 mod read;
 mod write;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{OwnedFd, RawFd};
 
 pub use checkpoint::Carried;
 use checkpoint::Restored;
 use descriptors::{Descriptors, Entry, Peer};
-pub use foreign::{ForeignOpening, shared_mapping};
+pub use foreign::ForeignOpening;
 use locker::Locker;
 pub use locks::Locking;
+pub use mappings::shares_memory;
 pub use open::{Opening, open_flags, would_change};
 pub use paths::{Paths, identify, is_kernels};
 
@@ -44,7 +47,13 @@ pub struct Files {
     /// While this is set, a child may move the offsets and use the pipes.
     pub has_children: bool,
     /// Whether it has ever shared a mapping of a file that it can write.
-    pub has_mapped: bool,
+    has_mapped: bool,
+    /// By inode.
+    mapped: BTreeMap<u64, mappings::Version>,
+    /// The inodes on which POSIX locks are the kernel's own.
+    locked_for_process: BTreeSet<u64>,
+    /// The keys of the unrecorded files that a replay has written.
+    scratch: BTreeSet<u32>,
     /// The keys of the files whose appends the agent has been told of.
     announced: Vec<u32>,
     reads_left: u64,
@@ -65,6 +74,9 @@ impl Files {
             began,
             died_at,
             has_mapped: false,
+            mapped: BTreeMap::new(),
+            locked_for_process: BTreeSet::new(),
+            scratch: BTreeSet::new(),
             has_children: false,
             announced: Vec::new(),
             reads_left: KEPT_READS,
@@ -79,6 +91,7 @@ impl Files {
     pub fn go_live(&mut self, tape: &mut Tape) -> Result<()> {
         // An earlier incarnation's numbers may be in the locker and in the history.
         self.next_serial = dalsegno_os::random().unwrap_or_default() as u32;
+        self.scratch.clear();
         self.paths.enter_for_real()?;
         let held = self.locker.contents();
         let doubted = tape.doubt().filter(|(_, intent)| matches!(intent, Intent::Append(_)));

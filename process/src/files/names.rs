@@ -10,7 +10,7 @@ use crate::identity::Identity;
 use crate::journal::Step;
 use crate::record::{Detail, FileId, Intent, Label, Record, to_bytes};
 use crate::table::{Doubt, Fill, Object, Row};
-use crate::tape::{Recall, Result, Tape};
+use crate::tape::{Recall, Result, Tape, unrepeatable};
 
 /// Where `st_size` is in a `stat`, and `stx_size` in a `statx`.
 const SIZE_AT: [(usize, usize); 2] = [(144, 48), (256, 40)];
@@ -59,20 +59,20 @@ impl Files {
         let mut real = self.rewrite(tape, call, &targets)?;
         identity.translate_path(&mut real, object);
         let result = real.call.make();
-        let name = match (&targets[0].1, fill) {
-            (Target::Recorded(path), _) => to_bytes(path),
-            (&Target::Open(id), Fill::Fixed(at, size))
-                if result == 0 && self.descriptors[id].follows_checkpoint =>
-            {
-                let mut status = call.bytes(at, size).to_vec();
-                for (_, place) in SIZE_AT.into_iter().filter(|&(known, _)| known == size) {
-                    status[place..][..8].copy_from_slice(&self.descriptors[id].opened.len.to_ne_bytes());
-                    call.fill(at, &status);
-                }
-                Default::default()
+        let (name, len) = match &targets[0].1 {
+            &Target::Open(id) if self.descriptors[id].follows_checkpoint => {
+                (Default::default(), Some(self.descriptors[id].opened.len))
             }
-            _ => Default::default(),
+            Target::Recorded(path) => (to_bytes(path), self.restored.horizon(tape, file).length()),
+            _ => (Default::default(), self.restored.horizon(tape, file).length()),
         };
+        if let (Fill::Fixed(at, size), Some(len), 0) = (fill, len, result)
+            && let Some((_, place)) = SIZE_AT.into_iter().find(|&(known, _)| known == size)
+        {
+            let mut status = call.bytes(at, size).to_vec();
+            status[place..][..8].copy_from_slice(&len.to_ne_bytes());
+            call.fill(at, &status);
+        }
         tape.record(&Record { name, ..fill.record(call, label, result) });
         Ok(Step::done(result))
     }
@@ -101,7 +101,19 @@ impl Files {
             }],
         );
         let result = match tape.recall_change(label)? {
-            Recall::Recorded(record) => record.result,
+            Recall::Recorded(record) => {
+                if let (Target::Unrecorded(from), Doubt::Moves, 0) = (&targets[0].1, doubt, record.result)
+                    && self.scratch.remove(&self.paths.key(from))
+                {
+                    // The replay has written it again, and the first has been moved.
+                    let _ = rustix::fs::unlink(from);
+                }
+                record.result
+            }
+            // The history went on writing here without it.
+            Recall::Live if is_truncation && self.restored.has_writes_to_repeat(file) => {
+                return Ok(Step::done(0));
+            }
             Recall::Extra => {
                 let is_new = matches!(targets[0].1, Target::Open(id) if self.descriptors[id].is_new);
                 if !tape.makes_extra(row.name, &paths[0], doubt != Doubt::Creates && !is_new)? {
@@ -115,7 +127,16 @@ impl Files {
                     paths.iter().map(|path| path.as_os_str()).collect::<Vec<_>>().join(" to ".as_ref());
                 let record = |result, detail| Record::new(label, result, detail).named(name.as_ref());
                 let result = match tape.take_doubt(label) {
-                    Some(Intent::Name(before)) if self.was_made(doubt, before, &paths) => 0,
+                    Some(Intent::Name(before)) if self.was_made(doubt, before, &paths) => {
+                        // Another process may have moved it first, or have moved it on since.
+                        if doubt == Doubt::Moves && paths.last().and_then(|to| identify(to)) != before {
+                            return unrepeatable(format!(
+                                "it died as it renamed {}, which is at neither name now",
+                                name.display()
+                            ));
+                        }
+                        0
+                    }
                     _ if doubt == Doubt::Repeatable => {
                         tape.secure();
                         real.call.make()

@@ -56,6 +56,9 @@ impl Files {
     ) -> Result<Step> {
         let (flags, flags_at) = open_flags(call, object, fixed);
         let targets = [(object, self.locate(call, object))];
+        if let (Target::Unrecorded(path), true) = (&targets[0].1, would_change(flags) && !tape.is_live()) {
+            self.scratch.insert(self.paths.key(path));
+        }
         let Target::Recorded(path) = &targets[0].1 else { return self.pass_unrecorded(tape, call, &targets) };
         if self.restored.is_protected(path) {
             return self.pass_unrecorded(tape, call, &targets);
@@ -69,6 +72,9 @@ impl Files {
         match recall {
             Recall::Recorded(Record { result: error @ ..0, .. }) => return Ok(Step::done(error)),
             Recall::Recorded(Record { detail: Detail::Opened { file: Some(opened), .. }, .. }) => {
+                if would_change(flags) {
+                    self.restored.drop_carried(label.file);
+                }
                 return Ok(self.open_virtually(
                     tape,
                     Description::new(label.file, opening.path, flags, *opened, false),
@@ -77,7 +83,7 @@ impl Files {
             Recall::Recorded(_) => return Ok(Step::make(real)),
             _ => {}
         }
-        if let Some(file) = self.restored.adopt(tape, &self.paths, label.file, flags) {
+        if let Some(file) = self.restored.adopt(&self.paths, label.file, flags) {
             return Ok(self.open_virtually(tape, file));
         }
         match would_change(flags) {

@@ -1,14 +1,14 @@
-//! Reading, listing, seeking and mapping.
+//! Reading, listing and seeking.
 
 use std::os::fd::RawFd;
 
 use rustix::io::Errno;
 
 use super::Files;
-use super::description::{Description, changed_at};
+use super::checkpoint::Horizon;
+use super::description::Description;
 use super::descriptors::{Entry, Peer};
-use super::paths::nanoseconds;
-use crate::call::{Call, borrowed, failure};
+use crate::call::{Call, failure};
 use crate::journal::{Step, Then};
 use crate::record::{Class, Detail, Label};
 use crate::table::{Fill, Transfer};
@@ -50,6 +50,18 @@ impl Files {
                 record.result
             }
             _ => {
+                let call = match self.restored.horizon(tape, file.key) {
+                    Horizon::Open => *call,
+                    Horizon::At(len) if !transfer.is_vector => {
+                        call.with(2, call.args[2].min(len.saturating_sub(at)))
+                    }
+                    _ => {
+                        return unrepeatable(format!(
+                            "it read {}, which it has changed since that point",
+                            file.path.display()
+                        ));
+                    }
+                };
                 self.real(id, tape)?;
                 let result = call.make();
                 let count = result.max(0) as usize;
@@ -93,22 +105,32 @@ impl Files {
     pub fn seek(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
         let Some(id) = self.file_at(call.int(0)) else { return Ok(Step::PASS) };
         let (file, distance) = (&self.descriptors[id], call.args[1] as i64);
+        let label = Label::of(call.number, file.key, &[distance as u64, call.int(2) as u64]);
         let is_known = file.opened.class == Class::File && !file.is_appended() && !self.has_children;
+        let at_checkpoint = match call.int(2) {
+            libc::SEEK_END if file.follows_checkpoint => Some(file.opened.len),
+            libc::SEEK_END if !tape.history.has(label) => self.restored.horizon(tape, file.key).length(),
+            _ => None,
+        };
         let base = match call.int(2) {
             libc::SEEK_SET if is_known => Some(0),
             libc::SEEK_CUR if is_known => Some(file.opened.offset),
-            libc::SEEK_END if file.follows_checkpoint => Some(file.opened.len),
-            _ => None,
+            _ => at_checkpoint,
         };
         let result = match base.and_then(|base| (base as i64).checked_add(distance)).filter(|&to| to >= 0) {
             // It needs no record.
             Some(to) if tape.is_live() => {
                 self.real(id, tape)?;
-                call.with(1, to as u64).with(2, libc::SEEK_SET as u64).make()
+                let from_start = call.with(1, to as u64).with(2, libc::SEEK_SET as u64);
+                let result = at_checkpoint.map_or(*call, |_| from_start).make();
+                if result != to {
+                    let path = self.descriptors[id].path.display();
+                    tape.give_up(|| format!("another thread or process moved its offset in {path}"));
+                }
+                result
             }
             Some(to) => to,
             None => {
-                let label = Label::of(call.number, file.key, &[distance as u64, call.int(2) as u64]);
                 match tape.recall(label)? {
                     Recall::Recorded(record) => record.result,
                     // Moving it could hide whether the last append was made.
@@ -124,45 +146,6 @@ impl Files {
             self.descriptors[id].opened.offset = result as u64;
         }
         Ok(Step::done(result))
-    }
-
-    /// What is read through a mapping is not recorded, so the file must be as it was.
-    pub fn map(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
-        let Some(id) = self.file_at(call.int(4)) else { return self.pass_foreign(tape, call.int(4), true) };
-        let file = &self.descriptors[id];
-        let is_shared = call.int(3) & libc::MAP_SHARED != 0 && file.is_writable();
-        // `mprotect` is not caught, so one that could be made writable counts too.
-        if is_shared {
-            self.has_mapped = true;
-            tape.give_up(|| format!("it has a writable shared mapping of {}", file.path.display()));
-        }
-        let label = Label::of(call.number, file.key, &[call.args[1], call.args[5]]);
-        let recall = tape.recall(label)?;
-        let status = rustix::fs::fstat(borrowed(self.real(id, tape)?));
-        // Each node may have its own copy of an input.
-        let version = status.map_or([0; 2], |now| {
-            [
-                now.st_size as u64,
-                if changed_at(&now) < self.began {
-                    0
-                } else {
-                    nanoseconds(now.st_mtime, now.st_mtime_nsec as u32)
-                },
-            ]
-        });
-        let version = bytemuck::bytes_of(&version);
-        match recall {
-            Recall::Recorded(record) if record.filled() != version && !is_shared => {
-                Err(self.descriptors[id].lost("has changed since the rank mapped it".into()))
-            }
-            _ if is_shared && tape.settings.is_read_only => Ok(Step::done(
-                call.with(3, (call.int(3) & !libc::MAP_TYPE | libc::MAP_PRIVATE) as u64).make(),
-            )),
-            _ => {
-                tape.note(label, 0, Detail::Filled(version.to_vec().into()));
-                Ok(Step::PASS)
-            }
-        }
     }
 
     /// Whether a child may be at the pipe's other end. If so, also whether it is the only one there.

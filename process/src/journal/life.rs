@@ -7,18 +7,18 @@ use dalsegno_recovery::codec;
 use dalsegno_recovery::enrolment::{Enrolment, Failure, Origin, Question};
 use serde_bytes::ByteBuf;
 
-use crate::agent::{Agent, Surroundings};
+use crate::agent::Surroundings;
 use crate::children::Children;
 use crate::clocks::{self, EarlyClocks};
-use crate::drill::PlannedDeath;
 use crate::early::{self, EarlyJournal};
-use crate::files::{Carried, Files, Paths, shared_mapping};
+use crate::files::{Carried, Files, Paths};
 use crate::identity::{Identity, own_id};
 use crate::interface::{Host, Notice, Records};
 use crate::record::{Detail, Record, Start, to_bytes, to_path};
 use crate::signals::handlers;
 use crate::signals::{Signals, Timers};
 use crate::stack::this_thread;
+use crate::start::Launch;
 use crate::tape::{Extras, Result, Stop, Tape, unrepeatable};
 
 use super::{Journal, Phase, stopped};
@@ -26,11 +26,10 @@ use super::{Journal, Phase, stopped};
 impl Journal {
     /// `swap_canary` takes the word that the first process had, and returns this one's.
     pub fn open(
-        agent: Agent,
+        launch: &Launch,
         surroundings: Surroundings,
         mut settings: Enrolment,
         [early, sender, receiver]: [OwnedFd; 3],
-        planned_death: Option<PlannedDeath>,
         swap_canary: impl FnOnce(Option<u64>) -> u64,
     ) -> std::io::Result<Self> {
         let (early, bytes) = EarlyJournal::open(early)?;
@@ -38,7 +37,8 @@ impl Journal {
         let mut readings: Vec<_> = old_readings
             .flat_map(|(clock, values)| (0..).zip(values).map(move |(index, value)| (clock, index, value)))
             .collect();
-        let (mut tape, mut first) = (Tape::new(agent, settings, early, planned_death), None);
+        let (mut tape, mut first) =
+            (Tape::new(launch.agent.clone(), settings, early, launch.planned_death.clone()), None);
         for record in early::records(&bytes) {
             match decode(record).unwrap_or_else(|stop| stopped(&tape, stop)) {
                 Record { detail: Detail::Start(start), .. } => first = Some(*start),
@@ -69,12 +69,22 @@ impl Journal {
                 process: identity.real,
                 parent: identity.shown_parent,
                 canary,
+                arguments: launch.arguments,
                 folder,
                 inherited,
             };
             tape.keep(&Record::unlabelled(Detail::Start(Box::new(start.clone()))));
             start
         });
+        if first.arguments != launch.arguments
+            && surroundings.notices.has_dropped_write()
+            && tape.settings.origin == Origin::Beginning
+            && !tape.settings.code_may_differ
+            && !tape.settings.is_read_only
+        {
+            let cause = "its wrapper, which had written files, gave it other arguments the second time";
+            stopped(&tape, Stop::Fail(Failure::Unrepeatable(cause.into())));
+        }
         (identity.shown, identity.shown_parent) = (first.process, first.parent);
         handlers::set_shown_id(identity.shown);
         files.inherit(&tape, first.inherited);
@@ -127,7 +137,7 @@ impl Journal {
                 self.files.died_at = self.surroundings.notices.died_at();
                 (self.has_replayed, self.children.has_skipped) = (true, false);
                 self.note_new_process();
-                self.load(records)
+                self.files.check_mappings().and_then(|()| self.load(records))
             }
             Notice::Restored { protected, checkpoint } => self.restore(&protected, checkpoint),
             Notice::IsReadOnly => {
@@ -187,9 +197,10 @@ impl Journal {
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
+        let mapped = self.files.note_mappings();
         let lasting =
             self.children.obstacle(&mut self.files, self.tape.is_live()).map(String::from).or_else(|| {
-                let path = self.files.has_mapped.then(|| shared_mapping(&self.files.paths))??;
+                let path = mapped?;
                 Some(format!("it has a writable shared mapping of {}", path.display()))
             });
         lasting

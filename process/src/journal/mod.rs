@@ -218,6 +218,7 @@ impl Journal {
 
     fn check_missed(&mut self, missed: Vec<Record>) -> Result<()> {
         for record in missed {
+            self.files.note_missed(&record);
             match &record.detail {
                 Detail::Signal(signal) => self.signals.catch_up(signal),
                 _ if record.is_change()

@@ -17,8 +17,8 @@ const COUNT: usize = 65;
 const OVERDUE: u64 = u64::from_le_bytes(*b"dalsegno");
 const ENDING: [c_int; 3] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
 const OTHERS: [c_int; 5] = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM, libc::SIGCHLD, libc::SIGXCPU];
-/// Below it are glibc's own.
-const FIRST_REAL_TIME: c_int = 34;
+/// The first two are glibc's own, whose handlers compare the sender with `getpid`.
+const FIRST_REAL_TIME: c_int = 32;
 /// The kernel would act on it when a signal first comes, and not when its handler runs.
 const RESETS: u64 = libc::SA_RESETHAND as u32 as u64;
 
@@ -207,6 +207,9 @@ fn may_run(number: c_int, info: &mut Info, context: *mut c_void) -> bool {
     // `sigqueue` fills in the sender itself, with the id that the program is shown.
     let is_own = matches!(code, libc::SI_USER | libc::SI_TKILL | libc::SI_QUEUE)
         && [rustix::process::getpid().as_raw_pid(), SHOWN_ID.load(SeqCst)].contains(&sender);
+    if let (true, shown @ 1..) = (is_own, SHOWN_ID.load(SeqCst)) {
+        info[2] = info[2] & !u64::from(u32::MAX) | shown as u64;
+    }
     if is_own && RELEASED.fetch_and(!bit(number), SeqCst) & bit(number) != 0 {
         *info = stored();
         return true;

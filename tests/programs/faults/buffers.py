@@ -9,7 +9,7 @@ from mpi4py import MPI
 print("start-up")
 dalsegno.protect_file("history")
 state = dalsegno.restore(None)
-with open("history", "a") as history:
+with open("history", "a") as history, open("unprotected", "a") as unprotected:
     if state is None:
         request = MPI.COMM_SELF.irecv()
         try:
@@ -22,6 +22,7 @@ with open("history", "a") as history:
         request.wait()
         print("before the checkpoint")
         print("kept", file=history)
+        print("kept", file=unprotected)
         dalsegno.checkpoint({"label": 7, "word": "segno", "grid": [1] * 9})
         print("lost", file=history, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)

@@ -2,6 +2,7 @@
 #include "case.h"
 
 #include <dalsegno.h>
+#include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/mman.h>
@@ -57,11 +58,43 @@ static void mapping_gone_before_a_checkpoint(void) {
     }
 }
 
+static void memory_shared_with_a_child(void) {
+    long *result = mmap(NULL, sizeof(long), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (!fork()) *result = 42, _exit(0);
+    MUST(wait(NULL) > 0);
+    EACH_STEP MUST(*result == 42);
+}
+
+static void child_reads_the_input(void) {
+    MUST(rank || !system("read line"));
+    EACH_STEP;
+}
+
+static void mapped_file_changes(void) {
+    long value = 0;
+    int fd = open(text("mapped.%d", rank), O_RDWR | O_CREAT, 0644);
+    MUST(write(fd, &value, sizeof value) > 0);
+    volatile long *seen = mmap(NULL, sizeof value, PROT_READ, MAP_SHARED, open(text("mapped.%d", rank), O_RDONLY), 0);
+    EACH_STEP MUST(*seen == value && ++value && pwrite(fd, &value, sizeof value, 0) > 0);
+}
+
+static void loaded_code_changes(void) {
+    EACH_STEP if (!rank && step % 20 == 0) {
+        MUST(!system(text("echo 'int step = %d;' | cc -shared -xc - -o made.so", step)));
+        void *library = dlopen("./made.so", RTLD_NOW);
+        MUST(library && *(int *)dlsym(library, "step") == step && !dlclose(library));
+    }
+}
+
 int main(int argc, char **argv) {
     start();
     CASE(running_child);
     CASE(writing_thread);
     CASE(shared_mapping);
+    CASE(memory_shared_with_a_child);
+    CASE(child_reads_the_input);
+    CASE(mapped_file_changes);
+    CASE(loaded_code_changes);
     CASE(mapping_gone_before_a_checkpoint);
     return finish();
 }

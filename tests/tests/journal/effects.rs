@@ -10,6 +10,7 @@ mod files {
         temporary_names, errors, mapped_input, by_number,
     );
     survive!("reopened.c": many_files);
+    survive!("second_life.c": moves_its_scratch);
 
     #[test]
     fn shared_log() {
@@ -20,6 +21,41 @@ mod files {
     #[test]
     fn a_protected_file_is_opened_after_the_restore() {
         Case::of("reopened.c", "protected_and_opened_after_restore").survives_from(&[Restart::Checkpoint]);
+    }
+}
+
+mod restored {
+    use crate::case::{Case, Restart, assert_went_back};
+
+    #[test]
+    fn a_rank_finds_its_files_as_they_were_at_the_checkpoint() {
+        for name in [
+            "truncates_to_its_saved_offset",
+            "opens_at_first_use",
+            "sums_up_its_appends",
+            "measures_its_open_file",
+        ] {
+            Case::of("restored.c", name).survives_from(&[Restart::Checkpoint]);
+        }
+    }
+
+    #[test]
+    fn or_else_is_not_replayed_alone() {
+        let run = Case::of("restored.c", "reads_what_it_has_replaced").killed(Restart::Checkpoint);
+        assert_went_back(run, &["cannot be replayed alone", "out.0, which it has changed"]);
+    }
+}
+
+mod threads {
+    use crate::case::{Case, survive};
+
+    survive!("threads.c": cancelled_thread, lock_upgraded_through_another_descriptor);
+
+    #[test]
+    fn they_share_offsets_and_locks() {
+        for name in ["offset_moved_by_a_thread", "lock_upgraded_by_a_thread"] {
+            assert_eq!(Case::of("threads.c", name).undisturbed().stdout, "done\n");
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use dalsegno_tests::Sandbox;
 
-use crate::case::{Case, Restart};
+use crate::case::{Case, Restart, assert_went_back, sandbox};
 
 const MIB: u64 = 1 << 20;
 
@@ -66,4 +66,25 @@ fn a_file_that_has_vanished_is_named() {
     let run = case.killed(Restart::Beginning);
     assert!(run.stderr.lines().any(|line| line.starts_with("dalsegno") && line.contains("held.")));
     assert!(run.code == Some(125) || run.rollbacks() > 0, "the job went on as if nothing were lost");
+}
+
+#[test]
+fn what_goes_past_the_journal_takes_the_whole_job_back() {
+    let cases = [
+        ("memory_shared_with_a_child", Restart::Beginning, "shared memory with a child"),
+        ("child_reads_the_input", Restart::Beginning, "a child read its standard input"),
+        ("mapped_file_changes", Restart::Snapshot, "mapped.0 has changed"),
+        ("loaded_code_changes", Restart::Beginning, "made.so"),
+    ];
+    for (name, restart, cause) in cases {
+        let case = Case::of("unrepeatable.c", name).prepared(|sandbox| sandbox.with_input("one\ntwo\n"));
+        assert_went_back(case.killed(restart), &["cannot be replayed alone", cause]);
+    }
+}
+
+#[test]
+fn a_rename_in_doubt_does_not_pass_for_another_ranks() {
+    let sandbox = sandbox().with_variable("_DALSEGNO_DIE_BEFORE", "0:rename:1");
+    let run = Case::of("second_life.c", "claims_by_renaming").start(sandbox, "--on-divergence stop").finish();
+    assert!(run.stderr.contains("task.0, which is at neither name now"));
 }

@@ -138,9 +138,7 @@ fn printed<const N: usize>(name: &str, lines: [&str; N]) -> [usize; N] {
     let count = |run: &Finished, wanted: &str| run.stdout.lines().filter(|line| *line == wanted).count();
     let run = Case::of("second_life.c", name).killed(Restart::Beginning).succeeded();
     for step in 0..50 {
-        // Lines that come after the difference and before the death may be shown again.
-        let most = if (21..=44).contains(&step) { 2 } else { 1 };
-        assert!((1..=most).contains(&count(&run, &format!("step {step}"))), "step {step}:\n{}", run.stdout);
+        assert_eq!(count(&run, &format!("step {step}")), 1, "step {step}:\n{}", run.stdout);
     }
     lines.map(|line| count(&run, line))
 }

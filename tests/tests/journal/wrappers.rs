@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use dalsegno_tests::binary;
 use dalsegno_tests::mpi::{Builder, Program, from_python_environment, output_of, recovered, source};
 
-use crate::case::{Case, Restart, assert_same, program};
+use crate::case::{Case, Restart, assert_same, assert_went_back, program};
 
 static PROFILER: LazyLock<PathBuf> = LazyLock::new(|| {
     let (source, built) = (source("journal/profiler.c"), binary("journal-profiler.so"));
@@ -68,4 +68,11 @@ fn python_that_waits_for_the_program_with_its_own_preload() {
 status = subprocess.call(sys.argv[2:], env=os.environ | {'LD_PRELOAD': sys.argv[1]})
 sys.exit(128 - status if status < 0 else status)";
     survives_behind(python(script).with(&*PROFILER));
+}
+
+#[test]
+fn a_script_that_reads_back_what_it_may_not_write_again_is_noticed() {
+    let script = r#"f=scratch.$DALSEGNO_RANK; echo 3 >$f; word=$(cat $f); echo 7 >$f; exec "$@" $word"#;
+    let case = Case::new(shell(script).with(program("chance.c").path()).with("process_id"));
+    assert_went_back(case.killed(Restart::Beginning), &["cannot be replayed alone", "other arguments"]);
 }

@@ -1,0 +1,131 @@
+//! Mapped files and shared memory. What goes through a mapping is not recorded, so the file must be as it was.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Stat;
+
+use super::Files;
+use super::description::changed_at;
+use super::paths::{is_kernels, nanoseconds};
+use crate::call::{Call, borrowed};
+use crate::journal::Step;
+use crate::record::{Detail, Label};
+use crate::tape::{Recall, Result, Tape, unrepeatable};
+
+const CHANGED: &str = "has changed since the rank mapped it";
+
+/// A file's length, and when it was written.
+pub type Version = [u64; 2];
+
+/// A line of /proc/self/maps.
+struct Mapping {
+    is_shared_and_writable: bool,
+    inode: u64,
+    name: PathBuf,
+}
+
+impl Files {
+    pub fn map(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
+        let Some(id) = self.file_at(call.int(4)) else { return self.pass_foreign(tape, call.int(4), true) };
+        let file = &self.descriptors[id];
+        let is_shared = call.int(3) & libc::MAP_SHARED != 0 && file.is_writable();
+        // `mprotect` is not caught, so one that could be made writable counts too.
+        if is_shared {
+            self.has_mapped = true;
+            tape.give_up(|| format!("it has a writable shared mapping of {}", file.path.display()));
+        }
+        let label = Label::of(call.number, file.key, &[call.args[1], call.args[5]]);
+        let recall = tape.recall(label)?;
+        let status = rustix::fs::fstat(borrowed(self.real(id, tape)?));
+        let version = status.map_or_else(|_| Version::default(), |status| self.version(&status));
+        self.mapped.extend(status.map(|status| (status.st_ino, version)));
+        let version = bytemuck::bytes_of(&version);
+        match recall {
+            Recall::Recorded(record) if record.filled() != version && !is_shared => {
+                Err(self.descriptors[id].lost(CHANGED.into()))
+            }
+            _ if is_shared && tape.settings.is_read_only => Ok(Step::done(
+                call.with(3, (call.int(3) & !libc::MAP_TYPE | libc::MAP_PRIVATE) as u64).make(),
+            )),
+            _ => {
+                tape.note(label, 0, Detail::Filled(version.to_vec().into()));
+                Ok(Step::PASS)
+            }
+        }
+    }
+
+    /// A restart point is being taken. Returns a recorded file that the process can change through a mapping.
+    pub fn note_mappings(&mut self) -> Option<PathBuf> {
+        if self.mapped.is_empty() && !self.has_mapped {
+            return None;
+        }
+        let (mappings, known) = (mappings(), std::mem::take(&mut self.mapped));
+        self.mapped = mappings
+            .iter()
+            .filter(|mapping| known.contains_key(&mapping.inode))
+            .filter_map(|mapping| Some((mapping.inode, self.version_of(mapping)?)))
+            .collect();
+        let is_file = |name: &Path| !is_kernels(name) && !is_memory(name) && self.paths.is_recorded(name);
+        let mut shared = mappings.into_iter().filter(|mapping| mapping.is_shared_and_writable);
+        shared.find(|mapping| is_file(&mapping.name)).map(|mapping| mapping.name)
+    }
+
+    /// A snapshot has been woken.
+    pub fn check_mappings(&self) -> Result<()> {
+        let has_changed = |mapping: &Mapping| {
+            self.mapped
+                .get(&mapping.inode)
+                .is_some_and(|&then| self.version_of(mapping).is_some_and(|now| now != then))
+        };
+        let changed = mappings().into_iter().find(has_changed);
+        changed.map_or(Ok(()), |mapping| unrepeatable(format!("{} {CHANGED}", mapping.name.display())))
+    }
+
+    /// `None` if the file has lost its name, and so keeps its contents.
+    fn version_of(&self, mapping: &Mapping) -> Option<Version> {
+        let status = rustix::fs::stat(&mapping.name).ok().filter(|status| status.st_ino == mapping.inode)?;
+        Some(self.version(&status))
+    }
+
+    fn version(&self, status: &Stat) -> Version {
+        // Each node may have its own copy of an input.
+        let is_old = changed_at(status) < self.began;
+        [
+            status.st_size as u64,
+            if is_old { 0 } else { nanoseconds(status.st_mtime, status.st_mtime_nsec as u32) },
+        ]
+    }
+}
+
+/// Whether a child could leave results in the program's memory, or in a file that is only memory. One that
+/// `is_fork` has all that the process has.
+pub fn shares_memory(is_fork: bool) -> bool {
+    let is_programs = |name: &Path| is_memory(name) && !starts_with(name, "/memfd:dalsegno");
+    let is_handed_on = |descriptor| {
+        is_fork || rustix::io::fcntl_getfd(borrowed(descriptor)).is_ok_and(|flags| flags.is_empty())
+    };
+    let mut descriptors = dalsegno_os::fork::numbers_in(c"/proc/self/fd").into_iter();
+    descriptors
+        .any(|descriptor| is_handed_on(descriptor) && is_programs(&super::foreign::name_of(descriptor)))
+        || is_fork
+            && mappings().iter().any(|mapping| mapping.is_shared_and_writable && is_programs(&mapping.name))
+}
+
+fn is_memory(name: &Path) -> bool {
+    ["/memfd:", "/SYSV", "/dev/zero "].into_iter().any(|start| starts_with(name, start))
+}
+
+fn starts_with(name: &Path, start: &str) -> bool {
+    name.as_os_str().as_encoded_bytes().starts_with(start.as_bytes())
+}
+
+fn mappings() -> Vec<Mapping> {
+    let parse = |line: &str| {
+        let mut fields = line.split(' ');
+        let (access, inode) = (fields.nth(1)?, fields.nth(2)?.parse().ok()?);
+        let is_shared_and_writable = access.contains('w') && access.ends_with('s');
+        Some(Mapping { is_shared_and_writable, inode, name: line[line.find('/')?..].into() })
+    };
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    String::from_utf8_lossy(&maps).lines().filter_map(parse).collect()
+}
