@@ -115,7 +115,7 @@ pub fn set_host(host: Option<&'static Host>) {
 
 /// Takes the place of glibc's, for its own calls too.
 pub extern "C" fn clock_gettime(id: c_int, now: Option<&mut libc::timespec>, caller: usize) -> c_int {
-    STACK.run(|| {
+    let error = STACK.run(|| {
         // How often Python waits for another thread's turn differs from run to run.
         let is_waiting =
             id == libc::CLOCK_MONOTONIC && PYTHON.get().is_some_and(|python| python.is_waiting_at(caller));
@@ -144,13 +144,14 @@ pub extern "C" fn clock_gettime(id: c_int, now: Option<&mut libc::timespec>, cal
                 (now.tv_sec, now.tv_nsec) = ((value / SECOND) as _, (value % SECOND) as _);
                 0
             }
-            Err(error) => {
-                // SAFETY: each thread has this variable.
-                unsafe { *libc::__errno_location() = error };
-                -1
-            }
+            Err(error) => error,
         }
-    })
+    });
+    if error != 0 {
+        // SAFETY: each thread has this variable.
+        unsafe { *libc::__errno_location() = error };
+    }
+    -c_int::from(error != 0)
 }
 
 /// For the process or the thread. `None` for their children.

@@ -46,7 +46,7 @@ impl Stack {
     pub fn run<F: FnOnce() -> T, T>(&self, work: F) -> T {
         extern "C" fn begin<F: FnOnce() -> T, T>(work: *mut u8, result: *mut u8) {
             // SAFETY: `run` passes its own two variables, once.
-            unsafe { result.cast::<T>().write(work.cast::<F>().read()()) }
+            unsafe { result.cast::<T>().write(keeping_errno(work.cast::<F>().read())) }
         }
         let (mut work, mut result) = (ManuallyDrop::new(work), MaybeUninit::<T>::uninit());
         // SAFETY: `begin` takes the closure and fills the result. Only one thread is ever on the stack, and
@@ -56,6 +56,19 @@ impl Stack {
             result.assume_init()
         }
     }
+}
+
+/// Which of the library's own calls failed last differs in a replay.
+#[inline(always)]
+pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: each thread has this variable.
+    let errno = unsafe { libc::__errno_location() };
+    // SAFETY: as above.
+    let before = unsafe { *errno };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { *errno = before };
+    result
 }
 
 /// Never zero.

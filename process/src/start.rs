@@ -145,14 +145,12 @@ fn catch_calls() -> Result<(), StartError> {
     let before = caught();
     // SAFETY: each call fails at once, for want of a descriptor. A sanitizer would answer the plain ones itself.
     unsafe {
-        let errno = *libc::__errno_location();
         for name in [c"__read", c"__write", c"__close"] {
             let call = std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn(c_int, usize, usize)>>(
                 loader::symbol(name),
             );
             call.into_iter().for_each(|call| call(-1, 0, 0));
         }
-        *libc::__errno_location() = errno;
     }
     if caught() - before < 3 { Err(StartError::Unknown) } else { Ok(()) }
 }

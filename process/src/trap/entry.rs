@@ -4,7 +4,7 @@ use std::arch::naked_asm;
 
 use super::{SPAWNED, STACK, Verdict, WANTED};
 use crate::call::Call;
-use crate::stack::{enter_stack, leave_stack};
+use crate::stack::{enter_stack, keeping_errno, leave_stack};
 
 /// A stub begins with the address in glibc that it returns to, and that of the `syscall` there, or zero if
 /// that was overwritten. Its code for a finished call and for a spawn follows, at these offsets.
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn from_clock_gettime() {
 
 /// Returns where in the stub to go on, or zero for a call that passes.
 extern "C" fn decide(call: &mut Call) -> usize {
-    match crate::dispatch::handle(call) {
+    match keeping_errno(|| crate::dispatch::handle(call)) {
         Verdict::Pass => 0,
         Verdict::Spawn => SPAWN,
         Verdict::Done(result) => {

@@ -150,7 +150,7 @@ __attribute__((noinline)) static void tell_the_stack(void) {
 }
 
 static void uninitialised_stack(void) {
-    EACH_STEP busy_the_library(step), tell_the_stack();
+    EACH_STEP errno = EDOM, busy_the_library(step), MUST(errno == EDOM), tell_the_stack();
 }
 
 /* No message follows the readings, so only the file depends on them. */

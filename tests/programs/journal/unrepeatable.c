@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 static void running_child(void) {
     FILE *child = rank ? NULL : popen("cat >>log", "w");

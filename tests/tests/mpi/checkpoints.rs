@@ -42,6 +42,7 @@ fn fortran_and_python_flush_their_buffers_and_protect_files() {
         let run = recovered(Builder::Dalsegno.build(&source(file)).under("run -n 1"), 1);
         assert_eq!(run.stdout, "start-up\nbefore the checkpoint\n7 segno 9\n");
         assert_eq!(run.sandbox.read("history"), "kept\nadded\n");
+        assert_eq!(run.sandbox.read("unprotected"), if file.ends_with("py") { "kept\n" } else { "" });
     }
 }
 
