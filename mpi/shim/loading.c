@@ -3,14 +3,10 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "object.h"
@@ -74,28 +70,10 @@ static void load_ours_for_python(void) {
     free(library), free(alias);
 }
 
-static time_t began;
-
-/* The loader's own calls escape the journal. So an object that was made during the run is mapped once more,
- * which lets a replay notice if it has changed since. */
-static void show_to_the_journal(void *code) {
-    Dl_info object;
-    struct stat about;
-    int cause = errno;
-    if (dladdr(code, &object) && stat(object.dli_fname, &about) == 0 && about.st_ctime >= began) {
-        int file = open(object.dli_fname, O_RDONLY | O_CLOEXEC);
-        void *start = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, file, 0);
-        if (start != MAP_FAILED) munmap(start, 1);
-        close(file);
-    }
-    errno = cause;
-}
-
 __attribute__((constructor)) static void check_at_start(int argc, char **argv) {
     Dl_info own;
     Foreign foreign;
     (void)argc;
-    began = time(NULL) - 1;
     const char *slash = dladdr(folder, &own) ? strrchr(own.dli_fname, '/') : NULL;
     if (slash) snprintf(folder, sizeof folder, "%.*s", (int)(slash - own.dli_fname), own.dli_fname);
     else strcpy(folder, ".");
@@ -107,11 +85,15 @@ __attribute__((constructor)) static void check_at_start(int argc, char **argv) {
     if (Py_Initialize) load_ours_for_python();
 }
 
+/* The journal's, which does not catch the loader's own calls. */
+void dalsegno_note_object(const char *path);
+
 /* The start-up code of every shared object calls this if it exists, so it sees each dlopen.
  * Interposing dlopen itself would change whose search path that uses. */
 void __gmon_start__(void) {
     Foreign foreign;
+    Dl_info object;
     if (!*folder) return;
     if (dl_iterate_phdr(find_foreign_mpi, &foreign)) refuse(foreign);
-    show_to_the_journal(__builtin_return_address(0));
+    if (dladdr(__builtin_return_address(0), &object)) dalsegno_note_object(object.dli_fname);
 }

@@ -31,14 +31,19 @@ pub fn address(len: usize) -> *mut c_void {
 
 /// The same file under a high number, if one is free.
 pub fn descriptor(descriptor: OwnedFd) -> OwnedFd {
-    const USUAL: u64 = 1024;
     if USED.load(Relaxed) == 0 {
         return descriptor;
     }
-    match getrlimit(Resource::Nofile).current.map_or(USUAL, |limit| USUAL.min(limit / 2)) as RawFd {
+    match lowest() {
         lowest if descriptor.as_raw_fd() >= lowest => descriptor,
         lowest => rustix::io::fcntl_dupfd_cloexec(&descriptor, lowest).unwrap_or(descriptor),
     }
+}
+
+/// The first of those numbers.
+pub fn lowest() -> RawFd {
+    const USUAL: u64 = 1024;
+    getrlimit(Resource::Nofile).current.map_or(USUAL, |limit| USUAL.min(limit / 2)) as RawFd
 }
 
 /// For a pipe that carries nothing, and that a rank may inherit from its wrapper. No program sets this bit on one.

@@ -8,7 +8,7 @@ use rustix::io::FdFlags;
 use rustix::process::{WaitId, WaitIdOptions};
 
 use crate::call::Call;
-use crate::files::{Files, shares_memory};
+use crate::files::{Files, has_unrecorded_channel};
 use crate::journal::{Step, Then};
 use crate::record::{Detail, Intent, Label, Reaped, Record};
 use crate::table::Kind;
@@ -24,6 +24,8 @@ pub struct Children {
     running: Vec<i32>,
     /// For each child, a pipe whose other end all its descendants inherit.
     lifelines: Vec<(i32, OwnedFd)>,
+    /// How the protected files were when the first of them started.
+    protected: Vec<Option<[u64; 2]>>,
     /// The call that is under way, and both ends of its child's lifeline.
     spawning: Option<(Label, Option<(OwnedFd, OwnedFd)>)>,
     /// The child that shares this memory has failed to run its program, and will tell so there.
@@ -92,8 +94,8 @@ impl Children {
             Recall::Live if tape.take_doubt(label).is_some() => return unrepeatable(STILL_RUNNING.into()),
             Recall::Live => tape.intend(&Record::new(label, 0, Detail::Intent(Intent::Spawn)), "spawn"),
         }
-        if shares_memory(matches!(manner(call), Some(Step::Fork))) {
-            tape.give_up(|| "it shared memory with a child".into());
+        if has_unrecorded_channel(matches!(manner(call), Some(Step::Fork))) {
+            tape.give_up(|| "it shared memory or a socket with a child".into());
         }
         let lifeline =
             rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC).ok().and_then(|(ours, theirs)| {
@@ -101,6 +103,9 @@ impl Children {
                 aside::mark_as_ours(&ends.1);
                 rustix::io::fcntl_setfd(&ends.1, FdFlags::empty()).ok().map(|()| ends)
             });
+        if self.running.is_empty() {
+            self.protected = files.protected_versions();
+        }
         (self.spawning, self.has_failed_to_exec) = (Some((label, lifeline)), false);
         Ok(manner(call).unwrap_or(Step::PASS))
     }
@@ -163,6 +168,11 @@ impl Children {
         self.note_end(files, ended);
         if self.has_descendants() {
             tape.give_up(|| LEFT_RUNNING.into());
+        } else if ended.is_some() && files.protected_versions() != self.protected {
+            // A restart would cut that away, and not run the child again.
+            tape.give_up(|| "a protected file changed while it had a child".into());
+        } else if ended.is_some() && !files.has_children && files.has_unread_pipe() {
+            tape.give_up(|| "a child left bytes in a pipe of which it has both ends".into());
         }
         tape.note(label, result, Detail::Reaped(Box::new(Reaped { filled, ended, offsets })));
     }
@@ -200,6 +210,24 @@ impl Children {
         self.lifelines.retain(|(child, end)| self.running.contains(child) || !is_cut(end));
         self.lifelines.iter().any(|(child, _)| !self.running.contains(child))
     }
+}
+
+/// Where these records start a child that was then killed, if that is the last that they change. In a wrapper
+/// that child was the rank, before it joined, and must be started again.
+pub fn start_of_killed(records: &[Record]) -> Option<usize> {
+    let last = records
+        .iter()
+        .rposition(Record::is_change)
+        .filter(|&at| matches!(records[at].detail, Detail::Spawned))?;
+    let is_its_death = |record: &Record| {
+        let Detail::Reaped(reaped) = &record.detail else { return false };
+        // A shell in between turns the signal into an exit status.
+        let is_killed = |status| libc::WIFSIGNALED(status) || libc::WEXITSTATUS(status) > 128;
+        reaped.ended == Some(records[last].result as i32)
+            && reaped.filled[0][..].try_into().is_ok_and(|status| is_killed(i32::from_ne_bytes(status)))
+    };
+    records[last..].iter().any(is_its_death).then_some(())?;
+    records[..last].iter().rposition(|record| matches!(record.detail, Detail::Intent(Intent::Spawn)))
 }
 
 /// A call of a child that shares its parent's memory, and has yet to run its program.

@@ -3,6 +3,7 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
+use std::path::Path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -76,10 +77,13 @@ impl Process {
                 handlers::sigaction(call).map_or(Step::PASS, Step::done)
             }
             (Kind::Exec(at), journal, _) => {
-                journal
-                    .filter(|_| is_guest)
-                    .into_iter()
-                    .for_each(|journal| journal.children.has_failed_to_exec = false);
+                match journal {
+                    Some(journal) if is_guest => journal.children.has_failed_to_exec = false,
+                    Some(journal) if has_joined => {
+                        journal.tape.give_up(|| "it became another program".into())
+                    }
+                    _ => {}
+                }
                 if has_joined { Step::PASS } else { self.helper.exec(call, at, &self.launch.preloaded) }
             }
             // glibc's `fork` holds the locks of `malloc`, which this copy of the journal allocates with.
@@ -313,6 +317,11 @@ pub fn signal_arrived(arrival: &Arrival) -> Decision {
 
 pub fn read_early(clock: u8, real: u64) -> u64 {
     with_journal(|journal| journal.read_early(clock, real)).unwrap_or(real)
+}
+
+/// The loader has loaded this file.
+pub fn note_object(path: &Path) {
+    STACK.run(|| with_journal(|journal| journal.note_loaded(path)));
 }
 
 pub fn real_clock(clock: i32) -> i32 {

@@ -19,9 +19,14 @@ impl EarlyJournal {
     pub fn open(file: OwnedFd) -> io::Result<(Self, Vec<u8>)> {
         let mut journal = Self { len: rustix::fs::fstat(&file)?.st_size as u64, file: file.into() };
         let bytes = journal.contents()?;
-        journal.len = records(&bytes).map(|record| 4 + record.len() as u64).sum();
-        rustix::fs::ftruncate(&journal.file, journal.len)?;
+        journal.truncate(&bytes, usize::MAX)?;
         Ok((journal, bytes))
+    }
+
+    /// Keeps only so many records.
+    pub fn truncate(&mut self, bytes: &[u8], count: usize) -> io::Result<()> {
+        self.len = records(bytes).take(count).map(|record| 4 + record.len() as u64).sum();
+        Ok(rustix::fs::ftruncate(&self.file, self.len)?)
     }
 
     pub fn is_full(&self) -> bool {

@@ -29,6 +29,7 @@ mod tape;
 mod trap;
 mod words;
 
+pub use dispatch::note_object;
 pub use heap::Heap;
 pub use interface::{Host, INTERFACE, Interface, JournalHandle, Notice, Place, Records, Standing};
 pub use record::early_journal;

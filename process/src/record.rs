@@ -64,6 +64,8 @@ pub enum Detail {
         index: u32,
         value: u64,
     },
+    /// The loader, whose calls are not caught, has loaded this version of the named file.
+    Loaded([u64; 2]),
     Unrepeatable(String),
     Start(Box<Start>),
     /// All records from before the join, as the early journal has them.
@@ -138,6 +140,7 @@ pub struct Start {
     /// The checksum of the command line.
     pub arguments: u32,
     pub folder: ByteBuf,
+    pub folder_inode: u64,
     /// The files that it was started with: descriptor, flags and path.
     pub inherited: Vec<(i32, i32, ByteBuf, Opened)>,
 }

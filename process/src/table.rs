@@ -54,6 +54,14 @@ pub enum TimerCall {
     Delete,
 }
 
+/// How a call names the descriptors that it waits for.
+#[derive(Clone, Copy, Debug)]
+pub enum Poll {
+    List,
+    Sets,
+    Events,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     /// Tells of a file, and changes nothing.
@@ -100,6 +108,8 @@ pub enum Kind {
     AwaitSignal,
     /// A signal may end it. The argument, if any, gets the time that is left.
     Sleep(Option<usize>),
+    /// As a sleep, unless it waits for a child.
+    Polls(Poll),
     Futex,
     Timer(TimerCall),
     /// It leads past the journal. The words finish "the rank has".
@@ -288,10 +298,13 @@ pub const ROWS: &[Row] = &[
     row(230, "clock_nanosleep", Sleep(Some(3))),
     row(34, "pause", Sleep(None)),
     row(130, "sigsuspend", Sleep(None)),
-    row(7, "poll", Sleep(None)),
-    row(271, "poll", Sleep(None)),
-    row(23, "select", Sleep(None)),
-    row(270, "select", Sleep(None)),
+    row(7, "poll", Polls(Poll::List)),
+    row(271, "poll", Polls(Poll::List)),
+    row(23, "select", Polls(Poll::Sets)),
+    row(270, "select", Polls(Poll::Sets)),
+    row(232, "epoll_wait", Polls(Poll::Events)),
+    row(281, "epoll_wait", Polls(Poll::Events)),
+    row(441, "epoll_wait", Polls(Poll::Events)),
     row(202, "futex", Futex),
     row(37, "alarm", Timer(TimerCall::Alarm)),
     row(38, "setitimer", Timer(TimerCall::SetInterval)),

@@ -20,6 +20,15 @@ pub enum Stop {
     Fail(Failure),
 }
 
+impl From<Stop> for Failure {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Fail(failure) => failure,
+            Stop::GoLive => Self::Damaged("the journal has ended twice".into()),
+        }
+    }
+}
+
 pub type Result<T> = std::result::Result<T, Stop>;
 
 pub enum Recall {

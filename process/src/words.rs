@@ -52,6 +52,7 @@ impl Narrator {
                 }
                 format!("start as process {} in {}", start.process, to_path(&start.folder).display())
             }
+            (Detail::Loaded(_), _) => format!("load {name}"),
             (Detail::Reading { .. }, _) => "a reading of a clock".into(),
             (Detail::Signal(signal), _) => format!("signal {}", signal.info[0] as u32),
             (Detail::Unrepeatable(cause), _) => format!("not repeatable: {cause}"),

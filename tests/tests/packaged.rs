@@ -77,17 +77,18 @@ enum Moment {
 
 /// The job is held at its end, so the kill always lands.
 fn killed_from_outside(input: &str, transport: &str, rank: u64, moment: Moment) -> Finished {
-    let sandbox = beside(input)
-        .with_file("held", &format!("include {input}\nshell sh hold\nprint done\n"))
-        .with_file("hold", "touch ended; until [ -e killed ]; do sleep 0.01; done");
-    let job = lammps("held").start_in(sandbox, &format!("run -n 4 --transport {transport}"));
+    let hold = "echo none\nprint ended file flags/ended screen no\nlabel hold\n\
+        if \"$(!is_file(flags/killed))\" then \"jump SELF hold\"";
+    let sandbox = beside(input).with_file("flags/held", &format!("include {input}\n{hold}\nprint done\n"));
+    let job = lammps("flags/held")
+        .start_in(sandbox, &format!("run -n 4 --transport {transport} --unrecorded flags"));
     let victim = process_of(rank, &job.sandbox);
     match moment {
         Moment::After(delay) => std::thread::sleep(delay),
-        Moment::AtTheEnd => job.await_flag("ended"),
+        Moment::AtTheEnd => job.await_flag("flags/ended"),
     }
     kill_process(victim, Signal::KILL).unwrap();
-    std::fs::write(job.sandbox.path("killed"), "").unwrap();
+    std::fs::write(job.sandbox.path("flags/killed"), "").unwrap();
     let run = recovered(job.finish(), 1);
     assert_eq!(run.restarts()[rank as usize], 1);
     run

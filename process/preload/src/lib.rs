@@ -1,5 +1,8 @@
 //! The journal as a shared library, which starts before any other code of the process.
 
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
+
 use dalsegno_process::{Constructor, Heap, INTERFACE, Interface};
 
 #[global_allocator]
@@ -12,3 +15,13 @@ static START: Constructor = dalsegno_process::start_preloaded;
 /// How the copy of the journal's crate in the rank's library finds this one.
 #[unsafe(no_mangle)]
 static DALSEGNO_JOURNAL: &Interface = &INTERFACE;
+
+/// The shim tells of each object that is loaded.
+///
+/// # Safety
+/// `path` is a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dalsegno_note_object(path: *const c_char) {
+    // SAFETY: as the caller promises.
+    dalsegno_process::note_object(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).as_ref());
+}

@@ -13,6 +13,7 @@ use serde_bytes::ByteBuf;
 
 use super::control::closing;
 use super::description::Description;
+use super::mappings::Version;
 use super::{Files, Paths};
 use crate::call::{Buffers, borrowed};
 use crate::record::{Class, Detail, Label, Opened, Record, to_bytes};
@@ -76,6 +77,11 @@ impl Files {
         if record.label == closing(record.label.file) {
             self.restored.drop_carried(record.label.file);
         }
+    }
+
+    pub fn protected_versions(&self) -> Vec<Option<Version>> {
+        let protected = self.restored.protected.iter().flatten();
+        protected.map(|path| rustix::fs::stat(path).ok().map(|status| self.version(&status))).collect()
     }
 
     pub fn carry(&mut self, tape: &Tape) -> Result<Vec<Carried>> {

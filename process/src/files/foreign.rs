@@ -17,7 +17,7 @@ use super::paths::is_kernels;
 use crate::call::{Call, borrowed, failure};
 use crate::journal::{Step, Then};
 use crate::table::{Kind, Object};
-use crate::tape::{Result, Tape, unrepeatable};
+use crate::tape::{Extras, Result, Tape, unrepeatable};
 
 pub struct ForeignOpening {
     path: PathBuf,
@@ -34,6 +34,7 @@ impl Files {
             Kind::Change(objects, _) => return self.change_foreign(tape, call, objects, who),
             Kind::Examine(object, _) => {
                 let targets = [(object, self.locate(call, object))];
+                self.check_unchanged(tape, &targets[0].1, who)?;
                 return self.rewrite(tape, call, &targets).map(Step::make);
             }
             Kind::Enter(object) => {
@@ -74,21 +75,17 @@ impl Files {
         tape: &mut Tape,
         ForeignOpening { path, changes }: ForeignOpening,
         result: i64,
-    ) -> Result<()> {
+    ) {
         let status = rustix::fs::fstat(borrowed(result as RawFd))
             .ok()
             .filter(|status| FileType::from_raw_mode(status.st_mode).is_file());
         self.descriptors.set(result as RawFd, status.filter(|_| changes).map(|_| Entry::Foreign));
         // A file that is older than the rank reads the same in a replay.
         if status.is_some_and(|status| changed_at(&status) >= self.began) && !changes {
-            let cause =
-                format!("another thread read {}, which has changed since the rank began", path.display());
-            if !tape.is_live() && tape.extras == crate::tape::Extras::Diverge && !tape.settings.is_read_only {
-                return unrepeatable(cause);
-            }
-            tape.give_up(|| cause);
+            tape.give_up(|| {
+                format!("another thread read {}, which has changed since the rank began", path.display())
+            });
         }
-        Ok(())
     }
 
     /// The recorded thread uses a descriptor that is not recorded.
@@ -125,6 +122,23 @@ impl Files {
         Ok(())
     }
 
+    /// In a replay, the thread must find at this path what it found the first time.
+    fn check_unchanged(&self, tape: &Tape, target: &Target, who: &str) -> Result<()> {
+        let Target::Recorded(path) = target else { return Ok(()) };
+        if tape.is_live() || tape.extras != Extras::Diverge || tape.settings.is_read_only || is_kernels(path)
+        {
+            return Ok(());
+        }
+        // If it is missing, its folder tells whether it may have been there.
+        match path.ancestors().find_map(|path| rustix::fs::stat(path).ok()) {
+            Some(status) if changed_at(&status) >= self.began => unrepeatable(format!(
+                "{who} looks at {}, which may have changed since the rank began",
+                path.display()
+            )),
+            _ => Ok(()),
+        }
+    }
+
     fn open_foreign(
         &mut self,
         tape: &mut Tape,
@@ -143,6 +157,7 @@ impl Files {
             _ => return self.pass_unrecorded(tape, call, &targets),
         };
         let changes = would_change(flags);
+        self.check_unchanged(tape, &targets[0].1, who)?;
         if changes && tape.settings.is_read_only {
             return Ok(Step::done(failure(Errno::ROFS)));
         } else if changes {

@@ -9,7 +9,7 @@ use super::description::changed_at;
 use super::paths::{is_kernels, nanoseconds};
 use crate::call::{Call, borrowed};
 use crate::journal::Step;
-use crate::record::{Detail, Label};
+use crate::record::{Detail, Label, Record, to_path};
 use crate::tape::{Recall, Result, Tape, unrepeatable};
 
 const CHANGED: &str = "has changed since the rank mapped it";
@@ -54,6 +54,26 @@ impl Files {
         }
     }
 
+    pub fn note_loaded(&self, tape: &mut Tape, path: &Path) {
+        let path = self.paths.folder.join(path);
+        if let (true, Ok(status)) = (tape.is_live() && self.paths.is_recorded(&path), rustix::fs::stat(&path))
+        {
+            tape.keep(&Record::unlabelled(Detail::Loaded(self.version(&status))).named(&path));
+        }
+    }
+
+    /// The loader will read for real what the history has loaded. If that `matters`, it must be the same.
+    pub fn check_loaded(&self, tape: &mut Tape, matters: bool) -> Result<()> {
+        let loaded = tape.history.extract(|record| matches!(record.detail, Detail::Loaded(_)));
+        let has_changed = |record: &&Record| {
+            let now = rustix::fs::stat(to_path(&record.name)).map(|status| self.version(&status));
+            !matches!(record.detail, Detail::Loaded(then) if now == Ok(then))
+        };
+        loaded.iter().filter(|_| matters).find(has_changed).map_or(Ok(()), |record| {
+            unrepeatable(format!("{} has changed since the rank loaded it", to_path(&record.name).display()))
+        })
+    }
+
     /// A restart point is being taken. Returns a recorded file that the process can change through a mapping.
     pub fn note_mappings(&mut self) -> Option<PathBuf> {
         if self.mapped.is_empty() && !self.has_mapped {
@@ -87,7 +107,7 @@ impl Files {
         Some(self.version(&status))
     }
 
-    fn version(&self, status: &Stat) -> Version {
+    pub(super) fn version(&self, status: &Stat) -> Version {
         // Each node may have its own copy of an input.
         let is_old = changed_at(status) < self.began;
         [
@@ -97,16 +117,20 @@ impl Files {
     }
 }
 
-/// Whether a child could leave results in the program's memory, or in a file that is only memory. One that
-/// `is_fork` has all that the process has.
-pub fn shares_memory(is_fork: bool) -> bool {
+/// Whether a child could leave results in the program's memory, in a file that is only memory, or in a socket.
+/// One that `is_fork` has all that the process has.
+pub fn has_unrecorded_channel(is_fork: bool) -> bool {
     let is_programs = |name: &Path| is_memory(name) && !starts_with(name, "/memfd:dalsegno");
+    let is_channel = |descriptor| {
+        let name = super::foreign::name_of(descriptor);
+        is_programs(&name)
+            || (starts_with(&name, "socket:") && descriptor > 2 && descriptor < dalsegno_os::aside::lowest())
+    };
     let is_handed_on = |descriptor| {
         is_fork || rustix::io::fcntl_getfd(borrowed(descriptor)).is_ok_and(|flags| flags.is_empty())
     };
     let mut descriptors = dalsegno_os::fork::numbers_in(c"/proc/self/fd").into_iter();
-    descriptors
-        .any(|descriptor| is_handed_on(descriptor) && is_programs(&super::foreign::name_of(descriptor)))
+    descriptors.any(|descriptor| is_handed_on(descriptor) && is_channel(descriptor))
         || is_fork
             && mappings().iter().any(|mapping| mapping.is_shared_and_writable && is_programs(&mapping.name))
 }

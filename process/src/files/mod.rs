@@ -12,11 +12,14 @@ mod mappings;
 mod names;
 mod open;
 mod paths;
+mod pipes;
 mod read;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{OwnedFd, RawFd};
+
+use dalsegno_recovery::enrolment::Origin;
 
 pub use checkpoint::Carried;
 use checkpoint::Restored;
@@ -24,9 +27,10 @@ use descriptors::{Descriptors, Entry, Peer};
 pub use foreign::ForeignOpening;
 use locker::Locker;
 pub use locks::Locking;
-pub use mappings::shares_memory;
+pub use mappings::has_unrecorded_channel;
 pub use open::{Opening, open_flags, would_change};
 pub use paths::{Paths, identify, is_kernels};
+pub use pipes::finish_polling;
 
 use crate::record::Intent;
 use crate::tape::{Result, Tape};
@@ -92,7 +96,7 @@ impl Files {
         // An earlier incarnation's numbers may be in the locker and in the history.
         self.next_serial = dalsegno_os::random().unwrap_or_default() as u32;
         self.scratch.clear();
-        self.paths.enter_for_real()?;
+        self.paths.enter_for_real(self.died_at.is_some() && tape.settings.origin != Origin::Checkpoint)?;
         let held = self.locker.contents();
         let doubted = tape.doubt().filter(|(_, intent)| matches!(intent, Intent::Append(_)));
         for id in self.descriptors.ids() {

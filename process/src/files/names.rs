@@ -173,6 +173,7 @@ impl Files {
         if let Recall::Recorded(record) = tape.recall(label)? {
             if record.result == 0 {
                 self.paths.follow(self.paths.expand(&record.name));
+                self.paths.inode = record.filled().try_into().map_or(0, u64::from_le_bytes);
             }
             return Ok(Step::done(record.result));
         }
@@ -180,9 +181,8 @@ impl Files {
         if result == 0 {
             self.paths.note_entered();
         }
-        tape.record(
-            &Record::new(label, result, Detail::nothing()).named(self.paths.shorten(&self.paths.folder)),
-        );
+        let inode = Detail::Filled(self.paths.inode.to_le_bytes().to_vec().into());
+        tape.record(&Record::new(label, result, inode).named(self.paths.shorten(&self.paths.folder)));
         Ok(Step::done(result))
     }
 

@@ -17,6 +17,7 @@ const OPENMP_REGISTRY: &[u8] = b"/dev/shm/__KMP_REGISTERED_LIB_";
 pub struct Paths {
     /// In a replay the process may be somewhere else, if the folder has gone since.
     pub folder: PathBuf,
+    pub inode: u64,
     is_there: bool,
     /// Where the rank started. The journal names paths from here, so that a stopped job can be moved.
     first_folder: PathBuf,
@@ -28,7 +29,14 @@ pub struct Paths {
 impl Paths {
     pub fn new(unrecorded: Vec<PathBuf>) -> Self {
         let folder = Self::real_folder();
-        Self { first_folder: folder.clone(), folder, is_there: true, unrecorded, spares_code: false }
+        Self {
+            first_folder: folder.clone(),
+            folder,
+            inode: real_inode(),
+            is_there: true,
+            unrecorded,
+            spares_code: false,
+        }
     }
 
     /// A wrapper that runs again may have chosen another folder than the first time.
@@ -90,24 +98,27 @@ impl Paths {
     }
 
     pub fn note_entered(&mut self) {
-        (self.folder, self.is_there) = (Self::real_folder(), true);
+        (self.folder, self.inode, self.is_there) = (Self::real_folder(), real_inode(), true);
     }
 
-    pub fn enter_for_real(&mut self) -> Result<()> {
-        if !self.is_there || Self::real_folder() != self.folder {
-            // Another process may have renamed the folder that this one is in.
+    /// `is_exact` asks for the very folder, and not only for one of its name.
+    pub fn enter_for_real(&mut self, is_exact: bool) -> Result<()> {
+        // Another process may have renamed the folder that this one is in.
+        if real_inode() != self.inode {
+            let lost = |what| unrepeatable(format!("its working folder {} {what}", self.folder.display()));
             match rustix::process::chdir(&self.folder) {
-                Err(cause) if !self.is_there => {
-                    return unrepeatable(format!(
-                        "its working folder {} cannot be entered: {cause}",
-                        self.folder.display()
-                    ));
-                }
-                _ => self.is_there = true,
+                Err(cause) if !self.is_there => return lost(format!("cannot be entered: {cause}")),
+                _ if is_exact && real_inode() != self.inode => return lost("has been replaced".into()),
+                _ => {}
             }
         }
+        self.is_there = true;
         Ok(())
     }
+}
+
+fn real_inode() -> u64 {
+    rustix::fs::stat(".").map_or(0, |status| status.st_ino)
 }
 
 /// Whether the kernel makes up what is at this path. Shared memory is a folder like any other.
@@ -137,7 +148,7 @@ pub fn nanoseconds(seconds: i64, rest: u32) -> u64 {
 /// What `path` is called once `from` has been renamed `to`, if that concerns it.
 pub fn renamed(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     let below = without_dots(path).strip_prefix(without_dots(from)).ok()?.to_owned();
-    Some(to.components().chain(below.components()).collect())
+    Some(without_dots(to).components().chain(below.components()).collect())
 }
 
 fn without_dots(path: &Path) -> PathBuf {

@@ -1,15 +1,13 @@
 //! Reading, listing and seeking.
 
-use std::os::fd::RawFd;
-
 use rustix::io::Errno;
 
 use super::Files;
 use super::checkpoint::Horizon;
 use super::description::Description;
-use super::descriptors::{Entry, Peer};
+use super::descriptors::Entry;
 use crate::call::{Call, failure};
-use crate::journal::{Step, Then};
+use crate::journal::Step;
 use crate::record::{Class, Detail, Label};
 use crate::table::{Fill, Transfer};
 use crate::tape::{Recall, Result, Tape, unrepeatable};
@@ -146,63 +144,6 @@ impl Files {
             self.descriptors[id].opened.offset = result as u64;
         }
         Ok(Step::done(result))
-    }
-
-    /// Whether a child may be at the pipe's other end. If so, also whether it is the only one there.
-    pub(super) fn childs_pipe(&self, descriptor: RawFd) -> Option<bool> {
-        let Some(Entry::Pipe { id, end, peer: Peer::Child | Peer::ReplayedChild }) =
-            self.descriptors.get(descriptor)
-        else {
-            return None;
-        };
-        let is_alone = !self.descriptors.has_other_end(id, end);
-        (is_alone || self.has_children).then_some(is_alone)
-    }
-
-    pub fn finish_pipe_read(
-        &mut self,
-        tape: &mut Tape,
-        call: &Call,
-        transfer: Transfer,
-        label: Label,
-        result: i64,
-    ) {
-        tape.note(
-            label,
-            result,
-            Detail::Filled(call.buffers(transfer.is_vector).to_vec(result.max(0) as usize).into()),
-        );
-        self.note_pipe_read(call.int(0), result);
-    }
-
-    fn read_pipe(&mut self, tape: &mut Tape, call: &Call, transfer: Transfer) -> Result<Step> {
-        if self.childs_pipe(call.int(0)).is_none() {
-            return Ok(Step::PASS);
-        }
-        let buffers = call.buffers(transfer.is_vector);
-        let label = Label::of(call.number, call.int(0) as u32, &[buffers.len() as u64]);
-        match tape.recall(label)? {
-            Recall::Recorded(record) => {
-                buffers.fill(record.filled());
-                self.note_pipe_read(call.int(0), record.result);
-                Ok(Step::done(record.result))
-            }
-            _ => match self.descriptors.get(call.int(0)) {
-                Some(Entry::Pipe { peer: Peer::ReplayedChild, .. })
-                    if tape.is_live() && self.childs_pipe(call.int(0)) == Some(true) =>
-                {
-                    unrepeatable("it had yet to read all that a child had written to it".into())
-                }
-                _ => Ok(Step::Blocking((*call).into(), Then::ReadPipe(transfer, label))),
-            },
-        }
-    }
-
-    fn note_pipe_read(&mut self, descriptor: RawFd, result: i64) {
-        // At its end, it has nothing left to lose.
-        if let (Some(Entry::Pipe { id, end, .. }), 0) = (self.descriptors.get(descriptor), result) {
-            self.descriptors.set(descriptor, Some(Entry::Pipe { id, end, peer: Peer::Child }));
-        }
     }
 
     /// Whether these bytes go into the journal, and not only their checksum.

@@ -38,6 +38,8 @@ impl Files {
             Some(Entry::Pipe { .. }) if self.childs_pipe(descriptor) == Some(true) => {
                 let label = Label::of(WRITE.into(), descriptor as u32, &[buffers.len() as u64]);
                 Ok(match tape.recall(label)? {
+                    // It fails again, with its signal.
+                    Recall::Recorded(record) if record.result == -i64::from(libc::EPIPE) => Step::PASS,
                     Recall::Recorded(record) => Step::done(record.result),
                     _ => Step::Blocking((*call).into(), Then::Answer(label, Fill::Nothing)),
                 })

@@ -14,7 +14,7 @@ use super::{Journal, Phase, Step, Then};
 impl Journal {
     pub(super) fn handle(&mut self, call: &Call, row: &Row) -> Result<Step> {
         let Self { tape, files, identity, children, signals, .. } = self;
-        if !self.phase.has_joined() && !matches!(row.kind, Kind::OwnId | Kind::Sleep(_)) {
+        if !self.phase.has_joined() && !matches!(row.kind, Kind::OwnId | Kind::Sleep(_) | Kind::Polls(_)) {
             self.early_clocks.record_unchanged(tape);
         }
         match row.kind {
@@ -35,6 +35,9 @@ impl Journal {
             Kind::Spawn => children.spawn(tape, files, call),
             Kind::Wait => children.wait(tape, files, call),
             Kind::Sleep(left_at) => Ok(signals.sleep(tape, call, left_at)),
+            Kind::Polls(poll) => {
+                Ok(files.poll(tape, call, poll)?.unwrap_or_else(|| signals.sleep(tape, call, None)))
+            }
             Kind::Ask(fill) => self.ask(call, row, fill),
             Kind::Usage => self.ask(call, row, Fill::Fixed(1, 144)),
             Kind::AwaitSignal => self.ask(call, row, Fill::Fixed(1, 128)),

@@ -8,7 +8,7 @@ use dalsegno_recovery::enrolment::{Enrolment, Failure, Origin, Question};
 use serde_bytes::ByteBuf;
 
 use crate::agent::Surroundings;
-use crate::children::Children;
+use crate::children::{self, Children};
 use crate::clocks::{self, EarlyClocks};
 use crate::early::{self, EarlyJournal};
 use crate::files::{Carried, Files, Paths};
@@ -32,15 +32,21 @@ impl Journal {
         [early, sender, receiver]: [OwnedFd; 3],
         swap_canary: impl FnOnce(Option<u64>) -> u64,
     ) -> std::io::Result<Self> {
-        let (early, bytes) = EarlyJournal::open(early)?;
+        let (mut early, bytes) = EarlyJournal::open(early)?;
+        let records = early::records(&bytes).map(decode).collect::<Result<Vec<_>>>();
+        let mut records = records.unwrap_or_else(|stop| launch.agent.fail(stop.into()));
+        if let Some(start) = children::start_of_killed(&records).filter(|_| !settings.has_joined) {
+            records.truncate(start);
+            early.truncate(&bytes, start)?;
+        }
         let old_readings = (0..).zip(std::mem::take(&mut settings.readings));
         let mut readings: Vec<_> = old_readings
             .flat_map(|(clock, values)| (0..).zip(values).map(move |(index, value)| (clock, index, value)))
             .collect();
         let (mut tape, mut first) =
             (Tape::new(launch.agent.clone(), settings, early, launch.planned_death.clone()), None);
-        for record in early::records(&bytes) {
-            match decode(record).unwrap_or_else(|stop| stopped(&tape, stop)) {
+        for record in records {
+            match record {
                 Record { detail: Detail::Start(start), .. } => first = Some(*start),
                 Record { detail: Detail::Reading { clock, index, value }, .. } => {
                     readings.push((clock, index, value))
@@ -57,6 +63,7 @@ impl Journal {
             (Identity::new(surroundings.board.clone()), first.is_some() || tape.has_more);
         let mut paths = Paths::new(surroundings.unrecorded.clone());
         paths.spares_code = tape.settings.code_may_differ;
+        let given_folder = paths.folder.clone();
         first.iter().for_each(|first| paths.begin_in(to_path(&first.folder)));
         let began = first.as_ref().map_or_else(clocks::file_time, |first| first.at);
         let mut files = Files::new(paths, [sender, receiver], began, surroundings.notices.died_at());
@@ -71,21 +78,24 @@ impl Journal {
                 canary,
                 arguments: launch.arguments,
                 folder,
+                folder_inode: files.paths.inode,
                 inherited,
             };
             tape.keep(&Record::unlabelled(Detail::Start(Box::new(start.clone()))));
             start
         });
-        if first.arguments != launch.arguments
-            && surroundings.notices.has_dropped_write()
-            && tape.settings.origin == Origin::Beginning
+        // A checkpoint holds all that the rank needs, and may be resumed elsewhere and with another program.
+        let is_same_job = tape.settings.origin != Origin::Checkpoint
             && !tape.settings.code_may_differ
-            && !tape.settings.is_read_only
-        {
-            let cause = "its wrapper, which had written files, gave it other arguments the second time";
-            stopped(&tape, Stop::Fail(Failure::Unrepeatable(cause.into())));
-        }
+            && !tape.settings.is_read_only;
+        let departure = if given_folder != to_path(&first.folder) {
+            Some("its wrapper started it in another folder the second time")
+        } else {
+            (first.arguments != launch.arguments && surroundings.notices.has_dropped_write())
+                .then_some("its wrapper, which had written files, gave it other arguments the second time")
+        };
         (identity.shown, identity.shown_parent) = (first.process, first.parent);
+        files.paths.inode = first.folder_inode;
         handlers::set_shown_id(identity.shown);
         files.inherit(&tape, first.inherited);
         if tape.settings.has_joined {
@@ -105,7 +115,9 @@ impl Journal {
         journal.or_fail(|journal| {
             let obstacle = journal.tape.history.obstacle(Vec::new()).filter(|_| !journal.tape.has_more);
             journal.tape.history.extract(|record| matches!(record.detail, Detail::Unrepeatable(_)));
-            obstacle.map_or_else(|| journal.advance(), unrepeatable)
+            journal.files.check_loaded(&mut journal.tape, is_same_job)?;
+            let departure = departure.filter(|_| is_same_job).map(String::from);
+            obstacle.or(departure).map_or_else(|| journal.advance(), unrepeatable)
         });
         Ok(journal)
     }
@@ -189,6 +201,8 @@ impl Journal {
         }
         let is_checked =
             self.phase == Phase::Joined && !self.tape.is_live() && !self.tape.settings.is_read_only;
+        let is_same_code = is_checked && !self.tape.settings.code_may_differ;
+        self.files.check_loaded(&mut self.tape, is_same_code)?;
         self.tape
             .history
             .obstacle(self.children.replayed())

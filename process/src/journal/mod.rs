@@ -4,22 +4,23 @@
 mod calls;
 mod life;
 
+use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
-use dalsegno_recovery::enrolment::{Failure, Question};
+use dalsegno_recovery::enrolment::Question;
 
 use crate::agent::Surroundings;
 use crate::call::{Call, Rewritten};
 use crate::children::Children;
 use crate::clocks::EarlyClocks;
-use crate::files::{Files, ForeignOpening, Locking, Opening};
+use crate::files::{Files, ForeignOpening, Locking, Opening, finish_polling};
 use crate::identity::Identity;
 use crate::interface::Standing;
 use crate::record::{Detail, Label, Record};
 use crate::signals::Signals;
 use crate::signals::handlers::{Arrival, Decision, Info};
 use crate::stack::this_thread;
-use crate::table::{Fill, Kind, Row, Transfer};
+use crate::table::{Fill, Kind, Poll, Row, Transfer};
 use crate::tape::{Result, Stop, Tape, diverged};
 use crate::trap::Verdict;
 use crate::words::Narrator;
@@ -42,6 +43,7 @@ pub enum Then {
     ReadPipe(Transfer, Label),
     Lock(Locking),
     Wait(Label),
+    Poll(Label, Poll),
 }
 
 pub struct Journal {
@@ -153,12 +155,9 @@ impl Journal {
                 self.note_awaited_signal(call, result);
             }
             Then::Open(opening) => files.finish_opening(tape, opening, result),
-            Then::OpenForeign(opening) => {
-                files
-                    .finish_foreign_opening(tape, opening, result)
-                    .unwrap_or_else(|stop| stopped(tape, stop));
-            }
+            Then::OpenForeign(opening) => files.finish_foreign_opening(tape, opening, result),
             Then::ReadPipe(transfer, label) => files.finish_pipe_read(tape, call, transfer, label, result),
+            Then::Poll(label, poll) => finish_polling(tape, call, label, poll, result),
             Then::Lock(locking) => files.finish_locking(tape, locking, result),
             Then::Wait(label) => children.finish_waiting(tape, files, call, label, result),
         }
@@ -194,6 +193,13 @@ impl Journal {
         }
         self.tape.host().inspect(|host| host.attention.store(true, SeqCst));
         self.signals.decide(&mut self.tape, standing, arrival)
+    }
+
+    pub fn note_loaded(&mut self, path: &Path) {
+        if self.standing() == Standing::Program {
+            self.or_fail(Self::advance);
+            self.files.note_loaded(&mut self.tape, path);
+        }
     }
 
     pub fn read_early(&mut self, clock: u8, real: u64) -> u64 {
@@ -269,8 +275,5 @@ impl Phase {
 }
 
 fn stopped(tape: &Tape, stop: Stop) -> ! {
-    tape.agent.fail(match stop {
-        Stop::Fail(failure) => failure,
-        Stop::GoLive => Failure::Damaged("the journal has ended twice".into()),
-    })
+    tape.agent.fail(stop.into())
 }

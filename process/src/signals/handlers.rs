@@ -229,7 +229,7 @@ fn may_run(number: c_int, info: &mut Info, context: *mut c_void) -> bool {
         info: *info,
         is_ending: ENDING.contains(&number),
         is_overdue,
-        interrupted: interrupted(context),
+        interrupted: interrupted(context, number),
     };
     match crate::dispatch::signal_arrived(&arrival) {
         // The earlier of two runs now, and the later waits.
@@ -250,7 +250,7 @@ fn may_run(number: c_int, info: &mut Info, context: *mut c_void) -> bool {
 }
 
 #[cfg(target_arch = "x86_64")]
-fn interrupted(context: *mut c_void) -> Option<([u64; 3], bool)> {
+fn interrupted(context: *mut c_void, number: c_int) -> Option<([u64; 3], bool)> {
     // SAFETY: the kernel passes the interrupted thread's registers.
     let registers = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs };
     let register = |index: c_int| registers[index as usize];
@@ -258,11 +258,15 @@ fn interrupted(context: *mut c_void) -> Option<([u64; 3], bool)> {
     let ends =
         register(libc::REG_RCX) == register(libc::REG_RIP) && register(libc::REG_RAX) == failure(Errno::INTR);
     let restarts = register(libc::REG_RCX) == register(libc::REG_RIP).wrapping_add(2);
-    (ends || restarts)
+    // `system` lets it through as it returns, by a `sigprocmask`, and programs count on the handler having run.
+    let is_unblocked = number == libc::SIGCHLD
+        && register(libc::REG_RCX) == register(libc::REG_RIP)
+        && [libc::REG_RDI, libc::REG_R10].map(register) == [libc::SIG_SETMASK.into(), 8];
+    (ends || restarts || is_unblocked)
         .then(|| ([libc::REG_RDI, libc::REG_RSI, libc::REG_RDX].map(|index| register(index) as u64), ends))
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn interrupted(_: *mut c_void) -> Option<([u64; 3], bool)> {
+fn interrupted(_: *mut c_void, _: c_int) -> Option<([u64; 3], bool)> {
     None
 }

@@ -1,6 +1,7 @@
 /* Children that have ended by the time that the rank dies. */
 #include "case.h"
 
+#include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
@@ -79,6 +80,38 @@ static void child_writes_an_inherited_file(void) {
     }
 }
 
+/* The rank keeps both ends, so a real poll in a replay would wait for ever. */
+static void polled(void) {
+    EACH_STEP if (!rank && step % 20 == 0) {
+        int ends[2], waits = 0;
+        char byte;
+        MUST(!pipe(ends));
+        if (!fork()) usleep(5000), _exit(write(ends[1], "x", 1) != 1);
+        for (fd_set set;; waits++) {
+            FD_ZERO(&set);
+            FD_SET(ends[0], &set);
+            if (select(ends[0] + 1, &set, NULL, NULL, &(struct timeval){0, 500}) && FD_ISSET(ends[0], &set)) break;
+        }
+        struct pollfd watched = {ends[0], POLLIN, 0};
+        MUST(poll(&watched, 1, -1) == 1 && watched.revents == POLLIN && read(ends[0], &byte, 1) == 1);
+        MUST(wait(NULL) > 0 && !close(ends[0]) && !close(ends[1]));
+        put("waits", "w", waits), MUST(!remove("waits"));
+    }
+}
+
+static volatile sig_atomic_t caught;
+static void count(int signal) { caught += !!signal; }
+
+static void signals_of_children(void) {
+    signal(SIGCHLD, count), signal(SIGPIPE, count);
+    EACH_STEP if (!rank && step % 20 == 0) {
+        int ends[2];
+        caught = 0;
+        MUST(!pipe(ends) && !system("true") && caught == 1);
+        MUST(!close(ends[0]) && write(ends[1], "x", 1) < 0 && caught == 2 && !close(ends[1]));
+    }
+}
+
 int main(int argc, char **argv) {
     start();
     CASE(child_merges);
@@ -88,5 +121,7 @@ int main(int argc, char **argv) {
     CASE(forked);
     CASE(child_prints);
     CASE(child_writes_an_inherited_file);
+    CASE(polled);
+    CASE(signals_of_children);
     return finish();
 }

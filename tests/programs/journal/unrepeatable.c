@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 static void running_child(void) {
@@ -87,6 +88,41 @@ static void loaded_code_changes(void) {
     }
 }
 
+static void socket_shared_with_a_child(void) {
+    int ends[2];
+    char byte;
+    MUST(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    if (!fork()) _exit(write(ends[1], "x", 1) != 1);
+    MUST(read(ends[0], &byte, 1) == 1 && wait(NULL) > 0);
+    EACH_STEP;
+}
+
+static void *look(void *path) { return access(path, F_OK) ? NULL : path; }
+
+static void thread_looks_for_a_file(void) {
+    pthread_t thread;
+    void *found;
+    remove(rank ? "other" : "late");
+    MUST(rank || (!pthread_create(&thread, NULL, look, "late") && !pthread_join(thread, &found) && !found));
+    EACH_STEP if (!rank && step == 9) put("late", "w", 1);
+}
+
+static void child_replaces_the_working_folder(void) {
+    MUST(rank || (!system("rm -rf work done; mkdir work") && !chdir("work") && !system("mv ../work ../done; mkdir ../work")));
+    EACH_STEP;
+}
+
+static void child_writes_a_protected_file(void) {
+    int step = 0;
+    MUST(!dalsegno_protect(0, &step, sizeof step) && (rank || !dalsegno_protect_file("steps")) && !dalsegno_restore(NULL));
+    while (step < STEPS) {
+        MUST(rank || !system(text("echo %d >>steps", step)));
+        end_step(step++);
+        MUST(step % 10 || !dalsegno_checkpoint());
+    }
+    MUST(rank || get("steps") == STEPS * (STEPS - 1) / 2);
+}
+
 int main(int argc, char **argv) {
     start();
     CASE(running_child);
@@ -97,5 +133,9 @@ int main(int argc, char **argv) {
     CASE(mapped_file_changes);
     CASE(loaded_code_changes);
     CASE(mapping_gone_before_a_checkpoint);
+    CASE(socket_shared_with_a_child);
+    CASE(thread_looks_for_a_file);
+    CASE(child_replaces_the_working_folder);
+    CASE(child_writes_a_protected_file);
     return finish();
 }

@@ -62,7 +62,7 @@ mod threads {
 mod children {
     crate::case::survive!("children.c":
         child_merges, read_from_a_child, written_to_a_child, spawned, forked, child_prints,
-        child_writes_an_inherited_file,
+        child_writes_an_inherited_file, polled, signals_of_children,
     );
 }
 

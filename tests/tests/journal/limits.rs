@@ -71,7 +71,11 @@ fn a_file_that_has_vanished_is_named() {
 #[test]
 fn what_goes_past_the_journal_takes_the_whole_job_back() {
     let cases = [
-        ("memory_shared_with_a_child", Restart::Beginning, "shared memory with a child"),
+        ("memory_shared_with_a_child", Restart::Beginning, "shared memory"),
+        ("socket_shared_with_a_child", Restart::Beginning, "a socket with a child"),
+        ("thread_looks_for_a_file", Restart::Beginning, "late, which may have changed"),
+        ("child_replaces_the_working_folder", Restart::Beginning, "work has been replaced"),
+        ("child_writes_a_protected_file", Restart::Checkpoint, "a protected file changed"),
         ("child_reads_the_input", Restart::Beginning, "a child read its standard input"),
         ("mapped_file_changes", Restart::Snapshot, "mapped.0 has changed"),
         ("loaded_code_changes", Restart::Beginning, "made.so"),

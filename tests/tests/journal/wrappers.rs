@@ -76,3 +76,26 @@ fn a_script_that_reads_back_what_it_may_not_write_again_is_noticed() {
     let case = Case::new(shell(script).with(program("chance.c").path()).with("process_id"));
     assert_went_back(case.killed(Restart::Beginning), &["cannot be replayed alone", "other arguments"]);
 }
+
+#[test]
+fn so_is_one_that_chooses_another_folder() {
+    let case = Case::new(
+        shell(r#"cd $(mktemp -d) && exec "$@""#).with(program("chance.c").path()).with("process_id"),
+    );
+    assert_went_back(case.killed(Restart::Beginning), &["cannot be replayed alone", "another folder"]);
+}
+
+#[test]
+fn the_size_of_the_environment_does_not_move_the_stack() {
+    let script = r#"[ -e flags/died ] && export LONGER=$PATH$PATH; exec "$@""#;
+    Case::new(shell(script).with(program("chance.c").path()).with("pointers"))
+        .survives_from(&[Restart::Beginning]);
+}
+
+#[test]
+fn python_starts_a_program_again_that_was_killed_before_it_joined() {
+    let wrapper = python("import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))");
+    let script = r#"mkdir flags/died 2>/dev/null && kill -9 $$; exec "$@""#;
+    let inner = wrapper.with("sh").with("-c").with(script).with("sh").with(program("mixed.c").path());
+    recovered(Case::new(inner).start(crate::case::sandbox(), "").finish(), 1);
+}
