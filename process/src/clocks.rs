@@ -116,7 +116,7 @@ pub fn set_host(host: Option<&'static Host>) {
 /// Takes the place of glibc's, for its own calls too.
 pub extern "C" fn clock_gettime(id: c_int, now: Option<&mut libc::timespec>, caller: usize) -> c_int {
     let error = STACK.run(|| {
-        // How often Python waits for another thread's turn differs from run to run.
+        // How often Python waits for another thread differs from run to run.
         let is_waiting =
             id == libc::CLOCK_MONOTONIC && PYTHON.get().is_some_and(|python| python.is_waiting_at(caller));
         // Whole seconds, so that it is the same each time.

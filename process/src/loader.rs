@@ -40,6 +40,8 @@ pub fn has_mpi() -> bool {
 pub struct Python {
     code: Range<usize>,
     has_turn: extern "C" fn() -> c_int,
+    /// The functions that read a clock for the time limit of a lock.
+    timekeepers: Vec<Range<usize>>,
 }
 
 impl Python {
@@ -48,13 +50,30 @@ impl Python {
         let (_, code) = code().into_iter().find(|(_, code)| code.contains(&address))?;
         // SAFETY: that is the function's type, and any thread may call it at any time.
         let has_turn = unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(address) };
-        Some(Self { code, has_turn })
+        // Before 3.11, `time.monotonic` may use the last too.
+        let internal =
+            if weak_symbol!("Py_Version") == 0 { 0 } else { weak_symbol!("_PyTime_GetMonotonicClock") };
+        let functions =
+            [weak_symbol!("PyThread_acquire_lock_timed"), weak_symbol!("PyTime_MonotonicRaw"), internal];
+        Some(Self { code, has_turn, timekeepers: functions.into_iter().filter_map(function_at).collect() })
     }
 
-    /// Whether `caller` is the interpreter, waiting for another thread's turn to end.
+    /// Whether `caller` is the interpreter, waiting for a lock or for another thread's turn to end.
     pub fn is_waiting_at(&self, caller: usize) -> bool {
-        self.code.contains(&caller) && (self.has_turn)() == 0
+        self.code.contains(&caller)
+            && ((self.has_turn)() == 0 || self.timekeepers.iter().any(|function| function.contains(&caller)))
     }
+}
+
+fn function_at(start: usize) -> Option<Range<usize>> {
+    const WITH_SYMBOL: c_int = 1;
+    let (mut about, mut entry) = (std::mem::MaybeUninit::uninit(), std::ptr::null_mut());
+    // SAFETY: both places are valid, and the entry is null or in a loaded table of symbols.
+    let entry = unsafe {
+        libc::dladdr1(start as _, about.as_mut_ptr(), &raw mut entry, WITH_SYMBOL);
+        entry.cast::<libc::Elf64_Sym>().as_ref()
+    };
+    entry.map(|entry| start..start + entry.st_size as usize)
 }
 
 pub fn symbol(name: &CStr) -> *mut c_void {

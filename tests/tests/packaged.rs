@@ -77,18 +77,19 @@ enum Moment {
 
 /// The job is held at its end, so the kill always lands.
 fn killed_from_outside(input: &str, transport: &str, rank: u64, moment: Moment) -> Finished {
-    let hold = "echo none\nprint ended file flags/ended screen no\nlabel hold\n\
-        if \"$(!is_file(flags/killed))\" then \"jump SELF hold\"";
-    let sandbox = beside(input).with_file("flags/held", &format!("include {input}\n{hold}\nprint done\n"));
-    let job = lammps("flags/held")
-        .start_in(sandbox, &format!("run -n 4 --transport {transport} --unrecorded flags"));
+    // Rank 0 reads the gate for all. It starts no child, which would take the whole job back.
+    let hold = "echo none\nprint ended file ended screen no\nlabel hold\nvariable open delete\nvariable open file gate\n\
+        if \"${open} == 0\" then \"jump SELF hold\"";
+    let sandbox = beside(input).with_file("held", &format!("include {input}\n{hold}\nprint done\n"));
+    let sandbox = sandbox.with_file("gate", "0\n").with_file("open", "1\n");
+    let job = lammps("held").start_in(sandbox, &format!("run -n 4 --transport {transport}"));
     let victim = process_of(rank, &job.sandbox);
     match moment {
         Moment::After(delay) => std::thread::sleep(delay),
-        Moment::AtTheEnd => job.await_flag("flags/ended"),
+        Moment::AtTheEnd => job.await_flag("ended"),
     }
     kill_process(victim, Signal::KILL).unwrap();
-    std::fs::write(job.sandbox.path("flags/killed"), "").unwrap();
+    std::fs::rename(job.sandbox.path("open"), job.sandbox.path("gate")).unwrap();
     let run = recovered(job.finish(), 1);
     assert_eq!(run.restarts()[rank as usize], 1);
     run

@@ -105,6 +105,9 @@ def clocks_beside_a_busy_thread() -> None:
     sys.setswitchinterval(0.0005)
     threading.Thread(target=spin, daemon=True).start()
     for _ in steps():
+        brief = threading.Thread(target=int)
+        brief.start()
+        brief.join()
         tell(time.time(), time.monotonic_ns(), time.perf_counter(), MPI.Wtime())
     ended.set()
 
