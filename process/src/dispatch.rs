@@ -226,6 +226,15 @@ pub fn handle(call: &Call) -> Verdict {
 }
 
 fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
+    if let (Kind::Write(transfer), 0, false) = (row.kind, process.lent.1, process.has_forked_unseen)
+        && let Some(journal) = &mut process.journal
+        && let Some(result) = journal.write_at_once(call, transfer)
+    {
+        if journal.has_signals() {
+            run_handlers(process, |journal| journal.leave(true));
+        }
+        return Verdict::Done(result);
+    }
     let position = |process: &Guard| process.journal.as_ref().map(|journal| journal.tape.position);
     process.report_unseen_fork();
     let before = position(&process);

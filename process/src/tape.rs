@@ -179,10 +179,9 @@ impl Tape {
     /// The rank is about to change something on the strength of what it has been told so far.
     pub fn secure(&mut self) {
         match self.sink {
+            _ if !self.settings.is_mirrored => {}
             Sink::Log(host) => (host.secure)(),
-            Sink::Early(_)
-                if self.settings.is_mirrored && !std::mem::replace(&mut self.has_changed_early, true) =>
-            {
+            Sink::Early(_) if !std::mem::replace(&mut self.has_changed_early, true) => {
                 self.agent.tell(&Question::ChangesEarly)
             }
             Sink::Early(_) => {}

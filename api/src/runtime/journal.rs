@@ -166,7 +166,8 @@ unsafe extern "C" fn append(record: *const u8, len: usize, kind: RecordKind) -> 
     let record = unsafe { std::slice::from_raw_parts(record, len) };
     let appended = with_engine(|engine| {
         let count = engine.calls();
-        let is_marked = MARKED.swap(count, Relaxed) == count;
+        let is_marked = MARKED.load(Relaxed) == count;
+        MARKED.store(count, Relaxed);
         let events = record.len().div_ceil(Chunk::CAPACITY) + usize::from(!is_marked);
         engine.host().count_journal_bytes((events * EVENT_SIZE) as u64);
         let Some(sink) = engine.replay().sink() else { return Ok(()) };

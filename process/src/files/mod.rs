@@ -171,17 +171,19 @@ impl Files {
     }
 
     /// A real descriptor of this open file, at the offset that the program expects.
+    #[inline]
     fn real(&mut self, id: usize, tape: &Tape) -> Result<RawFd> {
         let was_real = self.descriptors[id].is_real;
+        if let Some(descriptor) = self.descriptors.number_of(id).filter(|_| was_real && tape.is_live()) {
+            return Ok(descriptor);
+        }
         let held = if was_real { Vec::new() } else { self.locker.contents() };
         let descriptor = self.descriptors.realise(id, &held, self.began, tape)?;
-        if !(was_real && tape.is_live()) {
-            self.descriptors[id].put_offset(descriptor);
-        }
+        self.descriptors[id].put_offset(descriptor);
         Ok(descriptor)
     }
 
-    fn file_at(&self, descriptor: RawFd) -> Option<usize> {
+    pub fn file_at(&self, descriptor: RawFd) -> Option<usize> {
         if let Some(Entry::File(id)) = self.descriptors.get(descriptor) { Some(id) } else { None }
     }
 

@@ -103,7 +103,7 @@ impl Files {
         Ok(())
     }
 
-    fn write_file(&mut self, tape: &mut Tape, id: usize, call: &Call, transfer: Transfer) -> Result<i64> {
+    pub fn write_file(&mut self, tape: &mut Tape, id: usize, call: &Call, transfer: Transfer) -> Result<i64> {
         let (buffers, placed, file) =
             (call.buffers(transfer.is_vector), transfer.offset(call), &self.descriptors[id]);
         let (len, is_appended) = (buffers.len(), file.is_appended());

@@ -126,6 +126,22 @@ impl Journal {
         }
     }
 
+    /// The short way for the commonest call, a write to a file outside a replay. `None` if this is not one.
+    #[inline]
+    pub fn write_at_once(&mut self, call: &Call, transfer: Transfer) -> Option<i64> {
+        let id = self.files.file_at(call.int(0)).filter(|_| self.tape.is_live())?;
+        let place = Some((self.tape.host()?.place)()).filter(|place| place.standing == Standing::Program)?;
+        if place.calls != self.tape.history.calls() {
+            self.tape.history.advance(place.calls);
+        }
+        let result = self.files.write_file(&mut self.tape, id, call, transfer);
+        Some(result.unwrap_or_else(|stop| stopped(&self.tape, stop)))
+    }
+
+    pub fn has_signals(&self) -> bool {
+        self.signals.wants_attention()
+    }
+
     pub fn begin(&mut self, standing: Standing, call: &Call, row: &Row) -> Step {
         match standing {
             Standing::Program => self.or_fail(|journal| {
