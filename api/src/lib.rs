@@ -24,9 +24,9 @@
 //! ```
 //!
 //! A restarted rank must make the same calls and send the same bytes as before. What the library
-//! decides (wildcard matches, tests, probes) is replayed, and so are clocks. Random seeds and the
-//! order of a `HashMap` are not: a rank that departs from its history because of them takes the whole
-//! job back.
+//! decides (wildcard matches, tests, probes) is replayed, and so are clocks, files, random seeds and
+//! the order of a `HashMap`. Heap addresses and the timing of threads are not: a rank that departs from
+//! its history because of them takes the whole job back.
 //! The module [`drill`] tests a program for that, with real kills.
 
 mod background;
