@@ -61,9 +61,14 @@ impl Process {
         IS_RECORDING.store(true, Relaxed);
     }
 
+    /// Whether the caller is a child that runs in this memory.
+    fn is_guest(&self) -> bool {
+        self.lent.1 > 0 && own_id() != self.lent.0
+    }
+
     fn begin(&mut self, call: &Call, row: &Row) -> (Step, bool) {
         self.calls += 1;
-        let is_guest = self.lent.1 > 0 && own_id() != self.lent.0;
+        let is_guest = self.is_guest();
         if !is_guest && self.journal.as_ref().is_some_and(|journal| journal.is_superseded()) {
             self.retire(Role::Wrapper { streams: Vec::new() });
         }
@@ -284,11 +289,15 @@ fn finish_spawning(result: i64) -> Verdict {
     if let Some(mut process) = lock() {
         process.lent.1 = process.lent.1.saturating_sub(1);
         process.journal.iter_mut().for_each(|journal| journal.finish_spawning(result));
-        run_handlers(process, |journal| {
-            (journal.standing() == Standing::Program).then(|| journal.leave(true))?
-        });
+        return_to_program(process);
     }
     Verdict::Done(result)
+}
+
+fn return_to_program(process: Guard) {
+    run_handlers(process, |journal| {
+        (journal.standing() == Standing::Program).then(|| journal.leave(true))?
+    });
 }
 
 /// Each handler runs without the lock.
@@ -304,9 +313,7 @@ pub extern "C" fn after_library_call() {
     STACK.run(|| {
         if let Some(mut process) = lock() {
             process.report_unseen_fork();
-            run_handlers(process, |journal| {
-                (journal.standing() == Standing::Program).then(|| journal.leave(true))?
-            });
+            return_to_program(process);
         }
     });
 }
@@ -316,7 +323,7 @@ pub fn signal_arrived(arrival: &Arrival) -> Decision {
         return Decision::Run;
     }
     let Some(mut process) = lock() else { return Decision::Wait };
-    let is_guest = process.lent.1 > 0 && own_id() != process.lent.0;
+    let is_guest = process.is_guest();
     process
         .journal
         .as_mut()

@@ -33,6 +33,6 @@ pub use dispatch::note_object;
 pub use heap::Heap;
 pub use interface::{Host, INTERFACE, Interface, JournalHandle, Notice, Place, Records, Standing};
 pub use record::early_journal;
-pub use stack::Stack;
+pub use stack::{Stack, this_thread};
 pub use start::{Constructor, StartError, start_linked, start_preloaded};
 pub use words::Narrator;

@@ -73,7 +73,7 @@ pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
 
 /// Never zero.
 #[inline(always)]
-pub(crate) fn this_thread() -> usize {
+pub fn this_thread() -> usize {
     // SAFETY: it has no precondition.
     unsafe { libc::pthread_self() as usize }
 }

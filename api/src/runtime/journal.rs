@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_
 
 use dalsegno_core::{Chunk, Event};
 use dalsegno_logging::EVENT_SIZE;
+pub use dalsegno_process::this_thread;
 use dalsegno_process::{Constructor, Host, JournalHandle, Notice, Place, Records, Stack, Standing};
 use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
 use dalsegno_recovery::{EventSink, RecordKind};
@@ -64,13 +65,6 @@ impl Drop for Inside {
         compiler_fence(SeqCst);
         INSIDE.store(self.was_inside, Relaxed);
     }
-}
-
-/// Never zero.
-#[inline]
-pub fn this_thread() -> usize {
-    // SAFETY: it has no precondition.
-    unsafe { libc::pthread_self() as usize }
 }
 
 /// Runs library code where it leaves nothing on the program's stack.

@@ -9,6 +9,7 @@ use serde_bytes::ByteBuf;
 use super::Files;
 use super::description::{Description, changed_at};
 use super::descriptors::{Entry, placeholder};
+use super::foreign::name_of;
 use super::names::Target;
 use super::paths::{identify, is_kernels};
 use crate::call::{Call, borrowed};
@@ -172,9 +173,7 @@ impl Files {
             let Some((status, flags, offset)) = examined.filter(|(status, ..)| is_file(status)) else {
                 continue;
             };
-            let path =
-                rustix::fs::readlink(format!("/proc/self/fd/{descriptor}"), Vec::new()).unwrap_or_default();
-            let (path, flags) = (to_path(path.as_bytes()), flags.bits() as i32);
+            let (path, flags) = (&name_of(descriptor), flags.bits() as i32);
             // As after `2>&1`.
             let twin = found
                 .iter()
