@@ -66,7 +66,12 @@ fn a_payload_cut_short_by_death_is_not_spliced_with_its_successor() {
 
 #[test]
 fn a_fast_producer_is_slowed_and_not_stopped() {
-    survives("--log-memory 4MiB", "fast-producer", &[0, 0]);
+    survives("--log-memory 4MiB", "fast-producer 300", &[0, 0]);
+}
+
+#[test]
+fn a_fast_producer_stays_slowed_while_its_receiver_is_replayed() {
+    survives("--log-memory 4MiB", "fast-producer 150", &[0, 1]);
 }
 
 #[test]

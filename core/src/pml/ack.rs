@@ -1,5 +1,6 @@
 //! Acknowledgements. Each is a state that can be asked for again, never an event that can be missed.
 
+use super::peers::Peer;
 use super::{Inbound, Pml};
 use crate::{AckKind, Event, Frame, Parts, Rank, Replay, RequestId, Result, Seq};
 
@@ -93,16 +94,22 @@ impl<P: Parts> Pml<P> {
     /// This rank waits for something that no queued message gives it, so it lets every slowed sender
     /// go on: what it waits for may be behind them. Returns whether there was one.
     pub fn lift_bounds(&mut self) -> bool {
-        let any = !self.crowded.is_empty();
-        while let Some(sender) = self.crowded.pop() {
-            let peer = &mut self.peers[sender];
-            peer.inbound.asks.retain(|&(seq, kind)| {
-                if kind == AckKind::Room {
-                    peer.outbound.control.push_back(Frame::Ack { seq, kind });
-                }
-                kind != AckKind::Room
-            });
-            self.mark_busy(sender);
+        let mut any = false;
+        for sender in std::mem::take(&mut self.crowded) {
+            let Peer { inbound, outbound, .. } = &mut self.peers[sender];
+            // An ask can overtake its message, and what is awaited may be among those still to come.
+            let seen = if inbound.admits(inbound.next) { inbound.next } else { Seq::MAX };
+            let lifted = inbound.asks.extract_if(.., |&(seq, kind)| kind == AckKind::Room && seq < seen);
+            let queued = outbound.control.len();
+            outbound.control.extend(lifted.map(|(seq, kind)| Frame::Ack { seq, kind }));
+            let is_lifted = outbound.control.len() > queued;
+            if inbound.asks.iter().any(|&(_, kind)| kind == AckKind::Room) {
+                self.crowded.push(sender);
+            }
+            if is_lifted {
+                any = true;
+                self.mark_busy(sender);
+            }
         }
         any
     }

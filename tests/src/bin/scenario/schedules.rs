@@ -210,8 +210,10 @@ fn dies_mid_payload(stage: &mut Stage) -> Result<()> {
     stage.world.send(&bytes, B, 0)
 }
 
-/// Run with a log of 4 MiB. The producer must not get further ahead than that.
+/// Run with a log of 4 MiB. The producer must not get further ahead than that, also while the receiver
+/// fetches its messages again. The argument is the one after which that dies.
 fn fast_producer(stage: &mut Stage) -> Result<()> {
+    let fatal: u64 = argument(0);
     for seed in 0..300 {
         if stage.rank == A {
             stage.send(seed, 100_000, B, 0)?;
@@ -220,8 +222,12 @@ fn fast_producer(stage: &mut Stage) -> Result<()> {
             // So the receiver is never found waiting, which would lift the bound.
             await_flag(&format!("sent-{seed}"));
             std::thread::sleep(Duration::from_micros(500));
-            assert!(!is_raised(&format!("sent-{}", seed + 42)), "the producer was not slowed");
+            let taken = if stage.life == 0 { seed } else { seed.max(fatal + 1) };
+            assert!(!is_raised(&format!("sent-{}", taken + 42)), "the producer was not slowed");
             stage.expect(seed, 100_000, A, 0)?;
+            if seed == fatal {
+                stage.die_in_life(0);
+            }
         }
     }
     Ok(())
