@@ -29,8 +29,9 @@ fn main() -> Result {
     // The journal may not be built yet, so an empty library stands in while the shim is linked to it.
     let journal = out.join("journal-stand-in.so");
     link_shared(&journal, &["-Wl,-soname,libdalsegno_journal.so", "-xc", "/dev/null"])?;
-    let shim = ["loading.c", "sources.c", "stack.c"].map(|name| format!("{SOURCES}/shim/{name}"));
-    let needs = ["-ldl", "-Wl,-rpath,$ORIGIN,--no-as-needed", &journal.to_string_lossy()];
+    let shim =
+        ["loading.c", "sources.c", "stack.c", "streams.c"].map(|name| format!("{SOURCES}/shim/{name}"));
+    let needs = ["-ldl", "-pthread", "-Wl,-rpath,$ORIGIN,--no-as-needed", &journal.to_string_lossy()];
     link_shared(
         &lib.join("libdalsegno_shim.so"),
         &[&shim.each_ref().map(String::as_str)[..], &needs].concat(),

@@ -29,7 +29,7 @@ static int find_foreign_mpi(struct dl_phdr_info *info, size_t size, void *found)
     (void)size;
     Object object = read_object(info);
     /* Profilers define MPI_Init too, but only an implementation has PMPI_Init. */
-    if (!defines(&object, "PMPI_Init") || defines(&object, "dalsegno_restore")) return 0;
+    if (!definition(&object, "PMPI_Init") || definition(&object, "dalsegno_restore")) return 0;
     *(Foreign *)found = (Foreign){*info->dlpi_name ? info->dlpi_name : "linked into it", object.soname};
     return 1;
 }

@@ -37,12 +37,12 @@ static inline int is_definition(const Object *object, uint32_t index, const char
     return symbol->st_shndx != SHN_UNDEF && !strcmp(object->names + symbol->st_name, name);
 }
 
-static inline int defines(const Object *object, const char *name) {
-    if (!object->names || !object->symbols) return 0;
+static inline const ElfW(Sym) *definition(const Object *object, const char *name) {
+    if (!object->names || !object->symbols) return NULL;
     if (!object->gnu_hash) {
         for (uint32_t index = 0; object->old_hash && index < object->old_hash[1]; index++)
-            if (is_definition(object, index, name)) return 1;
-        return 0;
+            if (is_definition(object, index, name)) return &object->symbols[index];
+        return NULL;
     }
     uint32_t bucket_count = object->gnu_hash[0], first = object->gnu_hash[1], filter_words = object->gnu_hash[2];
     const uint32_t *buckets = object->gnu_hash + 4 + filter_words * (sizeof(ElfW(Addr)) / sizeof(uint32_t));
@@ -50,11 +50,11 @@ static inline int defines(const Object *object, const char *name) {
     uint32_t hash = 5381;
     for (const char *letter = name; *letter; letter++) hash = hash * 33 + (unsigned char)*letter;
     for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index && index >= first; index++) {
-        if (is_definition(object, index, name)) return 1;
+        if (is_definition(object, index, name)) return &object->symbols[index];
         /* The lowest bit ends a chain. */
         if (chain[index - first] & 1) break;
     }
-    return 0;
+    return NULL;
 }
 
 #endif

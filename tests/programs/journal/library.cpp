@@ -1,11 +1,15 @@
 // Files and chance through C++'s standard library.
 #include "case.h"
 
+#include <dalsegno.h>
+
 #include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <random>
 #include <set>
+#include <thread>
+#include <vector>
 
 namespace fs = std::filesystem;
 
@@ -37,6 +41,27 @@ static void filesystem() {
     }
 }
 
+// It never flushes. Its streams are opened in start-up and after it, and are moved and swapped.
+static void checkpoints() {
+    static int step;
+    auto name = [](const char *stem) { return stem + std::to_string(rank); };
+    std::ofstream early(name("early.")), swapped;
+    std::wofstream wide(name("wide."));
+    early << "start-up\n";
+    std::thread([] { std::ofstream never_opened; }).join();
+    int restored;
+    MUST(!dalsegno_protect(0, &step, sizeof step) && !dalsegno_restore(&restored));
+    std::vector<std::ofstream> moved;
+    for (const char *stem : {"first.", "second.", "third."}) moved.emplace_back(name(stem), std::ios::app);
+    swapped.swap(moved[2]);
+    while (step < STEPS) {
+        for (std::ofstream *stream : {&early, &moved[0], &moved[1], &swapped}) *stream << step << '\n';
+        wide << step << L'\n';
+        end_step(step++);
+        MUST(step % 10 || !dalsegno_checkpoint());
+    }
+}
+
 // By default this may use the processor's own generator, which makes no call.
 static void random_device() {
     std::random_device device;
@@ -58,6 +83,7 @@ int main(int, char **argv) {
     start();
     CASE(streams);
     CASE(filesystem);
+    CASE(checkpoints);
     CASE(random_device);
     CASE(named_random_device);
     return finish();

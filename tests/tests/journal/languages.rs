@@ -1,7 +1,14 @@
 //! The same kinds of effect through the other languages' libraries.
 
 mod cpp {
-    crate::case::survive!("library.cpp": streams, filesystem, random_device, named_random_device);
+    use crate::case::{Case, Restart, survive};
+
+    survive!("library.cpp": streams, filesystem, random_device, named_random_device);
+
+    #[test]
+    fn a_checkpoint_flushes_file_streams() {
+        Case::of("library.cpp", "checkpoints").survives_from(&[Restart::Checkpoint]);
+    }
 }
 
 mod fortran {
