@@ -10,6 +10,11 @@ const DIED_AT: usize = 16;
 const PROCESS: usize = 24;
 const SIGNALS: usize = 32;
 const DROPPED_WRITE: usize = 40;
+const RECEIPT_SUBJECT: usize = 48;
+/// The process that has opened it, and then its state.
+const RECEIPT: usize = 56;
+const PENDING: i32 = i32::MIN;
+const CANCELLED: i32 = i32::MIN + 1;
 
 #[derive(Clone, Debug)]
 pub struct Board(Region);
@@ -17,6 +22,18 @@ pub struct Board(Region);
 /// One rank's part. Times are nanoseconds on the clock that dates files.
 #[derive(Clone, Debug)]
 pub struct Notices(Region);
+
+/// How far the rank's deputy has got with its latest call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receipt {
+    Absent,
+    /// It has not begun, and now never will.
+    Cancelled,
+    /// The deputy's process id.
+    Running(i32),
+    /// Zero, or a negated error number.
+    Done(i32),
+}
 
 impl Board {
     pub const SIZE_PER_RANK: usize = 64;
@@ -87,7 +104,7 @@ impl Notices {
     }
 
     pub fn set_process(&self, shown: i32, real: i32) {
-        self.word(PROCESS).store(u64::from(shown as u32) << 32 | u64::from(real as u32), SeqCst);
+        self.word(PROCESS).store(pair(shown, real), SeqCst);
     }
 
     /// A bit for each forwarded signal that is not in the journal yet. A successor is given those.
@@ -95,7 +112,50 @@ impl Notices {
         self.word(SIGNALS)
     }
 
+    /// `subject` tells the call from others, and `owner` is the rank's process.
+    pub fn open_receipt(&self, subject: u64, owner: i32) {
+        self.word(RECEIPT).store(pair(owner, PENDING), SeqCst);
+        self.word(RECEIPT_SUBJECT).store(subject, SeqCst);
+    }
+
+    /// Returns whether the deputy may make the call.
+    pub fn begin_receipt(&self, owner: i32, deputy: i32) -> bool {
+        self.word(RECEIPT).compare_exchange(pair(owner, PENDING), pair(owner, deputy), SeqCst, SeqCst).is_ok()
+    }
+
+    pub fn finish_receipt(&self, owner: i32, result: i32) {
+        let finish = |word| ((word >> 32) as i32 == owner).then(|| pair(owner, result));
+        let _ = self.word(RECEIPT).fetch_update(SeqCst, SeqCst, finish);
+    }
+
+    /// The rank has no deputy, and makes the call itself.
+    pub fn withdraw_receipt(&self) {
+        self.word(RECEIPT).store(0, SeqCst);
+    }
+
+    /// For a successor. A call that has not begun is cancelled.
+    pub fn settle_receipt(&self, subject: u64) -> Receipt {
+        if self.word(RECEIPT_SUBJECT).load(SeqCst) != subject {
+            return Receipt::Absent;
+        }
+        let cancel = |word| (word as i32 == PENDING).then(|| pair((word >> 32) as i32, CANCELLED));
+        receipt(self.word(RECEIPT).fetch_update(SeqCst, SeqCst, cancel).unwrap_or_else(|word| word))
+    }
+
     fn word(&self, at: usize) -> &AtomicU64 {
         self.0.word(at)
+    }
+}
+
+fn pair(high: i32, low: i32) -> u64 {
+    u64::from(high as u32) << 32 | u64::from(low as u32)
+}
+
+fn receipt(word: u64) -> Receipt {
+    match word as i32 {
+        _ if word == 0 => Receipt::Absent,
+        PENDING | CANCELLED => Receipt::Cancelled,
+        deputy @ 1.. => Receipt::Running(deputy),
+        result => Receipt::Done(result),
     }
 }

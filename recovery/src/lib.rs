@@ -30,7 +30,7 @@ mod seal;
 mod supervisor;
 mod watch;
 
-pub use board::{Board, Notices};
+pub use board::{Board, Notices, Receipt};
 pub use briefing::Briefing;
 pub use control::Control;
 pub use fetches::Fetches;

@@ -3,8 +3,10 @@
 
 mod checkpoint;
 mod control;
+mod deputy;
 mod description;
 mod descriptors;
+mod doubt;
 mod foreign;
 mod locker;
 mod locks;
@@ -19,10 +21,12 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{OwnedFd, RawFd};
 
+use dalsegno_recovery::Notices;
 use dalsegno_recovery::enrolment::Origin;
 
 pub use checkpoint::Carried;
 use checkpoint::Restored;
+use deputy::Deputy;
 use descriptors::{Descriptors, Entry, Peer};
 pub use foreign::ForeignOpening;
 use locker::Locker;
@@ -43,6 +47,7 @@ pub struct Files {
     pub paths: Paths,
     descriptors: Descriptors,
     locker: Locker,
+    deputy: Deputy,
     restored: Restored,
     /// When the rank first started.
     began: u64,
@@ -69,14 +74,15 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(paths: Paths, locker: [OwnedFd; 2], began: u64, died_at: Option<u64>) -> Self {
+    pub fn new(paths: Paths, locker: [OwnedFd; 2], began: u64, notices: Notices) -> Self {
         Self {
             paths,
             descriptors: Descriptors::default(),
             locker: Locker::new(locker),
             restored: Restored::default(),
             began,
-            died_at,
+            died_at: notices.died_at(),
+            deputy: Deputy::new(notices),
             has_mapped: false,
             mapped: BTreeMap::new(),
             locked_for_process: BTreeSet::new(),

@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::paths::{identify, renamed};
+use super::doubt::joined;
+use super::paths::renamed;
 use super::{Files, Paths};
 use crate::call::{Call, Rewritten};
-use crate::drill::Moment;
 use crate::identity::Identity;
 use crate::journal::Step;
-use crate::record::{Detail, FileId, Intent, Label, Record, to_bytes};
+use crate::record::{Detail, Label, Record, to_bytes};
 use crate::table::{Doubt, Fill, Object, Row};
-use crate::tape::{Recall, Result, Tape, unrepeatable};
+use crate::tape::{Recall, Result, Tape};
 
 /// Where `st_size` is in a `stat`, and `stx_size` in a `statx`.
 const SIZE_AT: [(usize, usize); 2] = [(144, 48), (256, 40)];
@@ -123,32 +123,17 @@ impl Files {
             }
             Recall::Live => {
                 let real = self.rewrite(tape, call, &targets)?;
-                let name =
-                    paths.iter().map(|path| path.as_os_str()).collect::<Vec<_>>().join(" to ".as_ref());
-                let record = |result, detail| Record::new(label, result, detail).named(name.as_ref());
-                let result = match tape.take_doubt(label) {
-                    Some(Intent::Name(before)) if self.was_made(doubt, before, &paths) => {
-                        // Another process may have moved it first, or have moved it on since.
-                        if doubt == Doubt::Moves && paths.last().and_then(|to| identify(to)) != before {
-                            return unrepeatable(format!(
-                                "it died as it renamed {}, which is at neither name now",
-                                name.display()
-                            ));
-                        }
-                        0
-                    }
-                    _ if doubt == Doubt::Repeatable => {
+                let result = match self.settle_doubt(tape, label, doubt, &paths)? {
+                    Some(result) => result,
+                    None if doubt == Doubt::Repeatable => {
                         tape.secure();
                         real.call.make()
                     }
-                    _ => {
-                        tape.intend(&record(0, Detail::Intent(Intent::Name(identify(&paths[0])))), row.name);
-                        let result = real.call.make();
-                        tape.pass(Moment::After, row.name);
-                        result
-                    }
+                    None => self.make_once(tape, &real.call, label, &paths, row.name),
                 };
-                tape.record(&record(result, Detail::changed_unless_failed(result)));
+                tape.record(
+                    &Record::new(label, result, Detail::changed_unless_failed(result)).named(&joined(&paths)),
+                );
                 result
             }
         };
@@ -235,19 +220,6 @@ impl Files {
             return Ok(Step::PASS);
         }
         self.rewrite(tape, call, targets).map(Step::make)
-    }
-
-    /// Whether the dead incarnation made this change. `before` is what was at its first path.
-    pub(super) fn was_made(&self, doubt: Doubt, before: Option<FileId>, paths: &[PathBuf]) -> bool {
-        let now = identify(&paths[0]);
-        // What was born after the death is another process's.
-        let is_ours =
-            |file: FileId| file.born.zip(self.died_at).is_none_or(|(born, died_at)| born <= died_at);
-        match doubt {
-            Doubt::Repeatable => false,
-            Doubt::Creates => before.is_none() && now.is_some_and(is_ours),
-            Doubt::Removes | Doubt::Moves => before.is_some() && now != before,
-        }
     }
 
     pub(super) fn path_of(&self, target: &Target) -> Option<PathBuf> {

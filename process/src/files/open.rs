@@ -11,14 +11,13 @@ use super::description::{Description, changed_at};
 use super::descriptors::{Entry, placeholder};
 use super::foreign::name_of;
 use super::names::Target;
-use super::paths::{identify, is_kernels};
+use super::paths::is_kernels;
 use crate::call::{Call, borrowed};
-use crate::drill::Moment;
 use crate::identity::Identity;
 use crate::journal::{Step, Then};
-use crate::record::{Class, Detail, Intent, Label, Opened, Record, to_bytes, to_path};
+use crate::record::{Class, Detail, Label, Opened, Record, to_bytes, to_path};
 use crate::table::{Doubt, Object};
-use crate::tape::{Recall, Result, Tape};
+use crate::tape::{Recall, Result, Tape, unrepeatable};
 
 const EXCLUSIVE: i32 = libc::O_CREAT | libc::O_EXCL;
 /// The devices /dev/random and /dev/urandom.
@@ -106,22 +105,34 @@ impl Files {
                     ));
                 }
             }
-            true => match (tape.take_doubt(label), flags_at) {
-                (Some(Intent::Name(before)), Some(at))
-                    if self.was_made(Doubt::Creates, before, std::slice::from_ref(path)) =>
-                {
-                    real.call.args[at] &= !(libc::O_EXCL | libc::O_TRUNC) as u64;
-                }
-                _ if flags & EXCLUSIVE == EXCLUSIVE => {
-                    tape.intend(
-                        &Record::new(label, 0, Detail::Intent(Intent::Name(identify(path)))).named(path),
-                        "create",
-                    );
-                }
-                _ => tape.secure(),
+            true => match flags_at.filter(|_| flags & EXCLUSIVE == EXCLUSIVE) {
+                Some(at) => return self.create(tape, real.call, at, opening),
+                None => tape.secure(),
             },
         }
         Ok(Step::Blocking(real, Then::Open(opening)))
+    }
+
+    /// An exclusive create, which never waits for another process.
+    fn create(&mut self, tape: &mut Tape, call: Call, flags_at: usize, opening: Opening) -> Result<Step> {
+        let (label, path) = (opening.label, std::slice::from_ref(&opening.path));
+        let result = match self.settle_doubt(tape, label, Doubt::Creates, path)? {
+            None => self.make_once(tape, &call, label, path, "create"),
+            Some(error @ ..0) => error,
+            Some(_) => {
+                match call.with(flags_at, (opening.flags & !(EXCLUSIVE | libc::O_TRUNC)) as u64).make() {
+                    ..0 => {
+                        let path = opening.path.display();
+                        return unrepeatable(format!(
+                            "it died as it created {path}, which it cannot open now"
+                        ));
+                    }
+                    descriptor => descriptor,
+                }
+            }
+        };
+        self.finish_opening(tape, opening, result);
+        Ok(Step::done(result))
     }
 
     pub fn finish_opening(
@@ -130,9 +141,6 @@ impl Files {
         Opening { label, path, flags, is_new }: Opening,
         result: i64,
     ) {
-        if flags & EXCLUSIVE == EXCLUSIVE {
-            tape.pass(Moment::After, "create");
-        }
         let descriptor = result as RawFd;
         let status = (result >= 0).then(|| rustix::fs::fstat(borrowed(descriptor)).ok()).flatten();
         let opened = status.and_then(|status| self.describe(descriptor, &path, &status, 0));

@@ -66,7 +66,7 @@ impl Journal {
         let given_folder = paths.folder.clone();
         first.iter().for_each(|first| paths.begin_in(to_path(&first.folder)));
         let began = first.as_ref().map_or_else(clocks::file_time, |first| first.at);
-        let mut files = Files::new(paths, [sender, receiver], began, surroundings.notices.died_at());
+        let mut files = Files::new(paths, [sender, receiver], began, surroundings.notices.clone());
         let canary = swap_canary(first.as_ref().map(|first| first.canary));
         let first = first.unwrap_or_else(|| {
             let (folder, inherited) = (to_bytes(&files.paths.folder), files.survey());

@@ -20,15 +20,6 @@ static void moves_its_scratch(void) {
     EACH_STEP if (!rank && step % 8 == 0) put(flag("draft"), "a", step), MUST(!rename(flag("draft"), text("%d", step)));
 }
 
-/* Rank 1 claims the task while rank 0 is dead. */
-static void claims_by_renaming(void) {
-    if (!rank) put("task", "w", 1);
-    MPI_Barrier(WORLD);
-    if (rank == 1 && !is_raised("stolen")) await_flag("second"), MUST(!rename("task", "task.1")), raise_flag("stolen");
-    if (!rank && !raise_flag("first")) raise_flag("second"), await_flag("stolen");
-    if (!rank) rename("task", "task.0");
-}
-
 int main(int argc, char **argv) {
     start();
     CASE(fewer_lines);
@@ -36,6 +27,5 @@ int main(int argc, char **argv) {
     CASE(more_lines);
     CASE(notes);
     CASE(moves_its_scratch);
-    CASE(claims_by_renaming);
     return finish();
 }

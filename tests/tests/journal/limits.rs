@@ -5,7 +5,7 @@ use std::io::Read;
 
 use dalsegno_tests::Sandbox;
 
-use crate::case::{Case, Restart, assert_went_back, sandbox};
+use crate::case::{Case, Restart, assert_went_back};
 
 const MIB: u64 = 1 << 20;
 
@@ -84,11 +84,4 @@ fn what_goes_past_the_journal_takes_the_whole_job_back() {
         let case = Case::of("unrepeatable.c", name).prepared(|sandbox| sandbox.with_input("one\ntwo\n"));
         assert_went_back(case.killed(restart), &["cannot be replayed alone", cause]);
     }
-}
-
-#[test]
-fn a_rename_in_doubt_does_not_pass_for_another_ranks() {
-    let sandbox = sandbox().with_variable("_DALSEGNO_DIE_BEFORE", "0:rename:1");
-    let run = Case::of("second_life.c", "claims_by_renaming").start(sandbox, "--on-divergence stop").finish();
-    assert!(run.stderr.contains("task.0, which is at neither name now"));
 }

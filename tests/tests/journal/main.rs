@@ -2,6 +2,7 @@
 //! tests/programs/journal. `JOURNAL_SEEDS=FIRST-LAST` chooses the seeds.
 
 mod case;
+mod claims;
 mod commands;
 mod effects;
 mod folder;

@@ -1,0 +1,74 @@
+//! Changes of names that must be made exactly once, though the rank may die in the middle of one.
+
+use std::path::PathBuf;
+
+use super::Files;
+use super::deputy::Fate;
+use super::paths::identify;
+use crate::call::Call;
+use crate::drill::Moment;
+use crate::record::{Detail, FileId, Intent, Label, Record};
+use crate::table::Doubt;
+use crate::tape::{Result, Tape, unrepeatable};
+
+impl Files {
+    /// The caller records the result. `name` is the call's, for a drill.
+    pub(super) fn make_once(
+        &self,
+        tape: &mut Tape,
+        call: &Call,
+        label: Label,
+        paths: &[PathBuf],
+        name: &str,
+    ) -> i64 {
+        self.deputy.prepare(label);
+        let intent = Detail::Intent(Intent::Name(identify(&paths[0])));
+        tape.intend(&Record::new(label, 0, intent).named(&joined(paths)), name);
+        let result = self.deputy.make(call);
+        tape.pass(Moment::After, name);
+        result
+    }
+
+    /// The result of this very call, if the last incarnation made it and died before it could record that.
+    pub(super) fn settle_doubt(
+        &self,
+        tape: &mut Tape,
+        label: Label,
+        doubt: Doubt,
+        paths: &[PathBuf],
+    ) -> Result<Option<i64>> {
+        let Some(Intent::Name(before)) = tape.take_doubt(label) else { return Ok(None) };
+        let name = || joined(paths).display().to_string();
+        match self.deputy.fate(label, name)? {
+            Fate::Made(result) => Ok(Some(result)),
+            Fate::Unknown if self.looks_made(doubt, before, identify(&paths[0])) => {
+                // Another process may have moved it first, or have moved it on since.
+                if doubt == Doubt::Moves && paths.last().and_then(|to| identify(to)) != before {
+                    return unrepeatable(format!(
+                        "it died as it renamed {}, which is at neither name now",
+                        name()
+                    ));
+                }
+                Ok(Some(0))
+            }
+            Fate::Unknown | Fate::NotMade => Ok(None),
+        }
+    }
+
+    /// From what was at the call's first path, and what is there now.
+    fn looks_made(&self, doubt: Doubt, before: Option<FileId>, now: Option<FileId>) -> bool {
+        // What was born after the death is another process's.
+        let is_ours =
+            |file: FileId| file.born.zip(self.died_at).is_none_or(|(born, died_at)| born <= died_at);
+        match doubt {
+            Doubt::Repeatable => false,
+            Doubt::Creates => before.is_none() && now.is_some_and(is_ours),
+            Doubt::Removes | Doubt::Moves => before.is_some() && now != before,
+        }
+    }
+}
+
+/// A call's paths, for people to read.
+pub(super) fn joined(paths: &[PathBuf]) -> PathBuf {
+    paths.iter().map(|path| path.as_os_str()).collect::<Vec<_>>().join(" to ".as_ref()).into()
+}
