@@ -3,6 +3,7 @@
 //! Every access to shared memory is bounds-checked, and only [`originals`] leaves files behind.
 
 pub mod aside;
+pub mod clock;
 mod deadline;
 mod doorbell;
 pub mod family;

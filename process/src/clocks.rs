@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
 use dalsegno_core::{Activity, CLOCKS, Clock, ReadingPlace, Readings, Recollection};
-use rustix::time::{ClockId, Timespec};
+use dalsegno_os::clock::{read, wall_time};
+use rustix::time::ClockId;
 
 use crate::call::Call;
 use crate::dispatch;
@@ -196,26 +197,12 @@ pub fn wait_until(call: &Call) -> Option<i64> {
     Some(call.with_address_of(at, &mut [deadline / SECOND, deadline % SECOND]).make())
 }
 
-pub fn wall_time() -> u64 {
-    read(ClockId::Realtime)
-}
-
-/// The clock by which files are dated.
-pub fn file_time() -> u64 {
-    read(ClockId::RealtimeCoarse)
-}
-
 pub fn real_time(id: c_int) -> Result<u64, c_int> {
     let mut now = [0u64; 2];
     match Call::new(libc::SYS_clock_gettime, [id as u64]).with_address_of(1, &mut now).make() {
         0 => Ok(now[0] * SECOND + now[1]),
         error => Err(-error as c_int),
     }
-}
-
-fn read(id: ClockId) -> u64 {
-    let Timespec { tv_sec, tv_nsec } = rustix::time::clock_gettime(id);
-    tv_sec as u64 * SECOND + tv_nsec as u64
 }
 
 fn steady_time() -> u64 {

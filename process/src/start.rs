@@ -137,7 +137,7 @@ fn start(call: &Call, share: usize, then: impl FnOnce(&mut Process)) {
 
 fn catch_calls() -> Result<(), StartError> {
     // The first reading looks for the kernel's clock functions, which must not be done inside a caught call.
-    clocks::wall_time();
+    dalsegno_os::clock::wall_time();
     trap::install()?;
     let wanted = ROWS.iter().filter(|row| !matches!(row.kind, Kind::Futex)).map(|row| row.number.into());
     wanted.chain([SPAWNED]).for_each(trap::want);

@@ -98,10 +98,8 @@ fn a_damaged_manifest_gives_way_to_the_one_before() {
     }
 }
 
-#[test]
-fn a_damaged_catalog_stops_the_job_and_is_named() {
-    // Enough events to fill the catalog's write buffer.
-    let run = paused_hoard("--log-memory 4MiB --snapshots off", 300_000, 8);
+/// The job must have made enough events to fill the catalog's write buffer.
+fn damage_the_catalog_and_kill(run: &Started) {
     let with_ending = |ending: &str| -> Vec<_> {
         let paths =
             std::fs::read_dir(run.sandbox.path("job/catalog")).unwrap().map(|entry| entry.unwrap().path());
@@ -110,7 +108,32 @@ fn a_damaged_catalog_stops_the_job_and_is_named() {
     await_that("a table is written", || !with_ending("sst").is_empty() && with_ending("log").len() == 1);
     with_ending("sst").iter().for_each(|table| flip_a_bit(table));
     (0..2).for_each(|rank| run.signal_rank(rank, Signal::KILL));
+}
+
+#[test]
+fn a_damaged_catalog_stops_the_job_and_is_named() {
+    let run = paused_hoard("--log-memory 4MiB --snapshots off", 300_000, 8);
+    damage_the_catalog_and_kill(&run);
     assert_eq!(run.go_on().failed(125, "job/catalog").stdout, "");
+}
+
+#[test]
+fn a_damaged_journal_is_named_and_the_programs_files_are_kept() {
+    let run = Sandbox::new()
+        .start("run -n 2 --job-dir job --log-memory 4MiB --snapshots off SCENARIO diary 300000 true");
+    ["paused-0", "paused-1"].into_iter().for_each(|flag| run.await_flag(flag));
+    damage_the_catalog_and_kill(&run);
+    let run = run.go_on().failed(125, "job/catalog");
+    assert!(["diary-0", "diary-1"].iter().all(|name| run.sandbox.read(name) == "line\n".repeat(300_000)));
+}
+
+#[test]
+fn a_full_disk_under_the_journal_is_named_and_the_programs_files_are_kept() {
+    let sandbox = bad_disk("write", "job/catalog").with_variable("BAD_AFTER", "diary-0");
+    let run =
+        sandbox.start("run -n 1 --job-dir job --log-memory 1MiB --snapshots off SCENARIO diary 300000 false");
+    let diary = run.finish().failed(125, "job/catalog").failed(125, "No space left").sandbox.read("diary-0");
+    assert!(!diary.is_empty() && diary.split_inclusive('\n').all(|line| line == "line\n"));
 }
 
 #[test]

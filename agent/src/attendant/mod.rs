@@ -30,7 +30,6 @@ pub(crate) use feed::Feed;
 use life::{Running, Wrapper};
 pub(crate) use mailbox::{Command, Inbox, Mailbox};
 use questions::Recording;
-pub(crate) use questions::now;
 use relay::Relay;
 use restart_points::RestartPoints;
 use rustix::event::{PollFd, PollFlags};

@@ -1,13 +1,13 @@
 //! Answering the journals of the rank's processes, and deciding whether the rank can be replayed alone.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use dalsegno_os::clock::{file_time, wall_time};
 use dalsegno_os::family;
 use dalsegno_recovery::Notices;
 use dalsegno_recovery::enrolment::{Enrolment, Failure, Gaps, Origin, Question, Role};
 use rustix::process::{Pid, Signal};
-use rustix::time::ClockId;
 
 use super::Attendant;
 use super::connection::Connection;
@@ -57,7 +57,7 @@ impl Attendant<'_> {
     pub(super) fn begin_command(&mut self) -> Result<()> {
         self.check_repeatable(self.points.as_ref().and_then(|points| points.newest()), true)?;
         self.recording.journals.begin();
-        let began = now();
+        let began = wall_time();
         // What the command makes must be dated later than what is there.
         while self.recording.is_replaying && self.recording.has_helpers && file_time() < began {
             std::thread::sleep(Duration::from_micros(500));
@@ -82,7 +82,7 @@ impl Attendant<'_> {
         // The time stays that of the last incarnation which may have changed anything.
         self.notices()
             .into_iter()
-            .for_each(|notices| notices.set_dead((!self.recording.is_replaying).then(now)));
+            .for_each(|notices| notices.set_dead((!self.recording.is_replaying).then(wall_time)));
     }
 
     /// A signal for the program waits until the replay has brought its handler back. Returns whether this one does.
@@ -213,13 +213,4 @@ impl Attendant<'_> {
     fn report_gaps(&self) {
         self.node.tell(self.rank, RankReport::Gaps(self.recording.gaps.clone()));
     }
-}
-
-pub(crate) fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
-}
-
-fn file_time() -> u64 {
-    Duration::try_from(rustix::time::clock_gettime(ClockId::RealtimeCoarse))
-        .map_or(u64::MAX, |time| time.as_nanos() as u64)
 }

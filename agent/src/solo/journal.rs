@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use dalsegno_os::clock::wall_time;
 use dalsegno_recovery::enrolment::{Enrolment, Failure, Origin, Question, Role};
 use rustix::process::Pid;
 
-use crate::attendant::{Connection, now};
+use crate::attendant::Connection;
 use crate::journals::{self, EarlySearch, Journals, SharedBoard};
 use crate::{EarlyClocks, KeptLogs, KeptRank, Result};
 
@@ -32,7 +33,7 @@ impl KeptJournal {
             ..Enrolment::default()
         };
         let board = SharedBoard::create(1)?;
-        board.board.of(0).inspect(|notices| notices.begin(Some(now())));
+        board.board.of(0).inspect(|notices| notices.begin(Some(wall_time())));
         Ok(Self { journals: Journals::import(search)?, board, settings, unrecorded })
     }
 

@@ -1,10 +1,10 @@
 //! Handing each call to the module for its kind.
 
+use dalsegno_os::clock;
 use rustix::io::Errno;
 
 use crate::call::{Call, failure};
 use crate::children;
-use crate::clocks;
 use crate::record::Label;
 use crate::table::{Fill, Kind, Row};
 use crate::tape::{Recall, Result};
@@ -137,7 +137,7 @@ impl Journal {
 
     pub(super) fn note_awaited_signal(&mut self, call: &Call, result: i64) {
         if call.number == libc::SYS_rt_sigtimedwait as u64 {
-            self.signals.timers.note_signal(result as i32, clocks::wall_time());
+            self.signals.timers.note_signal(result as i32, clock::wall_time());
         }
     }
 }

@@ -3,6 +3,7 @@
 
 mod calls;
 mod life;
+mod opening;
 
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;

@@ -7,13 +7,13 @@ mod timers;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 
+use dalsegno_os::clock::wall_time;
 use dalsegno_recovery::Notices;
 use handlers::{Arrival, Decision, Info, bit, number_of};
 use rustix::io::Errno;
 pub use timers::Timers;
 
 use crate::call::{Call, failure};
-use crate::clocks::wall_time;
 use crate::interface::Standing;
 use crate::journal::Step;
 use crate::record::{Detail, Record, Signal};

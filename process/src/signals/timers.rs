@@ -1,10 +1,11 @@
 //! `alarm`, the interval timer and POSIX timers. In a replay they stand still, and their signals come from the
 //! journal. Afterwards each has the time left that it had when the rank died.
 
+use dalsegno_os::clock::wall_time;
 use serde::{Deserialize, Serialize};
 
 use crate::call::Call;
-use crate::clocks::{SECOND, wall_time};
+use crate::clocks::SECOND;
 use crate::journal::Step;
 use crate::record::{Detail, Label};
 use crate::table::TimerCall;

@@ -45,6 +45,14 @@ static void folder_renamed(void) {
     }
 }
 
+static void working_folder_renamed(void) {
+    MUST(rank || (!mkdir("running", 0755) && !chdir("running")));
+    EACH_STEP if (!rank) {
+        put("log", "a", step);
+        if (step == 20) MUST(!rename("../running", "../kept") && !mkdir("../running", 0755));
+    }
+}
+
 static void input_replaced(void) {
     int fd = open("out", O_RDONLY);
     EACH_STEP {
@@ -100,6 +108,7 @@ int main(int argc, char **argv) {
     CASE(renamed);
     CASE(renamed_by_another_rank);
     CASE(folder_renamed);
+    CASE(working_folder_renamed);
     CASE(input_replaced);
     CASE(many_files);
     CASE(created_before_a_checkpoint);

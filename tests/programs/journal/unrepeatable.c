@@ -123,6 +123,11 @@ static void child_writes_a_protected_file(void) {
     MUST(rank || get("steps") == STEPS * (STEPS - 1) / 2);
 }
 
+/* The other program is the one that is killed. */
+static void becomes_another_program(void) {
+    EACH_STEP if (!rank && step == 9 && getenv("DIE") && raise_flag("died")) execlp("sh", "sh", "-c", "kill -9 $$", NULL);
+}
+
 int main(int argc, char **argv) {
     start();
     CASE(running_child);
@@ -137,5 +142,6 @@ int main(int argc, char **argv) {
     CASE(thread_looks_for_a_file);
     CASE(child_replaces_the_working_folder);
     CASE(child_writes_a_protected_file);
+    CASE(becomes_another_program);
     return finish();
 }

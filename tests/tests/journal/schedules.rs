@@ -58,7 +58,8 @@ fn hard_schedule_02_another_process_appends_the_very_same_text() {
 
 mod hard_schedule_03_an_open_file_has_lost_its_name {
     crate::case::survive!("reopened.c":
-        scratch, unlinked, renamed, renamed_by_another_rank, folder_renamed, input_replaced,
+        scratch, unlinked, renamed, renamed_by_another_rank, folder_renamed, working_folder_renamed,
+        input_replaced,
     );
 }
 

@@ -19,6 +19,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("fickle-start", fickle_start),
     ("probed-early", probed_early),
     ("hoard", hoard),
+    ("diary", diary),
     ("frugal", frugal),
 ];
 
@@ -251,6 +252,16 @@ fn hoard(stage: &mut Stage) -> Result<()> {
     stage.world.barrier()?;
     println!("rank {} is done", stage.rank);
     Ok(())
+}
+
+/// Writes so many lines to a file, each by its own call, and then pauses if told to.
+fn diary(stage: &mut Stage) -> Result<()> {
+    let mut file = std::fs::File::create(format!("diary-{}", stage.rank)).unwrap();
+    (0..argument::<u64>(0)).for_each(|_| std::io::Write::write_all(&mut file, b"line\n").unwrap());
+    if argument(1) {
+        pause(stage);
+    }
+    stage.world.barrier()
 }
 
 /// After a pause, exchanges 15 MB with a checkpoint whenever one is due.
