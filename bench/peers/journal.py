@@ -22,6 +22,7 @@ class Work:
     target: float | None
     seconds: Callable[[Run], float] = lambda run: run.values("seconds")[0]
     input_mebibytes: int = 0
+    has_bound: bool = False
 
 
 def works(folder: Path, shrink: int) -> Iterator[Work]:
@@ -34,32 +35,44 @@ def works(folder: Path, shrink: int) -> Iterator[Work]:
     yield Work("LAMMPS with dumps", lammps, 1.02, lambda run: run.seconds)
     lines, mebibytes = 1_000_000 // shrink, max(1024 // shrink, 1)
     for kind, name in (("write", "write"), ("append", "O_APPEND"), ("print", "fprintf and fflush")):
-        yield Work(f"{lines:,} small writes, {name}", calls(kind, lines), 1.3)
-    yield Work(f"writing {size(mebibytes * MIB)}", calls("write-large", mebibytes), 1.05)
+        yield Work(f"{lines:,} small writes, {name}", calls(kind, lines), 1.3, has_bound=kind != "print")
+    yield Work(f"writing {size(mebibytes * MIB)}", calls("write-large", mebibytes), 1.05, has_bound=True)
     yield Work(
-        f"reading {size(mebibytes * MIB)}", calls("read-large", mebibytes), None, input_mebibytes=mebibytes
+        f"reading {size(mebibytes * MIB)}",
+        calls("read-large", mebibytes),
+        None,
+        input_mebibytes=mebibytes,
+        has_bound=True,
     )
+    yield Work(f"creating and removing {lines // 100:,} files", calls("names", lines // 100), None)
 
 
 def files(bench: Bench, only: re.Pattern[str], shrink: int) -> Iterator[str]:
     baseline = BASELINE if BASELINE in bench.builds else MPICH
-    yield heading("The journal, in s", ["work", DALSEGNO, baseline, "ratio", "target", "journal"])
+    yield heading("The journal, in s", ["work", DALSEGNO, baseline, "ratio", "target", "bound", "journal"])
     with tempfile.TemporaryDirectory(dir=bench.folder) as name:
         folder = Path(name)
         for work in filter(lambda work: only.search(work.name), works(folder, shrink)):
-            ours, theirs = bench.take_turns(
-                [work.launch, replace(work.launch, mpi=baseline)],
+            plain = replace(work.launch, mpi=baseline)
+            bound = [replace(plain, arguments=(*plain.arguments, "bound"))] if work.has_bound else []
+            ours, theirs, *least = bench.take_turns(
+                [work.launch, plain, *bound],
                 prepare=partial(_prepare, folder, work.input_mebibytes),
             )
-            turns = zip(ours, theirs, strict=True)
-            ratio = Figure.of(work.seconds(mine) / work.seconds(other) for mine, other in turns).median
+            ratio = _ratio(work, ours, theirs)
             yield row(
                 work.name,
                 *(Figure.of(map(work.seconds, runs)) for runs in (ours, theirs)),
                 verdict(ratio, work.target or ratio),
                 work.target or "",
+                f"{_ratio(work, least[0], theirs):.2f}" if least else "",
                 size(max(run.journal_bytes for run in ours)),
             )
+
+
+def _ratio(work: Work, runs: list[Run], others: list[Run]) -> float:
+    turns = zip(runs, others, strict=True)
+    return Figure.of(work.seconds(run) / work.seconds(other) for run, other in turns).median
 
 
 def _prepare(folder: Path, input_mebibytes: int) -> None:
