@@ -75,6 +75,11 @@ fn a_fast_producer_stays_slowed_while_its_receiver_is_replayed() {
 }
 
 #[test]
+fn a_slowed_sender_goes_on_when_its_receiver_waits_for_a_third_rank() {
+    survives("--log-memory 4MiB", "token-behind-a-slowed-sender", &[0, 1, 0]);
+}
+
+#[test]
 fn a_receiver_gets_past_a_million_unwanted_messages_in_bounded_memory() {
     survives("", "behind-a-flood", &[0, 0]);
 }

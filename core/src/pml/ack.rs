@@ -96,9 +96,11 @@ impl<P: Parts> Pml<P> {
     pub fn lift_bounds(&mut self) -> bool {
         let mut any = false;
         for sender in std::mem::take(&mut self.crowded) {
+            // An ask can overtake its message, and what is awaited may be among those still to come. They
+            // do come only while a call wants them.
+            let is_wanted = self.wants_more(sender);
             let Peer { inbound, outbound, .. } = &mut self.peers[sender];
-            // An ask can overtake its message, and what is awaited may be among those still to come.
-            let seen = if inbound.admits(inbound.next) { inbound.next } else { Seq::MAX };
+            let seen = if is_wanted && inbound.admits(inbound.next) { inbound.next } else { Seq::MAX };
             let lifted = inbound.asks.extract_if(.., |&(seq, kind)| kind == AckKind::Room && seq < seen);
             let queued = outbound.control.len();
             outbound.control.extend(lifted.map(|(seq, kind)| Frame::Ack { seq, kind }));

@@ -124,7 +124,7 @@ impl<P: Parts> Pml<P> {
     }
 
     /// Messages are pulled on demand, so that a long history is not all held at once.
-    fn wants_more(&self, sender: Rank) -> bool {
+    pub(super) fn wants_more(&self, sender: Rank) -> bool {
         let inbound = &self.peers[sender].inbound;
         self.posted.wants(sender)
             || self.probing.is_some_and(|filter| filter.source.is_none_or(|source| source == sender))

@@ -23,6 +23,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("segment-recycled", segment_recycled),
     ("dies-mid-payload", dies_mid_payload),
     ("fast-producer", fast_producer),
+    ("token-behind-a-slowed-sender", token_behind_a_slowed_sender),
     ("behind-a-flood", behind_a_flood),
     ("takes-another-branch", takes_another_branch),
     ("line-in-a-buffer", line_in_a_buffer),
@@ -231,6 +232,26 @@ fn fast_producer(stage: &mut Stage) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Run with a log of 4 MiB. B has A's messages only in A's log, and wants none until C has passed A's token on.
+fn token_behind_a_slowed_sender(stage: &mut Stage) -> Result<()> {
+    match stage.rank {
+        A => {
+            for seed in 0..60 {
+                stage.send(seed, 100_000, B, 0)?;
+                raise(&format!("sent-{seed}"));
+            }
+            stage.send(0, 8, C, 1)
+        }
+        B => {
+            await_flag("sent-15");
+            stage.die_in_life(0);
+            stage.expect(0, 8, C, 1)?;
+            (0..60).try_for_each(|seed| stage.expect(seed, 100_000, A, 0))
+        }
+        _ => stage.expect(0, 8, A, 1).and_then(|()| stage.send(0, 8, B, 1)),
+    }
 }
 
 /// The wanted messages are behind a million others, of more bytes than a receiver may hold.
