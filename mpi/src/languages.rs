@@ -62,17 +62,13 @@ pub fn introduce() {
     }
 }
 
-/// Empties the buffers of gfortran's units and of C++'s `cout` and file streams, if the program has them.
+/// Empties the buffers of gfortran's units and of C++'s `cout`, if the program has them.
 pub fn flush_output() {
     type Flush = Option<unsafe extern "C" fn(*mut c_void)>;
-    // SAFETY: each takes one pointer at most, and null becomes `None`.
+    // SAFETY: both take one pointer, and null becomes `None`.
     let find = |name| unsafe { transmute::<*mut c_void, Flush>(symbol(name)) };
     if let Some(flush) = find(c"_gfortran_flush_i4") {
         // SAFETY: no unit means all of them.
-        unsafe { flush(ptr::null_mut()) };
-    }
-    if let Some(flush) = find(c"dalsegno_flush_streams") {
-        // SAFETY: that is the shim's, which ignores the argument.
         unsafe { flush(ptr::null_mut()) };
     }
     let cout = symbol(c"_ZSt4cout");

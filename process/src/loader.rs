@@ -36,6 +36,24 @@ pub fn has_mpi() -> bool {
     weak_symbol!("dalsegno_restore") != 0
 }
 
+/// The addresses of C++'s file streams, as the shim has them.
+pub fn file_streams() -> Vec<u64> {
+    type List = Option<unsafe extern "C" fn(*mut u64, usize) -> usize>;
+    let address = weak_symbol!("dalsegno_list_streams");
+    // SAFETY: that is the function's type, and zero becomes `None`.
+    let list = unsafe { std::mem::transmute::<usize, List>(address) };
+    let mut addresses = Vec::new();
+    loop {
+        // SAFETY: it writes no more than it is given room for.
+        let count = list.map_or(0, |list| unsafe { list(addresses.as_mut_ptr(), addresses.len()) });
+        let fits = count <= addresses.len();
+        addresses.resize(count, 0);
+        if fits {
+            return addresses;
+        }
+    }
+}
+
 /// The interpreter, in a process that has one.
 pub struct Python {
     code: Range<usize>,

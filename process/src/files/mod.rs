@@ -1,6 +1,7 @@
 //! Files and folders. In a replay a descriptor is a placeholder, and only its offset, flags and locks are
 //! followed, until it is needed for real.
 
+mod buffered;
 mod checkpoint;
 mod control;
 mod deputy;
@@ -16,6 +17,7 @@ mod open;
 mod paths;
 mod pipes;
 mod read;
+mod streams;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +26,7 @@ use std::os::fd::{OwnedFd, RawFd};
 use dalsegno_recovery::Notices;
 use dalsegno_recovery::enrolment::Origin;
 
+pub use buffered::Buffered;
 pub use checkpoint::Carried;
 use checkpoint::Restored;
 use deputy::Deputy;
@@ -49,6 +52,8 @@ pub struct Files {
     locker: Locker,
     deputy: Deputy,
     restored: Restored,
+    /// From the checkpoint, and yet to be written.
+    buffered: Vec<Buffered>,
     /// When the rank first started.
     began: u64,
     /// When its last incarnation died, if that was on this node.
@@ -80,6 +85,7 @@ impl Files {
             descriptors: Descriptors::default(),
             locker: Locker::new(locker),
             restored: Restored::default(),
+            buffered: Vec::new(),
             began,
             died_at: notices.died_at(),
             deputy: Deputy::new(notices),
@@ -142,13 +148,19 @@ impl Files {
         self.has_children = true;
     }
 
-    /// Reads the offsets that a child or another thread may have moved. Returns them by serial.
+    /// Reads the offsets and lengths that a child or another thread may have changed. Returns the offsets by serial.
     pub fn measure(&mut self) -> Vec<(u32, u64)> {
         let ids = self.descriptors.ids();
         let measure = |id| {
             let descriptor = self.descriptors.number_of(id).filter(|_| self.descriptors[id].is_real)?;
             let file = &mut self.descriptors[id];
-            file.opened.offset = rustix::fs::tell(crate::call::borrowed(descriptor)).ok()?;
+            let real = crate::call::borrowed(descriptor);
+            file.opened.offset = rustix::fs::tell(real).ok()?;
+            if file.is_writable() && !file.follows_checkpoint {
+                file.opened.len = rustix::fs::fstat(real).ok()?.st_size as u64;
+            } else if file.is_writable() {
+                file.opened.len = file.opened.len.max(file.opened.offset);
+            }
             Some((file.opened.serial, file.opened.offset))
         };
         ids.into_iter().filter_map(measure).collect()
@@ -156,11 +168,12 @@ impl Files {
 
     pub fn set_offsets(&mut self, offsets: &[(u32, u64)]) {
         for id in self.descriptors.ids() {
-            let opened = &mut self.descriptors[id].opened;
-            opened.offset = offsets
-                .iter()
-                .find(|(serial, _)| *serial == opened.serial)
-                .map_or(opened.offset, |found| found.1);
+            let file = &mut self.descriptors[id];
+            if let Some(&(_, offset)) = offsets.iter().find(|(serial, _)| *serial == file.opened.serial) {
+                file.opened.offset = offset;
+                file.opened.len =
+                    if file.is_writable() { file.opened.len.max(offset) } else { file.opened.len };
+            }
         }
     }
 

@@ -92,12 +92,19 @@ impl Files {
             let Some(id) = self.descriptors.find(|file| file.key == key && file.follows_checkpoint) else {
                 continue;
             };
-            let (descriptor, mut rest) = (self.real(id, tape)?, &bytes[..]);
-            while !rest.is_empty() {
-                match self.write_file(tape, id, &plain_write(descriptor, rest), PLAIN)? {
-                    written @ 1.. => rest = &rest[written as usize..],
-                    _ => return Err(self.descriptors[id].lost("cannot be written".into())),
-                }
+            self.write_all(tape, id, &bytes)?;
+        }
+        Ok(())
+    }
+
+    /// On the program's behalf, once the replay is over.
+    pub(super) fn write_all(&mut self, tape: &mut Tape, id: usize, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let descriptor = self.real(id, tape)?;
+            self.descriptors[id].put_offset(descriptor);
+            match self.write_file(tape, id, &plain_write(descriptor, bytes), PLAIN)? {
+                written @ 1.. => bytes = &bytes[written as usize..],
+                _ => return Err(self.descriptors[id].lost("cannot be written".into())),
             }
         }
         Ok(())
@@ -270,7 +277,7 @@ impl Files {
     }
 }
 
-fn plain_write(descriptor: RawFd, bytes: &[u8]) -> Call {
+pub(super) fn plain_write(descriptor: RawFd, bytes: &[u8]) -> Call {
     Call::new(libc::SYS_write, [descriptor as u64, bytes.as_ptr() as u64, bytes.len() as u64])
 }
 

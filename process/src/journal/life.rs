@@ -8,7 +8,7 @@ use dalsegno_recovery::enrolment::{Failure, Origin, Question};
 use serde_bytes::ByteBuf;
 
 use crate::clocks;
-use crate::files::Carried;
+use crate::files::{Buffered, Carried};
 use crate::identity::own_id;
 use crate::interface::{Host, Notice, Records};
 use crate::record::{Record, to_path};
@@ -117,7 +117,9 @@ impl Journal {
         lasting
             .into_iter()
             .for_each(|cause| self.tape.agent.tell(&Question::Unrepeatable { cause, lasts: true }));
-        let state = (self.files.carry(&self.tape)?, self.signals.timers.saved(self.tape.is_live()));
+        self.files.write_buffers(&mut self.tape)?;
+        let (files, timers) = (self.files.carry(&self.tape)?, self.signals.timers.saved(self.tape.is_live()));
+        let state = (files, timers, self.files.copy_buffers());
         codec::encode(&state).map_err(damaged)
     }
 
@@ -125,12 +127,13 @@ impl Journal {
         let mut carried = None;
         if let Some((state, records)) = checkpoint {
             // A checkpoint from before the journal has no such state.
-            let (files, timers): (Vec<Carried>, Timers) =
+            let (files, timers, buffered): (Vec<Carried>, Timers, Vec<Buffered>) =
                 if state.is_empty() { Default::default() } else { codec::decode(&state).map_err(damaged)? };
             self.tape.history.take_all();
             self.tape.history.advance(self.tape.host().map_or(0, |host| (host.place)().calls));
             (self.phase, self.tape.extras, carried) = (Phase::Joined, Extras::SpareExisting, Some(files));
             self.children.restore(&mut self.files);
+            self.files.restore_buffers(&self.tape, buffered);
             self.signals.timers.restore(timers);
             self.load(records)?;
         }

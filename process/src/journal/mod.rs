@@ -236,7 +236,10 @@ impl Journal {
                 self.check_missed(missed)?;
             }
         }
-        if self.tape.is_used_up() { self.go_live() } else { Ok(()) }
+        if self.tape.is_used_up() {
+            self.go_live()?;
+        }
+        self.files.write_buffers(&mut self.tape)
     }
 
     fn check_missed(&mut self, missed: Vec<Record>) -> Result<()> {

@@ -2,7 +2,9 @@
 #include "case.h"
 
 #include <dalsegno.h>
+#include <sys/mman.h>
 
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -48,18 +50,49 @@ static void checkpoints() {
     std::ofstream early(name("early.")), swapped;
     std::wofstream wide(name("wide."));
     early << "start-up\n";
-    std::thread([] { std::ofstream never_opened; }).join();
+    MUST(!dalsegno_protect_file(name("protected.").c_str()));
     int restored;
     MUST(!dalsegno_protect(0, &step, sizeof step) && !dalsegno_restore(&restored));
     std::vector<std::ofstream> moved;
     for (const char *stem : {"first.", "second.", "third."}) moved.emplace_back(name(stem), std::ios::app);
     swapped.swap(moved[2]);
+    std::ofstream guarded(name("protected."), std::ios::app);
     while (step < STEPS) {
-        for (std::ofstream *stream : {&early, &moved[0], &moved[1], &swapped}) *stream << step << '\n';
+        for (std::ofstream *stream : {&early, &moved[0], &moved[1], &swapped, &guarded}) *stream << step << '\n';
         wide << step << L'\n';
+        if (step == 3) std::thread([&] { early << "from a thread" << std::endl; }).join();
+        if (step % 14 == 0) moved[1].flush();
         end_step(step++);
         MUST(step % 10 || !dalsegno_checkpoint());
     }
+}
+
+// Another thread writes all the time, and no checkpoint may touch its stream.
+static void checkpoints_beside_a_writer() {
+    static int step;
+    MUST(!dalsegno_protect(0, &step, sizeof step) && !dalsegno_restore(nullptr));
+    std::ofstream out("frames." + std::to_string(rank));
+    std::atomic<bool> is_done{false};
+    long frames = 0;
+    std::thread writer([&] {
+        for (std::string block(2000, 'x'); !is_done && frames < 20000; frames++) out << "frame\n" << block;
+    });
+    EACH_STEP MUST(!dalsegno_checkpoint());
+    is_done = true;
+    writer.join(), out.close();
+    MUST(fs::file_size("frames." + std::to_string(rank)) == frames * 2006ul);
+}
+
+// Its memory goes without its destructor having run.
+static void abandoned_stream() {
+    static int step;
+    MUST(!dalsegno_protect(0, &step, sizeof step) && !dalsegno_restore(nullptr));
+    std::ofstream *before = new std::ofstream;
+    void *arena = mmap(nullptr, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    (new (arena) std::ofstream("arena"))->close();
+    MUST(!munmap(arena, MIB));
+    delete before;
+    MUST(!dalsegno_checkpoint());
 }
 
 // By default this may use the processor's own generator, which makes no call.
@@ -84,6 +117,8 @@ int main(int, char **argv) {
     CASE(streams);
     CASE(filesystem);
     CASE(checkpoints);
+    CASE(checkpoints_beside_a_writer);
+    CASE(abandoned_stream);
     CASE(random_device);
     CASE(named_random_device);
     return finish();

@@ -2,6 +2,8 @@
 #include "case.h"
 
 #include <dalsegno.h>
+#include <pthread.h>
+#include <sys/wait.h>
 
 static struct {
     long step, offset;
@@ -64,6 +66,22 @@ static void reads_what_it_has_replaced(void) {
     }
 }
 
+static void *write_step(void *file) { return fprintf(file, "%ld\n", state.step), fflush(file), NULL; }
+
+/* Its writer has ended before each checkpoint. */
+static void leaves_the_writing(int to_a_child) {
+    FILE *file = fopen(text("out.%d", rank), restore() ? "a" : "w");
+    for (pthread_t thread; state.step < STEPS; next_step()) {
+        if (state.step % 10 != 9) continue;
+        if (!to_a_child) MUST(!pthread_create(&thread, NULL, write_step, file) && !pthread_join(thread, NULL));
+        else if (fork()) MUST(wait(NULL) > 0);
+        else write_step(file), _exit(0);
+    }
+}
+
+static void leaves_the_writing_to_a_thread(void) { leaves_the_writing(0); }
+static void leaves_the_writing_to_a_child(void) { leaves_the_writing(1); }
+
 int main(int argc, char **argv) {
     start();
     CASE(truncates_to_its_saved_offset);
@@ -71,5 +89,7 @@ int main(int argc, char **argv) {
     CASE(sums_up_its_appends);
     CASE(measures_its_open_file);
     CASE(reads_what_it_has_replaced);
+    CASE(leaves_the_writing_to_a_thread);
+    CASE(leaves_the_writing_to_a_child);
     return finish();
 }

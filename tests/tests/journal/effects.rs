@@ -34,6 +34,8 @@ mod restored {
             "opens_at_first_use",
             "sums_up_its_appends",
             "measures_its_open_file",
+            "leaves_the_writing_to_a_thread",
+            "leaves_the_writing_to_a_child",
         ] {
             Case::of("restored.c", name).survives_from(&[Restart::Checkpoint]);
         }

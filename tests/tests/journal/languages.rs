@@ -6,8 +6,15 @@ mod cpp {
     survive!("library.cpp": streams, filesystem, random_device, named_random_device);
 
     #[test]
-    fn a_checkpoint_flushes_file_streams() {
+    fn a_checkpoint_keeps_what_file_streams_hold() {
         Case::of("library.cpp", "checkpoints").survives_from(&[Restart::Checkpoint]);
+    }
+
+    #[test]
+    fn and_harms_no_stream_that_is_in_use_or_gone() {
+        for name in ["checkpoints_beside_a_writer", "abandoned_stream"] {
+            assert_eq!(Case::of("library.cpp", name).undisturbed().stdout, "done\n");
+        }
     }
 }
 
