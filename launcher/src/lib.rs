@@ -1,56 +1,11 @@
-//! The `dalsegno` command, and the coordinator of its jobs.
+//! The coordinator of a job: it starts the agents on their nodes, and sees the job to its end.
 //!
-//! Standard output carries only the program's output, or a benchmark's table. The command's own
-//! words go to standard error.
+//! Standard output carries only the program's output. Dalsegno's own words go to standard error.
 
-mod bench;
-mod builtin;
-mod cli;
-mod cluster;
-mod console;
-mod drill;
-mod failure;
-mod info;
-mod inspect;
-mod job;
-mod labels;
-mod manual;
-mod mpi;
-mod mpiexec;
-mod options;
-mod output_file;
-mod page;
-mod progress;
-mod report;
-mod resume;
-mod run;
-
-use std::process::ExitCode;
-
-use options::Subcommand;
-
-/// Runs the command that this process's arguments name.
-pub fn main() -> ExitCode {
-    let ended = match cli::parse() {
-        Ok(cli::Invocation::Builtin(argv)) => builtin::main(argv),
-        Ok(cli::Invocation::Agent(argv)) => cluster::serve_as_agent(&argv),
-        Ok(cli::Invocation::Compile(language, arguments)) => mpi::compile(language, arguments),
-        Ok(cli::Invocation::Mpiexec(arguments)) => mpiexec::main(arguments),
-        Ok(cli::Invocation::Completions(shell)) => manual::print_completions(shell),
-        Ok(cli::Invocation::Inspect(name, matches)) => inspect::main(&name, &matches),
-        Ok(cli::Invocation::Manual) => manual::print_page(),
-        Ok(cli::Invocation::MpiFolder) => mpi::MpiFolder::print(),
-        Ok(cli::Invocation::Job { subcommand, values, argv }) => match subcommand {
-            Subcommand::Run => job::find_program(argv).and_then(|program| run::main(&values, program)),
-            Subcommand::Info => info::main(&values),
-            Subcommand::Drill => drill::main(&values, argv),
-            Subcommand::Bench => bench::main(&values, argv),
-            Subcommand::Resume => resume::main(&values, argv),
-        },
-        Err(failure) => Err(failure),
-    };
-    ExitCode::from(ended.unwrap_or_else(|failure| {
-        console::say(&failure);
-        failure.exit_code()
-    }))
-}
+pub mod cluster;
+pub mod console;
+pub mod failure;
+pub mod job;
+pub mod progress;
+pub mod report;
+pub mod settings;

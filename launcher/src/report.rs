@@ -1,24 +1,10 @@
-//! Results as JSON files. Scripts depend on these names, so they may be added to but never changed.
+//! A job's report, in JSON. Scripts depend on these names, so they may be added to but never changed.
 
 use dalsegno_agent::Point;
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
 use crate::job::JobRecord;
-use crate::options::Values;
-use crate::output_file::OutputFile;
-
-pub struct JsonFile(OutputFile);
-
-impl JsonFile {
-    pub fn new(values: &Values, option: &str) -> Result<Self> {
-        OutputFile::new(values.path(option)).map(Self)
-    }
-
-    pub fn write(&self, contents: &impl Serialize) -> Result<()> {
-        self.0.write(|| json(contents))
-    }
-}
 
 pub fn json(contents: &impl Serialize) -> Result<String> {
     serde_json::to_string_pretty(contents).map(|text| text + "\n").map_err(Failure::own)

@@ -10,7 +10,6 @@ mod folder;
 mod history;
 mod input;
 mod outputs;
-mod program;
 mod protection;
 mod record;
 mod signals;
@@ -40,7 +39,6 @@ pub use history::{History, MOST_LOG_SERIES};
 pub use input::Input;
 pub use outputs::OutputSink;
 use outputs::Outputs;
-pub use program::{find_program, locate};
 pub use record::{Fate, JobRecord};
 use rustix::process::{Resource, Signal, getrlimit, setrlimit};
 pub use signals::ending_signal;
@@ -49,7 +47,7 @@ pub use status::{JobState, RankState, RankStatus, Status, Waiting};
 use crate::cluster::{Launcher, Reception};
 use crate::console::{LAST_OUTPUT, say};
 use crate::failure::{Failure, OWN_FAILURE, Result, signalled};
-use crate::options::Settings;
+use crate::settings::Settings;
 
 /// Variables that describe a machine or a login, and so are not taken to other nodes.
 const OF_THIS_MACHINE: [&str; 7] = ["HOSTNAME", "SSH_", "DISPLAY", "XDG_", "DBUS_", "SLURM", "KRB5CCNAME"];
@@ -411,7 +409,7 @@ impl Job {
             if let Some(signal) = ending_signal() {
                 return Err(Failure::interrupted(signal.as_raw()));
             }
-            self.program = find_program(vec!["/bin/sh".into(), "-c".into(), command.clone()])?;
+            self.program = command.clone();
             (name, afresh) = ("what --resume-command starts".into(), true);
         }
         self.outputs.go_back(line, afresh);

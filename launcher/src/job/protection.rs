@@ -1,7 +1,7 @@
 //! The one line that says what a job survives, and what it lacks for the rest.
 
 use crate::cluster::Launcher;
-use crate::options::Settings;
+use crate::settings::Settings;
 
 pub(super) fn describe(settings: &Settings, checkpoints: bool) -> String {
     if settings.log.is_none() {

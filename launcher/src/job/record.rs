@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use super::CutShort;
 use crate::console::{counted, duration};
-use crate::options::Settings;
+use crate::settings::Settings;
 
 #[derive(Clone, Debug, Default)]
 pub struct JobRecord {

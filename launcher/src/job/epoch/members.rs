@@ -12,7 +12,7 @@ use super::{Ending, Epoch, Flow, stop};
 use crate::console::say;
 use crate::failure::{Failure, OWN_FAILURE, Result};
 use crate::job::agent_link::AgentLink;
-use crate::options::OnDivergence;
+use crate::settings::OnDivergence;
 
 pub(super) struct Member {
     pub link: AgentLink,

@@ -30,7 +30,7 @@ use super::status::Publisher;
 use super::{Job, signals};
 use crate::console::LAST_OUTPUT;
 use crate::failure::{Failure, OWN_FAILURE, Result, signalled};
-use crate::options::OnDivergence;
+use crate::settings::OnDivergence;
 
 /// The status after `--stop-signal`: a temporary failure, as in sysexits.h.
 pub(super) const STOPPED: u8 = 75;

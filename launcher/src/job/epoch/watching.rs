@@ -9,7 +9,7 @@ use dalsegno_recovery::{Alarm, SAMPLE_PERIOD, Sample};
 use super::{Epoch, Flow, stop};
 use crate::console::{self, say};
 use crate::failure::OWN_FAILURE;
-use crate::options::OnLogFull;
+use crate::settings::OnLogFull;
 
 /// A program that has not called `restore` after so many samples is taken to have no checkpoints.
 const SAMPLES_IN_START_UP: u32 = 20;

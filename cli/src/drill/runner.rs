@@ -1,0 +1,151 @@
+//! A drill's runs, and what is kept of each.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dalsegno_agent::Program;
+use dalsegno_launcher::console;
+use dalsegno_launcher::failure::{Failure, Result};
+use dalsegno_launcher::job::{CutShort, Input, Job, JobRecord, JobSpec, Trial};
+use dalsegno_launcher::settings::Settings;
+use dalsegno_os::originals;
+use tempfile::TempDir;
+
+use super::capture::Capture;
+use super::files::{ResultFiles, failed};
+use super::plan::Plan;
+use super::written::{Watcher, Written};
+use crate::options::Values;
+use crate::options::units::time;
+use crate::{labels, resume};
+
+pub struct Runner {
+    settings: Settings,
+    program: Program,
+    input: Input,
+    timeout: Option<Duration>,
+    files: ResultFiles,
+    watcher: Watcher,
+    /// What the drill itself writes.
+    own: Vec<PathBuf>,
+    /// Has a folder for each run.
+    results: TempDir,
+}
+
+pub struct Run {
+    pub record: JobRecord,
+    /// Each rank's standard output.
+    pub outputs: Vec<Vec<u8>>,
+    /// The files that it wrote of those that `--file` names.
+    pub files: BTreeSet<PathBuf>,
+    /// Has copies of those, and the outputs as `stdout-RANK`.
+    pub folder: PathBuf,
+    /// All else that it changed. The copies are not in `folder`, which a check may compare whole.
+    pub written: Written,
+}
+
+impl Runner {
+    pub fn new(values: &Values, settings: Settings, program: Program, needs_texts: bool) -> Result<Self> {
+        let (patterns, timeout) =
+            (values.list("file", ResultFiles::parse_pattern)?, values.get("timeout", time)?);
+        let parent = std::env::temp_dir();
+        let results = std::path::absolute(&parent).and_then(tempfile::tempdir_in);
+        let results = results.map_err(failed("make a folder in", &parent))?;
+        let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].map(PathBuf::from);
+        let own: Vec<_> =
+            streams.into_iter().chain([results.path().into()]).chain(values.path("report")).collect();
+        let files = ResultFiles::new(patterns, results.path().join("before"), own.clone())?;
+        let watcher = Watcher::new(results.path().join("originals"), needs_texts)?;
+        Ok(Self { settings, program, input: console::input(), timeout, files, watcher, own, results })
+    }
+
+    /// The run that is made `again` leaves the job's folders to the one that failed.
+    pub fn undisturbed(&mut self, again: bool) -> Result<Run> {
+        let mut settings = Settings { keep: false, ..self.settings.clone() };
+        if again {
+            (settings.job_dir, settings.shared_dir) = (None, None);
+        }
+        let run = self.run(if again { "once-more" } else { "undisturbed" }, settings, None, false)?;
+        match self.files.idle_pattern().filter(|_| run.record.exit_code == 0) {
+            Some(pattern) => {
+                Err(super::fault(format!("the job wrote no file that matches --file '{pattern}'")))
+            }
+            None => Ok(run),
+        }
+    }
+
+    pub fn with_kills(&mut self, plan: &Plan, is_last: bool) -> Result<Run> {
+        let settings = Settings { keep: self.settings.keep && is_last, ..self.settings.clone() };
+        self.run("with-kills", settings, Some(plan), is_last)
+    }
+
+    /// Returns where they are.
+    pub fn keep_results(&mut self) -> &Path {
+        self.results.disable_cleanup(true);
+        self.results.path()
+    }
+
+    fn run(&mut self, name: &str, settings: Settings, plan: Option<&Plan>, shown: bool) -> Result<Run> {
+        self.watcher.reset()?;
+        self.files.reset()?;
+        let shared_dir = settings.shared_dir.clone();
+        let capture = Arc::new(Capture::new(settings.ranks, labels::console(&settings), shown));
+        let (keep, deadline) = (settings.keep, self.timeout.map(|limit| Instant::now() + limit));
+        let job = Job::new(JobSpec {
+            settings,
+            program: self.program.clone(),
+            input: self.input.clone(),
+            output: capture.clone(),
+            kills: plan.map(|plan| plan.points.clone()).unwrap_or_default(),
+        })?;
+        let job_dir = job.folder().unwrap_or_default();
+        let mut record = self
+            .watched(job, [job_dir.clone()].into_iter().chain(shared_dir))
+            .on_trial(Trial { deadline, kill_after_lines: plan.and_then(|plan| plan.kill_after_lines) })
+            .run();
+        if record.cut_short == Some(CutShort::Killed) {
+            let input = self
+                .input
+                .again()
+                .map_err(|cause| Failure::own(format!("cannot repeat standard input: {cause}")))?;
+            let values = if keep {
+                Values::default()
+            } else {
+                Values::default().with("keep", "off").with("keep-all", "off")
+            };
+            let job = resume::prepare(&values, vec![job_dir.into()], input, |_| capture.clone())?;
+            record = self
+                .watched(job, [])
+                .on_trial(Trial { deadline, kill_after_lines: None })
+                .run()
+                .after(record);
+        }
+        let (outputs, folder) = (capture.take(), self.results.path().join(name));
+        store(&folder, &outputs).map_err(failed("write", &folder))?;
+        let files = self.files.collect(&folder)?;
+        let written =
+            self.watcher.collect(&self.results.path().join(format!("{name}-other-files")), &files)?;
+        Ok(Run { record, outputs, files, folder, written })
+    }
+
+    /// Has the ranks save what they change, unless they are on hosts that may not see the drill's folder.
+    fn watched(&mut self, job: Job, its_folders: impl IntoIterator<Item = PathBuf>) -> Job {
+        self.watcher.spare(self.own.iter().cloned().chain(its_folders));
+        if self.settings.cluster.remote.is_some() {
+            return job;
+        }
+        job.with_variable(originals::VARIABLE, self.watcher.originals().as_os_str())
+    }
+}
+
+fn store(folder: &Path, outputs: &[Vec<u8>]) -> std::io::Result<()> {
+    if folder.exists() {
+        std::fs::remove_dir_all(folder)?;
+    }
+    std::fs::create_dir(folder)?;
+    (0..)
+        .zip(outputs)
+        .try_for_each(|(rank, output)| std::fs::write(folder.join(format!("stdout-{rank}")), output))
+}

@@ -1,0 +1,119 @@
+//! `dalsegno report`.
+
+mod timeline;
+mod traffic;
+
+use std::path::PathBuf;
+
+use clap::ArgMatches;
+use dalsegno_agent::JobDir;
+use dalsegno_launcher::console::{self, bytes, seconds};
+use dalsegno_launcher::failure::{Failure, Result};
+use dalsegno_launcher::job::{History, JobState, MOST_LOG_SERIES, Status};
+
+use super::status::headline;
+use super::table::{columns, titled};
+use crate::output_file::OutputFile;
+use crate::page::{Axis, LinePlot, Page, Scale, Series, Unit};
+
+const RANK_WORDS: [usize; 2] = [1, 7];
+
+pub fn main(dir: &JobDir, matches: &ArgMatches) -> Result<u8> {
+    let status = dir.status().exists().then(|| Status::read(dir)).transpose().map_err(Failure::own)?;
+    let Some(status) = status.filter(|status| status.state == JobState::Ended) else {
+        return Err(Failure::own(format!(
+            "{} holds no report: its job was killed before it could end, or was started on another node",
+            dir.path.display()
+        )));
+    };
+    let history = History::read(dir).map_err(Failure::own)?;
+    OutputFile::new(matches.get_one::<PathBuf>("html").cloned())?.write(|| Ok(page(&status, &history)))?;
+    console::print(if matches.get_flag("json") { history.json } else { text(&status, &history) })
+}
+
+fn text(status: &Status, history: &History) -> String {
+    let mut text = format!("{}\n{}\n", status.command, headline(status));
+    text.extend(history.ending.iter().map(|why| format!("{why}\n")));
+    text += &format!("\n{}", columns(&rank_rows(status), &RANK_WORDS));
+    if !history.outages.is_empty() {
+        text += &format!("\n{}", columns(&death_rows(history), &[1]));
+    }
+    text
+}
+
+fn page(status: &Status, history: &History) -> String {
+    let mut page = Page::new(&status.command);
+    page.paragraph(format_args!("The job {}.", headline(status)));
+    history.ending.iter().for_each(|why| page.paragraph(format_args!("Why it ended: {why}.")));
+    page.heading("Timeline");
+    page.figure(&timeline::svg(history, status.elapsed_seconds));
+    if history.checkpoints.iter().any(|series| series.given > series.kept.len() as u64) {
+        page.paragraph("Only an even choice of the checkpoints is drawn.");
+    }
+    if !history.outages.is_empty() {
+        page.table(&death_rows(history), &[1]);
+    }
+    page.heading("Traffic");
+    page.figure(&traffic::svg(history, status.ranks.len()));
+    page.heading("Logs");
+    page.figure(&log_sizes(history, status.ranks.len()).svg());
+    page.heading("Ranks");
+    page.table(&rank_rows(status), &RANK_WORDS);
+    if !history.last_output.is_empty() {
+        page.heading("Last output");
+        page.verbatim(&history.last_output);
+    }
+    page.finish()
+}
+
+fn rank_rows(status: &Status) -> Vec<[String; 8]> {
+    let rows = status.ranks.iter().map(|rank| {
+        [
+            rank.rank.to_string(),
+            rank.node.clone(),
+            rank.restarts.to_string(),
+            rank.checkpoints.to_string(),
+            rank.sent.to_string(),
+            rank.received.to_string(),
+            bytes(rank.log_bytes),
+            rank.waiting
+                .as_ref()
+                .map(|wait| format!("was waiting for {}", wait.description))
+                .unwrap_or_default(),
+        ]
+    });
+    titled(["rank", "node", "restarts", "checkpoints", "sent", "received", "log at the end", ""], rows)
+}
+
+fn death_rows(history: &History) -> Vec<[String; 2]> {
+    titled(
+        ["at", "death"],
+        history.outages.iter().map(|outage| [seconds(outage.at), outage.description.clone()]),
+    )
+}
+
+fn log_sizes(history: &History, ranks: usize) -> LinePlot {
+    let names: Vec<_> = match ranks {
+        ..=MOST_LOG_SERIES => (0..ranks).map(|rank| format!("rank {rank}")).collect(),
+        _ => vec!["the largest".into(), "the mean".into()],
+    };
+    let series = |(place, name): (usize, String)| {
+        let points =
+            history.log_sizes.kept.iter().filter_map(|(at, sizes)| Some((*at, *sizes.get(place)? as f64)));
+        Series::new(name, points)
+    };
+    LinePlot {
+        title: "Size of a rank's payload log".into(),
+        x: Axis::new("time", Scale::Linear, Unit::Seconds),
+        y: Axis::new("in memory and on disk", Scale::Linear, Unit::Bytes),
+        series: names.into_iter().enumerate().map(series).collect(),
+    }
+}
+
+/// "3", or "8-11" for a group of ranks.
+fn group_name(group: usize, group_size: usize, ranks: usize) -> String {
+    match (group * group_size, ranks.min((group + 1) * group_size) - 1) {
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first}-{last}"),
+    }
+}

@@ -1,0 +1,107 @@
+//! The command under the name `mpiexec` or `mpirun`.
+
+mod flags;
+mod words;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use dalsegno::bindings::PART_VARIABLE;
+use dalsegno_agent::{Part, Program};
+use dalsegno_launcher::console;
+use dalsegno_launcher::failure::{Failure, Result};
+pub use flags::FLAGS;
+use words::{JobWords, PartWords, Request};
+
+use crate::options::units::number;
+use crate::options::{Subcommand, Values};
+use crate::{drill, mpi, options, program, run};
+
+pub fn main(arguments: Vec<OsString>) -> Result<u8> {
+    let words = match words::read(&arguments)? {
+        Request::Job(words) => words,
+        Request::Help => return console::print(help()),
+        Request::Version => {
+            return console::print(concat!("mpiexec (Dalsegno) ", env!("CARGO_PKG_VERSION"), "\n"));
+        }
+    };
+    let values = values(&words)?;
+    let counts = match &words.parts[..] {
+        [PartWords { ranks: None, .. }] => vec![default_ranks(&values)?],
+        parts => parts.iter().map(|part| part.ranks.unwrap_or(1)).collect(),
+    };
+    let mut values =
+        values.with("ranks", &counts.iter().map(|&count| u64::from(count)).sum::<u64>().to_string());
+    if options::slots(&values.clone().with("ppn", "1"))?.is_none_or(|nodes| nodes == 1) {
+        // On one machine, other launchers start over with it when it has had its share.
+        values.get("ppn", number(1..=u32::MAX.into()))?;
+        values = values.without("ppn");
+    }
+    let program = program(&words, &counts)?;
+    if words.is_drill {
+        drill::start(&values, program, ("mpiexec", words.rest))
+    } else {
+        run::main(&values, program)
+    }
+}
+
+fn values(words: &JobWords) -> Result<Values> {
+    let subcommand = if words.is_drill { Subcommand::Drill } else { Subcommand::Run };
+    if let Some((option, _)) = words.options.iter().find(|(option, _)| !option.applies_to(subcommand)) {
+        let hint =
+            if option.applies_to(Subcommand::Drill) { "needs -drill" } else { "is no option of mpiexec" };
+        return Err(Failure::usage(format!("--{} {hint}", option.name)));
+    }
+    // `-genv DALSEGNO_LOG direct` tunes the library, as it would another MPI.
+    let environment = words.variables.iter().rev().cloned().chain(std::env::vars_os());
+    Values::gather(subcommand, words.options.iter().cloned(), environment)
+}
+
+fn default_ranks(values: &Values) -> Result<u32> {
+    let ranks = |name| values.get(name, number(1..=u32::MAX.into()));
+    let tasks = std::env::var("SLURM_NTASKS").ok().and_then(|tasks| tasks.parse().ok());
+    let slots = options::slots(values)?.map(|slots| slots as u64);
+    let ranks = ranks("ranks")?.or(tasks).or(slots).or(ranks("ppn")?).unwrap_or(1);
+    Ok(u32::try_from(ranks).unwrap_or(u32::MAX))
+}
+
+fn program(words: &JobWords, counts: &[u32]) -> Result<Program> {
+    let mut parts = Vec::<Part>::new();
+    for (part, &count) in words.parts.iter().zip(counts) {
+        let working_dir = part.working_dir.clone().or(words.working_dir.clone());
+        if let Some(folder) = working_dir.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(Failure::usage(format!("-wdir: {} is no folder", folder.display())));
+        }
+        let mut environment: Vec<_> = words.variables.iter().chain(&part.variables).cloned().collect();
+        // Our library stays first in a search path that is given.
+        let mut ours = mpi::environment(&environment);
+        ours.retain(|(name, _)| environment.iter().any(|(given, _)| given == name));
+        environment.extend(ours.into_iter().chain([(PART_VARIABLE.into(), parts.len().to_string().into())]));
+        let first = parts.last().map_or(0, |before| before.ranks.end);
+        parts.push(Part {
+            ranks: first..first.saturating_add(count),
+            path: program::locate(&part.argv, working_dir.as_deref().unwrap_or(Path::new("")))?,
+            argv: part.argv.clone(),
+            environment,
+            working_dir,
+        });
+    }
+    Ok(Program {
+        path: parts[0].path.clone(),
+        argv: parts[0].argv.clone(),
+        environment: mpi::environment(&[]),
+        parts,
+    })
+}
+
+fn help() -> String {
+    let flags: String = FLAGS
+        .iter()
+        .map(|flag| format!("  {} {}\n      {}\n", flag.spellings(), flag.value, flag.help))
+        .collect();
+    format!(
+        "Usage: mpiexec [FLAGS] PROGRAM [ARGS] [: [FLAGS] PROGRAM [ARGS]]...\n\n\
+         Runs a job under Dalsegno, and restarts the ranks that die.\n\n{flags}\n\
+         The options that `dalsegno run --help` lists are flags here too.\n"
+    )
+}

@@ -1,0 +1,170 @@
+//! Reading mpiexec's command line: `FLAGS PROGRAM ARGS : FLAGS PROGRAM ARGS ...`.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use dalsegno_launcher::console::say;
+use dalsegno_launcher::failure::{Failure, Result};
+
+use super::flags::{FLAGS, Meaning};
+use crate::options::units::number;
+use crate::options::{OPTIONS, OptionInfo, join_repeats, suggest};
+
+type Variable = (OsString, OsString);
+
+pub enum Request {
+    Job(JobWords),
+    Help,
+    Version,
+}
+
+#[derive(Default)]
+pub struct JobWords {
+    pub options: Vec<(&'static OptionInfo, OsString)>,
+    pub variables: Vec<Variable>,
+    pub working_dir: Option<PathBuf>,
+    pub is_drill: bool,
+    pub parts: Vec<PartWords>,
+    /// The command line without what has become an option.
+    pub rest: Vec<OsString>,
+}
+
+#[derive(Default)]
+pub struct PartWords {
+    pub ranks: Option<u32>,
+    pub variables: Vec<Variable>,
+    pub working_dir: Option<PathBuf>,
+    pub argv: Vec<OsString>,
+}
+
+pub fn read(arguments: &[OsString]) -> Result<Request> {
+    let mut job = JobWords::default();
+    for mut words in arguments.split(|word| word == ":") {
+        let mut part = PartWords::default();
+        job.rest.extend((!job.parts.is_empty()).then(|| ":".into()));
+        while let Some(flag) = words.first().filter(|word| word.as_bytes().starts_with(b"-")) {
+            let from_flag = words;
+            words = &words[1..];
+            if flag == "--" {
+                job.rest.push(flag.clone());
+                break;
+            }
+            let (name, mut attached) = split_assignment(flag);
+            let name = name.to_string_lossy();
+            let value = || {
+                let next = attached.take().or_else(|| words.split_off_first().cloned());
+                next.ok_or_else(|| Failure::usage(format!("{name} needs a value")))
+            };
+            let meaning = meaning(&name)?;
+            match meaning {
+                Meaning::Help => return Ok(Request::Help),
+                Meaning::Version => return Ok(Request::Version),
+                _ => job.take(&mut part, meaning, &name, value)?,
+            }
+            if attached.is_some() {
+                return Err(Failure::usage(format!("{name} takes no value")));
+            }
+            if !matches!(meaning, Meaning::Option(_)) {
+                job.rest.extend_from_slice(&from_flag[..from_flag.len() - words.len()]);
+            }
+        }
+        job.rest.extend_from_slice(words);
+        job.parts.push(PartWords { argv: words.into(), ..part });
+    }
+    Ok(Request::Job(job))
+}
+
+impl JobWords {
+    fn take(
+        &mut self,
+        part: &mut PartWords,
+        meaning: Meaning,
+        name: &str,
+        mut value: impl FnMut() -> Result<OsString>,
+    ) -> Result<()> {
+        let wrong = |why: String| Failure::usage(format!("{name}: {why}"));
+        match meaning {
+            Meaning::Ranks => {
+                part.ranks = Some(number(1..=1 << 20)(&value()?.to_string_lossy()).map_err(wrong)? as u32)
+            }
+            Meaning::Variable { .. } | Meaning::Export => {
+                let (variable, text) = match split_assignment(&value()?) {
+                    (variable, _) if variable.is_empty() => {
+                        return Err(wrong("the variable has no name".into()));
+                    }
+                    (variable, Some(text)) => (variable, text),
+                    (variable, None) if meaning != Meaning::Export => (variable, value()?),
+                    (variable, None) => {
+                        if std::env::var_os(&variable).is_none() {
+                            say(wrong(format!("{} is not set", variable.display())));
+                        }
+                        return Ok(());
+                    }
+                };
+                part.variables.push((variable.clone(), text.clone()));
+                self.variables
+                    .extend((meaning != Meaning::Variable { everywhere: false }).then_some((variable, text)));
+            }
+            Meaning::WorkingDir { everywhere: true } => self.working_dir = Some(value()?.into()),
+            Meaning::WorkingDir { everywhere: false } => part.working_dir = Some(value()?.into()),
+            Meaning::MapBy => {
+                let mapping = value()?.to_string_lossy().to_lowercase();
+                match mapping.trim_end_matches(":oversubscribe").split(':').collect::<Vec<_>>()[..] {
+                    // Within a node, -bind-to places the ranks.
+                    ["" | "slot" | "hwthread" | "core" | "numa" | "socket" | "package"] => {}
+                    ["ppr", count, "node"] => self.set("ppn", || Ok(count.into()))?,
+                    _ => {
+                        return Err(wrong(
+                            "ranks fill the nodes in order, so it can be slot, a part of a node such as core, or ppr:N:node".into(),
+                        ));
+                    }
+                }
+            }
+            Meaning::Drill => self.is_drill = true,
+            Meaning::Foreign => say(format_args!(
+                "{name} {} {} is Open MPI's, and is left out",
+                value()?.display(),
+                value()?.display()
+            )),
+            Meaning::Option(option) => self.set(option, value)?,
+            Meaning::Needless | Meaning::Help | Meaning::Version => {}
+        }
+        Ok(())
+    }
+
+    /// Options are the whole job's, so two programs must not disagree on one.
+    fn set(&mut self, name: &str, value: impl FnOnce() -> Result<OsString>) -> Result<()> {
+        let Some(option) = OPTIONS.iter().find(|option| option.name == name) else { return Ok(()) };
+        let text = if option.value.is_some() { value()? } else { "on".into() };
+        match self.options.iter_mut().find(|(known, _)| known.name == name) {
+            None => self.options.push((option, text)),
+            Some((_, earlier)) if option.repeats => *earlier = join_repeats([earlier.clone(), text]),
+            Some((_, earlier)) if self.parts.is_empty() || *earlier == text => *earlier = text,
+            Some(_) => {
+                return Err(Failure::usage(format!(
+                    "--{name} is the whole job's, and cannot differ between its programs"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Dalsegno's own options are flags too.
+fn meaning(spelled: &str) -> Result<Meaning> {
+    let name = spelled.trim_start_matches('-');
+    let flags = FLAGS.iter().flat_map(|flag| flag.names.iter().map(|&name| (name, flag.meaning)));
+    let known: Vec<_> =
+        flags.chain(OPTIONS.iter().map(|option| (option.name, Meaning::Option(option.name)))).collect();
+    known.iter().find(|known| known.0 == name).map(|known| known.1).ok_or_else(|| {
+        let hint = suggest(name, known.iter().map(|known| known.0), |name| format!("-{name}"));
+        Failure::usage(format!("{spelled} is not among the flags that mpiexec -help lists{hint}"))
+    })
+}
+
+fn split_assignment(word: &OsStr) -> (OsString, Option<OsString>) {
+    let mut sides =
+        word.as_bytes().splitn(2, |&byte| byte == b'=').map(|side| OsStr::from_bytes(side).to_owned());
+    (sides.next().unwrap_or_default(), sides.next())
+}

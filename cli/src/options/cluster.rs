@@ -1,0 +1,140 @@
+//! Which nodes a job takes, and how its ranks are spread over them.
+
+use std::time::Duration;
+
+use dalsegno_agent::Blocks;
+use dalsegno_launcher::cluster::{Cluster, Launcher, Remote, is_this_machine};
+use dalsegno_launcher::failure::{Failure, Result};
+
+use super::Values;
+use super::hosts::{self, Host};
+use super::units::{choice, number, time};
+
+/// Each rank takes two threads and about fifteen descriptors of its agent.
+const MAX_RANKS_ON_A_NODE: usize = 4096;
+const DEFAULT_LEASE: Duration = Duration::from_secs(5);
+
+pub fn arrange(values: &Values, ranks: usize) -> Result<Cluster> {
+    let asked = values
+        .get("launcher", choice(&[("auto", None), ("slurm", Some(true)), ("ssh", Some(false))]))?
+        .flatten();
+    let allocation = allocation();
+    if asked == Some(true) && allocation.is_none() {
+        return Err(Failure::usage("--launcher slurm needs an allocation; run this inside sbatch or salloc"));
+    }
+    let slurm = asked.unwrap_or(allocation.is_some());
+    let mut hosts = match listed_hosts(values)? {
+        Some(hosts) => hosts,
+        None if asked.is_some() => {
+            return Err(Failure::usage("--launcher ssh needs --hosts or --hostfile"));
+        }
+        None => vec![Host { name: "localhost".into(), slots: None }],
+    };
+    let spares = spares(values)?;
+    let working = hosts.len().checked_sub(spares).filter(|&working| working > 0);
+    let working = working.ok_or_else(|| {
+        Failure::usage(format!("--spares {spares} leaves none of the job's {} nodes to work", hosts.len()))
+    })?;
+    let sizes = block_sizes(ranks, &hosts[..working], ppn(values)?)?;
+    if sizes.iter().any(|&size| size > MAX_RANKS_ON_A_NODE) {
+        return Err(Failure::usage(format!(
+            "{ranks} ranks are too many: a node takes at most {MAX_RANKS_ON_A_NODE}"
+        )));
+    }
+    let is_here = |name: &str| {
+        is_this_machine(name) || (slurm && std::env::var("SLURMD_NODENAME").is_ok_and(|node| node == name))
+    };
+    if hosts.len() == 1 && is_here(&hosts[0].name) {
+        hosts.clear();
+    }
+    let command = values
+        .get("ssh-command", |text| Ok(text.split_whitespace().map(str::to_owned).collect::<Vec<_>>()))?;
+    let remote = Remote {
+        hosts: hosts.into_iter().map(|host| host.name).collect(),
+        launcher: if slurm {
+            Launcher::Slurm
+        } else {
+            Launcher::Ssh(command.filter(|words| !words.is_empty()))
+        },
+        interface: values.get("interface", |name| Ok(name.trim().to_owned()))?,
+        lease: values.get("lease", time)?.unwrap_or(DEFAULT_LEASE),
+    };
+    Ok(Cluster {
+        blocks: Blocks::of_sizes(sizes),
+        remote: Some(remote).filter(|remote| !remote.hosts.is_empty()),
+    })
+}
+
+/// How many ranks fill the working nodes. `None` if no nodes are named.
+pub fn slots(values: &Values) -> Result<Option<usize>> {
+    let (ppn, spares) = (ppn(values)?.map(|ppn| ppn as usize), spares(values)?);
+    let slots = |host: &Host| ppn.or(host.slots).unwrap_or(1);
+    Ok(listed_hosts(values)?.map(|hosts| hosts.iter().rev().skip(spares).map(slots).sum::<usize>().max(1)))
+}
+
+fn ppn(values: &Values) -> Result<Option<u64>> {
+    values.get("ppn", number(1..=u32::MAX.into()))
+}
+
+fn spares(values: &Values) -> Result<usize> {
+    Ok(values.get("spares", number(0..=u32::MAX.into()))?.unwrap_or(0) as usize)
+}
+
+fn allocation() -> Option<String> {
+    std::env::var("SLURM_JOB_NODELIST").ok().filter(|_| std::env::var_os("SLURM_JOB_ID").is_some())
+}
+
+fn listed_hosts(values: &Values) -> Result<Option<Vec<Host>>> {
+    match (values.get("hosts", hosts::parse_list)?, values.path("hostfile")) {
+        (Some(_), Some(_)) => Err(Failure::usage("give --hosts or --hostfile, not both")),
+        (Some(hosts), None) => Ok(Some(hosts)),
+        (None, Some(path)) => hosts::read_file(&path).map(Some),
+        (None, None) => (allocation().as_deref().map(hosts::parse_list).transpose())
+            .map_err(|why| Failure::usage(format!("SLURM_JOB_NODELIST: {why}"))),
+    }
+}
+
+/// Ranks fill the nodes in order. Without `ppn` or enough slots they are spread evenly.
+fn block_sizes(ranks: usize, hosts: &[Host], ppn: Option<u64>) -> Result<Vec<usize>> {
+    let slots = |host: &Host| ppn.map_or(host.slots.unwrap_or(0), |ppn| ppn as usize);
+    let surplus = ranks.saturating_sub(hosts.iter().map(slots).sum());
+    if let Some(ppn) = ppn.filter(|_| surplus > 0) {
+        return Err(Failure::usage(format!(
+            "{ranks} ranks do not fit on {} working nodes with --ppn {ppn}",
+            hosts.len()
+        )));
+    }
+    // Nodes that name no slots take what the others leave.
+    let all_named = hosts.iter().all(|host| host.slots.is_some());
+    let (mut takers, mut surplus, mut left) =
+        (hosts.iter().filter(|host| all_named || host.slots.is_none()).count(), surplus, ranks);
+    let size = |host: &Host| {
+        let mut extra = 0;
+        if all_named || host.slots.is_none() {
+            extra = surplus.div_ceil(takers);
+            (surplus, takers) = (surplus - extra, takers - 1);
+        }
+        let size = left.min((slots(host) + extra).max(1));
+        left -= size;
+        size
+    };
+    Ok(hosts.iter().map(size).take_while(|&size| size > 0).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_fill_the_nodes_in_order() {
+        let sizes = |ranks, list, ppn| block_sizes(ranks, &hosts::parse_list(list).unwrap(), ppn).ok();
+        assert_eq!(sizes(5, "a,b,c", Some(2)), Some(vec![2, 2, 1]));
+        assert_eq!(sizes(3, "a:9,b,c", Some(2)), Some(vec![2, 1]));
+        assert_eq!(sizes(7, "a,b,c", Some(2)), None);
+        assert_eq!(sizes(4, "a,b,c", None), Some(vec![2, 1, 1]));
+        assert_eq!(sizes(2, "a,b,c", None), Some(vec![1, 1]));
+        assert_eq!(sizes(5, "a:4,b:2,c:2", None), Some(vec![4, 1]));
+        assert_eq!(sizes(8, "a:4,b:2", None), Some(vec![5, 3]));
+        assert_eq!(sizes(8, "a:2,b,c", None), Some(vec![2, 3, 3]));
+    }
+}

@@ -1,0 +1,41 @@
+//! Finding the user's program once, before anything is started.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use dalsegno_agent::Program;
+use dalsegno_launcher::failure::{Failure, Result};
+use rustix::fs::Access;
+
+use crate::mpi;
+
+pub fn find_program(argv: Vec<OsString>) -> Result<Program> {
+    Ok(Program {
+        path: locate(&argv, Path::new(""))?,
+        argv,
+        environment: mpi::environment(&[]),
+        parts: Vec::new(),
+    })
+}
+
+/// A bare name is looked for on `PATH` and then, as `mpiexec` does, in the folder that it is to run in.
+pub fn locate(argv: &[OsString], working_dir: &Path) -> Result<PathBuf> {
+    let name = Path::new(argv.first().ok_or_else(|| Failure::usage("say which program to run"))?);
+    let search = std::env::var_os("PATH").filter(|_| !name.as_os_str().as_bytes().contains(&b'/'));
+    let on_path =
+        search.iter().flat_map(std::env::split_paths).find_map(|folder| check(&folder.join(name)).ok());
+    let found = on_path.map_or_else(|| check(&working_dir.join(name)).or_else(|_| check(name)), Ok);
+    let path = found.map_err(|why| Failure::usage(format!("cannot run {}: {why}", name.display())))?;
+    mpi::check_linkage(&path)?;
+    Ok(path)
+}
+
+fn check(path: &Path) -> std::result::Result<PathBuf, &'static str> {
+    match path.metadata() {
+        Err(_) => Err("no such program was found"),
+        Ok(found) if found.is_dir() => Err("it is a folder"),
+        Ok(_) if rustix::fs::access(path, Access::EXEC_OK).is_err() => Err("it is not executable"),
+        Ok(_) => std::path::absolute(path).map_err(|_| "the working folder is gone"),
+    }
+}

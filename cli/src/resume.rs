@@ -1,0 +1,99 @@
+//! `dalsegno resume`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use dalsegno_agent::JobDir;
+use dalsegno_launcher::console;
+use dalsegno_launcher::failure::{Failure, Result};
+use dalsegno_launcher::job::{Description, Folders, Input, Job, JobSpec, OutputSink};
+use dalsegno_launcher::report::Report;
+use dalsegno_launcher::settings::Settings;
+
+use crate::labels;
+use crate::options::{self, Values};
+use crate::output_file::JsonFile;
+use crate::program::find_program;
+
+/// `argv` is the job's folder, and then any program that is to take the place of the job's own.
+pub fn main(values: &Values, argv: Vec<OsString>) -> Result<u8> {
+    let report = JsonFile::new(values, "report")?;
+    let record = prepare(values, argv, console::input(), labels::console)?.telling_protection().run();
+    report.write(&Report::new(&record))?;
+    Ok(record.exit_code)
+}
+
+/// Makes the job from nothing but its folders.
+pub fn prepare(
+    values: &Values,
+    mut argv: Vec<OsString>,
+    input: Input,
+    output: impl FnOnce(&Settings) -> Arc<dyn OutputSink>,
+) -> Result<Job> {
+    let named = &PathBuf::from(argv.remove(0));
+    // A job's own folder may have gone with its node.
+    let found = JobDir::find(named).or_else(|| JobDir::find(&values.path("shared-dir")?));
+    let found = found.ok_or_else(|| Failure::usage(format!("{} holds no job", named.display())))?;
+    let mut description = Description::read(&found)?;
+    if description.finished {
+        return Err(Failure::usage(format!("the job in {} has finished", found.path.display())));
+    }
+    let values = values.clone().or_stored(&description.options)?;
+    let settings = options::settings(&values)?;
+    if settings.log.is_none() {
+        return Err(Failure::usage("resume needs the log, so --log cannot be off"));
+    }
+    let (local, shared) = folders(found, named, &settings, &description)?;
+
+    let stored_dir = Some(PathBuf::from(&description.working_dir)).filter(|dir| dir.is_dir());
+    let working_dir = stored_dir.map_or_else(std::env::current_dir, Ok).map_err(Failure::usage)?;
+    let program = if argv.is_empty() {
+        let program = find_program(vec![description.path.clone()])?;
+        dalsegno_agent::Program {
+            argv: description.argv.clone(),
+            parts: description.parts.clone(),
+            ..program
+        }
+    } else {
+        find_program(argv)?
+    };
+    let changed = description.changed_file(&program, &working_dir);
+    (description.path, description.argv) = (program.path.clone().into(), program.argv.clone());
+    description.parts = program.parts.clone();
+    (description.working_dir, description.options) = (working_dir.clone().into(), settings.given.clone());
+    (description.job_dir, description.shared_dir) =
+        (local.path.clone().into(), shared.as_ref().map(|dir| dir.path.clone().into()));
+    let folders = Folders::open(local, shared, description)?;
+    if let Some(path) = changed.filter(|_| !settings.allows_changed_program) {
+        return Err(Failure::usage(format!(
+            "{} has changed since the job ran; --allow-changed-program resumes all the same",
+            path.display()
+        )));
+    }
+    let spec = JobSpec { output: output(&settings), settings, program, input, kills: Vec::new() };
+    Job::resume(spec, folders, working_dir)
+}
+
+/// The job's local folder and its shared one. `found` is either.
+fn folders(
+    found: JobDir,
+    named: &Path,
+    settings: &Settings,
+    description: &Description,
+) -> Result<(JobDir, Option<JobDir>)> {
+    let at = |path: &Path| {
+        std::path::absolute(path).map(|path| JobDir { path, id: found.id }).map_err(Failure::usage)
+    };
+    let is_found = |path: &Path| path.canonicalize().ok() == found.path.canonicalize().ok();
+    let shared = settings.shared_dir.as_deref().or(description.shared_dir.as_ref().map(Path::new));
+    let local = match (shared.is_some_and(is_found), &settings.job_dir) {
+        (false, _) => found.clone(),
+        (true, Some(chosen)) => at(chosen)?,
+        (true, None) if is_found(named) => at(description.job_dir.as_ref())?,
+        (true, None) => at(named)?,
+    };
+    let shared = shared.map(at).transpose()?;
+    [&local].into_iter().chain(&shared).try_for_each(JobDir::claim).map_err(Failure::usage)?;
+    Ok((local, shared))
+}

@@ -1,0 +1,97 @@
+//! What a job is set to: checked, and with every default filled in.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use dalsegno_agent::{Binding, NetworkConfig, Program};
+use dalsegno_core::Limits;
+use dalsegno_logging::{Geometry, Storage};
+use dalsegno_recovery::Interval;
+use dalsegno_transports::verbs::Choice;
+use dalsegno_transports::{Kind, Tuning};
+use rustix::process::Signal;
+
+use crate::cluster::Cluster;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub ranks: usize,
+    pub cluster: Cluster,
+    pub route: Route,
+    /// `None` with logging off.
+    pub log: Option<(Storage, Geometry)>,
+    pub log_memory: usize,
+    pub log_disk: Option<u64>,
+    pub on_log_full: OnLogFull,
+    pub on_divergence: OnDivergence,
+    pub early_completion: bool,
+    pub checkpoint_every: Interval,
+    /// The largest rank of which a snapshot is taken. `None` turns them off.
+    pub snapshot_limit: Option<u64>,
+    pub unrecorded: Vec<PathBuf>,
+    pub allows_changed_program: bool,
+    pub max_restarts: u32,
+    pub hang_timeout: Option<Duration>,
+    pub stop_signal: Option<Signal>,
+    pub stop_timeout: Duration,
+    pub resume_command: Option<Program>,
+    pub job_dir: Option<PathBuf>,
+    pub shared_dir: Option<PathBuf>,
+    pub keep: bool,
+    pub keep_all: bool,
+    pub quiet: bool,
+    pub bind_to: Option<Binding>,
+    pub prepend_rank: bool,
+    /// The values that all this was made of, for `resume`.
+    pub given: Vec<(String, OsString)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnLogFull {
+    Stop,
+    Unprotected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDivergence {
+    Rollback,
+    Stop,
+    /// A payload's bytes may differ. Any other departure rolls the job back.
+    Ignore,
+}
+
+impl Settings {
+    pub fn log_name(&self) -> &'static str {
+        match self.log {
+            Some((Storage::Buffered, _)) => "buffered",
+            Some((Storage::Direct, _)) => "direct",
+            None => "off",
+        }
+    }
+}
+
+/// The transports that a job takes, with their limits.
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// Within a node.
+    pub memory: Option<Limits>,
+    pub network: Option<NetworkConfig>,
+    /// The device here, if the network is verbs.
+    pub rdma: Option<Choice>,
+}
+
+impl Route {
+    /// The network's last.
+    pub fn names(&self) -> Vec<&'static str> {
+        let network =
+            self.network.as_ref().map(|_| if self.rdma.is_some() { Kind::Verbs } else { Kind::Tcp });
+        self.memory.map(|_| Kind::Shm).into_iter().chain(network).map(Kind::name).collect()
+    }
+
+    /// The network's, if there is one.
+    pub fn limits(&self) -> Limits {
+        let limits = self.network.as_ref().map(|network| network.limits).or(self.memory);
+        limits.unwrap_or_else(|| Kind::Shm.limits(Tuning::default(), true))
+    }
+}
