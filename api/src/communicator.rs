@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use dalsegno_core::{Group, SendMode};
+use dalsegno_runtime::Runtime;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::runtime::Runtime;
 use crate::{Error, Result, Tag};
 
 /// In place of a source: a message from any rank.
@@ -214,7 +214,8 @@ impl Serialize for Communicator {
 
 impl<'de> Deserialize<'de> for Communicator {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        let runtime = Runtime::current().ok_or_else(|| serde::de::Error::custom("this thread has no job"))?;
+        let runtime =
+            dalsegno_runtime::current().ok_or_else(|| serde::de::Error::custom("this thread has no job"))?;
         Ok(Self::new(runtime, Group::deserialize(deserializer)?))
     }
 }

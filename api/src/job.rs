@@ -4,23 +4,22 @@ use std::path::Path;
 use std::rc::Rc;
 
 use dalsegno_core::Group;
-use dalsegno_os::process::flush_output;
+use dalsegno_runtime::{Checkpoints, Runtime};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::runtime::{Checkpoints, Runtime};
 use crate::{Communicator, Result};
 
 /// Joins the job that `dalsegno run` started this process for, or else makes a job of one rank.
 pub fn init() -> Result<Job> {
-    let (runtime, checkpoints) = Runtime::start()?;
+    let (runtime, checkpoints) = dalsegno_runtime::start()?;
     let world = runtime.with(|engine| Ok(Group::world(engine.rank(), engine.size())))?;
     Ok(Job { runtime, world, checkpoints })
 }
 
 /// This process's membership of its job. Exiting without [`Job::finalize`] fails the job.
 pub struct Job {
-    pub(crate) runtime: Rc<Runtime>,
+    runtime: Rc<Runtime>,
     world: Group,
     checkpoints: Checkpoints,
 }
@@ -46,8 +45,7 @@ impl Job {
     /// Every restart runs start-up again, alone, so that is the place to read input and to make
     /// communicators.
     pub fn restore<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        flush_output()?;
-        self.runtime.unobserved(|| self.checkpoints.restore(&self.runtime))
+        self.checkpoints.restore(&self.runtime)
     }
 
     /// Saves the state that [`Job::restore`] will return. No other rank takes part. It is an error
@@ -69,18 +67,13 @@ impl Job {
     /// # }
     /// ```
     pub fn checkpoint<T: Serialize + ?Sized>(&mut self, state: &T) -> Result<()> {
-        flush_output()?;
-        self.runtime.unobserved(|| self.checkpoints.save(&self.runtime, state))
+        self.checkpoints.save(&self.runtime, state)
     }
 
     /// Whether the interval of `--checkpoint-every` has passed, or the logs need a checkpoint in
     /// order to shrink. It takes no system call, so ask in every step.
     pub fn checkpoint_due(&mut self) -> Result<bool> {
-        self.runtime.with(|engine| {
-            let consumed = engine.consumed_bytes();
-            let now = engine.host().count_due_call(consumed);
-            engine.checkpoint_due(now)
-        })
+        self.runtime.checkpoint_due()
     }
 
     /// Ends the whole job, whose exit status is then `code`. No rank is restarted.

@@ -30,23 +30,18 @@
 //! The module [`drill`] tests a program for that, with real kills.
 
 mod background;
-#[doc(hidden)]
-pub mod bindings;
 mod collective;
 mod communicator;
 pub mod drill;
-mod error;
 mod job;
 mod message;
 mod request;
-mod runtime;
 
 pub use background::CollectiveRequest;
 pub use bytemuck::{self, Pod};
 pub use communicator::{ANY_SOURCE, ANY_TAG, Communicator, Status};
 pub use dalsegno_core::{Error as MessagingError, Tag};
-pub use dalsegno_recovery::checkpoint::CheckpointError;
-pub use error::{Error, Result};
+pub use dalsegno_runtime::{CheckpointError, Error, Result};
 pub use job::{Job, init};
 pub use message::Message;
 pub use request::{

@@ -8,9 +8,9 @@ use std::rc::Rc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use dalsegno_core::{Completion, Group, Loan, LoanMut, RequestId, SendMode};
+use dalsegno_runtime::{RankEngine, Runtime};
 use slab::Slab;
 
-use crate::runtime::{RankEngine, Runtime};
 use crate::{Communicator, Error, MessagingError, Result, Status, Tag};
 
 /// Runs `body`, in which requests may borrow buffers from outside.

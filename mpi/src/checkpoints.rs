@@ -33,7 +33,12 @@ unsafe extern "C" fn dalsegno_protect(id: i32, data: Address, bytes: usize) -> i
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dalsegno_protect_file(path: In<u8>) -> i32 {
-    let protect = || Ok(process::member()?.job.borrow_mut().protect_file(OsStr::from_bytes(path.text()?))?);
+    let protect = || {
+        Ok(process::member()?
+            .checkpoints
+            .borrow_mut()
+            .protect_file(OsStr::from_bytes(path.text()?).as_ref())?)
+    };
     reported("dalsegno_protect_file", protect)
 }
 
@@ -76,7 +81,7 @@ unsafe extern "C" fn dalsegno_checkpoint_bytes(data: In<u8>, bytes: usize) -> i3
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dalsegno_checkpoint_due(due: Out<i32>) -> i32 {
     reported("dalsegno_checkpoint_due", || {
-        due.cell()?.set(process::member()?.job.borrow_mut().checkpoint_due()?.into());
+        due.cell()?.set(process::member()?.runtime.checkpoint_due()?.into());
         Ok(())
     })
 }
@@ -91,12 +96,14 @@ fn checkpoint(beside: &[u8]) -> Result<()> {
     let regions = REGIONS.0.borrow();
     let contents = regions.iter().map(|(&id, &(data, len))| Ok((id, Bytes::new(data.as_in().slice(len)?))));
     let state = (contents.collect::<Result<BTreeMap<_, _>>>()?, Bytes::new(beside));
-    Ok(process::member()?.job.borrow_mut().checkpoint(&state)?)
+    let member = process::member()?;
+    Ok(member.checkpoints.borrow_mut().save(&member.runtime, &state)?)
 }
 
 fn restore(restored: Out<i32>) -> Result<()> {
     settle("restore")?;
-    let saved: Option<Saved> = process::member()?.job.borrow_mut().restore()?;
+    let member = process::member()?;
+    let saved: Option<Saved> = member.checkpoints.borrow_mut().restore(&member.runtime)?;
     if let Ok(flag) = restored.cell() {
         flag.set(saved.is_some().into());
     }

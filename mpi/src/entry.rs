@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use dalsegno::bindings::on_own_stack;
+use dalsegno_runtime::on_own_stack;
 
 use crate::abi::*;
 use crate::failure::{Failure, Result};

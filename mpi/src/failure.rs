@@ -1,6 +1,7 @@
 //! Why a call failed, on its way to an error handler.
 
-use dalsegno::{Error, MessagingError};
+use dalsegno_core::Error as MessagingError;
+use dalsegno_runtime::Error;
 
 use crate::abi::*;
 use crate::handles::Ref;

@@ -5,9 +5,8 @@ use std::io::Write;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use dalsegno::Job;
-use dalsegno::bindings::{self, RankEngine, Runtime};
 use dalsegno_core::Rank;
+use dalsegno_runtime::{Checkpoints, RankEngine, Runtime};
 
 use crate::abi::MPI_ERR_OTHER;
 use crate::failure::{Result, ensure, failure};
@@ -27,10 +26,10 @@ pub enum Phase {
 }
 
 pub struct Member {
-    pub job: RefCell<Job>,
+    pub checkpoints: RefCell<Checkpoints>,
     pub rank: Rank,
     pub size: usize,
-    runtime: Rc<Runtime>,
+    pub runtime: Rc<Runtime>,
 }
 
 pub fn has_reached(phase: Phase) -> bool {
@@ -47,10 +46,9 @@ pub fn check_running() -> Result<()> {
 
 pub fn join() -> Result<&'static Member> {
     ensure!(MEMBER.0.get().is_none(), MPI_ERR_OTHER, "MPI can be initialized only once");
-    let job = dalsegno::init()?;
-    let (world, runtime) = (job.world(), bindings::runtime(&job));
-    let (rank, size) = (Rank(world.rank() as u32), world.size());
-    Ok(MEMBER.0.get_or_init(|| Member { job: RefCell::new(job), rank, size, runtime }))
+    let (runtime, checkpoints) = dalsegno_runtime::start()?;
+    let (rank, size) = runtime.with(|engine| Ok((engine.rank(), engine.size())))?;
+    Ok(MEMBER.0.get_or_init(|| Member { checkpoints: RefCell::new(checkpoints), rank, size, runtime }))
 }
 
 #[inline(always)]

@@ -23,6 +23,8 @@ pub const AGENT_VARIABLE: &str = "_DALSEGNO_AGENT";
 
 /// Holds the secret that the agent demands.
 pub const SECRET_VARIABLE: &str = "_DALSEGNO_SECRET";
+/// Holds the number of a rank's part in `mpiexec A : B`.
+pub const PART_VARIABLE: &str = "_DALSEGNO_PART";
 
 /// Which of a rank's processes is calling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

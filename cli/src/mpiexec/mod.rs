@@ -6,10 +6,10 @@ mod words;
 use std::ffi::OsString;
 use std::path::Path;
 
-use dalsegno::bindings::PART_VARIABLE;
 use dalsegno_agent::{Part, Program};
 use dalsegno_launcher::console;
 use dalsegno_launcher::failure::{Failure, Result};
+use dalsegno_recovery::link::PART_VARIABLE;
 pub use flags::FLAGS;
 use words::{JobWords, PartWords, Request};
 

@@ -125,7 +125,7 @@ fn predefined(key: i32) -> Result<&'static Cell<i32>> {
         MPI_LASTUSEDCODE => &LAST_USED_CODE.0,
         MPI_APPNUM => {
             part.set(
-                std::env::var(dalsegno::bindings::PART_VARIABLE)
+                std::env::var(dalsegno_runtime::PART_VARIABLE)
                     .ok()
                     .and_then(|text| text.parse().ok())
                     .unwrap_or(0),

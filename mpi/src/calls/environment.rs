@@ -2,8 +2,8 @@
 
 use std::sync::OnceLock;
 
-use dalsegno::bindings::this_thread;
 use dalsegno_core::Group;
+use dalsegno_runtime::this_thread;
 
 use super::prelude::*;
 use crate::languages;

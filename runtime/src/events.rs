@@ -7,14 +7,14 @@ use dalsegno_core::Result;
 use dalsegno_os::{Doorbell, Sleep};
 use dalsegno_recovery::AgentWait;
 
-use super::host::LIVENESS;
-use super::link::check_alive;
+use crate::host::LIVENESS;
+use crate::link::check_alive;
 
 pub type RingSink = dalsegno_recovery::RingSink<Sleeper>;
 
 pub struct Sleeper {
-    pub(super) bell: Doorbell,
-    pub(super) link: Arc<UnixStream>,
+    pub(crate) bell: Doorbell,
+    pub(crate) link: Arc<UnixStream>,
 }
 
 impl AgentWait for Sleeper {

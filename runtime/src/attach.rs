@@ -16,24 +16,24 @@ use dalsegno_transports::shm::{Exposed, Layout, ShmTransport};
 use dalsegno_transports::tcp::TcpTransport;
 use dalsegno_transports::{AnyTransport, Kind, MixedTransport, Network, Plan, SoloTransport, Tuning, verbs};
 
-use super::events::{RingSink, Sleeper};
-use super::host::RankHost;
-use super::link::{Agent, Link};
-use super::{Checkpoints, RankEngine, stub};
+use crate::events::{RingSink, Sleeper};
+use crate::host::RankHost;
+use crate::link::{Agent, Link};
+use crate::{RankEngine, stub};
 
-pub(super) fn attach() -> Result<(RankEngine, Checkpoints)> {
-    let Some(name) = std::env::var_os(AGENT_VARIABLE) else { return Ok((alone()?, Checkpoints::default())) };
+/// With a log, also returns the folder for checkpoints and what earlier incarnations left.
+pub(crate) fn attach() -> Result<(RankEngine, Option<(PathBuf, Past)>)> {
+    let Some(name) = std::env::var_os(AGENT_VARIABLE) else { return Ok((alone()?, None)) };
     let solitary = Solitary::check().ok();
     let link = Agent::named(&name)?.call(Caller::Rank { can_step_aside: solitary.is_some() })?;
     let Joined { mut setup, transport, log, mut journal, host, past } = join(link, solitary.as_ref())?;
     let (payloads, checkpoint_dir) = log.unzip();
     past.prepare(&mut setup, &mut journal)?;
-    let checkpoints = checkpoint_dir.map(|dir| Checkpoints::stored_in(dir, &past)).unwrap_or_default();
-    Ok((Engine::new(&setup, transport, payloads, journal, host), checkpoints))
+    Ok((Engine::new(&setup, transport, payloads, journal, host), checkpoint_dir.map(|dir| (dir, past))))
 }
 
 /// Makes a woken snapshot the rank's new incarnation. `counters` are the host's, from the snapshot.
-pub(super) fn reattach(
+pub(crate) fn reattach(
     engine: &mut RankEngine,
     old: &Link,
     (counts, due_calls): (Counts, u64),
@@ -58,8 +58,8 @@ pub(super) fn reattach(
         std::mem::forget(old);
     }
     // Without a journal, the agent wakes no snapshot.
-    let _ = super::journal::notify(&Notice::Woken {
-        records: super::journal::records(engine, known..past.events),
+    let _ = crate::journal::notify(&Notice::Woken {
+        records: crate::journal::records(engine, known..past.events),
     });
     Ok(())
 }

@@ -18,7 +18,7 @@ const QUICK_POLLS: u32 = 512;
 const SPINS_PER_CLOCK_READING: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Spin,
     Yield,
     /// Announce the sleep. The caller then looks for work once more.
@@ -28,7 +28,7 @@ pub(super) enum Step {
     Sleep,
 }
 
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     crowded: bool,
     rounds: u32,
     since: Option<Instant>,

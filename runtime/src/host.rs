@@ -13,11 +13,11 @@ use dalsegno_recovery::{Control, Counts, KillPoint};
 use dalsegno_transports::AnyTransport;
 use dalsegno_transports::tcp::Addresses;
 
-use super::link::{Link, check_alive};
-use super::patience::{Backoff, Step};
+use crate::link::{Link, check_alive};
+use crate::patience::{Backoff, Step};
 
 /// How often a sleeping rank checks that its agent is still there.
-pub(super) const LIVENESS: Duration = Duration::from_secs(1);
+pub(crate) const LIVENESS: Duration = Duration::from_secs(1);
 
 pub struct RankHost {
     /// `None` in a job of one rank that no launcher started.
@@ -40,7 +40,7 @@ pub struct RankHost {
     restored: Counts,
     kill: Option<KillPoint>,
     /// Shared with the network transport, if there is one.
-    pub(super) addresses: Option<Addresses>,
+    pub(crate) addresses: Option<Addresses>,
     /// Only the first tolerated difference is reported.
     payload_differed: bool,
     /// See [`LogPlan::allowance`](dalsegno_recovery::link::LogPlan::allowance).
@@ -49,20 +49,20 @@ pub struct RankHost {
     snapshot_allowance: u64,
     least_allowance: u64,
     /// What the rank had consumed at its last snapshot or checkpoint.
-    pub(super) saved_at: u64,
+    pub(crate) saved_at: u64,
     /// The number of the first event that this process did not find in its history.
-    pub(super) history_end: u64,
+    pub(crate) history_end: u64,
     uses_checkpoints: bool,
     /// The inodes of the pipes and sockets that came from the agent.
-    pub(super) handed_down: Vec<u64>,
+    pub(crate) handed_down: Vec<u64>,
     /// The lowest of the ranks that always share this one's node.
     pub first_of_node: Rank,
     /// The protected files' lengths at the job's very first `restore`.
-    pub(super) first_lengths: Vec<(PathBuf, u64)>,
+    pub(crate) first_lengths: Vec<(PathBuf, u64)>,
 }
 
 impl RankHost {
-    pub(super) fn new(link: Option<Link>, control: Control, bell: Doorbell, crowded: bool) -> Self {
+    pub(crate) fn new(link: Option<Link>, control: Control, bell: Doorbell, crowded: bool) -> Self {
         bell.set_lingering(!crowded);
         Self {
             link,
@@ -93,7 +93,7 @@ impl RankHost {
     }
 
     /// For a rank with a log. `behind` is how far its earlier incarnations got, if it had any.
-    pub(super) fn protect(&mut self, log: LogMemory, behind: Option<Counts>, kill: Option<KillPoint>) {
+    pub(crate) fn protect(&mut self, log: LogMemory, behind: Option<Counts>, kill: Option<KillPoint>) {
         (self.log, self.behind, self.kill) = (Some(log), behind, kill);
         self.note_if_caught_up();
     }
@@ -124,32 +124,32 @@ impl RankHost {
     }
 
     #[inline(always)]
-    pub(super) fn is_snapshot_due(&self, consumed: u64) -> bool {
+    pub(crate) fn is_snapshot_due(&self, consumed: u64) -> bool {
         self.control.is_snapshot_due()
             || (consumed - self.saved_at > self.snapshot_allowance && !self.uses_checkpoints)
     }
 
     /// A log in memory holds two intervals and the time that trimming takes, so each gets a quarter.
-    pub(super) fn set_allowance(&mut self, allowance: u64, pool_size: u64) {
+    pub(crate) fn set_allowance(&mut self, allowance: u64, pool_size: u64) {
         (self.allowance, self.snapshot_allowance, self.least_allowance) =
             (allowance, allowance, pool_size / 4);
     }
 
     /// The next snapshot is worth its cost once so much more has been consumed.
-    pub(super) fn pace_snapshots(&mut self, bytes: u64) {
+    pub(crate) fn pace_snapshots(&mut self, bytes: u64) {
         self.snapshot_allowance = bytes.max(self.least_allowance).min(self.allowance);
     }
 
-    pub(super) fn count_journal_bytes(&self, bytes: u64) {
+    pub(crate) fn count_journal_bytes(&self, bytes: u64) {
         self.control.count_journal_bytes(bytes);
     }
 
-    pub(super) fn clear_snapshot_due(&self) {
+    pub(crate) fn clear_snapshot_due(&self) {
         self.control.set_snapshot_due(false);
     }
 
     /// Returns its number, unless it is refused.
-    pub(super) fn ask_for_snapshot(&mut self, plan: SnapshotPlan) -> Result<Option<u32>> {
+    pub(crate) fn ask_for_snapshot(&mut self, plan: SnapshotPlan) -> Result<Option<u32>> {
         Ok(if let Letter::Snapshot(number) = self.ask(&Request::Snapshot(Box::new(plan)))? {
             number
         } else {
@@ -157,7 +157,7 @@ impl RankHost {
         })
     }
 
-    pub(super) fn take_link(&mut self) -> Option<Link> {
+    pub(crate) fn take_link(&mut self) -> Option<Link> {
         self.link.take()
     }
 
@@ -203,12 +203,12 @@ impl RankHost {
         std::process::exit(code)
     }
 
-    pub(super) fn send(&mut self, request: &Request) -> Result<()> {
+    pub(crate) fn send(&mut self, request: &Request) -> Result<()> {
         self.link.as_mut().map_or(Ok(()), |link| link.send(request))
     }
 
     /// The checkpoint with this number is written, and the agent is about to be told.
-    pub(super) fn note_written(&self, number: u64) {
+    pub(crate) fn note_written(&self, number: u64) {
         if matches!(self.kill, Some(KillPoint::Checkpoint(fatal)) if number + 1 >= fatal) {
             self.die_for_the_drill();
         }

@@ -19,7 +19,7 @@ use rustix::process::Pid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(super) struct Link {
+pub(crate) struct Link {
     /// Shared, so that one descriptor is all that a snapshot has to let go of.
     pub stream: Arc<UnixStream>,
     agent: Agent,
@@ -29,7 +29,7 @@ pub(super) struct Link {
 
 /// Kept, as the program may change its environment.
 #[derive(Clone)]
-pub(super) struct Agent {
+pub(crate) struct Agent {
     address: SocketAddr,
     secret: Secret,
 }
@@ -117,7 +117,7 @@ impl AsFd for Link {
 }
 
 /// Fails if the agent has closed its end. A rank behind a wrapper learns of that in no other way.
-pub(super) fn check_alive(link: impl AsFd) -> Result<()> {
+pub(crate) fn check_alive(link: impl AsFd) -> Result<()> {
     let mut watched = [PollFd::new(&link, PollFlags::RDHUP)];
     match rustix::event::poll(&mut watched, Some(&Timespec::default())) {
         Ok(1) => Err(lost(io::ErrorKind::UnexpectedEof.into())),

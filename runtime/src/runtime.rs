@@ -1,39 +1,12 @@
-//! The inside of a rank: the PML, wired to real transports, logs and an agent.
-
-mod attach;
-mod checkpoints;
-mod events;
-mod host;
-pub mod journal;
-mod link;
-mod patience;
-mod snapshot;
-mod stub;
+//! The way into a rank's engine, and what happens around each call.
 
 use std::cell::{Cell, RefCell};
-use std::rc::{Rc, Weak};
 
-pub(crate) use checkpoints::Checkpoints;
-use dalsegno_core::{Engine, Parts};
-use dalsegno_logging::PayloadWriter;
 use dalsegno_process::Notice;
-use dalsegno_recovery::Journal;
-use dalsegno_recovery::link::Request;
-use dalsegno_transports::AnyTransport;
 
-use crate::{Error, Result};
+use crate::{Error, RankEngine, Result, journal, snapshot};
 
-pub type RankEngine = Engine<RankParts>;
-
-pub struct RankParts;
-
-impl Parts for RankParts {
-    type Transport = AnyTransport;
-    type Log = PayloadWriter;
-    type Replay = Journal<events::RingSink>;
-    type Host = host::RankHost;
-}
-
+/// One thread at a time may use it.
 pub struct Runtime {
     engine: RefCell<RankEngine>,
     /// Whether the program's other calls and its clock readings come here.
@@ -42,32 +15,13 @@ pub struct Runtime {
     at_work: Cell<bool>,
 }
 
-thread_local! {
-    static CURRENT: RefCell<Weak<Runtime>> = const { RefCell::new(Weak::new()) };
-}
-
 impl Runtime {
-    pub(crate) fn start() -> Result<(Rc<Self>, Checkpoints)> {
-        let joining = journal::notify(&Notice::Joining);
-        let (mut engine, checkpoints) = attach::attach()?;
-        if let Some(why) = joining.as_ref().err().filter(|_| engine.is_logged()) {
-            engine.host().send(&Request::NoJournal(why.clone()))?;
-        }
-        let has_journal = engine.is_logged() && joining.is_ok();
-        let joined = has_journal.then(|| checkpoints.joined(&mut engine));
-        let runtime = Rc::new(Self { has_journal, engine: RefCell::new(engine), at_work: Cell::new(false) });
-        if let Some(joined) = joined {
-            // The program goes on writing files after it has dropped its job.
-            journal::connect(Box::leak(Box::new(Rc::clone(&runtime))));
-            runtime.unobserved(|| runtime.tell_journal(&joined))?;
-        }
-        CURRENT.set(Rc::downgrade(&runtime));
-        Ok((runtime, checkpoints))
+    pub(crate) fn new(engine: RankEngine, has_journal: bool) -> Self {
+        Self { engine: RefCell::new(engine), has_journal, at_work: Cell::new(false) }
     }
 
-    /// The newest that this thread has started.
-    pub(crate) fn current() -> Option<Rc<Self>> {
-        CURRENT.with_borrow(Weak::upgrade)
+    pub(crate) fn connect_journal(&'static self) {
+        journal::connect(&self.engine);
     }
 
     /// Makes one call. A fatal error stops the whole job, whatever the program would make of it.
@@ -105,6 +59,15 @@ impl Runtime {
         }
     }
 
+    /// Whether the agent, or the amount consumed since the last one, asks for a checkpoint.
+    pub fn checkpoint_due(&self) -> Result<bool> {
+        self.with(|engine| {
+            let consumed = engine.consumed_bytes();
+            let now = engine.host().count_due_call(consumed);
+            engine.checkpoint_due(now)
+        })
+    }
+
     /// Runs library code whose calls and clock readings are not the program's.
     pub(crate) fn unobserved<T>(&self, work: impl FnOnce() -> T) -> T {
         let inside = self.has_journal.then(journal::Inside::enter);
@@ -119,7 +82,7 @@ impl Runtime {
     }
 
     /// Returns the reply, which is empty without a journal.
-    fn tell_journal(&self, notice: &Notice) -> Result<Vec<u8>> {
+    pub(crate) fn tell_journal(&self, notice: &Notice) -> Result<Vec<u8>> {
         let reply = self.has_journal.then(|| journal::notify(notice)).transpose();
         Ok(reply.map_err(dalsegno_core::Error::System)?.unwrap_or_default())
     }

@@ -3,6 +3,7 @@
 //! The journal calls in from any thread and from signal handlers. Only the thread that made the last library
 //! call gets through to the engine, and only while the library is not using that.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::ptr;
 use std::sync::OnceLock;
@@ -16,7 +17,7 @@ use dalsegno_process::{Constructor, Host, JournalHandle, Notice, Place, Records,
 use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
 use dalsegno_recovery::{EventSink, RecordKind};
 
-use super::{RankEngine, Runtime};
+use crate::RankEngine;
 
 const UNMARKED: u64 = u64::MAX;
 
@@ -27,7 +28,7 @@ static START: Constructor = start;
 static HOST: Host = Host { place, append, secure, read_clock, attention: &ATTENTION };
 static JOURNAL: OnceLock<JournalHandle> = OnceLock::new();
 /// A process joins a job with a log at most once, and stays in it until it exits.
-static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
+static ENGINE: AtomicPtr<RefCell<RankEngine>> = AtomicPtr::new(ptr::null_mut());
 /// The thread that made the last library call.
 static CALLER: AtomicUsize = AtomicUsize::new(0);
 /// Written by the caller alone.
@@ -41,7 +42,7 @@ static NO_STACK: Stack = Stack::new();
 static STACK: AtomicPtr<Stack> = AtomicPtr::new((&raw const NO_STACK).cast_mut());
 
 /// While this lives, the current thread is in the library and its calls are left alone.
-pub(super) struct Inside {
+pub(crate) struct Inside {
     was_inside: bool,
 }
 
@@ -87,7 +88,7 @@ unsafe extern "C" fn start(
 }
 
 /// Returns the reply, or why there is no journal.
-pub(super) fn notify(notice: &Notice) -> Result<Vec<u8>, String> {
+pub(crate) fn notify(notice: &Notice) -> Result<Vec<u8>, String> {
     if matches!(notice, Notice::Woken { .. } | Notice::Saving) {
         MARKED.store(UNMARKED, Relaxed);
     }
@@ -96,13 +97,13 @@ pub(super) fn notify(notice: &Notice) -> Result<Vec<u8>, String> {
     journal.notify(notice).map(|reply| reply.into_vec())
 }
 
-pub(super) fn connect(runtime: &'static Runtime) {
-    RUNTIME.store(ptr::from_ref(runtime).cast_mut(), Release);
+pub(crate) fn connect(engine: &'static RefCell<RankEngine>) {
+    ENGINE.store(ptr::from_ref(engine).cast_mut(), Release);
     take_over();
 }
 
 /// The journal's records among these events of the history, from the engine's present call on.
-pub(super) fn records(engine: &mut RankEngine, events: Range<u64>) -> Records {
+pub(crate) fn records(engine: &mut RankEngine, events: Range<u64>) -> Records {
     let now = engine.calls();
     let records =
         engine.replay().records(events).map(|(calls, record)| (calls.unwrap_or(now), record.into()));
@@ -111,13 +112,13 @@ pub(super) fn records(engine: &mut RankEngine, events: Range<u64>) -> Records {
 
 /// Whether the journal wants [`end_call`].
 #[inline(always)]
-pub(super) fn wants_attention() -> bool {
+pub(crate) fn wants_attention() -> bool {
     ATTENTION.load(Relaxed)
 }
 
 /// A library call is over. The program's signal handlers may run in here.
 #[cold]
-pub(super) fn end_call() {
+pub(crate) fn end_call() {
     JOURNAL.get().into_iter().for_each(|journal| journal.after_call());
 }
 
@@ -135,9 +136,9 @@ fn with_engine<T>(work: impl FnOnce(&mut RankEngine) -> T) -> Option<T> {
         return None;
     }
     // A thread that takes over has either been seen here, or waits until `BORROWED` is clear.
-    let runtime = if CALLER.load(SeqCst) == me { RUNTIME.load(Acquire) } else { ptr::null_mut() };
-    // SAFETY: the runtime lives for ever, and no other thread is using it.
-    let engine = unsafe { runtime.as_ref() }.and_then(|runtime| runtime.engine.try_borrow_mut().ok());
+    let engine = if CALLER.load(SeqCst) == me { ENGINE.load(Acquire) } else { ptr::null_mut() };
+    // SAFETY: the engine lives for ever, and no other thread is using it.
+    let engine = unsafe { engine.as_ref() }.and_then(|engine| engine.try_borrow_mut().ok());
     let result = engine.map(|mut engine| work(&mut engine));
     BORROWED.store(false, Release);
     result

@@ -14,8 +14,8 @@ use dalsegno_recovery::checkpoint::Summary;
 use dalsegno_recovery::link::{Caller, Letter, Request, SnapshotPlan, SnapshotWord};
 use offsets::Offsets;
 
-use super::link::Link;
-use super::{RankEngine, attach, journal};
+use crate::link::Link;
+use crate::{RankEngine, attach, journal};
 
 /// A rank that takes snapshots unasked first consumes so many times its own memory. Copying all its pages
 /// then costs far less than writing those messages to disk would.
@@ -23,7 +23,7 @@ const CONSUMED_PER_COPIED: u64 = 8;
 
 /// Returns once in the rank, and again in each incarnation that is woken from this snapshot.
 #[cold]
-pub(super) fn take(engine: &mut RankEngine) -> Result<()> {
+pub(crate) fn take(engine: &mut RankEngine) -> Result<()> {
     if !engine.can_be_copied() {
         return Ok(());
     }

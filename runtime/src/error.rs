@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use crate::{CheckpointError, MessagingError};
+use dalsegno_core::Error as MessagingError;
+use dalsegno_recovery::checkpoint::CheckpointError;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -21,7 +22,7 @@ pub enum Error {
     /// Calls were made in an order that cannot work.
     #[error("{0}")]
     Misuse(&'static str),
-    /// The program's own, so that `?` works on its files inside a [`scope`](crate::scope) or `main`.
+    /// The program's own, so that `?` works on its files inside a `scope` or `main`.
     #[error(transparent)]
     Io(#[from] io::Error),
 }

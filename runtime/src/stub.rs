@@ -7,10 +7,10 @@ use dalsegno_recovery::link::{Caller, Letter, Request};
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
 
-use super::link::Link;
+use crate::link::Link;
 
 /// Returns in the process that is to be the rank: a copy, or this one if no copy can be had.
-pub(super) fn step_aside(link: &Link, solitary: &Solitary) -> Result<()> {
+pub(crate) fn step_aside(link: &Link, solitary: &Solitary) -> Result<()> {
     let hush = Hush::begin();
     let copy = match solitary.fork_orphan() {
         Ok(None) => return Ok(()),
@@ -29,7 +29,7 @@ pub(super) fn step_aside(link: &Link, solitary: &Solitary) -> Result<()> {
 }
 
 /// Passes signals on, and ends as the rank does.
-pub(super) fn wait(mut link: Link, solitary: &Solitary, hush: &Hush) -> ! {
+pub(crate) fn wait(mut link: Link, solitary: &Solitary, hush: &Hush) -> ! {
     use std::os::fd::{AsFd, AsRawFd};
     let _ = rustix::thread::set_name(c"dalsegno-stub");
     fork::each_descriptor(solitary, |descriptor| {

@@ -5,19 +5,20 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use dalsegno_core::Error as MessagingError;
+use dalsegno_os::process::flush_output;
 use dalsegno_process::Notice;
 use dalsegno_recovery::checkpoint::{self, CheckpointError, LibraryState, Startup, Summary};
 use dalsegno_recovery::link::{Past, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{RankEngine, Runtime, journal};
-use crate::{Error, MessagingError, Result};
+use crate::{Error, RankEngine, Result, Runtime, journal};
 
 type ReadBack = fn(&[u8]) -> std::result::Result<(), CheckpointError>;
 
 #[derive(Default)]
-pub(crate) struct Checkpoints {
+pub struct Checkpoints {
     /// `None` without a log, when nothing could restart this rank and nothing is stored.
     dir: Option<PathBuf>,
     next_number: u64,
@@ -31,13 +32,13 @@ pub(crate) struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub(super) fn stored_in(dir: PathBuf, past: &Past) -> Self {
+    pub(crate) fn stored_in(dir: PathBuf, past: &Past) -> Self {
         let to_restore = past.checkpoint.clone().map(|summary| (summary, past.events));
         Self { dir: Some(dir), next_number: past.next_checkpoint, to_restore, ..Self::default() }
     }
 
     /// What the journal is to be told once the rank has joined.
-    pub(super) fn joined(&self, engine: &mut RankEngine) -> Notice {
+    pub(crate) fn joined(&self, engine: &mut RankEngine) -> Notice {
         let startup = self.to_restore.as_ref().map(|(summary, _)| summary.startup.events);
         let end = startup.unwrap_or(engine.host().history_end);
         let mut records = journal::records(engine, 0..end);
@@ -62,7 +63,18 @@ impl Checkpoints {
         }
     }
 
+    /// Ends start-up, and returns the state of the checkpoint that the rank goes on from.
     pub fn restore<T: DeserializeOwned>(&mut self, runtime: &Runtime) -> Result<Option<T>> {
+        flush_output()?;
+        runtime.unobserved(|| self.end_startup(runtime))
+    }
+
+    pub fn save<T: Serialize + ?Sized>(&mut self, runtime: &Runtime, state: &T) -> Result<()> {
+        flush_output()?;
+        runtime.unobserved(|| self.write(runtime, state))
+    }
+
+    fn end_startup<T: DeserializeOwned>(&mut self, runtime: &Runtime) -> Result<Option<T>> {
         if self.startup.is_some() {
             return Err(Error::Misuse("restore can be called only once"));
         }
@@ -99,7 +111,7 @@ impl Checkpoints {
         runtime.with(|_| restored.map_err(|error| MessagingError::system("cannot restore", error))).map(Some)
     }
 
-    pub fn save<T: Serialize + ?Sized>(&mut self, runtime: &Runtime, state: &T) -> Result<()> {
+    fn write<T: Serialize + ?Sized>(&mut self, runtime: &Runtime, state: &T) -> Result<()> {
         let began = Instant::now();
         let startup =
             self.startup.clone().ok_or(Error::Misuse("checkpoint needs a call of restore before it"))?;

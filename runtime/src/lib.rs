@@ -1,0 +1,26 @@
+//! The inside of a rank: the engine, wired to real transports, logs, the journal and an agent.
+//!
+//! The Rust interface and the MPI library both stand on this crate. None of it is stable.
+
+mod attach;
+mod checkpoints;
+mod error;
+mod events;
+mod host;
+mod journal;
+mod link;
+mod parts;
+mod patience;
+mod runtime;
+mod snapshot;
+mod start;
+mod stub;
+
+pub use checkpoints::Checkpoints;
+pub use dalsegno_recovery::checkpoint::CheckpointError;
+pub use dalsegno_recovery::link::PART_VARIABLE;
+pub use error::{Error, Result};
+pub use journal::{on_own_stack, this_thread};
+pub use parts::RankEngine;
+pub use runtime::Runtime;
+pub use start::{current, start};
