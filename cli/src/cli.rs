@@ -8,7 +8,7 @@ use clap_complete::Shell;
 use dalsegno_launcher::failure::{Failure, Result};
 
 use crate::mpi::Language;
-use crate::options::{OPTIONS, Subcommand, Values, join_repeats};
+use crate::options::{Given, Key, Subcommand, join_repeats, trace_filter};
 
 pub const OPTION_SOURCES: &str = "Each option is also DALSEGNO_<NAME> in the environment, and a key in the file \
     that --config names. A flag beats the environment, which beats the file.";
@@ -17,7 +17,7 @@ pub enum Invocation {
     /// `argv` is the program and its arguments, and may be empty.
     Job {
         subcommand: Subcommand,
-        values: Values,
+        given: Given,
         argv: Vec<OsString>,
     },
     Builtin(Vec<OsString>),
@@ -54,16 +54,17 @@ pub fn parse() -> Result<Invocation> {
         Some((name, matches)) => return Ok(Invocation::Inspect(name.into(), matches.clone())),
         None => return Err(Failure::usage("no command was given; try dalsegno --help")),
     };
-    let flags = OPTIONS.iter().filter(|option| option.applies_to(subcommand)).filter_map(|option| {
-        let value = match option.value {
-            Some(_) => matches.get_many::<OsString>(option.name).map(|texts| join_repeats(texts.cloned())),
-            None => matches.get_flag(option.name).then(|| "on".into()),
+    let flags = Key::of(subcommand).filter_map(|key| {
+        let text = match key.info().value {
+            Some(_) => matches.get_many::<OsString>(key.name()).map(|texts| join_repeats(texts.cloned())),
+            None => matches.get_flag(key.name()).then(|| "on".into()),
         };
-        Some((option, value?))
+        Some((key, text?))
     });
-    let values = Values::gather(subcommand, flags, std::env::vars_os())?;
+    let flags = flags.chain(trace_filter(matches.get_count("verbose")));
+    let given = Given::gather(subcommand, flags, std::env::vars_os())?;
     let job_dir = matches.try_get_one::<OsString>("job").ok().flatten().cloned();
-    Ok(Invocation::Job { subcommand, values, argv: job_dir.into_iter().chain(program(matches)).collect() })
+    Ok(Invocation::Job { subcommand, given, argv: job_dir.into_iter().chain(program(matches)).collect() })
 }
 
 /// The command stands in for MPI's own tools, by a subcommand or a link's name. Their arguments follow
@@ -143,7 +144,7 @@ pub fn command() -> Command {
 }
 
 fn job_command(name: &'static str, subcommand: Subcommand) -> Command {
-    let args = OPTIONS.iter().filter(|option| option.applies_to(subcommand)).map(|option| {
+    let args = Key::of(subcommand).map(Key::info).map(|option| {
         let arg = Arg::new(option.name).long(option.name).short(option.short).help(option.help);
         match option.value {
             Some(value) => {
@@ -153,7 +154,14 @@ fn job_command(name: &'static str, subcommand: Subcommand) -> Command {
             None => arg.action(ArgAction::SetTrue),
         }
     });
-    Command::new(name).args(args).args_override_self(true).arg(program_arg()).after_help(OPTION_SOURCES)
+    let verbose = Arg::new("verbose").short('v').long("verbose").action(ArgAction::Count);
+    let verbose = verbose.help("Short for --trace debug, or twice for --trace trace");
+    Command::new(name)
+        .args(args)
+        .arg(verbose)
+        .args_override_self(true)
+        .arg(program_arg())
+        .after_help(OPTION_SOURCES)
 }
 
 fn program_arg() -> Arg {

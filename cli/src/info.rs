@@ -3,19 +3,23 @@
 use dalsegno_launcher::console::{self, bytes};
 use dalsegno_launcher::failure::Result;
 use dalsegno_launcher::settings::Settings;
-use dalsegno_transports::verbs;
+use dalsegno_transports::{Kind, verbs};
 
 use crate::mpi::MpiFolder;
-use crate::options::{self, OPTIONS, OptionInfo, Values, wishes};
+use crate::options::{self, Given, Key, Transport, wishes};
 
-pub fn main(values: &Values) -> Result<u8> {
+pub fn main(given: &Given) -> Result<u8> {
+    // The options of one command alone are shown as they were given.
+    let of_one_command = Key::ALL.iter().copied().filter(|key| key.info().only.is_some());
+    let mut options = of_one_command.fold(given.clone(), Given::without).or_slurm_tasks().parse()?;
     // A transport that cannot be used is what this command is asked about, so that must not stop it.
-    let rdma = verbs::probe(&wishes(values)?);
-    let lacks_verbs =
-        rdma.is_err() && values.path("transport").is_some_and(|name| name.as_os_str() == "verbs");
-    let usable = if lacks_verbs { values.clone().without("transport") } else { values.clone() };
-    let ranks = std::env::var("SLURM_NTASKS").unwrap_or(options::slots(values)?.unwrap_or(1).to_string());
-    let settings = options::settings(&usable.or_default("ranks", &ranks))?;
+    let rdma = verbs::probe(&wishes(&options));
+    if rdma.is_err() && options.transport == Transport::Exactly(Kind::Verbs) {
+        options.transport = Transport::Auto;
+    }
+    let slots = options::slots(&options)?.unwrap_or(1);
+    options.ranks.get_or_insert(u32::try_from(slots).unwrap_or(u32::MAX));
+    let settings = options::settings(&options)?;
 
     let library = MpiFolder::with_library()
         .map_or_else(|why| why.to_string(), |folder| folder.path().display().to_string());
@@ -26,7 +30,7 @@ pub fn main(values: &Values) -> Result<u8> {
         table("Transports", transports.map(|row| row.map(String::from)).into()),
         table("Devices", devices()),
         table("Nodes", nodes(&settings)),
-        table("Settings", OPTIONS.iter().map(|option| setting(option, values, &settings)).collect()),
+        table("Settings", Key::ALL.iter().map(|&key| setting(key, given, &settings)).collect()),
     ];
     console::print(sections.join("\n"))
 }
@@ -50,21 +54,22 @@ fn nodes(settings: &Settings) -> Vec<[String; 2]> {
 }
 
 /// Its name, its value and where that came from.
-fn setting(option: &OptionInfo, values: &Values, settings: &Settings) -> [String; 3] {
+fn setting(key: Key, given: &Given, settings: &Settings) -> [String; 3] {
     let (limits, size) = (settings.route.limits(), |count: usize| bytes(count as u64));
-    let given = || Some(values.path(option.name)?.to_string_lossy().trim().replace('\0', " "));
+    let option = key.info();
+    let text = || Some(given.text(key)?.to_string_lossy().trim().replace('\0', " "));
     let stated = option.help.split_once("[default: ").and_then(|(_, rest)| rest.strip_suffix(']'));
-    let value = match option.name {
-        "ranks" => settings.ranks.to_string(),
-        "fragment-size" if limits.pipelined => size(limits.fragment_size),
-        "fragment-size" => "max".into(),
-        "pipeline" => if limits.pipelined { "on" } else { "off" }.into(),
-        "pipeline-depth" => limits.depth.to_string(),
-        "eager-limit" => size(limits.eager_limit),
-        "log-memory" => size(settings.log_memory),
-        _ => given().unwrap_or_else(|| stated.unwrap_or(option.value.map_or("off", |_| "none")).into()),
+    let value = match key {
+        Key::Ranks => settings.ranks.to_string(),
+        Key::FragmentSize if limits.pipelined => size(limits.fragment_size),
+        Key::FragmentSize => "max".into(),
+        Key::Pipeline => if limits.pipelined { "on" } else { "off" }.into(),
+        Key::PipelineDepth => limits.depth.to_string(),
+        Key::EagerLimit => size(limits.eager_limit),
+        Key::LogMemory => size(settings.log_memory),
+        _ => text().unwrap_or_else(|| stated.unwrap_or(option.value.map_or("off", |_| "none")).into()),
     };
-    [option.name.into(), value, values.origin(option.name).unwrap_or("default").into()]
+    [option.name.into(), value, given.origin(key)]
 }
 
 fn table<const COLUMNS: usize>(title: &str, rows: Vec<[String; COLUMNS]>) -> String {

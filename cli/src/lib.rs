@@ -36,12 +36,12 @@ pub fn main() -> ExitCode {
         Ok(cli::Invocation::Inspect(name, matches)) => inspect::main(&name, &matches),
         Ok(cli::Invocation::Manual) => manual::print_page(),
         Ok(cli::Invocation::MpiFolder) => mpi::MpiFolder::print(),
-        Ok(cli::Invocation::Job { subcommand, values, argv }) => match subcommand {
-            Subcommand::Run => program::find_program(argv).and_then(|program| run::main(&values, program)),
-            Subcommand::Info => info::main(&values),
-            Subcommand::Drill => drill::main(&values, argv),
-            Subcommand::Bench => bench::main(&values, argv),
-            Subcommand::Resume => resume::main(&values, argv),
+        Ok(cli::Invocation::Job { subcommand, given, argv }) => match subcommand {
+            Subcommand::Run => program::find_program(argv).and_then(|program| run::main(given, program)),
+            Subcommand::Info => info::main(&given),
+            Subcommand::Drill => drill::main(given, argv),
+            Subcommand::Bench => bench::main(given, argv),
+            Subcommand::Resume => resume::main(&given, argv),
         },
         Err(failure) => Err(failure),
     };

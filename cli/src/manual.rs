@@ -8,7 +8,7 @@ use roff::{Roff, bold, italic, roman};
 
 use crate::cli::{self, OPTION_SOURCES};
 use crate::mpiexec;
-use crate::options::OPTIONS;
+use crate::options::Key;
 
 const DESCRIPTION: &str = "Dalsegno runs MPI and Rust programs, and logs their messages. A rank that dies \
     restarts alone, its messages are replayed to it, and the job ends with the same output. Standard output \
@@ -42,7 +42,7 @@ pub fn print_page() -> Result<u8> {
     page.control("SH", ["COMMANDS"]);
     describe_commands(&mut page, "dalsegno", &command);
     page.control("SH", ["OPTIONS"]).text([roman(OPTION_SOURCES)]);
-    for option in OPTIONS {
+    for option in Key::ALL.iter().map(|key| key.info()) {
         let short = option.short.map(|letter| format!("-{letter}, ")).unwrap_or_default();
         let only = option.only.map(|only| format!(" ({only:?} only)").to_lowercase()).unwrap_or_default();
         entry(
@@ -64,7 +64,7 @@ pub fn print_page() -> Result<u8> {
 /// Offers the words of a value such as `auto|TIME|never`. The parser itself also takes lists, and any case.
 fn with_choices(command: Command) -> Command {
     command.mut_subcommands(with_choices).mut_args(|arg| {
-        let value = OPTIONS.iter().find(|option| arg.get_id() == option.name).and_then(|option| option.value);
+        let value = Key::named(arg.get_id().as_str()).and_then(|key| key.info().value);
         let words = value.map(|value| value.split('|')).into_iter().flatten();
         let words: Vec<_> = words.filter(|word| word.bytes().all(|byte| byte.is_ascii_lowercase())).collect();
         if words.len() < 2 { arg } else { arg.value_parser(words) }
@@ -79,8 +79,7 @@ fn describe_commands(page: &mut Roff, words: &str, parent: &Command) {
             describe_commands(page, &words, command);
             continue;
         }
-        let is_own =
-            |arg: &&clap::Arg| !arg.is_hide_set() && OPTIONS.iter().all(|option| arg.get_id() != option.name);
+        let is_own = |arg: &&clap::Arg| !arg.is_hide_set() && Key::named(arg.get_id().as_str()).is_none();
         let spell = |arg: &clap::Arg| {
             let flag = arg.get_long().map(|long| format!("--{long}"));
             let value = arg.get_value_names().into_iter().flatten().map(ToString::to_string);

@@ -7,8 +7,6 @@ use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::report::json;
 use serde::Serialize;
 
-use crate::options::Values;
-
 pub struct OutputFile(Option<PathBuf>);
 
 impl OutputFile {
@@ -38,8 +36,8 @@ impl OutputFile {
 pub struct JsonFile(OutputFile);
 
 impl JsonFile {
-    pub fn new(values: &Values, option: &str) -> Result<Self> {
-        OutputFile::new(values.path(option)).map(Self)
+    pub fn new(path: Option<PathBuf>) -> Result<Self> {
+        OutputFile::new(path).map(Self)
     }
 
     pub fn write(&self, contents: &impl Serialize) -> Result<()> {

@@ -12,35 +12,35 @@ use dalsegno_launcher::report::Report;
 use dalsegno_launcher::settings::Settings;
 
 use crate::labels;
-use crate::options::{self, Values};
+use crate::options::{self, Given, Key};
 use crate::output_file::JsonFile;
 use crate::program::find_program;
 
 /// `argv` is the job's folder, and then any program that is to take the place of the job's own.
-pub fn main(values: &Values, argv: Vec<OsString>) -> Result<u8> {
-    let report = JsonFile::new(values, "report")?;
-    let record = prepare(values, argv, console::input(), labels::console)?.telling_protection().run();
+pub fn main(given: &Given, argv: Vec<OsString>) -> Result<u8> {
+    let report = JsonFile::new(given.text(Key::Report).map(Into::into))?;
+    let record = prepare(given, argv, console::input(), labels::console)?.telling_protection().run();
     report.write(&Report::new(&record))?;
     Ok(record.exit_code)
 }
 
 /// Makes the job from nothing but its folders.
 pub fn prepare(
-    values: &Values,
+    given: &Given,
     mut argv: Vec<OsString>,
     input: Input,
     output: impl FnOnce(&Settings) -> Arc<dyn OutputSink>,
 ) -> Result<Job> {
     let named = &PathBuf::from(argv.remove(0));
     // A job's own folder may have gone with its node.
-    let found = JobDir::find(named).or_else(|| JobDir::find(&values.path("shared-dir")?));
+    let found = JobDir::find(named).or_else(|| JobDir::find(given.text(Key::SharedDir)?.as_ref()));
     let found = found.ok_or_else(|| Failure::usage(format!("{} holds no job", named.display())))?;
     let mut description = Description::read(&found)?;
     if description.finished {
         return Err(Failure::usage(format!("the job in {} has finished", found.path.display())));
     }
-    let values = values.clone().or_stored(&description.options)?;
-    let settings = options::settings(&values)?;
+    let options = given.clone().or_stored(&description.options)?.parse()?;
+    let settings = options::settings(&options)?;
     if settings.log.is_none() {
         return Err(Failure::usage("resume needs the log, so --log cannot be off"));
     }

@@ -7,12 +7,13 @@ use dalsegno_launcher::job::{Job, JobSpec};
 use dalsegno_launcher::report::Report;
 
 use crate::labels;
-use crate::options::{self, Values};
+use crate::options::{self, Given};
 use crate::output_file::JsonFile;
 
-pub fn main(values: &Values, program: Program) -> Result<u8> {
-    let settings = options::settings(values)?;
-    let (report, output) = (JsonFile::new(values, "report")?, labels::console(&settings));
+pub fn main(given: Given, program: Program) -> Result<u8> {
+    let options = given.or_slurm_tasks().parse()?;
+    let settings = options::settings(&options)?;
+    let (report, output) = (JsonFile::new(options.report)?, labels::console(&settings));
     let spec = JobSpec { settings, program, input: console::input(), output, kills: Vec::new() };
     let record = Job::new(spec)?.telling_protection().run();
     report.write(&Report::new(&record))?;

@@ -41,6 +41,8 @@ pub struct Settings {
     pub keep: bool,
     pub keep_all: bool,
     pub quiet: bool,
+    /// A tracing filter, such as `debug` or `dalsegno_recovery=trace`.
+    pub trace: Option<String>,
     pub bind_to: Option<Binding>,
     pub prepend_rank: bool,
     /// The values that all this was made of, for `resume`.

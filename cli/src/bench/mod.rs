@@ -20,8 +20,7 @@ use results::{Measurement, Results};
 use runner::PingPong;
 use whole_runs::WholeRuns;
 
-use crate::options::units::{number, size_within};
-use crate::options::{self, Values};
+use crate::options::{self, Given, Key, Options};
 use crate::output_file::{JsonFile, OutputFile};
 use crate::program::find_program;
 
@@ -31,19 +30,19 @@ const MODES: [(bool, &str); 4] = [(false, "off"), (false, "on"), (true, "off"), 
 /// One timing: microseconds, and the bytes that went to disk meanwhile.
 type Sample = (f64, u64);
 
-pub fn main(values: &Values, argv: Vec<OsString>) -> Result<u8> {
+pub fn main(given: Given, argv: Vec<OsString>) -> Result<u8> {
     let program = (!argv.is_empty()).then(|| find_program(argv.clone())).transpose()?;
     let default_samples = if program.is_some() { 5 } else { 31 };
-    let samples = values.get("samples", number(1..=100_000))?.unwrap_or(default_samples) as usize;
-    let sizes = values.get("sizes", |list| list.split(',').map(size_within(0..=1 << 36)).collect())?;
-    let sizes: Vec<usize> = sizes.unwrap_or_else(|| vec![8, 4 << 10, 64 << 10, 1 << 20, 16 << 20]);
-    let values = values.clone().or_default("ranks", "2").or_default("log", "buffered,direct");
-    let sweep = values.sweep().iter().enumerate().map(modes).collect::<Result<Vec<_>>>()?;
+    let combinations = given.or_default(Key::Ranks, "2").or_default(Key::Log, "buffered,direct").sweep();
+    // These are the same in every combination.
+    let Options { samples, sizes, json, report, html, .. } = combinations[0].parse()?;
+    let samples = samples.unwrap_or(default_samples) as usize;
+    let sweep = combinations.iter().enumerate().map(modes).collect::<Result<Vec<_>>>()?;
     if program.is_none() && sweep[0][0].ranks != 2 {
         return Err(Failure::usage("the ping-pong takes 2 ranks; give a program to measure more"));
     }
-    let (json, report) = (JsonFile::new(&values, "json")?, JsonFile::new(&values, "report")?);
-    let html = OutputFile::new(values.path("html"))?;
+    let (json, report) = (JsonFile::new(json)?, JsonFile::new(report)?);
+    let html = OutputFile::new(html)?;
 
     let measurements = sweep.len() * if program.is_some() { 1 } else { sizes.len() };
     let mut progress = Progress::start("measuring", (measurements * samples * MODES.len()) as u64);
@@ -82,16 +81,16 @@ pub fn main(values: &Values, argv: Vec<OsString>) -> Result<u8> {
 }
 
 /// The settings of the four modes, for one combination of a sweep.
-fn modes((combination, values): (usize, &Values)) -> Result<[Settings; 4]> {
-    let chosen = options::settings(values)?;
+fn modes((combination, given): (usize, &Given)) -> Result<[Settings; 4]> {
+    let chosen = options::settings(&given.parse()?)?;
     if chosen.log.is_none() || !chosen.route.limits().pipelined {
         return Err(Failure::usage(
             "the benchmark turns the log and the pipeline off by itself; leave both on",
         ));
     }
     let mode = |(logged, pipeline): (bool, &str)| {
-        let values = values.clone().with("pipeline", pipeline);
-        let settings = options::settings(&if logged { values } else { values.with("log", "off") })?;
+        let given = given.clone().with(Key::Pipeline, pipeline);
+        let settings = options::settings(&if logged { given } else { given.with(Key::Log, "off") }.parse()?)?;
         let job_dir =
             settings.job_dir.as_ref().map(|dir| dir.join(format!("{combination}-pipeline-{pipeline}")));
         Ok(Settings { job_dir, ..settings })

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
+use crate::options::Tolerance;
+
 /// So much of a line that differs is shown.
 const SHOWN: usize = 300;
 
@@ -12,12 +14,6 @@ const SHOWN: usize = 300;
 static NUMBER: LazyLock<regex::Regex> = LazyLock::new(|| {
     regex::Regex::new(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eEdD][-+]?[0-9]+)?").expect("a valid pattern")
 });
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Tolerance {
-    relative: f64,
-    absolute: f64,
-}
 
 #[derive(Debug, Default)]
 pub struct Agreement {
@@ -33,22 +29,6 @@ pub struct Difference {
 }
 
 impl Tolerance {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let (relative, absolute) = text.split_once(',').unwrap_or((text, "0"));
-        let read =
-            |part: &str| part.trim().parse().ok().filter(|bound: &f64| bound.is_finite() && *bound >= 0.0);
-        // From 1 up, a relative bound lets any two numbers of one sign pass. `0,001` has a decimal comma.
-        let is_decimal_comma = text.starts_with("0,")
-            && absolute != "0"
-            && absolute.bytes().all(|letter| letter.is_ascii_digit());
-        match (read(relative).filter(|&bound| bound < 1.0), read(absolute)) {
-            (Some(relative), Some(absolute)) if !is_decimal_comma => Ok(Self { relative, absolute }),
-            _ => Err(format!(
-                "'{text}' is not a fraction such as 1e-9, or that and an absolute bound: 1e-9,1e-12"
-            )),
-        }
-    }
-
     /// The words must be the same, apart from the blanks that pad a number. What is no text must be equal.
     fn allows(self, expected: &[u8], found: &[u8]) -> bool {
         let texts =

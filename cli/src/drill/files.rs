@@ -23,10 +23,6 @@ pub struct ResultFiles {
 }
 
 impl ResultFiles {
-    pub fn parse_pattern(text: &str) -> std::result::Result<String, String> {
-        glob::Pattern::new(text).map(|_| text.into()).map_err(|cause| format!("'{text}': {cause}"))
-    }
-
     pub fn new(patterns: Vec<String>, originals: PathBuf, own: Vec<PathBuf>) -> Result<Self> {
         let on_the_way = patterns.iter().flat_map(|pattern| Path::new(pattern).ancestors());
         let mut places: Vec<_> = on_the_way.flat_map(|part| expand(&part.to_string_lossy())).collect();

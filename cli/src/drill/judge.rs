@@ -1,7 +1,7 @@
 //! Whether two runs' results agree.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
@@ -16,11 +16,10 @@ use dalsegno_os::originals::Change;
 use regex::bytes::Regex;
 use rustix::process::Pid;
 
-use super::compare::{Agreement, Difference, Tolerance, compare};
+use super::compare::{Agreement, Difference, compare};
 use super::files::{failed, inside};
 use super::runner::Run;
-use crate::options::Values;
-use crate::options::units::time;
+use crate::options::{Options, Tolerance};
 
 /// Why they agree, or how they differ.
 type Verdict = std::result::Result<String, String>;
@@ -28,20 +27,18 @@ type Verdict = std::result::Result<String, String>;
 pub struct Judge {
     only: Option<Regex>,
     tolerance: Option<Tolerance>,
-    check: Option<PathBuf>,
+    check: Option<OsString>,
     timeout: Option<Duration>,
 }
 
 impl Judge {
-    pub fn new(values: &Values) -> Result<Self> {
-        Ok(Self {
-            only: values.get("compare", |text| Regex::new(text).map_err(|cause| cause.to_string()))?,
-            tolerance: values.get("tolerance", Tolerance::parse)?,
-            check: values
-                .get("check", |text| if text.trim().is_empty() { Err("it is empty".into()) } else { Ok(()) })?
-                .and(values.path("check")),
-            timeout: values.get("timeout", time)?,
-        })
+    pub fn new(options: &Options) -> Self {
+        Self {
+            only: options.compare.clone(),
+            tolerance: options.tolerance,
+            check: options.check.clone(),
+            timeout: options.timeout,
+        }
     }
 
     /// Whether files that differ may yet agree, so that their digests are not enough.

@@ -4,7 +4,6 @@ mod capture;
 mod compare;
 mod files;
 mod judge;
-mod named;
 mod plan;
 mod runner;
 mod varying;
@@ -21,14 +20,12 @@ use dalsegno_launcher::job::{CutShort, ending_signal};
 use dalsegno_launcher::progress::Progress;
 use dalsegno_launcher::report::Report;
 use judge::Judge;
-use named::Kill;
 use plan::Plan;
 use runner::{Run, Runner};
 use varying::Varying;
 
 use crate::builtin;
-use crate::options::units::number;
-use crate::options::{self, Values};
+use crate::options::{self, Given, Key, Kill, Options, Seeds};
 use crate::output_file::JsonFile;
 use crate::program::find_program;
 
@@ -39,38 +36,38 @@ const NAMED: usize = 8;
 /// The subcommand, and the words that followed its options.
 type Asked = (&'static str, Vec<OsString>);
 
-pub fn main(values: &Values, argv: Vec<OsString>) -> Result<u8> {
+pub fn main(given: Given, argv: Vec<OsString>) -> Result<u8> {
     let words = argv.first().map(|_| "--".into()).into_iter().chain(argv.clone()).collect();
     let program = if argv.is_empty() { builtin::program(builtin::HEAT)? } else { find_program(argv)? };
-    start(&values.clone().or_default("ranks", "4"), program, ("drill", words))
+    start(&given.or_default(Key::Ranks, "4"), program, ("drill", words))
 }
 
-pub fn start(values: &Values, program: Program, asked: Asked) -> Result<u8> {
-    let settings = options::settings(values)?;
+pub fn start(given: &Given, program: Program, asked: Asked) -> Result<u8> {
+    let options = given.parse()?;
+    let settings = options::settings(&options)?;
     if settings.log.is_none() {
         return Err(Failure::usage("a drill needs the log: with --log off, no rank can be restarted"));
     }
-    let named: Vec<_> = values.list("kill", |text| named::parse(text, settings.ranks))?.concat();
+    let named = options.kill.concat();
     if named.iter().filter(|&&kill| kill == Kill::Job).count() > 1 {
         return Err(Failure::usage("--kill: a drill kills the whole job only once"));
     }
-    let drawn = values.get("kills", number(0..=1_000_000))?.unwrap_or(named.is_empty().into());
-    let (seeds, judge, report) = (seeds(values)?, Judge::new(values)?, JsonFile::new(values, "report")?);
+    let drawn = options.kills.unwrap_or(named.is_empty().into());
+    let (seeds, judge, report) =
+        (seeds(&options), Judge::new(&options), JsonFile::new(options.report.clone())?);
     let ranks = counted(settings.ranks as u64, "rank");
-    let mut runner = Runner::new(values, settings, program, judge.needs_texts())?;
+    let mut runner = Runner::new(&options, settings, program, judge.needs_texts())?;
 
     say(format_args!("drill: running {ranks} undisturbed"));
     let first = runner
         .undisturbed(false)
         .and_then(|first| is_sound(&first, drawn > 0 || !named.is_empty()).map(|()| first));
-    let first = first.map_err(|failure| failed(failure, values, *seeds.start(), &asked))?;
+    let first = first.map_err(|failure| failed(failure, given, *seeds.start(), &asked))?;
     let mut drill = Drill { runner, judge, report, first, varying: Varying::default(), named, drawn };
     let more_seeds = seeds.end() - seeds.start();
     let mut progress = (more_seeds > 0).then(|| Progress::start("drilling", more_seeds.saturating_add(1)));
     for seed in seeds.clone() {
-        drill
-            .try_seed(seed, seed == *seeds.end())
-            .map_err(|failure| failed(failure, values, seed, &asked))?;
+        drill.try_seed(seed, seed == *seeds.end()).map_err(|failure| failed(failure, given, seed, &asked))?;
         progress.iter_mut().for_each(|progress| progress.advance(1));
     }
     if progress.is_some() {
@@ -188,20 +185,18 @@ fn is_sound(undisturbed: &Run, has_kills: bool) -> Result<()> {
 }
 
 /// A count of seeds begins with `--seed`. A range gives way to it.
-fn seeds(values: &Values) -> Result<RangeInclusive<u64>> {
-    let (any, seed) = (number(0..=u64::MAX), values.get("seed", number(0..=u64::MAX))?);
-    let several = values.get("seeds", |text| match text.split_once('-') {
-        Some((first, last)) => match any(first)?..=any(last)? {
-            range if range.is_empty() => Err(format!("'{text}' ends before it begins")),
-            range => Ok(seed.map_or(range, |seed| seed..=seed)),
-        },
-        None => {
+fn seeds(options: &Options) -> RangeInclusive<u64> {
+    match (&options.seeds, options.seed) {
+        (Some(Seeds::Count(count)), seed) => {
             let first = seed.unwrap_or(1);
-            Ok(first..=first.saturating_add(number(1..=1_000_000)(text)? - 1))
+            first..=first.saturating_add(count - 1)
         }
-    })?;
-    let only = seed.unwrap_or_else(plan::random_seed);
-    Ok(several.unwrap_or(only..=only))
+        (Some(Seeds::Range(range)), None) => range.clone(),
+        (_, seed) => {
+            let only = seed.unwrap_or_else(plan::random_seed);
+            only..=only
+        }
+    }
 }
 
 fn fault(why: impl std::fmt::Display) -> Failure {
@@ -209,9 +204,9 @@ fn fault(why: impl std::fmt::Display) -> Failure {
 }
 
 /// Adds the command that repeats this seed, from any folder and without the environment's options.
-fn failed(failure: Failure, values: &Values, seed: u64, (subcommand, rest): &Asked) -> Failure {
+fn failed(failure: Failure, given: &Given, seed: u64, (subcommand, rest): &Asked) -> Failure {
     let own = std::env::current_exe().map_or("dalsegno".into(), OsString::from);
-    let flags = values.clone().without("seeds").without("seed").to_flags();
+    let flags = given.clone().without(Key::Seeds).without(Key::Seed).to_flags();
     let words =
         [&[own, subcommand.into(), "--seed".into(), seed.to_string().into()], &flags[..], rest].concat();
     let folder = shell_line(&[std::env::current_dir().unwrap_or(".".into()).into()]);

@@ -8,7 +8,7 @@ use dalsegno_examples::mix;
 use dalsegno_launcher::job::{Fate, JobRecord};
 use dalsegno_recovery::{Counts, KillPoint};
 
-use super::named::{Kill, Moment};
+use crate::options::{Kill, Moment};
 
 /// Short enough to type again.
 pub fn random_seed() -> u64 {

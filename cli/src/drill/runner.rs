@@ -17,8 +17,7 @@ use super::capture::Capture;
 use super::files::{ResultFiles, failed};
 use super::plan::Plan;
 use super::written::{Watcher, Written};
-use crate::options::Values;
-use crate::options::units::time;
+use crate::options::{Given, Key, Options};
 use crate::{labels, resume};
 
 pub struct Runner {
@@ -47,15 +46,14 @@ pub struct Run {
 }
 
 impl Runner {
-    pub fn new(values: &Values, settings: Settings, program: Program, needs_texts: bool) -> Result<Self> {
-        let (patterns, timeout) =
-            (values.list("file", ResultFiles::parse_pattern)?, values.get("timeout", time)?);
+    pub fn new(options: &Options, settings: Settings, program: Program, needs_texts: bool) -> Result<Self> {
+        let (patterns, timeout) = (options.file.clone(), options.timeout);
         let parent = std::env::temp_dir();
         let results = std::path::absolute(&parent).and_then(tempfile::tempdir_in);
         let results = results.map_err(failed("make a folder in", &parent))?;
         let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].map(PathBuf::from);
         let own: Vec<_> =
-            streams.into_iter().chain([results.path().into()]).chain(values.path("report")).collect();
+            streams.into_iter().chain([results.path().into()]).chain(options.report.clone()).collect();
         let files = ResultFiles::new(patterns, results.path().join("before"), own.clone())?;
         let watcher = Watcher::new(results.path().join("originals"), needs_texts)?;
         Ok(Self { settings, program, input: console::input(), timeout, files, watcher, own, results })
@@ -110,12 +108,14 @@ impl Runner {
                 .input
                 .again()
                 .map_err(|cause| Failure::own(format!("cannot repeat standard input: {cause}")))?;
-            let values = if keep {
-                Values::default()
-            } else {
-                Values::default().with("keep", "off").with("keep-all", "off")
-            };
-            let job = resume::prepare(&values, vec![job_dir.into()], input, |_| capture.clone())?;
+            let mut given = Given::default();
+            if !keep {
+                given = given.with(Key::Keep, "off").with(Key::KeepAll, "off");
+            }
+            if let Some(filter) = &self.settings.trace {
+                given = given.with(Key::Trace, filter);
+            }
+            let job = resume::prepare(&given, vec![job_dir.into()], input, |_| capture.clone())?;
             record = self
                 .watched(job, [])
                 .on_trial(Trial { deadline, kill_after_lines: None })

@@ -16,7 +16,7 @@ use dalsegno_recovery::checkpoint::{self, Record};
 use dalsegno_recovery::{Counts, End, Life};
 
 use super::finding;
-use crate::options::{Values, unrecorded};
+use crate::options::Given;
 use crate::program::{self, find_program};
 
 const KEEP_ALL: &str = "run the job with --keep-all, which trims nothing";
@@ -48,7 +48,7 @@ pub fn main(dir: &JobDir, matches: &ArgMatches) -> Result<u8> {
         from,
         command,
         input,
-        unrecorded: unrecorded(&Values::default().or_stored(&Description::read(dir)?.options)?)?,
+        unrecorded: Given::default().or_stored(&Description::read(dir)?.options)?.parse()?.unrecorded,
         is_debugger: is_gdb(&wrapper),
         failure: OWN_FAILURE.into(),
     };

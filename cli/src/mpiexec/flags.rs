@@ -1,5 +1,7 @@
 //! The flags of MPICH's and Open MPI's launchers that have a meaning here.
 
+use crate::options::Key;
+
 pub struct Flag {
     /// Each is taken with one dash or two.
     pub(super) names: &'static [&'static str],
@@ -12,8 +14,9 @@ pub struct Flag {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Meaning {
     Ranks,
-    /// The option of this name.
-    Option(&'static str),
+    Option(Key),
+    /// Counts as so many `-v`.
+    Verbose(u8),
     /// `-genv` and `-env`.
     Variable {
         everywhere: bool,
@@ -50,18 +53,20 @@ const fn flag(
 #[rustfmt::skip]
 pub static FLAGS: &[Flag] = &[
     flag(&["n", "np", "c"], "N", Meaning::Ranks, "Ranks of this program [default: the hosts' slots, or 1]"),
-    flag(&["ppn", "npernode", "perhost", "N"], "N", Meaning::Option("ppn"), "Ranks on each node"),
+    flag(&["ppn", "npernode", "perhost", "N"], "N", Meaning::Option(Key::Ppn), "Ranks on each node"),
     flag(&["map-by"], "slot|core|numa|socket|ppr:N:node", Meaning::MapBy, "Ranks fill the nodes in order; no other mapping is taken"),
-    flag(&["hosts", "host", "H"], "A,B:4", Meaning::Option("hosts"), "The nodes of the whole job"),
-    flag(&["f", "hostfile", "machinefile"], "FILE", Meaning::Option("hostfile"), "The same from a file"),
-    flag(&["iface"], "NAME", Meaning::Option("interface"), "The network interface"),
+    flag(&["hosts", "host", "H"], "A,B:4", Meaning::Option(Key::Hosts), "The nodes of the whole job"),
+    flag(&["f", "hostfile", "machinefile"], "FILE", Meaning::Option(Key::Hostfile), "The same from a file"),
+    flag(&["iface"], "NAME", Meaning::Option(Key::Interface), "The network interface"),
     flag(&["genv"], "NAME VALUE", Meaning::Variable { everywhere: true }, "Set a variable for every rank"),
     flag(&["x"], "NAME[=VALUE]", Meaning::Export, "The same; this command's own variables reach the ranks anyway"),
     flag(&["env"], "NAME VALUE", Meaning::Variable { everywhere: false }, "Set a variable for this program"),
     flag(&["wdir", "wd"], "DIR", Meaning::WorkingDir { everywhere: false }, "The working folder of this program"),
     flag(&["gwdir"], "DIR", Meaning::WorkingDir { everywhere: true }, "That of every program"),
-    flag(&["bind-to"], "none|hwthread|core|numa|socket", Meaning::Option("bind-to"), "Keep each rank on its own processors"),
-    flag(&["prepend-rank", "l", "tag-output"], "", Meaning::Option("prepend-rank"), "Begin each line of output with its rank"),
+    flag(&["bind-to"], "none|hwthread|core|numa|socket", Meaning::Option(Key::BindTo), "Keep each rank on its own processors"),
+    flag(&["prepend-rank", "l", "tag-output"], "", Meaning::Option(Key::PrependRank), "Begin each line of output with its rank"),
+    flag(&["v", "verbose"], "", Meaning::Verbose(1), "Short for -trace debug"),
+    flag(&["vv"], "", Meaning::Verbose(2), "Short for -trace trace"),
     flag(&["drill"], "", Meaning::Drill, "Drill the job, with the options of `dalsegno drill`"),
     flag(&["oversubscribe", "allow-run-as-root", "genvall", "envall"], "", Meaning::Needless, "Taken, and always so"),
     flag(&["mca", "gmca"], "NAME VALUE", Meaning::Foreign, "Left out, with a warning"),

@@ -13,8 +13,7 @@ use dalsegno_recovery::link::PART_VARIABLE;
 pub use flags::FLAGS;
 use words::{JobWords, PartWords, Request};
 
-use crate::options::units::number;
-use crate::options::{Subcommand, Values};
+use crate::options::{Given, Key, Options, Subcommand, trace_filter};
 use crate::{drill, mpi, options, program, run};
 
 pub fn main(arguments: Vec<OsString>) -> Result<u8> {
@@ -25,44 +24,46 @@ pub fn main(arguments: Vec<OsString>) -> Result<u8> {
             return console::print(concat!("mpiexec (Dalsegno) ", env!("CARGO_PKG_VERSION"), "\n"));
         }
     };
-    let values = values(&words)?;
+    let given = gather(&words)?;
     let counts = match &words.parts[..] {
-        [PartWords { ranks: None, .. }] => vec![default_ranks(&values)?],
+        [PartWords { ranks: None, .. }] => vec![default_ranks(&given)?],
         parts => parts.iter().map(|part| part.ranks.unwrap_or(1)).collect(),
     };
-    let mut values =
-        values.with("ranks", &counts.iter().map(|&count| u64::from(count)).sum::<u64>().to_string());
-    if options::slots(&values.clone().with("ppn", "1"))?.is_none_or(|nodes| nodes == 1) {
+    let total: u64 = counts.iter().copied().map(u64::from).sum();
+    let mut given = given.with(Key::Ranks, &total.to_string());
+    if options::slots(&Options { ppn: Some(1), ..given.parse()? })?.is_none_or(|nodes| nodes == 1) {
         // On one machine, other launchers start over with it when it has had its share.
-        values.get("ppn", number(1..=u32::MAX.into()))?;
-        values = values.without("ppn");
+        given = given.without(Key::Ppn);
     }
     let program = program(&words, &counts)?;
     if words.is_drill {
-        drill::start(&values, program, ("mpiexec", words.rest))
+        drill::start(&given, program, ("mpiexec", words.rest))
     } else {
-        run::main(&values, program)
+        run::main(given, program)
     }
 }
 
-fn values(words: &JobWords) -> Result<Values> {
+fn gather(words: &JobWords) -> Result<Given> {
     let subcommand = if words.is_drill { Subcommand::Drill } else { Subcommand::Run };
-    if let Some((option, _)) = words.options.iter().find(|(option, _)| !option.applies_to(subcommand)) {
+    if let Some(option) =
+        words.options.iter().map(|(key, _)| key.info()).find(|option| !option.applies_to(subcommand))
+    {
         let hint =
             if option.applies_to(Subcommand::Drill) { "needs -drill" } else { "is no option of mpiexec" };
         return Err(Failure::usage(format!("--{} {hint}", option.name)));
     }
     // `-genv DALSEGNO_LOG direct` tunes the library, as it would another MPI.
     let environment = words.variables.iter().rev().cloned().chain(std::env::vars_os());
-    Values::gather(subcommand, words.options.iter().cloned(), environment)
+    let flags = words.options.iter().cloned().chain(trace_filter(words.verbosity));
+    Given::gather(subcommand, flags, environment)
 }
 
-fn default_ranks(values: &Values) -> Result<u32> {
-    let ranks = |name| values.get(name, number(1..=u32::MAX.into()));
+fn default_ranks(given: &Given) -> Result<u32> {
+    // A kill's rank can be checked only when the number of ranks is known.
+    let options = given.clone().without(Key::Kill).parse()?;
     let tasks = std::env::var("SLURM_NTASKS").ok().and_then(|tasks| tasks.parse().ok());
-    let slots = options::slots(values)?.map(|slots| slots as u64);
-    let ranks = ranks("ranks")?.or(tasks).or(slots).or(ranks("ppn")?).unwrap_or(1);
-    Ok(u32::try_from(ranks).unwrap_or(u32::MAX))
+    let slots = options::slots(&options)?.map(|slots| u32::try_from(slots).unwrap_or(u32::MAX));
+    Ok(options.ranks.or(tasks).or(slots).or(options.ppn).unwrap_or(1))
 }
 
 fn program(words: &JobWords, counts: &[u32]) -> Result<Program> {

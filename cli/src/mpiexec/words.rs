@@ -1,6 +1,7 @@
 //! Reading mpiexec's command line: `FLAGS PROGRAM ARGS : FLAGS PROGRAM ARGS ...`.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -8,8 +9,7 @@ use dalsegno_launcher::console::say;
 use dalsegno_launcher::failure::{Failure, Result};
 
 use super::flags::{FLAGS, Meaning};
-use crate::options::units::number;
-use crate::options::{OPTIONS, OptionInfo, join_repeats, suggest};
+use crate::options::{Key, join_repeats, rank_count, suggest};
 
 type Variable = (OsString, OsString);
 
@@ -21,7 +21,8 @@ pub enum Request {
 
 #[derive(Default)]
 pub struct JobWords {
-    pub options: Vec<(&'static OptionInfo, OsString)>,
+    pub options: Vec<(Key, OsString)>,
+    pub verbosity: u8,
     pub variables: Vec<Variable>,
     pub working_dir: Option<PathBuf>,
     pub is_drill: bool,
@@ -83,21 +84,21 @@ impl JobWords {
         name: &str,
         mut value: impl FnMut() -> Result<OsString>,
     ) -> Result<()> {
-        let wrong = |why: String| Failure::usage(format!("{name}: {why}"));
+        let wrong = |why: &dyn Display| Failure::usage(format!("{name}: {why}"));
         match meaning {
             Meaning::Ranks => {
-                part.ranks = Some(number(1..=1 << 20)(&value()?.to_string_lossy()).map_err(wrong)? as u32)
+                part.ranks = Some(rank_count(&value()?.to_string_lossy()).map_err(|why| wrong(&why))?)
             }
             Meaning::Variable { .. } | Meaning::Export => {
                 let (variable, text) = match split_assignment(&value()?) {
                     (variable, _) if variable.is_empty() => {
-                        return Err(wrong("the variable has no name".into()));
+                        return Err(wrong(&"the variable has no name"));
                     }
                     (variable, Some(text)) => (variable, text),
                     (variable, None) if meaning != Meaning::Export => (variable, value()?),
                     (variable, None) => {
                         if std::env::var_os(&variable).is_none() {
-                            say(wrong(format!("{} is not set", variable.display())));
+                            say(wrong(&format!("{} is not set", variable.display())));
                         }
                         return Ok(());
                     }
@@ -113,14 +114,15 @@ impl JobWords {
                 match mapping.trim_end_matches(":oversubscribe").split(':').collect::<Vec<_>>()[..] {
                     // Within a node, -bind-to places the ranks.
                     ["" | "slot" | "hwthread" | "core" | "numa" | "socket" | "package"] => {}
-                    ["ppr", count, "node"] => self.set("ppn", || Ok(count.into()))?,
+                    ["ppr", count, "node"] => self.set(Key::Ppn, || Ok(count.into()))?,
                     _ => {
                         return Err(wrong(
-                            "ranks fill the nodes in order, so it can be slot, a part of a node such as core, or ppr:N:node".into(),
+                            &"ranks fill the nodes in order, so it can be slot, a part of a node such as core, or ppr:N:node",
                         ));
                     }
                 }
             }
+            Meaning::Verbose(count) => self.verbosity = self.verbosity.saturating_add(count),
             Meaning::Drill => self.is_drill = true,
             Meaning::Foreign => say(format_args!(
                 "{name} {} {} is Open MPI's, and is left out",
@@ -134,11 +136,11 @@ impl JobWords {
     }
 
     /// Options are the whole job's, so two programs must not disagree on one.
-    fn set(&mut self, name: &str, value: impl FnOnce() -> Result<OsString>) -> Result<()> {
-        let Some(option) = OPTIONS.iter().find(|option| option.name == name) else { return Ok(()) };
+    fn set(&mut self, key: Key, value: impl FnOnce() -> Result<OsString>) -> Result<()> {
+        let (name, option) = (key.name(), key.info());
         let text = if option.value.is_some() { value()? } else { "on".into() };
-        match self.options.iter_mut().find(|(known, _)| known.name == name) {
-            None => self.options.push((option, text)),
+        match self.options.iter_mut().find(|(known, _)| *known == key) {
+            None => self.options.push((key, text)),
             Some((_, earlier)) if option.repeats => *earlier = join_repeats([earlier.clone(), text]),
             Some((_, earlier)) if self.parts.is_empty() || *earlier == text => *earlier = text,
             Some(_) => {
@@ -155,8 +157,7 @@ impl JobWords {
 fn meaning(spelled: &str) -> Result<Meaning> {
     let name = spelled.trim_start_matches('-');
     let flags = FLAGS.iter().flat_map(|flag| flag.names.iter().map(|&name| (name, flag.meaning)));
-    let known: Vec<_> =
-        flags.chain(OPTIONS.iter().map(|option| (option.name, Meaning::Option(option.name)))).collect();
+    let known: Vec<_> = flags.chain(Key::ALL.iter().map(|&key| (key.name(), Meaning::Option(key)))).collect();
     known.iter().find(|known| known.0 == name).map(|known| known.1).ok_or_else(|| {
         let hint = suggest(name, known.iter().map(|known| known.0), |name| format!("-{name}"));
         Failure::usage(format!("{spelled} is not among the flags that mpiexec -help lists{hint}"))

@@ -1,41 +1,35 @@
 //! Which nodes a job takes, and how its ranks are spread over them.
 
-use std::time::Duration;
-
 use dalsegno_agent::Blocks;
 use dalsegno_launcher::cluster::{Cluster, Launcher, Remote, is_this_machine};
 use dalsegno_launcher::failure::{Failure, Result};
 
-use super::Values;
+use super::choices::Starter;
 use super::hosts::{self, Host};
-use super::units::{choice, number, time};
+use super::table::Options;
 
 /// Each rank takes two threads and about fifteen descriptors of its agent.
 const MAX_RANKS_ON_A_NODE: usize = 4096;
-const DEFAULT_LEASE: Duration = Duration::from_secs(5);
 
-pub fn arrange(values: &Values, ranks: usize) -> Result<Cluster> {
-    let asked = values
-        .get("launcher", choice(&[("auto", None), ("slurm", Some(true)), ("ssh", Some(false))]))?
-        .flatten();
+pub fn arrange(options: &Options, ranks: usize) -> Result<Cluster> {
     let allocation = allocation();
-    if asked == Some(true) && allocation.is_none() {
+    if options.launcher == Starter::Slurm && allocation.is_none() {
         return Err(Failure::usage("--launcher slurm needs an allocation; run this inside sbatch or salloc"));
     }
-    let slurm = asked.unwrap_or(allocation.is_some());
-    let mut hosts = match listed_hosts(values)? {
+    let slurm = allocation.is_some() && options.launcher != Starter::Ssh;
+    let mut hosts = match listed_hosts(options)? {
         Some(hosts) => hosts,
-        None if asked.is_some() => {
+        None if options.launcher != Starter::Auto => {
             return Err(Failure::usage("--launcher ssh needs --hosts or --hostfile"));
         }
         None => vec![Host { name: "localhost".into(), slots: None }],
     };
-    let spares = spares(values)?;
+    let spares = options.spares as usize;
     let working = hosts.len().checked_sub(spares).filter(|&working| working > 0);
     let working = working.ok_or_else(|| {
         Failure::usage(format!("--spares {spares} leaves none of the job's {} nodes to work", hosts.len()))
     })?;
-    let sizes = block_sizes(ranks, &hosts[..working], ppn(values)?)?;
+    let sizes = block_sizes(ranks, &hosts[..working], options.ppn)?;
     if sizes.iter().any(|&size| size > MAX_RANKS_ON_A_NODE) {
         return Err(Failure::usage(format!(
             "{ranks} ranks are too many: a node takes at most {MAX_RANKS_ON_A_NODE}"
@@ -47,8 +41,7 @@ pub fn arrange(values: &Values, ranks: usize) -> Result<Cluster> {
     if hosts.len() == 1 && is_here(&hosts[0].name) {
         hosts.clear();
     }
-    let command = values
-        .get("ssh-command", |text| Ok(text.split_whitespace().map(str::to_owned).collect::<Vec<_>>()))?;
+    let command = Some(options.ssh_command.clone());
     let remote = Remote {
         hosts: hosts.into_iter().map(|host| host.name).collect(),
         launcher: if slurm {
@@ -56,8 +49,8 @@ pub fn arrange(values: &Values, ranks: usize) -> Result<Cluster> {
         } else {
             Launcher::Ssh(command.filter(|words| !words.is_empty()))
         },
-        interface: values.get("interface", |name| Ok(name.trim().to_owned()))?,
-        lease: values.get("lease", time)?.unwrap_or(DEFAULT_LEASE),
+        interface: options.interface.clone(),
+        lease: options.lease,
     };
     Ok(Cluster {
         blocks: Blocks::of_sizes(sizes),
@@ -66,36 +59,28 @@ pub fn arrange(values: &Values, ranks: usize) -> Result<Cluster> {
 }
 
 /// How many ranks fill the working nodes. `None` if no nodes are named.
-pub fn slots(values: &Values) -> Result<Option<usize>> {
-    let (ppn, spares) = (ppn(values)?.map(|ppn| ppn as usize), spares(values)?);
+pub fn slots(options: &Options) -> Result<Option<usize>> {
+    let (ppn, spares) = (options.ppn.map(|ppn| ppn as usize), options.spares as usize);
     let slots = |host: &Host| ppn.or(host.slots).unwrap_or(1);
-    Ok(listed_hosts(values)?.map(|hosts| hosts.iter().rev().skip(spares).map(slots).sum::<usize>().max(1)))
-}
-
-fn ppn(values: &Values) -> Result<Option<u64>> {
-    values.get("ppn", number(1..=u32::MAX.into()))
-}
-
-fn spares(values: &Values) -> Result<usize> {
-    Ok(values.get("spares", number(0..=u32::MAX.into()))?.unwrap_or(0) as usize)
+    Ok(listed_hosts(options)?.map(|hosts| hosts.iter().rev().skip(spares).map(slots).sum::<usize>().max(1)))
 }
 
 fn allocation() -> Option<String> {
     std::env::var("SLURM_JOB_NODELIST").ok().filter(|_| std::env::var_os("SLURM_JOB_ID").is_some())
 }
 
-fn listed_hosts(values: &Values) -> Result<Option<Vec<Host>>> {
-    match (values.get("hosts", hosts::parse_list)?, values.path("hostfile")) {
+fn listed_hosts(options: &Options) -> Result<Option<Vec<Host>>> {
+    match (&options.hosts, &options.hostfile) {
         (Some(_), Some(_)) => Err(Failure::usage("give --hosts or --hostfile, not both")),
-        (Some(hosts), None) => Ok(Some(hosts)),
-        (None, Some(path)) => hosts::read_file(&path).map(Some),
+        (Some(hosts), None) => Ok(Some(hosts.clone())),
+        (None, Some(path)) => hosts::read_file(path).map(Some),
         (None, None) => (allocation().as_deref().map(hosts::parse_list).transpose())
             .map_err(|why| Failure::usage(format!("SLURM_JOB_NODELIST: {why}"))),
     }
 }
 
 /// Ranks fill the nodes in order. Without `ppn` or enough slots they are spread evenly.
-fn block_sizes(ranks: usize, hosts: &[Host], ppn: Option<u64>) -> Result<Vec<usize>> {
+fn block_sizes(ranks: usize, hosts: &[Host], ppn: Option<u32>) -> Result<Vec<usize>> {
     let slots = |host: &Host| ppn.map_or(host.slots.unwrap_or(0), |ppn| ppn as usize);
     let surplus = ranks.saturating_sub(hosts.iter().map(slots).sum());
     if let Some(ppn) = ppn.filter(|_| surplus > 0) {

@@ -7,15 +7,16 @@ use std::path::Path;
 use dalsegno_launcher::failure::{Failure, Result};
 use toml::{Spanned, Value};
 
-use super::values::find;
-use super::{OptionInfo, join_repeats, read_text};
+use super::readers::join_repeats;
+use super::table::Key;
+use super::text_file::read_text;
 
 /// Each option with its value and its origin.
-pub(super) fn read(path: &Path) -> Result<Vec<(&'static OptionInfo, OsString, String)>> {
+pub(super) fn read(path: &Path) -> Result<Vec<(Key, OsString, String)>> {
     let (file, text) = (path.display(), read_text(path)?);
     let table: BTreeMap<Spanned<String>, Value> =
         toml::from_str(&text).map_err(|cause| Failure::usage(format!("{file}: {cause}").trim_end()))?;
-    let mut found = Vec::<(&OptionInfo, _, _)>::new();
+    let mut found = Vec::<(Key, _, _)>::new();
     for (key, value) in table {
         let line = text[..key.span().start].matches('\n').count() + 1;
         let origin = format!("{file}, line {line}: {}", key.get_ref());
@@ -23,9 +24,10 @@ pub(super) fn read(path: &Path) -> Result<Vec<(&'static OptionInfo, OsString, St
         if value.is_table() {
             return Err(wrong("is a table, but options stand at the top, under no heading"));
         }
-        let option = find(&key.get_ref().trim().to_lowercase(), str::to_owned)
-            .map_err(|hint| wrong(&format!("is no option{hint}")))?;
-        if let Some((.., other)) = found.iter().find(|(known, ..)| known.name == option.name) {
+        let name = key.get_ref().trim().to_lowercase();
+        let option = Key::named(&name)
+            .ok_or_else(|| wrong(&format!("is no option{}", Key::hint(&name, str::to_owned))))?;
+        if let Some((.., other)) = found.iter().find(|(known, ..)| *known == option) {
             return Err(wrong(&format!("is set twice; see {other}")));
         }
         let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
@@ -34,7 +36,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<(&'static OptionInfo, OsString, St
             texts.ok_or_else(|| wrong("needs a text, a number, true or false, or a list of those"))?;
         // As in the environment, an empty value is none.
         if texts.iter().any(|text| !text.is_empty()) {
-            let text = if option.repeats { join_repeats(texts) } else { texts.join(",".as_ref()) };
+            let text = if option.info().repeats { join_repeats(texts) } else { texts.join(",".as_ref()) };
             found.push((option, text, origin));
         }
     }

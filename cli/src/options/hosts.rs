@@ -4,13 +4,27 @@ use std::path::Path;
 
 use dalsegno_launcher::failure::{Failure, Result};
 
-use crate::options::read_text;
+use super::text_file::read_text;
 
 const MOST_HOSTS: usize = 1 << 20;
 /// Blanks around these do not end a word.
 const JOINERS: [&str; 3] = ["=", ":", "*"];
 
-type Parsed<T> = std::result::Result<T, String>;
+type Parsed<T> = std::result::Result<T, HostError>;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HostError {
+    #[error("'{0}' is not understood; write HOST, HOST:N or HOST slots=N")]
+    Unclear(String),
+    #[error("'{count}' in '{word}' is not a number of slots")]
+    Slots { word: String, count: String },
+    #[error("'{0}' is not a host's name, or a range such as n[01-04]")]
+    Name(String),
+    #[error("it names no host")]
+    NoHost,
+    #[error("line {0}: {1}")]
+    InLine(usize, Box<Self>),
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
@@ -32,7 +46,7 @@ fn parse_file(text: &str) -> Parsed<Vec<Host>> {
     for (number, line) in (1..).zip(text.lines()) {
         hosts.extend(
             parse_line(line.split('#').next().unwrap_or_default())
-                .map_err(|why| format!("line {number}: {why}"))?,
+                .map_err(|why| HostError::InLine(number, why.into()))?,
         );
     }
     merge(hosts)
@@ -48,7 +62,7 @@ fn parse_line(line: &str) -> Parsed<Vec<Host>> {
         depth <= 0 && (letter == ',' || letter.is_whitespace())
     };
     for word in joined.split(parts_words).filter(|word| !word.is_empty()) {
-        let unclear = || format!("'{word}' is not understood; write HOST, HOST:N or HOST slots=N");
+        let unclear = || HostError::Unclear(word.into());
         let lowered = word.to_lowercase();
         let slots = match lowered.split_once('=') {
             Some(_) if hosts.is_empty() => return Err(unclear()),
@@ -68,7 +82,7 @@ fn parse_line(line: &str) -> Parsed<Vec<Host>> {
         };
         if let Some(count) = slots {
             let slots = count.parse().ok().filter(|slots| (1..=MOST_HOSTS).contains(slots));
-            let slots = slots.ok_or_else(|| format!("'{count}' in '{word}' is not a number of slots"))?;
+            let slots = slots.ok_or_else(|| HostError::Slots { word: word.into(), count: count.into() })?;
             hosts[last..].iter_mut().for_each(|host| host.slots = Some(slots));
         }
     }
@@ -78,7 +92,7 @@ fn parse_line(line: &str) -> Parsed<Vec<Host>> {
 /// `r[1-2]n[08-10,12]`.
 fn expand(pattern: &str) -> Parsed<Vec<String>> {
     let (mut names, mut rest) = (vec![String::new()], pattern);
-    let wrong = || format!("'{pattern}' is not a host's name, or a range such as n[01-04]");
+    let wrong = || HostError::Name(pattern.into());
     while let Some((before, after)) = rest.split_once('[') {
         let (ranges, after) = after.split_once(']').ok_or_else(wrong)?;
         let mut longer = Vec::new();
@@ -113,7 +127,7 @@ fn merge(listed: Vec<Host>) -> Parsed<Vec<Host>> {
             None => hosts.push(host),
         }
     }
-    if hosts.is_empty() { Err("it names no host".into()) } else { Ok(hosts) }
+    if hosts.is_empty() { Err(HostError::NoHost) } else { Ok(hosts) }
 }
 
 #[cfg(test)]
@@ -152,7 +166,7 @@ mod tests {
             ("-oX", "'-oX'"),
         ];
         for (line, named) in mistakes {
-            let complaint = parse_file(&format!("first\n{line}")).unwrap_err();
+            let complaint = parse_file(&format!("first\n{line}")).unwrap_err().to_string();
             assert!(complaint.starts_with("line 2: ") && complaint.contains(named), "{complaint}");
         }
         assert!(parse_file("# nothing\n").is_err() && parse_file("n[0-99999999999]").is_err());

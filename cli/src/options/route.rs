@@ -8,25 +8,14 @@ use dalsegno_launcher::console::say;
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::settings::Route;
 use dalsegno_logging::Geometry;
-use dalsegno_transports::verbs::{self, Connect, Unavailable, Wishes};
+use dalsegno_transports::verbs::{self, Unavailable, Wishes};
 use dalsegno_transports::{Kind, Tuning};
 
-use super::Values;
-use super::units::{choice, number};
+use super::choices::Transport;
+use super::table::Options;
 
-#[derive(Clone, Copy)]
-enum Asked {
-    Auto,
-    Exactly(Kind),
-    /// What `auto` takes between nodes: verbs if that works, or else tcp.
-    Network,
-}
-
-pub fn choose(values: &Values, blocks: &Blocks, tuning: Tuning, log: Option<Geometry>) -> Result<Route> {
-    let [shm, tcp, verbs] = [Kind::Shm, Kind::Tcp, Kind::Verbs].map(Asked::Exactly);
-    let names =
-        [("auto", Asked::Auto), ("shm", shm), ("tcp", tcp), ("verbs", verbs), ("network", Asked::Network)];
-    let (wishes, memory) = (wishes(values)?, Some(limits(Kind::Shm, tuning, log)));
+pub fn choose(options: &Options, blocks: &Blocks, tuning: Tuning, log: Option<Geometry>) -> Result<Route> {
+    let (wishes, memory) = (wishes(options), Some(limits(Kind::Shm, tuning, log)));
     let tcp = || Route {
         memory: None,
         network: Some(NetworkConfig { limits: limits(Kind::Tcp, tuning, log), rdma: None }),
@@ -54,17 +43,19 @@ pub fn choose(values: &Values, blocks: &Blocks, tuning: Tuning, log: Option<Geom
             tcp()
         })
     };
-    match (values.get("transport", choice(&names))?.unwrap_or(Asked::Auto), blocks.count()) {
-        (Asked::Auto | Asked::Exactly(Kind::Shm), 1) => Ok(Route { memory, network: None, rdma: None }),
-        (Asked::Exactly(Kind::Shm), _) => {
+    match (options.transport, blocks.count()) {
+        (Transport::Auto | Transport::Exactly(Kind::Shm), 1) => {
+            Ok(Route { memory, network: None, rdma: None })
+        }
+        (Transport::Exactly(Kind::Shm), _) => {
             Err(Failure::usage("--transport shm cannot reach other nodes; auto uses it within each"))
         }
-        (Asked::Auto, count) => {
+        (Transport::Auto, count) => {
             Ok(Route { memory: memory.filter(|_| count < blocks.job_size()), ..network() })
         }
-        (Asked::Network, _) => Ok(network()),
-        (Asked::Exactly(Kind::Tcp), _) => Ok(tcp()),
-        (Asked::Exactly(Kind::Verbs), _) => {
+        (Transport::Network, _) => Ok(network()),
+        (Transport::Exactly(Kind::Tcp), _) => Ok(tcp()),
+        (Transport::Exactly(Kind::Verbs), _) => {
             rdma().map_err(|why| Failure::own(format!("cannot use verbs: {why}")))
         }
     }
@@ -79,14 +70,12 @@ fn limits(transport: Kind, mut tuning: Tuning, log: Option<Geometry>) -> Limits 
     transport.limits(tuning, log.is_some())
 }
 
-pub fn wishes(values: &Values) -> Result<Wishes> {
-    let ways = [("auto", None), ("verbs", Some(Connect::Verbs)), ("cm", Some(Connect::Cm))];
-    let switches = [("auto", None), ("on", Some(true)), ("off", Some(false))];
-    Ok(Wishes {
-        device: values.get("rdma-device", |name| Ok(name.trim().to_owned()))?,
-        port: values.get("rdma-port", number(1..=255))?.map(|port| port as u8),
-        gid_index: values.get("rdma-gid-index", number(0..=255))?.map(|index| index as u8),
-        connect: values.get("rdma-connect", choice(&ways))?.flatten(),
-        fast_path: values.get("rdma-fast-path", choice(&switches))?.flatten(),
-    })
+pub fn wishes(options: &Options) -> Wishes {
+    Wishes {
+        device: options.rdma_device.clone(),
+        port: options.rdma_port,
+        gid_index: options.rdma_gid_index,
+        connect: options.rdma_connect,
+        fast_path: options.rdma_fast_path,
+    }
 }

@@ -1,13 +1,17 @@
-//! Values as people write them. An error is a complaint that names what is wrong.
+//! Values as people write them.
 
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 use std::time::Duration;
 
+use dalsegno_recovery::Interval;
+use dalsegno_transports::FragmentSize;
 use rustix::process::Signal;
 
-use super::suggest;
+use super::error::{Parsed, ValueError};
+use super::suggest::suggest;
 
-type Parsed<T> = Result<T, String>;
+const MAX_RANKS: u32 = 1 << 20;
 
 /// `k`, `kB` and `KiB` all mean 1,024 bytes, as they do in other MPIs' settings.
 pub fn size(text: &str) -> Parsed<usize> {
@@ -16,23 +20,23 @@ pub fn size(text: &str) -> Parsed<usize> {
     let prefix = lowered.strip_suffix("ib").filter(|prefix| !prefix.is_empty());
     let prefix = prefix.or(lowered.strip_suffix('b')).unwrap_or(&lowered);
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
-    let power =
-        power.ok_or_else(|| format!("unknown unit '{unit}' in '{text}'; use B, KiB, MiB, GiB or TiB"))?;
+    let power = power.ok_or_else(|| ValueError::Unit {
+        text: text.into(),
+        unit: unit.into(),
+        known: "B, KiB, MiB, GiB or TiB",
+    })?;
     let bytes = number * 1024f64.powi(power as i32);
     match bytes {
-        _ if bytes >= 2f64.powi(50) => Err(format!("'{text}' is too large")),
-        _ if power == 0 && bytes.fract() != 0.0 => Err(format!("'{text}' is no whole number of bytes")),
+        _ if bytes >= 2f64.powi(50) => Err(ValueError::TooLarge(text.into())),
+        _ if power == 0 && bytes.fract() != 0.0 => Err(ValueError::PartOfByte(text.into())),
         _ => Ok(bytes as usize),
     }
 }
 
 pub fn size_within(range: RangeInclusive<usize>) -> impl Fn(&str) -> Parsed<usize> {
-    move |text| {
-        let [least, most] =
-            [range.start(), range.end()].map(|&bound| dalsegno_launcher::console::bytes(bound as u64));
-        size(text).and_then(|size| {
-            range.contains(&size).then_some(size).ok_or(format!("'{text}' is not from {least} to {most}"))
-        })
+    move |text| match size(text)? {
+        size if range.contains(&size) => Ok(size),
+        _ => Err(ValueError::SizeOutOfRange { text: text.into(), least: *range.start(), most: *range.end() }),
     }
 }
 
@@ -45,22 +49,60 @@ pub fn time(text: &str) -> Parsed<Duration> {
         "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
         "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
         "d" | "day" | "days" => 86400.0,
-        _ => return Err(format!("unknown unit '{unit}' in '{text}'; use ms, s, m, h or d")),
+        _ => {
+            return Err(ValueError::Unit { text: text.into(), unit: unit.into(), known: "ms, s, m, h or d" });
+        }
     } * number;
     match seconds {
-        _ if seconds < 1e-3 => Err(format!("'{text}' is less than a millisecond")),
-        _ if seconds > 1e10 => Err(format!("'{text}' is too long")),
+        _ if seconds < 1e-3 => Err(ValueError::TooShort(text.into())),
+        _ if seconds > 1e10 => Err(ValueError::TooLong(text.into())),
         _ => Ok(Duration::from_secs_f64(seconds)),
     }
 }
 
-pub fn number(range: RangeInclusive<u64>) -> impl Fn(&str) -> Parsed<u64> {
+pub fn number<T: Copy + PartialOrd + FromStr + Into<u64>>(
+    range: RangeInclusive<T>,
+) -> impl Fn(&str) -> Parsed<T> {
     move |text| {
+        let (least, most) = ((*range.start()).into(), (*range.end()).into());
         let number = text.trim().parse().ok().filter(|number| range.contains(number));
-        number.ok_or_else(|| {
-            format!("'{text}' is not a whole number from {} to {}", range.start(), range.end())
-        })
+        number.ok_or_else(|| ValueError::Number { text: text.into(), least, most })
     }
+}
+
+pub fn rank_count(text: &str) -> Parsed<u32> {
+    number(1..=MAX_RANKS)(text)
+}
+
+pub fn sizes(list: &str) -> Parsed<Vec<usize>> {
+    list.split(',').map(size_within(0..=1 << 36)).collect()
+}
+
+pub fn size_or_max(text: &str) -> Parsed<FragmentSize> {
+    match text.trim() {
+        "max" => Ok(FragmentSize::Max),
+        _ => size_within(1..=1 << 40)(text).map(FragmentSize::Bytes),
+    }
+}
+
+pub fn time_or_off(text: &str) -> Parsed<Option<Duration>> {
+    if text.trim() == "off" { Ok(None) } else { time(text).map(Some) }
+}
+
+/// `None` for `auto`.
+pub fn interval(text: &str) -> Parsed<Option<Interval>> {
+    match text.trim_start().starts_with(char::is_alphabetic) {
+        true => choice(&[("auto", None), ("never", Some(Interval::Never))])(text),
+        false => time(text).map(|every| Some(Interval::Every(every))),
+    }
+}
+
+pub fn name(text: &str) -> Parsed<String> {
+    Ok(text.trim().into())
+}
+
+pub fn words(text: &str) -> Parsed<Vec<String>> {
+    Ok(text.split_whitespace().map(str::to_owned).collect())
 }
 
 /// `USR1`, `SIGUSR1` or a number.
@@ -94,18 +136,19 @@ pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Parsed<T> {
         let names: Vec<_> = choices.iter().map(|choice| choice.0).collect();
         let hint = suggest(text, names.iter().copied(), str::to_owned);
         let chosen = choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(text.trim()));
-        chosen
-            .map(|choice| choice.1)
-            .ok_or_else(|| format!("'{text}' is not one of {}{hint}", names.join(", ")))
+        chosen.map(|choice| choice.1).ok_or_else(|| ValueError::Choice {
+            text: text.into(),
+            known: names.join(", "),
+            hint,
+        })
     }
 }
 
-fn split<'a>(text: &'a str, example: &str) -> Parsed<(f64, &'a str)> {
+fn split<'a>(text: &'a str, example: &'static str) -> Parsed<(f64, &'a str)> {
     let trimmed = text.trim();
     let (number, unit) =
         trimmed.split_at(trimmed.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(trimmed.len()));
-    let number =
-        number.parse().map_err(|_| format!("'{text}' is not a number with a unit, such as {example}"))?;
+    let number = number.parse().map_err(|_| ValueError::Quantity { text: text.into(), example })?;
     Ok((number, unit.trim_start()))
 }
 
@@ -116,7 +159,7 @@ mod tests {
     #[test]
     fn every_spelling_of_a_size_means_the_same() {
         for text in ["65536", "65536B", "64k", "64K", "64KB", "64KiB", " 64 KiB ", "0.0625MiB"] {
-            assert_eq!(size(text), Ok(65536), "{text}");
+            assert_eq!(size(text).unwrap(), 65536, "{text}");
         }
         for text in ["", "KiB", "-1", "64XB", "64iB", "1.5", "1.2.3k", "9999999TiB"] {
             assert!(size(text).is_err(), "{text}");
@@ -126,9 +169,9 @@ mod tests {
     #[test]
     fn times_take_units() {
         for text in ["90", "90s", "1.5m", "90000 ms", "0.025h", "90S", "1.5 minutes"] {
-            assert_eq!(time(text), Ok(Duration::from_secs(90)), "{text}");
+            assert_eq!(time(text).unwrap(), Duration::from_secs(90), "{text}");
         }
         assert!(time("0").is_err());
-        assert!(time("3 fortnights").unwrap_err().contains("unknown unit 'fortnights'"));
+        assert!(time("3 fortnights").unwrap_err().to_string().contains("unknown unit 'fortnights'"));
     }
 }

@@ -100,6 +100,20 @@ fn a_flag_beats_the_environment_which_beats_the_file() {
 }
 
 #[test]
+fn verbose_flags_choose_a_trace_filter_and_beat_the_variable() {
+    let trace = |flags| {
+        setting(
+            info(Sandbox::new().with_variable("DALSEGNO_TRACE", "dalsegno_recovery=trace"), b"", flags),
+            "trace",
+        )
+    };
+    assert_eq!(trace(""), "dalsegno_recovery=trace DALSEGNO_TRACE");
+    assert_eq!(trace("-v"), "debug --trace");
+    assert_eq!(trace("-vv"), "trace --trace");
+    assert_eq!(trace("--verbose -v"), "trace --trace");
+}
+
+#[test]
 fn info_says_why_a_transport_cannot_be_used() {
     let transports =
         section(info(Sandbox::new(), b"", "--transport verbs --rdma-device absent0"), "Transports");

@@ -4,7 +4,8 @@ use std::fmt;
 
 use dalsegno_core::Milestone;
 
-use crate::options::units::{choice, number};
+use super::error::{Parsed, ValueError};
+use super::units::{choice, number};
 
 const MOMENTS: [(&str, Moment); 6] = [
     ("send", Moment::At(Milestone::Send, None)),
@@ -32,21 +33,23 @@ pub enum Moment {
 }
 
 /// `2:send:40,0:checkpoint,job`, in a job of so many ranks.
-pub fn parse(text: &str, ranks: usize) -> Result<Vec<Kill>, String> {
+pub fn parse(text: &str, ranks: u32) -> Parsed<Vec<Kill>> {
     let parse_one = |text: &str| {
         let (rank, moment, count) = match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
             ["job"] => return Ok(Kill::Job),
             [rank, moment] => (rank, moment, None),
             [rank, moment, count] => (rank, moment, Some(number(1..=u64::MAX)(count)?)),
-            _ => return Err(format!("'{text}' is not RANK:MOMENT[:N], such as 2:send:40, or job")),
+            _ => return Err(ValueError::Kill(text.into())),
         };
         let moment = match choice(&MOMENTS)(moment)? {
             Moment::At(milestone, _) => Moment::At(milestone, count),
             Moment::Checkpoint(_) => Moment::Checkpoint(count),
-            _ if count.is_some() => return Err(format!("'{moment}' in '{text}' takes no count")),
+            _ if count.is_some() => {
+                return Err(ValueError::NeedlessCount { text: text.into(), moment: moment.into() });
+            }
             plain => plain,
         };
-        let rank = number(0..=ranks as u64 - 1)(rank).map_err(|why| format!("the rank {why}"))?;
+        let rank = number(0..=ranks - 1)(rank).map_err(|why| ValueError::KilledRank(why.into()))?;
         Ok(Kill::Rank(rank as usize, moment))
     };
     text.split(',').map(parse_one).collect()
