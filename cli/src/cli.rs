@@ -144,6 +144,14 @@ pub fn command() -> Command {
 }
 
 fn job_command(name: &'static str, subcommand: Subcommand) -> Command {
+    Command::new(name)
+        .args(option_args(subcommand))
+        .args_override_self(true)
+        .arg(program_arg())
+        .after_help(OPTION_SOURCES)
+}
+
+pub fn option_args(subcommand: Subcommand) -> impl Iterator<Item = Arg> {
     let args = Key::of(subcommand).map(Key::info).map(|option| {
         let arg = Arg::new(option.name).long(option.name).short(option.short).help(option.help);
         match option.value {
@@ -156,12 +164,7 @@ fn job_command(name: &'static str, subcommand: Subcommand) -> Command {
     });
     let verbose = Arg::new("verbose").short('v').long("verbose").action(ArgAction::Count);
     let verbose = verbose.help("Short for --trace debug, or twice for --trace trace");
-    Command::new(name)
-        .args(args)
-        .arg(verbose)
-        .args_override_self(true)
-        .arg(program_arg())
-        .after_help(OPTION_SOURCES)
+    args.chain([verbose])
 }
 
 fn program_arg() -> Arg {

@@ -1,14 +1,17 @@
 //! The manual page and the shells' completions, both made from the command line's own definition.
 
-use clap::Command;
+use std::io;
+
+use clap::{Arg, Command};
 use clap_complete::Shell;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, bold, italic, roman};
 use dalsegno_launcher::console;
-use dalsegno_launcher::failure::Result;
-use roff::{Roff, bold, italic, roman};
+use dalsegno_launcher::failure::{Failure, Result};
 
 use crate::cli::{self, OPTION_SOURCES};
 use crate::mpiexec;
-use crate::options::Key;
+use crate::options::{Key, Subcommand};
 
 const DESCRIPTION: &str = "Dalsegno runs MPI and Rust programs, and logs their messages. A rank that dies \
     restarts alone, its messages are replayed to it, and the job ends with the same output. Standard output \
@@ -30,35 +33,7 @@ pub fn print_completions(shell: Shell) -> Result<u8> {
 }
 
 pub fn print_page() -> Result<u8> {
-    let (command, mut page) = (cli::command(), Roff::new());
-    page.control("TH", ["DALSEGNO", "1", "\"\"", concat!("Dalsegno ", env!("CARGO_PKG_VERSION"))]);
-    page.control("SH", ["NAME"]).text([roman(format!("dalsegno - {}", about(&command)))]);
-    page.control("SH", ["SYNOPSIS"]).text([
-        bold("dalsegno "),
-        italic("COMMAND "),
-        roman("[options] [--] [PROGRAM [ARGS]]"),
-    ]);
-    page.control("SH", ["DESCRIPTION"]).text([roman(DESCRIPTION)]);
-    page.control("SH", ["COMMANDS"]);
-    describe_commands(&mut page, "dalsegno", &command);
-    page.control("SH", ["OPTIONS"]).text([roman(OPTION_SOURCES)]);
-    for option in Key::ALL.iter().map(|key| key.info()) {
-        let short = option.short.map(|letter| format!("-{letter}, ")).unwrap_or_default();
-        let only = option.only.map(|only| format!(" ({only:?} only)").to_lowercase()).unwrap_or_default();
-        entry(
-            &mut page,
-            &format!("{short}--{}", option.name),
-            option.value,
-            &format!("{}{only}", option.help),
-        );
-    }
-    page.control("SH", ["FLAGS OF MPIEXEC"]);
-    mpiexec::FLAGS.iter().for_each(|flag| entry(&mut page, &flag.spellings(), Some(flag.value), flag.help));
-    page.control("SH", ["EXIT STATUS"]);
-    STATUSES.iter().for_each(|(status, meaning)| entry(&mut page, status, None, meaning));
-    page.control("SH", ["SEE ALSO"])
-        .text([roman("The whole manual is in share/doc/dalsegno, under the installation's prefix.")]);
-    console::print(page.render())
+    console::print(page().map_err(Failure::own)?)
 }
 
 /// Offers the words of a value such as `auto|TIME|never`. The parser itself also takes lists, and any case.
@@ -71,34 +46,74 @@ fn with_choices(command: Command) -> Command {
     })
 }
 
-/// With each, its arguments and the flags that are not among the options.
-fn describe_commands(page: &mut Roff, words: &str, parent: &Command) {
+/// One page for all commands, with the options that they share listed once.
+fn page() -> io::Result<Vec<u8>> {
+    let command = cli::command().long_about(DESCRIPTION);
+    let (whole, mut page) = (Man::new(command.clone()).title("DALSEGNO"), Vec::new());
+    for render in [
+        Man::render_title,
+        Man::render_name_section,
+        Man::render_synopsis_section,
+        Man::render_description_section,
+    ] {
+        render(&whole, &mut page)?;
+    }
+    Roff::new().control("SH", ["COMMANDS"]).to_writer(&mut page)?;
+    describe_commands(&mut page, "dalsegno", &command)?;
+    Man::new(shared_options()).render_options_section(&mut page)?;
+
+    let mut rest = Roff::new();
+    rest.control("SH", ["ENVIRONMENT"]).text([roman(OPTION_SOURCES)]);
+    rest.control("SH", ["FLAGS OF MPIEXEC"]);
+    for flag in mpiexec::FLAGS {
+        rest.control("TP", [])
+            .text([bold(flag.spellings()), italic(format!(" {}", flag.value))])
+            .text([roman(flag.help)]);
+    }
+    rest.control("SH", ["EXIT STATUS"]);
+    for (status, meaning) in STATUSES {
+        rest.control("TP", []).text([bold(status)]).text([roman(meaning)]);
+    }
+    rest.control("SH", ["SEE ALSO"])
+        .text([roman("The whole manual is in share/doc/dalsegno, under the installation's prefix.")]);
+    rest.to_writer(&mut page)?;
+    Ok(page)
+}
+
+fn shared_options() -> Command {
+    let under_heading = |arg: Arg| {
+        let only = Key::named(arg.get_id().as_str()).and_then(|key| key.info().only);
+        only.into_iter().fold(arg, |arg, only| arg.help_heading(format!("Options of {only:?}")))
+    };
+    Command::new("dalsegno")
+        .disable_help_flag(true)
+        .args(cli::option_args(Subcommand::Info).map(under_heading))
+}
+
+/// A subsection for each, with the arguments that are its own.
+fn describe_commands(page: &mut Vec<u8>, words: &str, parent: &Command) -> io::Result<()> {
+    let shared: Vec<_> = cli::option_args(Subcommand::Info).collect();
     for command in parent.get_subcommands().filter(|command| !command.is_hide_set()) {
         let words = format!("{words} {}", command.get_name());
         if command.has_subcommands() {
-            describe_commands(page, &words, command);
+            describe_commands(page, &words, command)?;
             continue;
         }
-        let is_own = |arg: &&clap::Arg| !arg.is_hide_set() && Key::named(arg.get_id().as_str()).is_none();
-        let spell = |arg: &clap::Arg| {
-            let flag = arg.get_long().map(|long| format!("--{long}"));
-            let value = arg.get_value_names().into_iter().flatten().map(ToString::to_string);
-            let spelled = flag.into_iter().chain(value).collect::<Vec<_>>().join(" ");
-            if arg.is_required_set() { spelled } else { format!("[{spelled}]") }
-        };
-        let mut own: Vec<_> = command.get_arguments().filter(is_own).collect();
-        own.sort_by_key(|arg| (arg.is_last_set(), arg.is_positional()));
-        entry(page, &words, Some(&own.into_iter().map(spell).collect::<Vec<_>>().join(" ")), &about(command));
+        let is_own =
+            |arg: &&Arg| !arg.is_hide_set() && shared.iter().all(|option| option.get_id() != arg.get_id());
+        let own = Command::new(&words).about(command.get_about().cloned().unwrap_or_default());
+        let own = Man::new(own.disable_help_flag(true).args(command.get_arguments().filter(is_own)));
+        Roff::new().control("SS", [&*words]).to_writer(page)?;
+        for render in
+            [Man::render_synopsis_section, Man::render_description_section, Man::render_options_section]
+        {
+            let mut section = Vec::new();
+            render(&own, &mut section)?;
+            // Its heading would end the subsection.
+            for line in section.split_inclusive(|&byte| byte == b'\n') {
+                page.extend(if line.starts_with(b".SH") { &b".PP\n"[..] } else { line });
+            }
+        }
     }
-}
-
-fn about(command: &Command) -> String {
-    command.get_about().map(ToString::to_string).unwrap_or_default()
-}
-
-fn entry(page: &mut Roff, name: &str, value: Option<&str>, meaning: &str) {
-    let value = value.filter(|value| !value.is_empty()).map(|value| italic(format!(" {value}")));
-    page.control("TP", [])
-        .text([bold(name)].into_iter().chain(value).collect::<Vec<_>>())
-        .text([roman(meaning)]);
+    Ok(())
 }
