@@ -73,7 +73,7 @@ pub fn main(given: Given, argv: Vec<OsString>) -> Result<u8> {
         };
         // After each setting, so that an interrupted sweep keeps what it has measured.
         json.write(&results)?;
-        html.write(|| Ok(results.page(&argv)))?;
+        html.write(|| results.page(&argv))?;
         last_job.map_or(Ok(()), |record| report.write(&Report::new(&record)))?;
     }
     drop(progress);

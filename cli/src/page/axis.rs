@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use dalsegno_launcher::console;
-
-use super::Escaped;
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 
 const MOST_TICKS: f64 = 8.0;
 
@@ -33,14 +32,15 @@ pub enum Unit {
     Seconds,
 }
 
-/// An axis that has been fitted to its values.
-pub struct Ruler<'a> {
-    axis: &'a Axis,
-    /// At least two, ascending.
-    ticks: Vec<f64>,
-    /// The first and last value.
-    ends: (f64, f64),
-    pixels: Range<f64>,
+/// An axis that has been fitted to its values. Plotters' own ticks would not be round in bytes or minutes.
+#[derive(Clone)]
+pub struct Ruler {
+    pub(super) title: String,
+    /// `None` for an axis of names, which has no grid lines.
+    pub(super) scale: Option<Scale>,
+    ticks: Vec<(f64, String)>,
+    /// The values at its start and its end.
+    ends: Range<f64>,
 }
 
 impl Axis {
@@ -52,8 +52,7 @@ impl Axis {
         value.is_finite() && (self.scale == Scale::Linear || value > 0.0)
     }
 
-    /// The least value is at the start of `pixels`.
-    pub fn fit(&self, values: impl Iterator<Item = f64>, pixels: Range<f64>) -> Ruler<'_> {
+    pub fn fit(&self, values: impl Iterator<Item = f64>) -> Ruler {
         let bounds = values
             .filter(|&value| self.can_show(value))
             .map(|value| (value, value))
@@ -63,7 +62,12 @@ impl Axis {
             Scale::Linear => self.even_ticks(least.min(0.0), most.max(0.0)),
             Scale::Logarithmic => self.power_ticks(least, most),
         };
-        Ruler { axis: self, ends: (ticks[0].min(least), ticks[ticks.len() - 1].max(most)), ticks, pixels }
+        Ruler {
+            title: self.title.clone(),
+            scale: Some(self.scale),
+            ends: ticks[0].min(least)..ticks[ticks.len() - 1].max(most),
+            ticks: ticks.into_iter().map(|tick| (tick, self.unit.write(tick))).collect(),
+        }
     }
 
     fn even_ticks(&self, least: f64, most: f64) -> Vec<f64> {
@@ -108,44 +112,41 @@ impl Unit {
     }
 }
 
-impl Ruler<'_> {
-    pub fn place(&self, value: f64) -> f64 {
-        let scaled = |value: f64| if self.axis.scale == Scale::Linear { value } else { value.ln() };
-        let share = (scaled(value) - scaled(self.ends.0)) / (scaled(self.ends.1) - scaled(self.ends.0));
-        self.pixels.start + share * (self.pixels.end - self.pixels.start)
+impl Ruler {
+    /// The names stand at 0, 1, 2 and so on. Only each `stride`th is written.
+    pub fn of_names(title: &str, names: &[String], stride: usize) -> Self {
+        let ticks = (0..).map(f64::from).zip(names.iter().cloned()).step_by(stride.max(1)).collect();
+        Self { title: title.into(), scale: None, ticks, ends: -0.5..names.len() as f64 - 0.5 }
     }
 
-    /// Grid lines from `top` to `bottom`, with the labels and the title in the 44 pixels below.
-    pub fn draw_across(&self, top: f64, bottom: f64) -> String {
-        let tick = |&tick: &f64| {
-            let (x, label) = (self.place(tick), self.axis.unit.write(tick));
-            format!(
-                "<path d='M{x:.1} {top}V{bottom}' stroke='#e3e3e3'/>\
-                 <text x='{x:.1}' y='{}' text-anchor='middle'>{label}</text>\n",
-                bottom + 17.0
-            )
-        };
-        let (middle, title) = ((self.pixels.start + self.pixels.end) / 2.0, Escaped(&self.axis.title));
-        self.ticks.iter().map(tick).collect::<String>()
-            + &format!("<text x='{middle}' y='{}' text-anchor='middle'>{title}</text>\n", bottom + 36.0)
+    pub fn reversed(self) -> Self {
+        Self { ends: self.ends.end..self.ends.start, ..self }
+    }
+}
+
+impl Ranged for Ruler {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, value: &f64, (first, last): (i32, i32)) -> i32 {
+        let scaled = |value: f64| if self.scale == Some(Scale::Logarithmic) { value.ln() } else { value };
+        let share =
+            (scaled(*value) - scaled(self.ends.start)) / (scaled(self.ends.end) - scaled(self.ends.start));
+        (f64::from(first) + share * f64::from(last - first)).round() as i32
     }
 
-    /// Grid lines from `left` to `right`, with the labels and the title to their left.
-    pub fn draw_upright(&self, left: f64, right: f64) -> String {
-        let tick = |&tick: &f64| {
-            let (y, label) = (self.place(tick), self.axis.unit.write(tick));
-            format!(
-                "<path d='M{left} {y:.1}H{right}' stroke='#e3e3e3'/>\
-                 <text x='{}' y='{:.1}' text-anchor='end'>{label}</text>\n",
-                left - 7.0,
-                y + 4.0
-            )
-        };
-        let (middle, title) = ((self.pixels.start + self.pixels.end) / 2.0, Escaped(&self.axis.title));
-        self.ticks.iter().map(tick).collect::<String>()
-            + &format!(
-                "<text transform='translate(14 {middle}) rotate(-90)' text-anchor='middle'>{title}</text>\n"
-            )
+    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
+        self.ticks.iter().map(|tick| tick.0).filter(|_| !hint.weight().allow_light_points()).collect()
+    }
+
+    fn range(&self) -> Range<f64> {
+        self.ends.clone()
+    }
+}
+
+impl ValueFormatter<f64> for Ruler {
+    fn format_ext(&self, value: &f64) -> String {
+        self.ticks.iter().find(|tick| tick.0 == *value).map(|tick| tick.1.clone()).unwrap_or_default()
     }
 }
 
@@ -162,10 +163,10 @@ mod tests {
 
     fn labels(scale: Scale, unit: Unit, values: &[f64]) -> String {
         let axis = Axis::new("", scale, unit);
-        let ruler = axis.fit(values.iter().copied(), 0.0..100.0);
+        let ruler = axis.fit(values.iter().copied());
         let mut shown = values.iter().filter(|&&value| axis.can_show(value));
-        assert!(shown.all(|&value| (0.0..=100.0).contains(&ruler.place(value))));
-        ruler.ticks.iter().map(|&tick| unit.write(tick)).collect::<Vec<_>>().join(", ")
+        assert!(shown.all(|value| (0..=10_000).contains(&ruler.map(value, (0, 10_000)))));
+        ruler.key_points(9).iter().map(|tick| ruler.format_ext(tick)).collect::<Vec<_>>().join(", ")
     }
 
     #[test]

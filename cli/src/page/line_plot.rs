@@ -1,11 +1,12 @@
 //! Lines through points, as SVG.
 
-use super::{Axis, COLOURS, Escaped, WIDTH, legend, svg};
+use dalsegno_launcher::failure::Result;
 
-const LEFT: f64 = 84.0;
-const RIGHT: f64 = WIDTH - 30.0;
-const TOP: f64 = 36.0;
-const BOTTOM: f64 = 316.0;
+use super::axis::Axis;
+use super::figure::Figure;
+use super::symbol::{COLOURS, Symbol};
+
+const HEIGHT: u32 = 280;
 /// A longer series is drawn without a dot on each point.
 const MOST_DOTS: usize = 64;
 
@@ -29,47 +30,36 @@ impl Series {
     pub fn new(name: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
         Self { name: name.into(), points: points.into_iter().collect(), dashed: false }
     }
-
-    fn stroke(&self, colour: &str) -> String {
-        let dashes = if self.dashed { " stroke-dasharray='6 4'" } else { "" };
-        format!("fill='none' stroke='{colour}' stroke-width='2' stroke-linejoin='round'{dashes}")
-    }
 }
 
 impl LinePlot {
-    pub fn svg(&self) -> String {
+    pub fn svg(&self) -> Result<String> {
         let all = || self.series.iter().flat_map(|series| self.shown(series));
-        let x = self.x.fit(all().map(|point| point.0), LEFT..RIGHT);
-        let y = self.y.fit(all().map(|point| point.1), BOTTOM..TOP);
-        let mut body = format!(
-            "<text x='{LEFT}' y='20' font-size='14' font-weight='600'>{}</text>\n",
-            Escaped(&self.title)
-        );
-        body += &(x.draw_across(TOP, BOTTOM) + &y.draw_upright(LEFT, RIGHT));
         let coloured = || self.series.iter().zip(COLOURS.into_iter().cycle());
-        for (series, colour) in coloured() {
-            let points = self.shown(series);
-            let corners: Vec<_> = points
-                .iter()
-                .map(|point| format!("{:.1},{:.1}", x.place(point.0), y.place(point.1)))
-                .collect();
-            body += &format!("<polyline points='{}' {}/>\n", corners.join(" "), series.stroke(colour));
-            for &(along, up) in points.iter().filter(|_| points.len() <= MOST_DOTS) {
-                body += &format!(
-                    "<circle cx='{:.1}' cy='{:.1}' r='3' fill='{colour}'><title>{}: {} at {}</title></circle>\n",
-                    x.place(along),
-                    y.place(up),
-                    Escaped(&series.name),
-                    self.y.unit.write(up),
-                    self.x.unit.write(along)
-                );
+        let figure = Figure {
+            title: &self.title,
+            x: self.x.fit(all().map(|point| point.0)),
+            y: self.y.fit(all().map(|point| point.1)),
+            size: (Figure::FULL_WIDTH, HEIGHT),
+            legend: coloured()
+                .map(|(series, colour)| (Symbol::Line { colour, dashed: series.dashed }, series.name.clone()))
+                .collect(),
+        };
+        figure.svg(|canvas| {
+            for (series, colour) in coloured() {
+                let points = self.shown(series);
+                canvas.line(&points, colour, series.dashed)?;
+                for &(x, y) in points.iter().filter(|_| points.len() <= MOST_DOTS) {
+                    canvas.mark((x, y), Symbol::Dot(colour))?;
+                    canvas.tip(
+                        (x, y),
+                        4,
+                        &format!("{}: {} at {}", series.name, self.y.unit.write(y), self.x.unit.write(x)),
+                    );
+                }
             }
-        }
-        let entries = coloured().map(|(series, colour)| {
-            (format!("<path d='M-12 0H12' {}/>", series.stroke(colour)), &*series.name)
-        });
-        let (legend, height) = legend((LEFT, BOTTOM + 46.0), entries);
-        svg(&self.title, BOTTOM + 52.0 + height, &(body + &legend))
+            Ok(())
+        })
     }
 
     fn shown(&self, series: &Series) -> Vec<(f64, f64)> {
@@ -77,5 +67,25 @@ impl LinePlot {
         points.retain(|&(x, y)| self.x.can_show(x) && self.y.can_show(y));
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
         points
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::axis::{Scale, Unit};
+    use super::*;
+
+    #[test]
+    fn markup_in_a_title_or_a_name_stays_text() {
+        let text = "</svg><script>'\"";
+        let axis = || Axis::new(text, Scale::Linear, Unit::Plain);
+        let series = vec![
+            Series::new(text, [(1.0, 2.0), (3.0, f64::NAN)]),
+            Series { dashed: true, ..Series::new("empty", []) },
+        ];
+        let svg = LinePlot { title: text.into(), x: axis(), y: axis(), series }.svg().unwrap();
+        assert!(!svg.contains("<script") && svg.matches("</svg>").count() == 1, "{svg}");
+        // The label, the title, both axes, the legend and one tooltip.
+        assert_eq!(svg.matches("&lt;/svg&gt;&lt;script&gt;").count(), 6, "{svg}");
     }
 }

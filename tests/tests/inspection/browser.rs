@@ -11,7 +11,7 @@ use crate::{case, inspect};
 /// A file's name, so it has no slash.
 const NAME: &str = r#"<img src=x onerror="alert(1)"><script>&amp;<b>'"#;
 const OUTPUT: &str = "</pre></title></svg><script>document.title=1</script><i>";
-const OUR_ELEMENTS: &str = "body circle div g h1 h2 head html meta p path polyline pre rect style svg table tbody td text th title tr";
+const OUR_ELEMENTS: &str = "body circle div h1 h2 head html line meta p polygon polyline pre rect style svg table tbody td text th title tr";
 
 /// The case, under a name that is full of markup, printing more of it.
 fn program_in(sandbox: &Sandbox, words: &str) -> Program {
@@ -79,5 +79,13 @@ fn a_benchmark_plots_its_four_modes_and_shows_markup_as_text() {
     let document = load(&bench.sandbox.path("page.html"));
     assert_shows(&document, "h1", NAME.trim_end_matches('\''));
     assert_shows(&document, "h1", OUTPUT);
-    assert_eq!(document.matches("<polyline").count(), 4);
+    for mode in
+        ["unlogged, pipeline off", "unlogged, pipeline on", "logged, pipeline off", "logged, pipeline on"]
+    {
+        assert_eq!(
+            document.matches(&format!("<title>{mode}: ")).count(),
+            2,
+            "a point for each sample of {mode}"
+        );
+    }
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use dalsegno_launcher::console;
+use dalsegno_launcher::failure::Result;
 
 use super::{Measurement, NOTES, Results, TITLES};
 use crate::page::{Axis, LinePlot, Page, Scale, Series, Unit};
@@ -14,18 +15,20 @@ const BASELINE: usize = 1;
 
 impl Results {
     /// `argv` is empty for the ping-pong.
-    pub fn page(&self, argv: &[OsString]) -> String {
+    pub fn page(&self, argv: &[OsString]) -> Result<String> {
         let subject = if argv.is_empty() { "a ping-pong".into() } else { console::shell_line(argv) };
         let mut page = Page::new(&format!("What logging costs {subject}"));
         for group in self.results.chunk_by(|a, b| a.heading == b.heading) {
             page.heading(&group[0].heading);
             let plots = if argv.is_empty() { by_size(group).into() } else { vec![by_run(&group[0])] };
-            plots.iter().for_each(|plot| page.figure(&plot.svg()));
+            for plot in plots {
+                page.figure(&plot.svg()?);
+            }
             let rows = [TITLES.map(String::from)].into_iter().chain(group.iter().map(Measurement::row));
             page.table(&rows.collect::<Vec<_>>(), &[]);
         }
         page.paragraph(NOTES);
-        page.finish()
+        Ok(page.finish())
     }
 }
 

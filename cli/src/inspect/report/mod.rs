@@ -27,7 +27,7 @@ pub fn main(dir: &JobDir, matches: &ArgMatches) -> Result<u8> {
         )));
     };
     let history = History::read(dir).map_err(Failure::own)?;
-    OutputFile::new(matches.get_one::<PathBuf>("html").cloned())?.write(|| Ok(page(&status, &history)))?;
+    OutputFile::new(matches.get_one::<PathBuf>("html").cloned())?.write(|| page(&status, &history))?;
     console::print(if matches.get_flag("json") { history.json } else { text(&status, &history) })
 }
 
@@ -41,12 +41,13 @@ fn text(status: &Status, history: &History) -> String {
     text
 }
 
-fn page(status: &Status, history: &History) -> String {
+fn page(status: &Status, history: &History) -> Result<String> {
+    let groups = group_names(status.ranks.len(), history.group_size.max(1));
     let mut page = Page::new(&status.command);
     page.paragraph(format_args!("The job {}.", headline(status)));
     history.ending.iter().for_each(|why| page.paragraph(format_args!("Why it ended: {why}.")));
     page.heading("Timeline");
-    page.figure(&timeline::svg(history, status.elapsed_seconds));
+    page.figure(&timeline::svg(history, &groups, status.elapsed_seconds)?);
     if history.checkpoints.iter().any(|series| series.given > series.kept.len() as u64) {
         page.paragraph("Only an even choice of the checkpoints is drawn.");
     }
@@ -54,16 +55,16 @@ fn page(status: &Status, history: &History) -> String {
         page.table(&death_rows(history), &[1]);
     }
     page.heading("Traffic");
-    page.figure(&traffic::svg(history, status.ranks.len()));
+    page.figure(&traffic::svg(history, &groups)?);
     page.heading("Logs");
-    page.figure(&log_sizes(history, status.ranks.len()).svg());
+    page.figure(&log_sizes(history, status.ranks.len()).svg()?);
     page.heading("Ranks");
     page.table(&rank_rows(status), &RANK_WORDS);
     if !history.last_output.is_empty() {
         page.heading("Last output");
         page.verbatim(&history.last_output);
     }
-    page.finish()
+    Ok(page.finish())
 }
 
 fn rank_rows(status: &Status) -> Vec<[String; 8]> {
@@ -110,10 +111,11 @@ fn log_sizes(history: &History, ranks: usize) -> LinePlot {
     }
 }
 
-/// "3", or "8-11" for a group of ranks.
-fn group_name(group: usize, group_size: usize, ranks: usize) -> String {
-    match (group * group_size, ranks.min((group + 1) * group_size) - 1) {
-        (first, last) if first == last => first.to_string(),
-        (first, last) => format!("{first}-{last}"),
-    }
+/// Each is like "3", or "8-11" for several ranks.
+fn group_names(ranks: usize, group_size: usize) -> Vec<String> {
+    let name = |first: usize| match ranks.min(first + group_size) - 1 {
+        last if first == last => first.to_string(),
+        last => format!("{first}-{last}"),
+    };
+    (0..ranks).step_by(group_size).map(name).collect()
 }

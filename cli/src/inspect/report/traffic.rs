@@ -1,73 +1,46 @@
 //! The bytes that each rank sent to each other, as a matrix of shades.
 
 use dalsegno_launcher::console::{bytes, counted};
+use dalsegno_launcher::failure::Result;
 use dalsegno_launcher::job::History;
+use plotters::style::{BLACK, Color, WHITE};
 
-use super::group_name;
-use crate::page::{self, COLOURS};
+use crate::page::{COLOURS, Figure, Ruler, Symbol};
 
-const LEFT: f64 = 110.0;
-const TOP: f64 = 50.0;
-const LONGEST_SIDE: f64 = 600.0;
-const LARGEST_CELL: f64 = 72.0;
+const LONGEST_SIDE: usize = 600;
+const LARGEST_CELL: usize = 72;
 /// A smaller cell has its figure only as a tip.
-const LABELLED_CELL: f64 = 58.0;
+const LABELLED_CELL: usize = 58;
+const LETTER_WIDTH: usize = 8;
 
-pub fn svg(history: &History, ranks: usize) -> String {
-    let group_size = history.group_size.max(1);
-    let (groups, name) = (ranks.div_ceil(group_size), |group| group_name(group, group_size, ranks));
-    let cell = (LONGEST_SIDE / groups as f64).min(LARGEST_CELL).floor();
-    let (side, most) =
-        (cell * groups as f64, history.traffic.values().map(|sent| sent.bytes).max().unwrap_or(0));
+/// `groups` are the names of the groups of ranks.
+pub fn svg(history: &History, groups: &[String]) -> Result<String> {
+    let cell = (LONGEST_SIDE / groups.len().max(1)).clamp(1, LARGEST_CELL);
+    let side = (cell * groups.len()) as u32;
+    let most = history.traffic.values().map(|sent| sent.bytes).max().unwrap_or(0);
     // The root keeps a little traffic visible beside much.
-    let shade = |sent: u64| 0.06 + 0.94 * (sent as f64 / most.max(1) as f64).sqrt();
-    let square = |x: f64, y: f64, side: f64, sent| {
-        format!(
-            "<rect x='{x}' y='{y}' width='{side}' height='{side}' fill='{}' fill-opacity='{:.2}'/>",
-            COLOURS[0],
-            shade(sent)
-        )
+    let shade = |sent: u64| COLOURS[0].mix(0.06 + 0.94 * (sent as f64 / most.max(1) as f64).sqrt());
+    let name_width = LETTER_WIDTH * groups.last().map_or(0, String::len) + 2;
+    let figure = Figure {
+        title: "Bytes sent, by sender and receiver",
+        x: Ruler::of_names("receiver", groups, name_width.div_ceil(cell)),
+        y: Ruler::of_names("sender", groups, 1).reversed(),
+        size: (side, side),
+        legend: [most / 100, most / 10, most / 2, most]
+            .map(|sent| (Symbol::Patch(shade(sent)), bytes(sent)))
+            .into(),
     };
-
-    let mut body = format!(
-        "<text x='{}' y='18' text-anchor='middle'>receiver</text>\
-         <text transform='translate(24 {}) rotate(-90)' text-anchor='middle'>sender</text>\
-         <rect x='{LEFT}' y='{TOP}' width='{side}' height='{side}' fill='none' stroke='#c8c8c8'/>\n",
-        LEFT + side / 2.0,
-        TOP + side / 2.0
-    );
-    let across_every = ((8.0 * name(groups - 1).len() as f64 + 2.0) / cell).ceil() as usize;
-    for group in 0..groups {
-        let (middle, name) = (cell * (group as f64 + 0.5), name(group));
-        body +=
-            &format!("<text x='{}' y='{}' text-anchor='end'>{name}</text>\n", LEFT - 8.0, TOP + middle + 4.0);
-        if group.is_multiple_of(across_every) {
-            body += &format!(
-                "<text x='{}' y='{}' text-anchor='middle'>{name}</text>\n",
-                LEFT + middle,
-                TOP - 8.0
-            );
+    figure.svg(|canvas| {
+        for (&(sender, receiver), sent) in &history.traffic {
+            let (Some(from), Some(to)) = (groups.get(sender), groups.get(receiver)) else { continue };
+            let (x, y, size, colour) = (receiver as f64, sender as f64, bytes(sent.bytes), shade(sent.bytes));
+            canvas.rectangle([(x - 0.49, y - 0.49), (x + 0.49, y + 0.49)], colour)?;
+            if cell >= LABELLED_CELL {
+                canvas.text((x, y), &size, if colour.3 > 0.7 { WHITE } else { BLACK })?;
+            }
+            let messages = counted(sent.messages, "message");
+            canvas.tip((x, y), cell as i32 / 2, &format!("{from} to {to}: {size} in {messages}"));
         }
-    }
-    for (&(sender, receiver), sent) in &history.traffic {
-        let (x, y, size) = (LEFT + cell * receiver as f64, TOP + cell * sender as f64, bytes(sent.bytes));
-        let messages = counted(sent.messages, "message");
-        body += &format!("<g><title>{} to {}: {size} in {messages}</title>", name(sender), name(receiver));
-        body += &square(x + 0.5, y + 0.5, cell - 1.0, sent.bytes);
-        if cell >= LABELLED_CELL {
-            let ink = if shade(sent.bytes) > 0.7 { "#fff" } else { "#222" };
-            let (x, y) = (x + cell / 2.0, y + cell / 2.0 + 4.0);
-            body += &format!(
-                "<text x='{x}' y='{y}' font-size='11' text-anchor='middle' fill='{ink}'>{size}</text>"
-            );
-        }
-        body += "</g>\n";
-    }
-    let steps =
-        [most / 100, most / 10, most / 2, most].map(|sent| (square(-7.0, -7.0, 14.0, sent), bytes(sent)));
-    let (legend, height) = page::legend(
-        (LEFT, TOP + side + 12.0),
-        steps.iter().map(|(symbol, size)| (symbol.clone(), size.as_str())),
-    );
-    page::svg("Bytes sent, by sender and receiver", TOP + side + 18.0 + height, &(body + &legend))
+        Ok(())
+    })
 }
