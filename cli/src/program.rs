@@ -10,6 +10,18 @@ use rustix::fs::Access;
 
 use crate::mpi;
 
+#[derive(Debug, thiserror::Error)]
+enum Unrunnable {
+    #[error("no such program was found")]
+    Absent,
+    #[error("it is a folder")]
+    Folder,
+    #[error("it is not executable")]
+    NotExecutable,
+    #[error("the working folder is gone")]
+    NoWorkingFolder,
+}
+
 pub fn find_program(argv: Vec<OsString>) -> Result<Program> {
     Ok(Program {
         path: locate(&argv, Path::new(""))?,
@@ -31,11 +43,11 @@ pub fn locate(argv: &[OsString], working_dir: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn check(path: &Path) -> std::result::Result<PathBuf, &'static str> {
+fn check(path: &Path) -> std::result::Result<PathBuf, Unrunnable> {
     match path.metadata() {
-        Err(_) => Err("no such program was found"),
-        Ok(found) if found.is_dir() => Err("it is a folder"),
-        Ok(_) if rustix::fs::access(path, Access::EXEC_OK).is_err() => Err("it is not executable"),
-        Ok(_) => std::path::absolute(path).map_err(|_| "the working folder is gone"),
+        Err(_) => Err(Unrunnable::Absent),
+        Ok(found) if found.is_dir() => Err(Unrunnable::Folder),
+        Ok(_) if rustix::fs::access(path, Access::EXEC_OK).is_err() => Err(Unrunnable::NotExecutable),
+        Ok(_) => std::path::absolute(path).map_err(|_| Unrunnable::NoWorkingFolder),
     }
 }

@@ -21,8 +21,12 @@ use super::files::{failed, inside};
 use super::runner::Run;
 use crate::options::{Options, Tolerance};
 
-/// Why they agree, or how they differ.
-type Verdict = std::result::Result<String, String>;
+pub enum Verdict {
+    /// With the reason.
+    Agree(String),
+    /// With the first difference.
+    Differ(String),
+}
 
 pub struct Judge {
     only: Option<Regex>,
@@ -61,24 +65,24 @@ impl Judge {
     pub fn compare(&self, expected: &Run, found: &Run, name: &str, left_out: &[PathBuf]) -> Result<Verdict> {
         let mut reasons = Vec::new();
         if self.compares() {
-            reasons.push(self.compare_texts(expected, found, name, left_out)?);
+            match self.compare_texts(expected, found, name, left_out)? {
+                Verdict::Agree(reason) => reasons.push(reason),
+                differ => return Ok(differ),
+            }
         }
-        if let Some(command) = self.check.as_ref().filter(|_| reasons.iter().all(Verdict::is_ok)) {
-            reasons.push(match self.run_check(command.as_os_str(), &expected.folder, &found.folder)? {
-                status if status.success() => Ok("the check accepts the results".into()),
+        if let Some(command) = &self.check {
+            match self.run_check(command, &expected.folder, &found.folder)? {
+                status if status.success() => reasons.push("the check accepts the results".into()),
                 status if matches!(status.code(), Some(126 | 127)) => {
                     return Err(Failure::own(format!(
                         "cannot run the check '{}' ({status})",
                         command.display()
                     )));
                 }
-                status => Err(format!("the check rejects the results ({status})")),
-            });
+                status => return Ok(Verdict::Differ(format!("the check rejects the results ({status})"))),
+            }
         }
-        Ok(reasons
-            .into_iter()
-            .collect::<std::result::Result<Vec<_>, _>>()
-            .map(|reasons| reasons.join(", and ")))
+        Ok(Verdict::Agree(reasons.join(", and ")))
     }
 
     /// A check takes the comparison's place, unless that is asked for.
@@ -98,7 +102,11 @@ impl Judge {
             let compared =
                 compare([&one[..], &other[..]], self.only.as_ref(), self.tolerance, &mut agreement);
             if let Some(difference) = compared.map_err(Failure::own)? {
-                return Ok(Err(describe(&format!("the outputs of rank {rank} differ"), name, difference)));
+                return Ok(Verdict::Differ(describe(
+                    &format!("the outputs of rank {rank} differ"),
+                    name,
+                    difference,
+                )));
             }
         }
         let mut extent = counted(agreement.lines, "line");
@@ -106,7 +114,7 @@ impl Judge {
             return Err(super::fault(format!("no line matches --compare '{only}', so nothing was compared")));
         }
         if let Some(path) = expected.files.symmetric_difference(&found.files).next() {
-            return Ok(Err(format!(
+            return Ok(Verdict::Differ(format!(
                 "only {} wrote {}",
                 which(expected.files.contains(path), name),
                 path.display()
@@ -117,7 +125,7 @@ impl Judge {
             if let Some(difference) =
                 self.compare_copies(path, [&copies[0], &copies[1]], name, &mut agreement)?
             {
-                return Ok(Err(difference));
+                return Ok(Verdict::Differ(difference));
             }
         }
         let (mut written, mut files) = (all_written(expected, found), expected.files.len() as u64);
@@ -126,18 +134,18 @@ impl Judge {
         }
         for path in written {
             if let Some(difference) = self.compare_written(path, [expected, found], name, &mut agreement)? {
-                return Ok(Err(difference));
+                return Ok(Verdict::Differ(difference));
             }
             files += u64::from(expected.written.get(path).is_some_and(|item| item.digest.is_some()));
         }
         if agreement.lines == 0 && files == 0 {
-            return Ok(Ok("no result was compared, as there is no output and no file".into()));
+            return Ok(Verdict::Agree("no result was compared, as there is no output and no file".into()));
         }
         if files > 0 {
             extent += &format!(" and {}", counted(files, "file"));
         }
         let how = if agreement.is_loose { "agree within the tolerance" } else { "are identical" };
-        Ok(Ok(format!("the outputs {how} ({extent})")))
+        Ok(Verdict::Agree(format!("the outputs {how} ({extent})")))
     }
 
     /// How a path that `--file` does not name differs, if it does.

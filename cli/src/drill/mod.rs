@@ -19,7 +19,7 @@ use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::{CutShort, ending_signal};
 use dalsegno_launcher::progress::Progress;
 use dalsegno_launcher::report::Report;
-use judge::Judge;
+use judge::{Judge, Verdict};
 use plan::Plan;
 use runner::{Run, Runner};
 use varying::Varying;
@@ -112,14 +112,14 @@ impl Drill {
                 }
                 differing.retain(|path| self.varying.covers(path, &self.first.written));
                 match self.judge.compare(&self.first, &second, "with kills", &differing)? {
-                    Ok(verdict) => {
+                    Verdict::Agree(verdict) => {
                         tell_of_left_out(&differing);
                         say(format_args!(
                             "drill passed: {kills} landed, no other rank restarted, and {verdict}"
                         ));
                         return Ok(());
                     }
-                    Err(difference) => fault(difference),
+                    Verdict::Differ(difference) => fault(difference),
                 }
             }
             0 => fault("the whole job went back, and not only the ranks that were killed"),
@@ -144,8 +144,8 @@ impl Drill {
         let again =
             again.and_then(|(again, varying)| self.judge.compare(&self.first, &again, "once more", &varying));
         let blame = match again {
-            Ok(Ok(_)) => "Two undisturbed runs agree, so it is the recovery that failed.".into(),
-            Ok(Err(difference)) => format!(
+            Ok(Verdict::Agree(_)) => "Two undisturbed runs agree, so it is the recovery that failed.".into(),
+            Ok(Verdict::Differ(difference)) => format!(
                 "The program differs between two undisturbed runs, so this says nothing about recovery: \
                  {difference}\nLeave out what varies with --compare, or use --tolerance or --check."
             ),

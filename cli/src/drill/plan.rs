@@ -15,6 +15,16 @@ pub fn random_seed() -> u64 {
     RandomState::new().hash_one(0) % 1_000_000
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    #[error("--kill {kill} cannot land: undisturbed, rank {rank} has {has} {noun}")]
+    OutOfReach { kill: Kill, rank: usize, has: u64, noun: &'static str },
+    #[error("{0}, which was no kill of the drill's")]
+    StrayDeath(String),
+    #[error("the kill of rank {rank} {point} never landed")]
+    Missed { rank: usize, point: KillPoint },
+}
+
 pub struct Plan {
     /// For each rank, where its successive incarnations die.
     pub points: Vec<VecDeque<KillPoint>>,
@@ -27,7 +37,7 @@ pub struct Plan {
 impl Plan {
     /// The seed settles what the `named` kills leave open, and chooses so many more. The error says
     /// why a kill cannot land in a job that goes as it did `undisturbed`.
-    pub fn new(seed: u64, named: &[Kill], drawn: u64, undisturbed: &JobRecord) -> Result<Self, String> {
+    pub fn new(seed: u64, named: &[Kill], drawn: u64, undisturbed: &JobRecord) -> Result<Self, PlanError> {
         let reached: Vec<_> = undisturbed.ranks.iter().map(|rank| rank.reached).collect();
         let (mut points, mut kill_after_lines) = (vec![VecDeque::new(); reached.len()], None);
         for (index, &kill) in (0..).zip(named) {
@@ -38,7 +48,7 @@ impl Plan {
             };
             let choose = |wish: Option<u64>, has: u64, noun| match wish.unwrap_or(1 + steady_pick(key, has)) {
                 count if count <= has => Ok(count),
-                _ => Err(format!("--kill {kill} cannot land: undisturbed, rank {rank} has {has} {noun}")),
+                _ => Err(PlanError::OutOfReach { kill, rank, has, noun }),
             };
             let point = match moment {
                 Moment::At(milestone, wish) => {
@@ -69,9 +79,9 @@ impl Plan {
     }
 
     /// Every kill must have landed, a named one in its place, and nothing else may have restarted a rank.
-    pub fn check_deaths(&self, record: &JobRecord) -> Result<(), String> {
+    pub fn check_deaths(&self, record: &JobRecord) -> Result<(), PlanError> {
         if let Some(stray) = record.deaths.iter().find(|death| !death.is_drilled()) {
-            return Err(format!("{}, which was no kill of the drill's", stray.describe()));
+            return Err(PlanError::StrayDeath(stray.describe()));
         }
         for (rank, points) in self.points.iter().enumerate() {
             let mut deaths = record.deaths.iter().filter(|death| death.rank.index() == rank);
@@ -79,7 +89,7 @@ impl Plan {
                 let needs_place = index < self.named[rank] && point != KillPoint::Finalize;
                 let is_late = |fate| needs_place && matches!(fate, Fate::Drilled(KillPoint::Finalize));
                 if deaths.next().is_none_or(|death| is_late(death.fate)) {
-                    return Err(format!("the kill of rank {rank} {point} never landed"));
+                    return Err(PlanError::Missed { rank, point });
                 }
             }
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use dalsegno_agent::Blocks;
 pub use invitation::serve_as_agent;
 pub use reception::Reception;
-pub use starter::{Started, start_here, start_on};
+pub use starter::{NoAgent, StartError, Started, start_here, start_on};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {

@@ -1,14 +1,14 @@
 //! Starting an agent: as a child, or on another node through srun or ssh.
 
 use std::ffi::OsString;
-use std::io::Read;
+use std::io::{self, Read};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use dalsegno_recovery::codec;
@@ -34,6 +34,30 @@ const SSH_LIMIT: Duration = Duration::from_secs(20);
 const SRUN_LIMIT: Duration = Duration::from_secs(60);
 const COMPLAINT_KEPT: u64 = 4096;
 
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot find my own file: {0}")]
+    OwnFile(io::Error),
+    #[error("cannot start the agent: {0}")]
+    Here(io::Error),
+    #[error("cannot start an agent on {0}: {1}")]
+    OnHost(String, NoAgent),
+}
+
+/// What became of the command that was to start an agent on another node.
+#[derive(Debug, thiserror::Error)]
+pub enum NoAgent {
+    #[error("{}: {}", .0.display(), .1)]
+    Unstarted(OsString, io::Error),
+    /// With the start of its standard error.
+    #[error("{0}")]
+    Complained(String),
+    #[error("it ended with {0}; is the same version of Dalsegno there?")]
+    Ended(ExitStatus),
+    #[error("it did not answer within {} s", .0.as_secs())]
+    Silent(Duration),
+}
+
 pub struct Started {
     pub link: OwnedFd,
     /// `None` for a child, whose end the kernel reports.
@@ -42,8 +66,8 @@ pub struct Started {
 }
 
 /// The agent has its own process group, so that it outlives a kill of the coordinator's and cleans up.
-pub fn start_here() -> Result<Started, String> {
-    let failed = |cause| format!("cannot start the agent: {cause}");
+pub fn start_here() -> Result<Started, StartError> {
+    let failed = StartError::Here;
     let (ours, theirs) = UnixStream::pair().map_err(failed)?;
     // A long job may outlast its installation.
     let mut command =
@@ -57,13 +81,17 @@ pub fn start_here() -> Result<Started, String> {
 }
 
 /// The starting command is tied to the calling thread. The wait ends early if it is `given_up`.
-pub fn start_on(host: &str, reception: &Reception, given_up: impl Fn() -> bool) -> Result<Started, String> {
+pub fn start_on(
+    host: &str,
+    reception: &Reception,
+    given_up: impl Fn() -> bool,
+) -> Result<Started, StartError> {
     let (mut command, limit) = command(host, &reception.remote.launcher, &own_file()?);
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
     dalsegno_os::process::tie_to_this_thread(&mut command);
-    let failed = |why: String| format!("cannot start an agent on {host}: {why}");
+    let failed = |why| StartError::OnHost(host.into(), why);
     let mut child =
-        command.spawn().map_err(|cause| failed(format!("{}: {cause}", command.get_program().display())))?;
+        command.spawn().map_err(|cause| failed(NoAgent::Unstarted(command.get_program().into(), cause)))?;
     let (invitation, calls) = reception.invite();
     // A starter that does not take it has ended, and says why.
     child.stdin.take().inspect(|input| _ = codec::write_to(&invitation, input));
@@ -74,7 +102,7 @@ pub fn start_on(host: &str, reception: &Reception, given_up: impl Fn() -> bool) 
             let _ = (&mut errors).take(COMPLAINT_KEPT).read_to_end(&mut text);
             let _ = complain
                 .send(String::from_utf8_lossy(&text).split_whitespace().collect::<Vec<_>>().join(" "));
-            std::io::copy(&mut errors, &mut std::io::sink())
+            io::copy(&mut errors, &mut io::sink())
         });
     }
     let (began, mut streams) = (Instant::now(), Vec::new());
@@ -89,16 +117,10 @@ pub fn start_on(host: &str, reception: &Reception, given_up: impl Fn() -> bool) 
         }
         Err(streams) => {
             streams.iter().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
-            let ended = child
-                .try_wait()
-                .ok()
-                .flatten()
-                .map(|status| format!("it ended with {status}; is the same version of Dalsegno there?"));
+            let ended = child.try_wait().ok().flatten().map(NoAgent::Ended);
             let _ = child.kill().and_then(|()| child.wait());
             let said = complaint.recv_timeout(Duration::from_secs(1)).ok().filter(|said| !said.is_empty());
-            Err(failed(
-                said.or(ended).unwrap_or_else(|| format!("it did not answer within {} s", limit.as_secs())),
-            ))
+            Err(failed(said.map(NoAgent::Complained).or(ended).unwrap_or(NoAgent::Silent(limit))))
         }
     }
 }
@@ -138,6 +160,6 @@ fn quoted(word: &[u8]) -> Vec<u8> {
     [b"'", &word.split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&b"'\\''"[..])[..], b"'"].concat()
 }
 
-fn own_file() -> Result<PathBuf, String> {
-    std::env::current_exe().map_err(|cause| format!("cannot find my own file: {cause}"))
+fn own_file() -> Result<PathBuf, StartError> {
+    std::env::current_exe().map_err(StartError::OwnFile)
 }

@@ -70,9 +70,10 @@ impl AgentLink {
                 .iter()
                 .flat_map(|started| pidfd_open(Pid::from_child(&started.child), PidfdFlags::empty()));
             opened.for_each(|descriptor| _ = handle.set(descriptor));
-            tell(News::Gone(
-                started.map_or_else(|why| why, |started| attend(&board, started, queued, &flag, &host, tell)),
-            ));
+            tell(News::Gone(started.map_or_else(
+                |why| why.to_string(),
+                |started| attend(&board, started, queued, &flag, &host, tell),
+            )));
         });
         Self { orders, severed, process }
     }

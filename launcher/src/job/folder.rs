@@ -16,7 +16,8 @@ use serde::de::DeserializeOwned;
 
 use super::description::{Description, fingerprints};
 use super::first_lengths::Entry;
-use super::{History, Input, Status, stored};
+use super::stored::{self, StoreError};
+use super::{History, Input, Status};
 use crate::console::say;
 use crate::failure::{Failure, Result};
 
@@ -106,11 +107,10 @@ impl Folders {
         let whole = self.dirs().map(|dir| read_input(dir, seal, io::sink()).map(|()| dir.input()));
         let path = whole.reduce(|local, shared| local.or_else(|why| shared.map_err(|_| why)));
         let path = path.transpose().map_err(Failure::own)?.unwrap_or_default();
-        let file = File::open(&path)
-            .map_err(|cause| Failure::own(format!("cannot read {}: {cause}", path.display())))?;
+        let file = File::open(&path).map_err(|cause| Failure::own(StoreError::Read(path.clone(), cause)))?;
         input
             .resume(file.take(seal.len), input_ended)
-            .map_err(|cause| Failure::own(format!("cannot record standard input: {cause}")))
+            .map_err(|cause| Failure::own(StoreError::RecordInput(cause)))
     }
 
     /// The newest line's, or else those that were stored as the ranks started.
@@ -122,7 +122,7 @@ impl Folders {
         }
     }
 
-    pub(super) fn store_first_lengths(&self, entries: &[Entry]) -> std::result::Result<(), String> {
+    pub(super) fn store_first_lengths(&self, entries: &[Entry]) -> std::result::Result<(), StoreError> {
         self.store(JobDir::first_lengths, &entries)
     }
 
@@ -147,13 +147,13 @@ impl Folders {
         mut line: Manifest,
         input: &Input,
         clocks: &[EarlyClocks],
-    ) -> std::result::Result<(), String> {
+    ) -> std::result::Result<(), StoreError> {
         if self.await_description() {
             self.store(JobDir::description, &self.description)?;
         }
         (line.input_ended, line.input) = (self.store_input(input)?, self.input);
         for dir in self.dirs() {
-            dir.make_line(line.number).map_err(|error| error.to_string())?;
+            dir.make_line(line.number)?;
             if !clocks.iter().all(EarlyClocks::is_empty) {
                 stored::write(&dir.line_clocks(line.number), &clocks, true)?;
             }
@@ -185,7 +185,7 @@ impl Folders {
         status: &Status,
         history: History,
         input: &Input,
-    ) -> std::result::Result<(), String> {
+    ) -> std::result::Result<(), StoreError> {
         self.store_input(input)?;
         let history = History { input: self.input, ..history };
         self.dirs().try_for_each(|dir| {
@@ -218,25 +218,27 @@ impl Folders {
     }
 
     /// The recording only grows, so an earlier line's part of the file stays as it is.
-    fn store_input(&mut self, input: &Input) -> std::result::Result<bool, String> {
+    fn store_input(&mut self, input: &Input) -> std::result::Result<bool, StoreError> {
         let mut added = Sealing { out: Vec::new(), seal: self.input };
-        let ended = input
-            .copy(self.input.len, &mut added)
-            .map_err(|cause| format!("cannot read the recorded input: {cause}"))?;
+        let ended = input.copy(self.input.len, &mut added).map_err(StoreError::ReadInput)?;
         for path in self.paths(JobDir::input).iter().filter(|_| !added.out.is_empty()) {
             let append = |mut file: File| {
                 file.seek(SeekFrom::Start(self.input.len))?;
                 io::Write::write_all(&mut file, &added.out).and_then(|()| file.sync_data())
             };
             let opened = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path);
-            opened.and_then(append).map_err(|cause| format!("cannot write {}: {cause}", path.display()))?;
+            opened.and_then(append).map_err(|cause| StoreError::Write(path.clone(), cause))?;
         }
         self.input = added.seal;
         Ok(ended)
     }
 
     /// In every folder, so that it outlives a loss of power.
-    fn store(&self, file: fn(&JobDir) -> PathBuf, value: &impl Serialize) -> std::result::Result<(), String> {
+    fn store(
+        &self,
+        file: fn(&JobDir) -> PathBuf,
+        value: &impl Serialize,
+    ) -> std::result::Result<(), StoreError> {
         self.dirs().try_for_each(|dir| stored::write(&file(dir), value, true))
     }
 
@@ -253,20 +255,18 @@ impl Folders {
     }
 }
 
-pub fn read_manifest(dir: &JobDir, line: u64) -> std::result::Result<Manifest, String> {
+pub fn read_manifest(dir: &JobDir, line: u64) -> std::result::Result<Manifest, StoreError> {
     stored::read(&dir.manifest(line))
 }
 
 /// Copies the part of the recorded input that `seal` is of, and checks it.
-pub fn read_input(dir: &JobDir, seal: Seal, out: impl io::Write) -> std::result::Result<(), String> {
+pub fn read_input(dir: &JobDir, seal: Seal, out: impl io::Write) -> std::result::Result<(), StoreError> {
     let (path, mut sealing) = (dir.input(), Sealing::new(out));
     if seal.len > 0 {
         let copied = File::open(&path).and_then(|file| io::copy(&mut file.take(seal.len), &mut sealing));
-        copied.map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+        copied.map_err(|cause| StoreError::Read(path.clone(), cause))?;
     }
-    (sealing.seal == seal)
-        .then_some(())
-        .ok_or(format!("{} is damaged: it does not match its checksum", path.display()))
+    (sealing.seal == seal).then_some(()).ok_or(StoreError::Checksum(path))
 }
 
 /// A file system without locks cannot tell that a job is running.

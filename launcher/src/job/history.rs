@@ -67,7 +67,7 @@ impl History {
         history
     }
 
-    pub fn read(dir: &JobDir) -> Result<Self, String> {
+    pub fn read(dir: &JobDir) -> Result<Self, stored::StoreError> {
         stored::read(&dir.history())
     }
 

@@ -84,9 +84,9 @@ impl Input {
     }
 
     /// Puts first what an earlier run had recorded before it had a line.
-    pub(super) fn resume_opening(&self, paths: &[PathBuf]) -> Result<(), String> {
+    pub(super) fn resume_opening(&self, paths: &[PathBuf]) -> Result<(), stored::StoreError> {
         let Some((bytes, ended)) = stored::read_any::<(Vec<u8>, bool)>(paths)? else { return Ok(()) };
-        self.resume(&bytes[..], ended).map_err(|cause| format!("cannot record standard input: {cause}"))
+        self.resume(&bytes[..], ended).map_err(stored::StoreError::RecordInput)
     }
 
     /// With the first bytes, and again with the end of a short input.

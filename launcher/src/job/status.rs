@@ -90,7 +90,7 @@ pub struct Waiting {
 }
 
 impl Status {
-    pub fn read(dir: &JobDir) -> Result<Self, String> {
+    pub fn read(dir: &JobDir) -> Result<Self, stored::StoreError> {
         stored::read(&dir.status())
     }
 }

@@ -3,17 +3,38 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use dalsegno_agent::{create_private, sync_dir};
+use dalsegno_agent::{AgentError, create_private, sync_dir};
 use dalsegno_core::checksum;
-use dalsegno_recovery::codec;
+use dalsegno_recovery::codec::{self, CodecError};
 use dalsegno_recovery::image::{IMAGE_FORMAT, IMAGE_FORMATS};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// Why something could not be kept in a job's folder, or taken from it.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Read(PathBuf, io::Error),
+    #[error("cannot write {}: {}", .0.display(), .1)]
+    Write(PathBuf, io::Error),
+    #[error("{} is damaged: it does not match its checksum", .0.display())]
+    Checksum(PathBuf),
+    #[error("{} is damaged: {}", .0.display(), .1)]
+    Undecodable(PathBuf, CodecError),
+    #[error("{} is from a later version of Dalsegno", .0.display())]
+    LaterFormat(PathBuf),
+    #[error("cannot record standard input: {0}")]
+    RecordInput(io::Error),
+    #[error("cannot read the recorded input: {0}")]
+    ReadInput(io::Error),
+    #[error(transparent)]
+    Folder(#[from] AgentError),
+}
+
 const MAGIC: &[u8; 8] = b"dalsegno";
 
 /// With `durable`, it outlives a loss of power when this returns.
-pub fn write(path: &Path, value: &impl Serialize, durable: bool) -> Result<(), String> {
+pub fn write(path: &Path, value: &impl Serialize, durable: bool) -> Result<(), StoreError> {
     let write = || {
         let mut bytes =
             [&MAGIC[..], &IMAGE_FORMAT.to_le_bytes(), &codec::encode(value).map_err(io::Error::other)?]
@@ -26,24 +47,23 @@ pub fn write(path: &Path, value: &impl Serialize, durable: bool) -> Result<(), S
         std::fs::rename(draft, path)?;
         path.parent().filter(|_| durable).map_or(Ok(()), sync_dir)
     };
-    write().map_err(|cause: io::Error| format!("cannot write {}: {cause}", path.display()))
+    write().map_err(|cause: io::Error| StoreError::Write(path.into(), cause))
 }
 
 /// The first of these copies that is whole. `None` if there is no copy at all.
-pub fn read_any<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<Option<T>, String> {
+pub fn read_any<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<Option<T>, StoreError> {
     paths.iter().filter(|path| path.exists()).map(|path| read(path)).reduce(Result::or).transpose()
 }
 
-pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
-    let bytes = std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-    let damaged = |what: &str| format!("{} is damaged: {what}", path.display());
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, StoreError> {
+    let bytes = std::fs::read(path).map_err(|cause| StoreError::Read(path.into(), cause))?;
     let checked = bytes.split_last_chunk().filter(|(body, crc)| checksum(0, body).to_le_bytes() == **crc);
     let body = checked
         .and_then(|(body, _)| body.strip_prefix(MAGIC))
-        .ok_or_else(|| damaged("it does not match its checksum"))?;
+        .ok_or_else(|| StoreError::Checksum(path.into()))?;
     let (_, value) = body
         .split_first_chunk()
         .filter(|&(&format, _)| IMAGE_FORMATS.contains(&u32::from_le_bytes(format)))
-        .ok_or_else(|| format!("{} is from a later version of Dalsegno", path.display()))?;
-    codec::decode(value).map_err(|cause| damaged(&cause.to_string()))
+        .ok_or_else(|| StoreError::LaterFormat(path.into()))?;
+    codec::decode(value).map_err(|cause| StoreError::Undecodable(path.into(), cause))
 }

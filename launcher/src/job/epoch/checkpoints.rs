@@ -231,7 +231,7 @@ impl Epoch<'_> {
                 self.job.chronicle.history.lines.push(self.job.seconds());
             }
             Err(why) => {
-                self.warn_of_line(&why);
+                self.warn_of_line(&why.to_string());
                 return Continue(());
             }
         }
