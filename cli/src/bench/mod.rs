@@ -3,7 +3,6 @@
 //! A pipeline speeds up an unlogged transfer too, so all four modes are measured. They take turns,
 //! in an order that rotates, so that a drifting machine or disk affects all alike.
 
-pub mod ping_pong;
 mod results;
 mod runner;
 mod whole_runs;
@@ -16,7 +15,7 @@ use dalsegno_launcher::job::JobRecord;
 use dalsegno_launcher::progress::Progress;
 use dalsegno_launcher::report::Report;
 use dalsegno_launcher::settings::Settings;
-use results::{Measurement, Results};
+use results::{Measurement, Results, Sample};
 use runner::PingPong;
 use whole_runs::WholeRuns;
 
@@ -26,9 +25,6 @@ use crate::program::find_program;
 
 /// As `--log` off or not, and `--pipeline`. The last is the product's default.
 const MODES: [(bool, &str); 4] = [(false, "off"), (false, "on"), (true, "off"), (true, "on")];
-
-/// One timing: microseconds, and the bytes that went to disk meanwhile.
-type Sample = (f64, u64);
 
 pub fn main(given: Given, argv: Vec<OsString>) -> Result<u8> {
     let program = (!argv.is_empty()).then(|| find_program(argv.clone())).transpose()?;

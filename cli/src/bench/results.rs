@@ -8,7 +8,8 @@ use dalsegno_launcher::console;
 use dalsegno_launcher::settings::Settings;
 use serde::Serialize;
 
-use super::Sample;
+/// One timing: microseconds, and the bytes that went to disk meanwhile.
+pub type Sample = (f64, u64);
 
 const TITLES: [&str; 8] =
     ["size", "unlogged off", "unlogged on", "logged off", "logged on", "off/on", "hidden", "to disk"];

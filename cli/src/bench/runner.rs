@@ -14,9 +14,9 @@ use dalsegno_launcher::failure::{Failure, OWN_FAILURE, Result};
 use dalsegno_launcher::job::{Input, Job, JobRecord, JobSpec, OutputSink};
 use dalsegno_launcher::settings::Settings;
 
-use super::Sample;
-use super::ping_pong::{TIMING_PREFIX, rounds_per_checkpoint};
+use super::results::Sample;
 use crate::builtin;
+use crate::builtin::ping_pong::{TIMING_PREFIX, rounds_per_checkpoint};
 
 /// Long enough for the last job's ranks to stop spinning, and its agent to finish trimming.
 const SETTLE: Duration = Duration::from_millis(5);

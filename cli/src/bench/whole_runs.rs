@@ -10,7 +10,7 @@ use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::{Input, Job, JobRecord, JobSpec, OutputSink};
 use dalsegno_launcher::settings::Settings;
 
-use super::Sample;
+use super::results::Sample;
 
 pub struct WholeRuns<'a> {
     program: &'a Program,

@@ -1,5 +1,7 @@
 //! The programs that are part of the command, which starts itself as their ranks.
 
+pub mod ping_pong;
+
 use std::ffi::OsString;
 
 use dalsegno_agent::Program;
@@ -22,7 +24,7 @@ pub fn program(name: &str) -> Result<Program> {
 pub fn main(argv: Vec<OsString>) -> Result<u8> {
     let ended = match argv.first().and_then(|name| name.to_str()) {
         Some(HEAT) => dalsegno_examples::heat::main(argv),
-        Some(PING_PONG) => crate::bench::ping_pong::main(),
+        Some(PING_PONG) => ping_pong::main(),
         _ => return Err(Failure::usage(format!("the built-in programs are {HEAT} and {PING_PONG}"))),
     };
     ended.map(|()| 0).map_err(|error| Failure::with_code(1, error))

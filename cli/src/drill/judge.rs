@@ -17,6 +17,7 @@ use regex::bytes::Regex;
 use rustix::process::Pid;
 
 use super::compare::{Agreement, Difference, compare};
+use super::fault::fault;
 use super::files::{failed, inside};
 use super::runner::Run;
 use crate::options::{Options, Tolerance};
@@ -111,7 +112,7 @@ impl Judge {
         }
         let mut extent = counted(agreement.lines, "line");
         if let Some(only) = self.only.as_ref().filter(|_| agreement.lines == 0 && expected.files.is_empty()) {
-            return Err(super::fault(format!("no line matches --compare '{only}', so nothing was compared")));
+            return Err(fault(format!("no line matches --compare '{only}', so nothing was compared")));
         }
         if let Some(path) = expected.files.symmetric_difference(&found.files).next() {
             return Ok(Verdict::Differ(format!(

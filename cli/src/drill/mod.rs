@@ -2,6 +2,7 @@
 
 mod capture;
 mod compare;
+mod fault;
 mod files;
 mod judge;
 mod plan;
@@ -19,6 +20,7 @@ use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::{CutShort, ending_signal};
 use dalsegno_launcher::progress::Progress;
 use dalsegno_launcher::report::Report;
+use fault::fault;
 use judge::{Judge, Verdict};
 use plan::Plan;
 use runner::{Run, Runner};
@@ -29,7 +31,6 @@ use crate::options::{self, Given, Key, Kill, Options, Seeds};
 use crate::output_file::JsonFile;
 use crate::program::find_program;
 
-const DRILL_FAILED: u8 = 1;
 /// So many of the paths that are left out are named.
 const NAMED: usize = 8;
 
@@ -197,10 +198,6 @@ fn seeds(options: &Options) -> RangeInclusive<u64> {
             only..=only
         }
     }
-}
-
-fn fault(why: impl std::fmt::Display) -> Failure {
-    Failure::with_code(DRILL_FAILED, why)
 }
 
 /// Adds the command that repeats this seed, from any folder and without the environment's options.

@@ -14,6 +14,7 @@ use dalsegno_os::originals;
 use tempfile::TempDir;
 
 use super::capture::Capture;
+use super::fault::fault;
 use super::files::{ResultFiles, failed};
 use super::plan::Plan;
 use super::written::{Watcher, Written};
@@ -67,9 +68,7 @@ impl Runner {
         }
         let run = self.run(if again { "once-more" } else { "undisturbed" }, settings, None, false)?;
         match self.files.idle_pattern().filter(|_| run.record.exit_code == 0) {
-            Some(pattern) => {
-                Err(super::fault(format!("the job wrote no file that matches --file '{pattern}'")))
-            }
+            Some(pattern) => Err(fault(format!("the job wrote no file that matches --file '{pattern}'"))),
             None => Ok(run),
         }
     }

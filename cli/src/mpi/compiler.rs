@@ -1,14 +1,12 @@
 //! `dalsegno cc`, `c++` and `fc`.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::Command;
+use std::ffi::OsString;
 
 use dalsegno_launcher::console;
-use dalsegno_launcher::failure::{Failure, Result, signalled};
+use dalsegno_launcher::failure::{Failure, Result};
 
-use super::MpiFolder;
+use super::command::{flag, run};
+use super::folder::MpiFolder;
 use super::fortran::Fortran;
 
 const SHOW: [&str; 3] = ["-show", "-compile-info", "-link-info"];
@@ -71,16 +69,4 @@ pub fn compile(language: Language, mut arguments: Vec<OsString>) -> Result<u8> {
         words.extend([flag("-Wl,--enable-new-dtags,-rpath,", &folder.lib()), "-lmpi".into()]);
     }
     if only_shown { console::print(console::shell_line(&words) + "\n") } else { run(&words) }
-}
-
-pub(super) fn flag(prefix: &str, path: &Path) -> OsString {
-    [OsStr::new(prefix), path.as_os_str()].into_iter().collect()
-}
-
-/// Returns the compiler's exit status.
-pub(super) fn run(words: &[OsString]) -> Result<u8> {
-    let status = Command::new(&words[0]).args(&words[1..]).status().map_err(|cause| {
-        Failure::usage(format!("cannot run the compiler {}: {cause}", words[0].display()))
-    })?;
-    Ok(status.code().map_or_else(|| signalled(status.signal().unwrap_or_default()), |code| code as u8))
 }

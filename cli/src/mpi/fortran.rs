@@ -10,8 +10,8 @@ use std::process::Command;
 use dalsegno_launcher::failure::{Failure, Result};
 use tempfile::TempDir;
 
-use super::MpiFolder;
-use super::compiler::{flag, run};
+use super::command::{flag, run};
+use super::folder::MpiFolder;
 
 const MPICH_WRAPPERS: [&str; 2] = ["mpifort.mpich", "mpifort"];
 const BINDINGS: [&str; 2] = ["-lmpichfort", "-lmpifort"];

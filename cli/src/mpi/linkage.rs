@@ -12,7 +12,7 @@ use elf::endian::AnyEndian;
 use elf::string_table::StringTable;
 use elf::symbol::SymbolTable;
 
-use super::MpiFolder;
+use super::folder::MpiFolder;
 
 enum Linkage {
     Shared,

@@ -1,5 +1,6 @@
 //! Putting Dalsegno's MPI library under programs: when they are built, and when they are run.
 
+mod command;
 mod compiler;
 mod environment;
 mod folder;
