@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Context, Rank, ReadingPlace, Seq, Tag};
+use crate::{Context, Rank, Seq, Tag};
 
 /// The arguments of a send, without its payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +12,16 @@ pub struct SendCall {
     pub tag: Tag,
     pub len: u64,
     pub synchronous: bool,
+}
+
+/// How many clocks the stream can tell apart.
+pub const CLOCKS: usize = 16;
+
+/// The library call that a reading follows, and how many readings of its clock came between.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReadingPlace {
+    pub call: u64,
+    pub index: u32,
 }
 
 /// One entry of the event stream.

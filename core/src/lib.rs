@@ -10,7 +10,6 @@
 //!
 //! This crate has no I/O, clock or thread. It reaches the world through [`Parts`].
 
-mod clock;
 mod collective;
 mod communicator;
 mod datatype;
@@ -28,18 +27,17 @@ mod topology;
 mod view;
 mod wire;
 
-pub use clock::{Activity, CLOCKS, Clock, ReadingPlace, Readings, Recollection};
 pub use collective::{Combine, Elementwise, NoCombine, Plan};
 use communicator::Contexts;
 pub use communicator::Group;
 pub use dalsegno_checksum::{checksum, header_checksum};
 pub use datatype::{Axis, Block, Bound, Datatype};
-pub use engine::{Engine, Reattachment, SavedChannel, SavedCounters, SavedState, SendMode, Setup};
+pub use engine::{Engine, Reattachment, SavedChannel, SavedCounters, SendMode, Setup};
 pub use envelope::{
     Context, Envelope, Filter, Incarnation, MAX_MESSAGE, MAX_PENDING, Rank, Seq, Status, Tag,
 };
 pub use error::{Error, Result};
-pub use event::{Chunk, Event, Fate, SendCall};
+pub use event::{CLOCKS, Chunk, Event, Fate, ReadingPlace, SendCall};
 pub use loan::{Loan, LoanMut};
 pub use parts::{
     Awaited, Fetch, Fetched, Host, Inbox, Limits, Location, Log, LogPosition, Mail, Milestone, Parts,

@@ -5,8 +5,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
-use dalsegno_core::{Activity, CLOCKS, Clock, ReadingPlace, Readings, Recollection};
+use dalsegno_core::{CLOCKS, ReadingPlace};
 use dalsegno_os::clock::{read, wall_time};
+use dalsegno_recovery::clock::{Activity, Clock, Readings, Recollection};
 use rustix::time::ClockId;
 
 use crate::call::Call;

@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use dalsegno_core::{CLOCKS, Error, Event, Fate, Rank, ReadingPlace, Recollection, Replay, Result, Seq};
+use dalsegno_core::{CLOCKS, Engine, Error, Event, Fate, Parts, Rank, ReadingPlace, Replay, Result, Seq};
 use dalsegno_logging::{EVENT_SIZE, Records, decode_event};
 use dalsegno_os::Region;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
+
+use crate::clock::{Activity, Clock, Readings, Recollection};
 
 /// Where new events go.
 pub trait EventSink {
@@ -68,9 +70,10 @@ pub struct Journal<S> {
     /// Of the receives not yet posted, by number.
     fates: VecDeque<(u64, Fate)>,
     acked: FxHashSet<(Rank, Seq)>,
+    clocks: [Clock; CLOCKS],
     /// Each clock's changes that have not been met yet, the latest first.
     readings: [Vec<(ReadingPlace, u64)>; CLOCKS],
-    /// See [`Replay::note_unchanged`]. A bit for each clock says whether its entry is unrecorded.
+    /// Each clock's latest reading that showed no change. A bit for each clock says whether its entry is unrecorded.
     unchanged: [(ReadingPlace, u64); CLOCKS],
     unrecorded_clocks: u32,
     /// The readings that an earlier incarnation noted. They are history, as its output may show them.
@@ -92,6 +95,7 @@ impl<S: EventSink> Journal<S> {
             position: EventPosition::default(),
             fates,
             acked,
+            clocks: Default::default(),
             readings,
             unchanged: Default::default(),
             unrecorded_clocks: 0,
@@ -100,7 +104,7 @@ impl<S: EventSink> Journal<S> {
         };
         for event in inherited {
             if let Event::Reading { clock, place, value } = event {
-                journal.note_unchanged(clock, place, value);
+                journal.keep_unchanged(clock, place, value);
             }
         }
         journal
@@ -143,6 +147,23 @@ impl<S: EventSink> Journal<S> {
     pub fn records(&self, events: Range<u64>) -> impl Iterator<Item = (Option<u64>, Vec<u8>)> {
         let mut records = Records::default();
         events.filter_map(move |at| records.take(self.event(at as usize)?))
+    }
+
+    /// What the program saw last of each clock.
+    pub(crate) fn shown_clocks(&self) -> [Option<u64>; CLOCKS] {
+        self.clocks.map(|clock| clock.shown)
+    }
+
+    /// Sets the clocks as they were at a checkpoint after so many calls. Its history must be loaded.
+    pub(crate) fn restore_clocks(&mut self, shown: [Option<u64>; CLOCKS], calls: u64) {
+        self.clocks = std::array::from_fn(|clock| Clock::restored(clock as u8, shown[clock], calls, self));
+    }
+
+    /// A woken snapshot's clocks go on from those in its `old` journal. The history must be loaded.
+    pub fn inherit_clocks(&mut self, old: &Self) {
+        let mut clocks = old.clocks;
+        (0..).zip(&mut clocks).for_each(|(number, clock)| clock.change_process(number, self));
+        self.clocks = clocks;
     }
 
     /// The rank is about to change a file.
@@ -211,11 +232,59 @@ impl<S: EventSink> Journal<S> {
     }
 }
 
+/// The value that the program is to see of a clock below [`CLOCKS`] that says `real` nanoseconds.
+pub fn read_clock<S: EventSink>(
+    engine: &mut Engine<impl Parts<Replay = Journal<S>>>,
+    clock: u8,
+    real: u64,
+) -> u64 {
+    let (activity, number) =
+        (Activity { calls: engine.calls(), requests: engine.requests_made() }, usize::from(clock));
+    if !engine.is_logged() || number >= CLOCKS {
+        return real;
+    }
+    let journal = engine.replay();
+    let mut state = journal.clocks[number];
+    let shown = state.read(clock, real, activity, journal);
+    journal.clocks[number] = state;
+    shown
+}
+
 fn keep_reading(readings: &mut [Vec<(ReadingPlace, u64)>], event: Event) {
     if let Event::Reading { clock, place, value } = event
         && let Some(changes) = readings.get_mut(usize::from(clock))
     {
         changes.push((place, value));
+    }
+}
+
+impl<S: EventSink> Readings for Journal<S> {
+    fn has_history(&self) -> bool {
+        self.is_replaying()
+    }
+
+    fn look_up(&mut self, clock: u8, place: ReadingPlace) -> Recollection {
+        let Some(changes) = self.readings.get_mut(usize::from(clock)) else { return Recollection::default() };
+        let mut changed_to = None;
+        while let Some((_, value)) = changes.pop_if(|(at, _)| *at <= place) {
+            changed_to = Some(value);
+        }
+        Recollection { changed_to, upcoming: changes.last().map(|&(_, value)| value) }
+    }
+
+    fn keep_change(&mut self, clock: u8, place: ReadingPlace, value: u64) {
+        // This fails only if the agent is gone, which the next wait reports.
+        let _ = self.record(Event::Reading { clock, place, value });
+    }
+
+    /// The latest such is safe from this process's death at once, and is recorded before a send, a call
+    /// of `secure` or a restart point.
+    fn keep_unchanged(&mut self, clock: u8, place: ReadingPlace, value: u64) {
+        if let Some(latest) = self.unchanged.get_mut(usize::from(clock)) {
+            *latest = (place, value);
+            self.unrecorded_clocks |= 1 << clock;
+            self.sink.iter_mut().for_each(|sink| sink.note(clock, Event::Reading { clock, place, value }));
+        }
     }
 }
 
@@ -255,23 +324,6 @@ impl<S: EventSink> Replay for Journal<S> {
             }
         }
         None
-    }
-
-    fn recall(&mut self, clock: u8, place: ReadingPlace) -> Recollection {
-        let Some(changes) = self.readings.get_mut(usize::from(clock)) else { return Recollection::default() };
-        let mut changed_to = None;
-        while let Some((_, value)) = changes.pop_if(|(at, _)| *at <= place) {
-            changed_to = Some(value);
-        }
-        Recollection { changed_to, upcoming: changes.last().map(|&(_, value)| value) }
-    }
-
-    fn note_unchanged(&mut self, clock: u8, place: ReadingPlace, value: u64) {
-        if let Some(latest) = self.unchanged.get_mut(usize::from(clock)) {
-            *latest = (place, value);
-            self.unrecorded_clocks |= 1 << clock;
-            self.sink.iter_mut().for_each(|sink| sink.note(clock, Event::Reading { clock, place, value }));
-        }
     }
 
     #[inline(always)]

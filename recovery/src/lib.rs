@@ -6,6 +6,7 @@
 mod board;
 mod briefing;
 pub mod checkpoint;
+pub mod clock;
 pub mod codec;
 mod control;
 pub mod enrolment;
@@ -34,7 +35,7 @@ pub use board::{Board, Notices, Receipt};
 pub use briefing::Briefing;
 pub use control::Control;
 pub use fetches::Fetches;
-pub use journal::{EventPosition, EventSink, Journal};
+pub use journal::{EventPosition, EventSink, Journal, read_clock};
 pub use keeper::Keeper;
 pub use lease::Lease;
 pub use output::{OutputFilter, OutputMark, OutputPlace};

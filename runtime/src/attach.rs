@@ -51,6 +51,7 @@ pub(crate) fn reattach(
     // The journal has kept the records that it was given before the snapshot and has yet to meet.
     let known = engine.host().history_end.saturating_sub(snapshot.events.event);
     host.history_end = snapshot.events.event + past.events;
+    journal.inherit_clocks(engine.replay());
     let fates = journal.fates_below(engine.receives());
     let mut old = engine.reattach(Reattachment { setup, transport, log, replay: journal, host, fates });
     // Dropping it would give orders to a device that is no longer there.

@@ -8,7 +8,7 @@ use std::time::Instant;
 use dalsegno_core::Error as MessagingError;
 use dalsegno_os::process::flush_output;
 use dalsegno_process::Notice;
-use dalsegno_recovery::checkpoint::{self, CheckpointError, LibraryState, Startup, Summary};
+use dalsegno_recovery::checkpoint::{self, CheckpointError, LibraryState, SavedState, Startup, Summary};
 use dalsegno_recovery::link::{Past, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -115,7 +115,7 @@ impl Checkpoints {
         let began = Instant::now();
         let startup =
             self.startup.clone().ok_or(Error::Misuse("checkpoint needs a call of restore before it"))?;
-        let pml = runtime.with(|engine| engine.save())?;
+        let pml = runtime.with(SavedState::of)?;
         if let Some(read_back) = self.read_back {
             read_back(&checkpoint::encode_state(state)?)?;
             self.read_back = None;

@@ -179,8 +179,8 @@ extern "C" fn secure() {
 }
 
 extern "C" fn read_clock(clock: u8, real: u64, least: u64) -> u64 {
-    let shown =
-        (!INSIDE.load(Relaxed)).then(|| with_engine(|engine| engine.read_clock(clock, real).max(least)));
+    let shown = (!INSIDE.load(Relaxed))
+        .then(|| with_engine(|engine| dalsegno_recovery::read_clock(engine, clock, real).max(least)));
     shown.flatten().unwrap_or(real)
 }
 

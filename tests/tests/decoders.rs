@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use dalsegno_agent::{Order, RankReport, Report, Stream};
-use dalsegno_core::{Context, Envelope, Event, Header, Incarnation, Rank, SavedState, SeqSet};
+use dalsegno_core::{Context, Envelope, Event, Header, Incarnation, Rank, SeqSet};
 use dalsegno_logging::{
     Cursor, DiskFile, DiskSpan, EVENT_SIZE, EventBatch, Geometry, LogMemory, LoosePiece, PayloadStore,
     Storage, decode_event, encode_event,
 };
 use dalsegno_os::{Extent, SharedFile};
-use dalsegno_recovery::checkpoint::{self, LibraryState, Record, Summary};
+use dalsegno_recovery::checkpoint::{self, LibraryState, Record, SavedState, Summary};
 use dalsegno_recovery::codec::{self, Unframer};
 use dalsegno_recovery::image::{Item, RankImage};
 use dalsegno_recovery::line::{LineOrder, LineReport, Manifest, Share};

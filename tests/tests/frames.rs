@@ -13,7 +13,7 @@ use dalsegno_logging::{
     EventStore, EventWriter, Geometry, LogMemory, PayloadWriter, Storage, decode_event, encode_event,
 };
 use dalsegno_os::{Extent, SharedFile};
-use dalsegno_recovery::{AgentWait, Control, Journal, RingSink};
+use dalsegno_recovery::{AgentWait, Control, Journal, RingSink, read_clock};
 
 const ME: Rank = Rank(0);
 const PEER: Rank = Rank(1);
@@ -267,10 +267,10 @@ fn a_clock_that_stood_still_does_so_again_once_anything_could_depend_on_it() {
     for exit in exits {
         let (wire, successors) = (Wire::default(), Wire::default());
         let mut engine = wire.engine(usize::MAX, &[]);
-        assert_eq!([7; 3].map(|real| engine.read_clock(0, real)), [7; 3]);
+        assert_eq!([7; 3].map(|real| read_clock(&mut engine, 0, real)), [7; 3]);
         exit(&wire, &mut engine);
         let mut successor = successors.engine(usize::MAX, &wire.events_with_buddy());
-        assert_eq!([8, 9, 10].map(|real| successor.read_clock(0, real)), [7; 3]);
+        assert_eq!([8, 9, 10].map(|real| read_clock(&mut successor, 0, real)), [7; 3]);
     }
 }
 

@@ -3,27 +3,17 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, Wait};
-use crate::clock::Clock;
 use crate::pml::Ending;
-use crate::{CLOCKS, Context, Contexts, Error, Event, Host, Parts, Rank, Replay, Result, Seq, SeqSet};
+use crate::{Context, Contexts, Error, Event, Host, Parts, Rank, Replay, Result, Seq, SeqSet};
 
-/// All that the PML needs to go on from a point with no pending requests.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SavedState {
-    pub receives: u64,
-    pub counters: SavedCounters,
-    /// Only the peers that this rank has talked to.
-    pub channels: Vec<SavedChannel>,
-}
-
-/// What names communicators, background collectives and clock readings.
+/// What names receives, communicators, background collectives and calls.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SavedCounters {
+    pub receives: u64,
     contexts: Contexts,
     collectives: u64,
     tags: Vec<(Context, u32)>,
     calls: u64,
-    clocks: [Option<u64>; CLOCKS],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +37,8 @@ impl<P: Parts> Engine<P> {
         }
     }
 
-    pub fn save(&mut self) -> Result<SavedState> {
+    /// All that the engine needs to go on from here. Only the peers that it has talked to have a channel.
+    pub fn save(&mut self) -> Result<(SavedCounters, Vec<SavedChannel>)> {
         self.check_quiet("checkpoint")?;
         let channels = self
             .pml
@@ -65,13 +56,13 @@ impl<P: Parts> Engine<P> {
         // A restored rank numbers its clock readings from here.
         self.calls += 1;
         let counters = SavedCounters {
+            receives: self.pml.receives,
             contexts: self.contexts,
             collectives: self.background.started,
             tags: self.background.tags.iter().map(|(&context, &count)| (context, count)).collect(),
             calls: self.calls,
-            clocks: self.clocks.map(|clock| clock.shown),
         };
-        Ok(SavedState { receives: self.pml.receives, counters, channels })
+        Ok((counters, channels))
     }
 
     /// Ends start-up. Returns how many of each sender's messages it saw: those must be kept.
@@ -83,14 +74,14 @@ impl<P: Parts> Engine<P> {
     }
 
     /// Jumps from the end of start-up to a checkpoint.
-    pub fn restore(&mut self, saved: SavedState) -> Result<()> {
+    pub fn restore(&mut self, counters: SavedCounters, channels: Vec<SavedChannel>) -> Result<()> {
         self.check_quiet("restore")?;
-        saved.channels.iter().try_for_each(|channel| self.check(Some(channel.peer), None))?;
+        channels.iter().try_for_each(|channel| self.check(Some(channel.peer), None))?;
         self.call(|engine| {
             let pml = &mut engine.pml;
             pml.forget_unexpected();
             pml.peers.all_inbound().for_each(|inbound| inbound.restore(SeqSet::default()));
-            for SavedChannel { peer, sent, synchronous, consumed, seen } in saved.channels {
+            for SavedChannel { peer, sent, synchronous, consumed, seen } in channels {
                 let state = &mut pml.peers[peer];
                 (state.outbound.next, state.outbound.logged) = (sent, sent);
                 (state.outbound.synchronous, state.inbound.glimpsed) = (synchronous, seen);
@@ -98,12 +89,9 @@ impl<P: Parts> Engine<P> {
             }
             pml.peers.met_ranks().into_iter().for_each(|peer| pml.mark_busy(peer));
             pml.review_asks();
-            pml.receives = saved.receives;
-            let SavedCounters { contexts, collectives, tags, calls, clocks } = saved.counters;
+            let SavedCounters { receives, contexts, collectives, tags, calls } = counters;
+            pml.receives = receives;
             (engine.contexts, engine.calls) = (contexts, calls);
-            engine.clocks = std::array::from_fn(|clock| {
-                Clock::restored(clock as u8, clocks[clock], calls, &mut pml.replay)
-            });
             (engine.background.started, engine.background.tags) = (collectives, tags.into_iter().collect());
             Ok(())
         })

@@ -12,16 +12,15 @@ mod send;
 mod setup;
 mod snapshot;
 
-pub use lifecycle::{SavedChannel, SavedCounters, SavedState};
+pub use lifecycle::{SavedChannel, SavedCounters};
 pub use send::SendMode;
 pub use setup::Setup;
 pub use snapshot::Reattachment;
 
-use crate::clock::{Activity, Clock};
 use crate::pml::Pml;
 use crate::request::Target;
 use crate::{
-    Buffer, CLOCKS, Contexts, Error, Filter, Host, LoanMut, MAX_MESSAGE, MAX_PENDING, Parts, Patience, Rank,
+    Buffer, Contexts, Error, Filter, Host, LoanMut, MAX_MESSAGE, MAX_PENDING, Parts, Patience, Rank,
     RequestId, Result, Run, Tag, Transport, View,
 };
 
@@ -34,7 +33,6 @@ pub struct Engine<P: Parts> {
     released: release::Released,
     /// How many calls the program has made. Clock readings and the journal are keyed by it.
     calls: u64,
-    clocks: [Clock; CLOCKS],
     /// Set during a call, so it stays set if the call panics or fails for good.
     unusable: bool,
     away: bool,
@@ -69,7 +67,6 @@ impl<P: Parts> Engine<P> {
             background: Default::default(),
             released: Default::default(),
             calls: 0,
-            clocks: Default::default(),
             unusable: false,
             away: false,
         }
@@ -106,13 +103,9 @@ impl<P: Parts> Engine<P> {
         self.calls
     }
 
-    /// The value that the program is to see of a clock below [`CLOCKS`] that says `real` nanoseconds.
-    pub fn read_clock(&mut self, clock: u8, real: u64) -> u64 {
-        let activity = Activity { calls: self.calls, requests: self.pml.requests.made() };
-        match self.clocks.get_mut(usize::from(clock)) {
-            Some(state) if self.pml.log.is_some() => state.read(clock, real, activity, &mut self.pml.replay),
-            _ => real,
-        }
+    /// How many requests the program has made. Like the calls, that is the same in every run.
+    pub fn requests_made(&self) -> u64 {
+        self.pml.requests.made()
     }
 
     /// Starts a receive. A message that is too long makes it fail, and stays for another.

@@ -47,9 +47,6 @@ impl<P: Parts> Engine<P> {
     pub fn reattach(&mut self, parts: Reattachment<P>) -> P::Transport {
         let Reattachment { setup, transport, log, replay, host, fates } = parts;
         (self.pml.log, self.pml.replay, self.pml.host) = (Some(log), replay, host);
-        (0..)
-            .zip(&mut self.clocks)
-            .for_each(|(number, clock)| clock.change_process(number, &mut self.pml.replay));
         self.away = false;
         self.pml.reattach(&setup, &fates);
         std::mem::replace(&mut self.transport, transport)

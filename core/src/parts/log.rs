@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Envelope, Event, Fate, Rank, ReadingPlace, Recollection, Result, Seq};
+use crate::{Envelope, Event, Fate, Rank, Result, Seq};
 
 /// Where a peer can read bytes. Only a hint: `key` stops being valid when that memory is recycled
 /// or unpinned.
@@ -66,13 +66,6 @@ pub trait Replay {
 
     /// The step that `next_step` would take.
     fn peek_step(&mut self) -> Option<Event>;
-
-    /// Called for each reading of a clock, at places that never go back.
-    fn recall(&mut self, clock: u8, place: ReadingPlace) -> Recollection;
-
-    /// A reading showed what the one before it did. The latest such is safe from this process's death
-    /// at once, and is recorded before a send, a call of `secure` or a restart point.
-    fn note_unchanged(&mut self, _clock: u8, _place: ReadingPlace, _value: u64) {}
 
     /// Appends an event, safe from this process's death when the call returns.
     fn record(&mut self, event: Event) -> Result<()>;

@@ -139,15 +139,15 @@ fn copy_checked<W: Write>(path: &Path, seal: Seal, out: W) -> Result<W> {
 
 #[cfg(test)]
 mod tests {
-    use dalsegno_core::SavedState;
-
     use super::*;
+    use crate::checkpoint::SavedState;
 
     #[test]
     fn a_state_comes_back_whole_or_not_at_all() {
         let dir = tempfile::tempdir().unwrap();
         let path = path(dir.path(), 3);
-        let pml = SavedState { receives: 9, ..SavedState::default() };
+        let mut pml = SavedState::default();
+        (pml.counters.receives, pml.clocks[1]) = (9, Some(7));
         let library =
             LibraryState { pml, counts: Default::default(), due_calls: 2, files: vec![("a".into(), 5)] };
         let state = (vec![1.5f64, -0.0], Some(None::<u8>), "text".to_owned());

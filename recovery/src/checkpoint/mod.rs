@@ -6,7 +6,7 @@ mod retention;
 
 use std::path::PathBuf;
 
-use dalsegno_core::{Engine, Parts, Rank, Result, SavedChannel, SavedState, Seq, SeqSet};
+use dalsegno_core::{CLOCKS, Engine, Parts, Rank, Result, SavedChannel, SavedCounters, Seq, SeqSet};
 pub use file::{
     CheckpointError, Contents, check, decode_state, encode_state, path, read, read_library, write,
 };
@@ -24,6 +24,15 @@ pub struct LibraryState {
     pub due_calls: u64,
     /// Each protected file and its length.
     pub files: Vec<(PathBuf, u64)>,
+}
+
+/// All that a rank's messaging and clocks need to go on from a point with no pending requests.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedState {
+    pub counters: SavedCounters,
+    /// What the program saw last of each.
+    pub clocks: [Option<u64>; CLOCKS],
+    pub channels: Vec<SavedChannel>,
 }
 
 /// The phase before `restore`, which every restart runs again. Its messages and events are kept.
@@ -66,6 +75,13 @@ pub struct Record {
     pub input: u64,
 }
 
+impl SavedState {
+    pub fn of<S: EventSink>(engine: &mut Engine<impl Parts<Replay = Journal<S>>>) -> Result<Self> {
+        let (counters, channels) = engine.save()?;
+        Ok(Self { counters, clocks: engine.replay().shown_clocks(), channels })
+    }
+}
+
 impl Startup {
     /// Ends the rank's start-up.
     pub fn end<S: EventSink>(engine: &mut Engine<impl Parts<Replay = Journal<S>>>) -> Result<Self> {
@@ -103,8 +119,11 @@ impl Summary {
         pml: SavedState,
         events: u64,
     ) -> Result<()> {
-        engine.replay().load(self.startup.events..events, self.events, pml.receives)?;
-        engine.restore(pml)
+        engine.replay().load(self.startup.events..events, self.events, pml.counters.receives)?;
+        engine.restore(pml.counters, pml.channels)?;
+        let calls = engine.calls();
+        engine.replay().restore_clocks(pml.clocks, calls);
+        Ok(())
     }
 
     /// How many messages the rank had sent to each receiver.

@@ -15,7 +15,7 @@ use dalsegno_core::{
 };
 use dalsegno_examples::mix;
 use dalsegno_logging::{EventWriter, PayloadWriter};
-use dalsegno_recovery::checkpoint::{LibraryState, Startup, Summary};
+use dalsegno_recovery::checkpoint::{LibraryState, SavedState, Startup, Summary};
 use dalsegno_recovery::link::{Past, Request};
 use dalsegno_recovery::{Counts, Journal, RingSink};
 
@@ -119,7 +119,7 @@ impl<'a> Program<'a> {
 
     fn checkpoint(&mut self, number: u64, startup: &Startup) -> Result<()> {
         let library = LibraryState {
-            pml: self.engine.save()?,
+            pml: SavedState::of(&mut self.engine)?,
             counts: self.engine.host().counts,
             due_calls: 0,
             files: vec![],
@@ -350,7 +350,7 @@ impl<'a> Program<'a> {
         for _ in 0..self.choice(8, Some(self.process.rank)) % 3 {
             // It often stands still, as a coarse clock does.
             self.clock += self.process.world().site.random.below(1000).saturating_sub(400) as u64;
-            let time = self.engine.read_clock(1, self.clock);
+            let time = dalsegno_recovery::read_clock(&mut self.engine, 1, self.clock);
             assert!(time >= self.state.time, "time went back");
             if self.engine.replay().is_replaying() {
                 self.process.mark(Mark::ClockReplayed);

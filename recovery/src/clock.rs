@@ -6,9 +6,8 @@
 //! sees time move in steps, and so every value that it sees is still in the log. Of the readings
 //! between changes only the last is kept.
 
-use crate::{Event, Replay};
+use dalsegno_core::ReadingPlace;
 
-pub const CLOCKS: usize = 16;
 /// The one clock whose values mean something, and which is therefore never shifted.
 const REALTIME: usize = 0;
 
@@ -23,13 +22,6 @@ const STEPS: (u64, u64) = (4_000, 10_000_000);
 /// time that its history does not have.
 const STUCK: (u32, u64) = (1000, 5_000_000_000);
 
-/// The library call that a reading follows, and how many readings of its clock came between.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ReadingPlace {
-    pub call: u64,
-    pub index: u32,
-}
-
 /// What history says of a reading.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Recollection {
@@ -39,38 +31,22 @@ pub struct Recollection {
     pub upcoming: Option<u64>,
 }
 
-/// Where readings are kept. See [`Replay`] for the methods.
+/// Where readings are kept.
 pub trait Readings {
+    /// Whether an earlier incarnation got further than this one has.
     fn has_history(&self) -> bool;
+    /// Called for each reading of a clock, at places that never go back.
     fn look_up(&mut self, clock: u8, place: ReadingPlace) -> Recollection;
     fn keep_change(&mut self, clock: u8, place: ReadingPlace, value: u64);
+    /// A reading showed what the one before it did.
     fn keep_unchanged(&mut self, clock: u8, place: ReadingPlace, value: u64);
-}
-
-impl<R: Replay> Readings for R {
-    fn has_history(&self) -> bool {
-        self.is_replaying()
-    }
-
-    fn look_up(&mut self, clock: u8, place: ReadingPlace) -> Recollection {
-        self.recall(clock, place)
-    }
-
-    fn keep_change(&mut self, clock: u8, place: ReadingPlace, value: u64) {
-        // This fails only if the agent is gone, which the next wait reports.
-        let _ = self.record(Event::Reading { clock, place, value });
-    }
-
-    fn keep_unchanged(&mut self, clock: u8, place: ReadingPlace, value: u64) {
-        self.note_unchanged(clock, place, value);
-    }
 }
 
 /// One of a rank's clocks, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clock {
     /// What the program saw last.
-    pub shown: Option<u64>,
+    pub(crate) shown: Option<u64>,
     next: ReadingPlace,
     /// `None` until the first reading that is not replayed.
     correction: Option<Correction>,
@@ -99,17 +75,17 @@ pub struct Activity {
 
 impl Clock {
     /// As it was at a checkpoint, whose readings are those from call `calls` on.
-    pub fn restored(clock: u8, shown: Option<u64>, calls: u64, replay: &mut impl Replay) -> Self {
-        replay.recall(clock, ReadingPlace { call: calls.saturating_sub(1), index: u32::MAX });
+    pub(crate) fn restored(clock: u8, shown: Option<u64>, calls: u64, replay: &mut impl Readings) -> Self {
+        replay.look_up(clock, ReadingPlace { call: calls.saturating_sub(1), index: u32::MAX });
         Self { shown, ..Self::default() }
     }
 
     /// The real clock may be behind the one that was read so far. An unchanged reading is recorded late,
     /// so the history may begin with one that this clock has passed.
-    pub fn change_process(&mut self, clock: u8, replay: &mut impl Replay) {
+    pub(crate) fn change_process(&mut self, clock: u8, replay: &mut impl Readings) {
         self.correction = None;
         if let Some(index) = self.next.index.checked_sub(1) {
-            replay.recall(clock, ReadingPlace { index, ..self.next });
+            replay.look_up(clock, ReadingPlace { index, ..self.next });
         }
     }
 
@@ -170,7 +146,6 @@ mod tests {
     use std::collections::VecDeque;
 
     use super::*;
-    use crate::{Fate, Rank, Result, Seq};
 
     /// One clock's changes.
     #[derive(Default)]
@@ -179,20 +154,12 @@ mod tests {
         changes: VecDeque<(ReadingPlace, u64)>,
     }
 
-    impl Replay for Tape {
-        fn is_replaying(&self) -> bool {
+    impl Readings for Tape {
+        fn has_history(&self) -> bool {
             self.replaying
         }
 
-        fn next_step(&mut self) -> Option<Event> {
-            None
-        }
-
-        fn peek_step(&mut self) -> Option<Event> {
-            None
-        }
-
-        fn recall(&mut self, _: u8, place: ReadingPlace) -> Recollection {
+        fn look_up(&mut self, _: u8, place: ReadingPlace) -> Recollection {
             if !self.replaying {
                 return Recollection::default();
             }
@@ -201,19 +168,11 @@ mod tests {
             Recollection { changed_to, upcoming: self.changes.front().map(|&(_, value)| value) }
         }
 
-        fn record(&mut self, event: Event) -> Result<()> {
-            let Event::Reading { place, value, .. } = event else { panic!("{event} was recorded") };
+        fn keep_change(&mut self, _: u8, place: ReadingPlace, value: u64) {
             self.changes.push_back((place, value));
-            Ok(())
         }
 
-        fn fate(&mut self, _: u64) -> Fate {
-            Fate::Open
-        }
-
-        fn was_acked(&mut self, _: Rank, _: Seq) -> bool {
-            false
-        }
+        fn keep_unchanged(&mut self, _: u8, _: ReadingPlace, _: u64) {}
     }
 
     /// What a new process is shown. Each reading is the call that it follows, and the real time.
