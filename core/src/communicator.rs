@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Engine, Error, Filter, Parts, Rank, Result, Tag};
+use crate::{Context, Error, Filter, Rank, Result, Tag};
 
 /// Each communicator takes two contexts: the program's, and the next for its collectives.
 const CONTEXTS_EACH: u32 = 2;
@@ -60,7 +60,7 @@ impl Group {
         Self::listed(Context(CONTEXTS_EACH), vec![me], 0)
     }
 
-    /// The same members in another context, from [`Engine::own_context`].
+    /// The same members in another context, from [`Engine::own_context`](crate::Engine::own_context).
     pub fn in_context(&self, context: Context) -> Self {
         Self { context, ..self.clone() }
     }
@@ -117,61 +117,34 @@ impl Group {
         Context(self.context.0 + 1)
     }
 
-    fn listed(context: Context, by_index: Vec<Rank>, me: usize) -> Self {
+    pub(crate) fn listed(context: Context, by_index: Vec<Rank>, me: usize) -> Self {
         let mut by_rank: Vec<_> = by_index.iter().copied().zip(0..).collect();
         by_rank.sort_unstable();
         Self { context, size: by_index.len(), me, members: Some(Arc::new(Members { by_index, by_rank })) }
     }
 }
 
-impl<P: Parts> Engine<P> {
-    /// The same ranks in a new context. Collective.
-    pub fn duplicate(&mut self, parent: &Group) -> Result<Group> {
-        let mut highest = [self.contexts.agreed];
-        self.allreduce(parent, &mut highest, u32::max)?;
-        Ok(parent.in_context(self.take_context(highest[0])?))
-    }
-
-    /// A communicator of some of the parent's members, if this rank is among them. Collective over
-    /// those alone.
-    pub fn subgroup(&mut self, parent: &Group, members: &[Rank]) -> Result<Option<Group>> {
-        let Some(me) = members.iter().position(|&member| member == self.rank()) else { return Ok(None) };
-        // Any two of them make their blocking calls in one order, so they can use the parent's context.
-        self.duplicate(&Group::listed(parent.context, members.to_vec(), me)).map(Some)
-    }
-
-    /// A context that no other rank will ever choose, so that it needs no agreement.
-    pub fn own_context(&mut self) -> Result<Context> {
-        let index = u64::from(self.contexts.owned) * self.size() as u64 + u64::from(self.rank().0);
-        let context = u32::try_from(u64::from(FIRST_OWNED) + index * u64::from(CONTEXTS_EACH));
-        let context = context.map_err(|_| Error::TooManyCommunicators)?;
-        self.contexts.owned += 1;
-        Ok(Context(context))
-    }
-
-    /// One communicator for each colour, ordered by key and then by the parent's order. Collective.
-    pub fn split(&mut self, parent: &Group, colour: Option<u32>, key: i64) -> Result<Option<Group>> {
-        let mine = [colour.map_or(-1, i64::from), key, self.contexts.agreed.into()];
-        let mut all = vec![[0i64; 3]; parent.size];
-        self.allgather(parent, bytemuck::bytes_of(&mine), bytemuck::cast_slice_mut(&mut all))?;
-        // The new communicators share no member, so they can share a context.
-        let context =
-            self.take_context(all.iter().map(|&[_, _, free]| free as u32).max().unwrap_or_default())?;
-
-        let mut chosen: Vec<usize> = (0..parent.size).filter(|&index| all[index][0] == mine[0]).collect();
-        chosen.sort_by_key(|&index| all[index][1]);
-        let Some(me) = colour.and(chosen.iter().position(|&index| index == parent.me)) else {
-            return Ok(None);
-        };
-        Ok(Some(Group::listed(context, chosen.iter().map(|&index| parent.known_member(index)).collect(), me)))
+impl Contexts {
+    /// What the members of a new communicator must agree on the highest of.
+    pub fn agreed(self) -> u32 {
+        self.agreed
     }
 
     /// Takes a context that is free on every member.
-    fn take_context(&mut self, agreed: u32) -> Result<Context> {
+    pub fn take_agreed(&mut self, agreed: u32) -> Result<Context> {
         if agreed >= FIRST_OWNED - FIRST_FREE {
             return Err(Error::TooManyCommunicators);
         }
-        self.contexts.agreed = agreed + CONTEXTS_EACH;
+        self.agreed = agreed + CONTEXTS_EACH;
         Ok(Context(FIRST_FREE + agreed))
+    }
+
+    /// A context that no other rank will ever choose, so that it needs no agreement.
+    pub fn take_own(&mut self, me: Rank, size: usize) -> Result<Context> {
+        let index = u64::from(self.owned) * size as u64 + u64::from(me.0);
+        let context = u32::try_from(u64::from(FIRST_OWNED) + index * u64::from(CONTEXTS_EACH));
+        let context = context.map_err(|_| Error::TooManyCommunicators)?;
+        self.owned += 1;
+        Ok(Context(context))
     }
 }

@@ -21,8 +21,14 @@ mod loan;
 mod matching;
 mod parts;
 mod pml;
+mod probe;
+mod progress;
+mod released;
 mod request;
+mod request_set;
+mod send;
 mod seq_set;
+mod setup;
 mod topology;
 mod view;
 mod wire;
@@ -32,7 +38,7 @@ use communicator::Contexts;
 pub use communicator::Group;
 pub use dalsegno_checksum::{checksum, header_checksum};
 pub use datatype::{Axis, Block, Bound, Datatype};
-pub use engine::{Engine, Reattachment, SavedChannel, SavedCounters, SendMode, Setup};
+pub use engine::{Engine, Reattachment, SavedChannel, SavedCounters};
 pub use envelope::{
     Context, Envelope, Filter, Incarnation, MAX_MESSAGE, MAX_PENDING, Rank, Seq, Status, Tag,
 };
@@ -44,7 +50,9 @@ pub use parts::{
     Patience, ReadOutcome, Replay, Transport, WaitKind, Written,
 };
 pub use request::{Completion, RequestId};
+pub use send::SendMode;
 pub use seq_set::SeqSet;
+pub use setup::Setup;
 pub use topology::{Dimension, Grid, Neighbours, balanced_factors};
 pub use view::{Array, Buffer, Run, View};
 pub use wire::{AckKind, Frame, Header, Piece};

@@ -14,17 +14,20 @@ mod combine;
 mod doubling;
 mod gather;
 mod halving;
+mod kind;
 mod neighbours;
 mod ring;
+mod runner;
 mod scan;
 mod schedule;
-mod slices;
 mod tree;
 
 pub use combine::{Combine, Elementwise, NoCombine};
-pub(crate) use schedule::{Place, Schedule, Step};
+use kind::Kind;
+pub(crate) use runner::{Runner, close_done};
+use schedule::{Schedule, Step};
 
-use crate::{Array, Buffer, Engine, Group, Parts, Rank, Result, Tag, View};
+use crate::{Array, Buffer, Group, Rank, Result, View};
 
 /// Such a payload leaves first, and travels while the receive is posted.
 #[inline(always)]
@@ -38,55 +41,13 @@ pub struct Plan<'a> {
     pub(crate) schedule: Box<Schedule>,
 }
 
-/// Also a blocking call's tag, so that ranks in different collectives never take each other's data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Kind {
-    #[default]
-    Barrier,
-    Broadcast,
-    Reduce,
-    Allreduce,
-    ReduceScatter,
-    Scan,
-    Gather,
-    Scatter,
-    Allgather,
-    AllToAll,
-    Neighbours,
-}
-
-impl Kind {
-    /// Non-blocking calls take their tags from here up.
-    pub const FIRST_FREE_TAG: Tag = 16;
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Barrier => "barrier",
-            Self::Broadcast => "broadcast",
-            Self::Reduce => "reduce",
-            Self::Allreduce => "allreduce",
-            Self::ReduceScatter => "reduce-scatter",
-            Self::Scan => "scan",
-            Self::Gather => "gather",
-            Self::Scatter => "scatter",
-            Self::Allgather => "allgather",
-            Self::AllToAll => "all-to-all",
-            Self::Neighbours => "a neighbourhood collective",
-        }
-    }
-}
-
-impl<P: Parts> Engine<P> {
-    /// An empty plan, to be given one collective and then run or started.
+impl<'a> Plan<'a> {
     #[inline(always)]
-    pub fn plan<'a>(&mut self, group: &'a Group) -> Plan<'a> {
-        let mut schedule = self.background.spare.take().unwrap_or_default();
+    pub(crate) fn new(group: &'a Group, mut schedule: Box<Schedule>) -> Self {
         schedule.context = group.collective_context();
-        Plan { group, schedule }
+        Self { group, schedule }
     }
-}
 
-impl Plan<'_> {
     /// Lets a block be shorter than its receiver expects, unless it is broadcast or reduced.
     #[inline]
     pub fn allow_short_blocks(&mut self) {

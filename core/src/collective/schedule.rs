@@ -1,6 +1,6 @@
 //! The steps of one collective call, and how far they have got.
 
-use super::Kind;
+use super::kind::Kind;
 use crate::{Buffer, Context, Error, Rank, RequestId, Run, Tag, View};
 
 /// Scratch memory up to this size is kept for the next call, as fresh pages are slow.

@@ -1,9 +1,9 @@
 //! Calls that return only when their buffers are free again, and so need no `unsafe` of the caller.
 
-use super::{Engine, SendMode};
+use super::Engine;
 use crate::{
     Completion, Context, Error, Filter, Loan, LoanMut, MAX_PENDING, Parts, Rank, RequestId, Result, Run,
-    Status, Tag,
+    SendMode, Status, Tag,
 };
 
 // In each call here, `wait` ends the request, or fails so that the engine is unusable.
@@ -39,7 +39,7 @@ impl<P: Parts> Engine<P> {
     ) -> Result<Status> {
         self.check(Some(to), Some(tag))?;
         self.check_room(payload.len() as u64)?;
-        if self.pml.requests.count() + 2 > MAX_PENDING {
+        if self.requests().count() + 2 > MAX_PENDING {
             return Err(Error::TooManyRequests);
         }
         // SAFETY: with its arguments checked, `send` fails only fatally; otherwise the receive is

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Wait};
+use super::Engine;
 use crate::pml::Ending;
+use crate::progress::Wait;
 use crate::{Context, Contexts, Error, Event, Host, Parts, Rank, Replay, Result, Seq, SeqSet};
 
 /// What names receives, communicators, background collectives and calls.
@@ -30,8 +31,8 @@ pub struct SavedChannel {
 impl<P: Parts> Engine<P> {
     /// Fails if requests are pending, naming `call`.
     pub fn check_quiet(&self, call: &'static str) -> Result<()> {
-        match self.pml.requests.count() - self.released.sends.len() {
-            _ if self.unusable => Err(Error::Unusable),
+        match self.requests().count() - self.released.sends() {
+            _ if self.calls.unusable => Err(Error::Unusable),
             0 => Ok(()),
             count => Err(Error::RequestsPending { call, count }),
         }
@@ -41,7 +42,9 @@ impl<P: Parts> Engine<P> {
     pub fn save(&mut self) -> Result<(SavedCounters, Vec<SavedChannel>)> {
         self.check_quiet("checkpoint")?;
         let channels = self
+            .progress
             .pml
+            .endpoint
             .peers
             .met()
             .filter(|state| state.outbound.next > 0 || state.inbound.seen() > 0)
@@ -54,13 +57,13 @@ impl<P: Parts> Engine<P> {
             })
             .collect();
         // A restored rank numbers its clock readings from here.
-        self.calls += 1;
+        self.calls.count += 1;
         let counters = SavedCounters {
-            receives: self.pml.receives,
+            receives: self.progress.pml.matcher.receives,
             contexts: self.contexts,
-            collectives: self.background.started,
-            tags: self.background.tags.iter().map(|(&context, &count)| (context, count)).collect(),
-            calls: self.calls,
+            collectives: self.collectives.started,
+            tags: self.collectives.tags.iter().map(|(&context, &count)| (context, count)).collect(),
+            calls: self.calls.count,
         };
         Ok((counters, channels))
     }
@@ -68,8 +71,8 @@ impl<P: Parts> Engine<P> {
     /// Ends start-up. Returns how many of each sender's messages it saw: those must be kept.
     pub fn end_startup(&mut self) -> Result<Vec<(Rank, Seq)>> {
         self.check_quiet("restore")?;
-        self.call(|engine| engine.pml.step(Event::Restore))?;
-        let seen = self.pml.peers.met().map(|peer| (peer.rank, peer.inbound.seen()));
+        self.call(|engine| engine.progress.pml.endpoint.step(Event::Restore))?;
+        let seen = self.progress.pml.endpoint.peers.met().map(|peer| (peer.rank, peer.inbound.seen()));
         Ok(seen.filter(|&(_, end)| end > 0).collect())
     }
 
@@ -78,43 +81,43 @@ impl<P: Parts> Engine<P> {
         self.check_quiet("restore")?;
         channels.iter().try_for_each(|channel| self.check(Some(channel.peer), None))?;
         self.call(|engine| {
-            let pml = &mut engine.pml;
-            pml.forget_unexpected();
-            pml.peers.all_inbound().for_each(|inbound| inbound.restore(SeqSet::default()));
+            let pml = &mut engine.progress.pml;
+            pml.matcher.unmatched.clear();
+            pml.endpoint.peers.all_inbound().for_each(|inbound| inbound.restore(SeqSet::default()));
             for SavedChannel { peer, sent, synchronous, consumed, seen } in channels {
-                let state = &mut pml.peers[peer];
+                let state = &mut pml.endpoint.peers[peer];
                 (state.outbound.next, state.outbound.logged) = (sent, sent);
                 (state.outbound.synchronous, state.inbound.glimpsed) = (synchronous, seen);
                 state.inbound.restore(consumed);
             }
-            pml.peers.met_ranks().into_iter().for_each(|peer| pml.mark_busy(peer));
-            pml.review_asks();
+            pml.endpoint.peers.met_ranks().into_iter().for_each(|peer| pml.endpoint.peers.mark_busy(peer));
+            pml.endpoint.acks.review_asks();
             let SavedCounters { receives, contexts, collectives, tags, calls } = counters;
-            pml.receives = receives;
-            (engine.contexts, engine.calls) = (contexts, calls);
-            (engine.background.started, engine.background.tags) = (collectives, tags.into_iter().collect());
+            pml.matcher.receives = receives;
+            (engine.contexts, engine.calls.count) = (contexts, calls);
+            (engine.collectives.started, engine.collectives.tags) = (collectives, tags.into_iter().collect());
             Ok(())
         })
     }
 
     /// Whether a checkpoint is due: `now` in a first execution, and the same again in replay.
     pub fn checkpoint_due(&mut self, now: bool) -> Result<bool> {
-        self.call(|engine| match engine.pml.recorded("a checkpoint_due call")? {
-            None if now => engine.pml.replay.record(Event::CheckpointDue).map(|()| true),
-            None => engine.pml.replay.record_default(Event::MISS).map(|()| false),
+        self.call(|engine| match engine.history().recorded("a checkpoint_due call")? {
+            None if now => engine.replay().record(Event::CheckpointDue).map(|()| true),
+            None => engine.replay().record_default(Event::MISS).map(|()| false),
             Some(Event::Misses { .. }) => Ok(false),
             Some(Event::CheckpointDue) => Ok(true),
-            Some(recorded) => Err(engine.pml.departure("a checkpoint_due call", recorded)),
+            Some(recorded) => Err(engine.history().departure("a checkpoint_due call", recorded)),
         })
     }
 
     /// A protected file's length at the end of the first start-up: `now`, unless this is a replay.
     pub fn first_file_length(&mut self, now: u64) -> Result<u64> {
         let event = Event::FileLength { len: now };
-        self.call(|engine| match engine.pml.recorded(event)? {
-            None => engine.pml.replay.record(event).map(|()| now),
+        self.call(|engine| match engine.history().recorded(event)? {
+            None => engine.replay().record(event).map(|()| now),
             Some(Event::FileLength { len }) => Ok(len),
-            Some(recorded) => Err(engine.pml.departure(event, recorded)),
+            Some(recorded) => Err(engine.history().departure(event, recorded)),
         })
     }
 
@@ -127,12 +130,12 @@ impl<P: Parts> Engine<P> {
     /// As [`Engine::finalize`]. Pending requests go on until it returns, and are then dropped.
     pub fn finalize_regardless(&mut self) -> Result<()> {
         self.call(|engine| {
-            engine.pml.step(Event::Finalize)?;
-            engine.repeat_advances()?;
-            if engine.pml.ending == Ending::Running {
-                engine.pml.ending = Ending::Finalizing;
+            engine.progress.pml.endpoint.step(Event::Finalize)?;
+            engine.collectives.repeat_advances(&mut engine.progress)?;
+            if engine.progress.pml.ending == Ending::Running {
+                engine.progress.pml.ending = Ending::Finalizing;
             }
-            engine.pml.host.finalizing()?;
+            engine.progress.pml.endpoint.host.finalizing()?;
             engine.serve_while(|pml| Ok((pml.ending != Ending::AllFinalizing).then_some(Wait::Peer)))
         })?;
         self.poison();

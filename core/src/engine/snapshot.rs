@@ -19,36 +19,40 @@ pub struct Reattachment<P: Parts> {
 impl<P: Parts> Engine<P> {
     /// Whether a copy made now could go on later. Ask only between calls.
     pub fn can_be_copied(&self) -> bool {
-        !self.unusable && self.pml.ending == Ending::Running && self.pml.is_settled()
+        !self.calls.unusable && self.progress.pml.ending == Ending::Running && self.progress.pml.is_settled()
     }
 
     /// The messages that a copy made now would never ask for, by sender.
     pub fn delivered(&self) -> Vec<(Rank, SeqSet)> {
-        self.pml.delivered()
+        self.progress.pml.endpoint.peers.delivered()
     }
 
     /// About how much of its senders' logs this process has consumed.
     #[inline]
     pub fn consumed_bytes(&self) -> u64 {
-        self.pml.consumed_bytes
+        self.progress.pml.endpoint.consumed_bytes
     }
 
     /// How many receives the program has posted.
     pub fn receives(&self) -> u64 {
-        self.pml.receives
+        self.progress.pml.matcher.receives
     }
 
     /// For a copy, which must let go of the original's connections.
     pub fn transport_mut(&mut self) -> &mut P::Transport {
-        &mut self.transport
+        &mut self.progress.transport
     }
 
     /// Returns the old transport, which is the dead original's too.
     pub fn reattach(&mut self, parts: Reattachment<P>) -> P::Transport {
         let Reattachment { setup, transport, log, replay, host, fates } = parts;
-        (self.pml.log, self.pml.replay, self.pml.host) = (Some(log), replay, host);
-        self.away = false;
-        self.pml.reattach(&setup, &fates);
-        std::mem::replace(&mut self.transport, transport)
+        (
+            self.progress.pml.endpoint.log,
+            self.progress.pml.endpoint.history.replay,
+            self.progress.pml.endpoint.host,
+        ) = (Some(log), replay, host);
+        self.calls.away = false;
+        self.progress.pml.reattach(&setup, &fates);
+        std::mem::replace(&mut self.progress.transport, transport)
     }
 }

@@ -1,16 +1,16 @@
 //! Sorts what comes in: frames from peers, mail from the agent, and news of a broken link.
 
-use super::arrival::Arrival;
-use super::{Ending, Pml};
+use super::delivery::Arrival;
+use super::{Ending, Pml, flow, pipeline};
 use crate::{
-    Envelope, Error, Frame, Header, Host, Inbox, Incarnation, Mail, Parts, Rank, Result, Status, Transport,
-    checksum,
+    Envelope, Error, Frame, Header, Host, Inbox, Mail, Parts, Rank, Result, Status, Transport, checksum,
 };
 
 impl<P: Parts> Inbox for Pml<P> {
     #[inline(always)]
     fn frame(&mut self, from: Rank, header: &Header, payload: &[u8]) -> Result<()> {
-        let is_current = self.peers.get(from).is_some_and(|peer| peer.incarnation == header.sender());
+        let is_current =
+            self.endpoint.peers.get(from).is_some_and(|peer| peer.incarnation == header.sender());
         match header.eager() {
             Some((envelope, crc)) if is_current => self.handle_eager(from, envelope, crc, payload),
             _ => self.handle_frame(from, header, payload),
@@ -32,10 +32,12 @@ impl<P: Parts> Inbox for Pml<P> {
                 return Err(Error::Protocol { peer: from, what: "a frame that cannot be left in its log" });
             }
         };
-        let inbound = &mut self.peers[from].inbound;
+        let inbound = &mut self.endpoint.peers[from].inbound;
         inbound.logged = inbound.logged.max(envelope.seq + 1);
-        if !self.arrive_by_reading(Status { source: from, envelope }, |into| read(into) == Some(crc))? {
-            self.take_over(from, envelope.seq);
+        if !self.matcher.arrive_by_reading(&mut self.endpoint, Status { source: from, envelope }, |into| {
+            read(into) == Some(crc)
+        })? {
+            self.endpoint.peers.take_over(from, envelope.seq);
         }
         Ok(())
     }
@@ -43,31 +45,31 @@ impl<P: Parts> Inbox for Pml<P> {
     /// A short message that no receive is posted for is best left where it is.
     #[inline(always)]
     fn has_enough(&self) -> bool {
-        self.awaiting.is_some_and(|id| self.posted.is_empty() && self.requests.is_done(id))
+        self.awaiting.is_some_and(|id| self.matcher.posted.is_empty() && self.endpoint.requests.is_done(id))
     }
 
     fn destination(&mut self, from: Rank, header: &Header, len: usize) -> Option<&mut [u8]> {
         let Frame::Data { seq, offset, .. } = header.frame()? else { return None };
-        self.peers.get_mut(from)?.inbound.streamed_into(seq, header.sender(), offset, len)
+        self.endpoint.peers.get_mut(from)?.inbound.streamed_into(seq, header.sender(), offset, len)
     }
 
     fn landed(&mut self, from: Rank, header: &Header, len: usize) -> Result<()> {
         if let Some(Frame::Data { seq, offset, crc, ends_fragment }) = self.open(from, header)? {
             if self.destination(from, header, len).is_some() {
-                self.land(from, seq, offset, len, crc);
+                pipeline::land(&mut self.endpoint, from, seq, offset, len, crc);
             }
             if ends_fragment {
-                self.credit_fragment(from);
+                pipeline::credit_fragment(&mut self.endpoint, from);
             }
         }
         Ok(())
     }
 
     fn link_lost(&mut self, peer: Rank) -> Result<()> {
-        match self.log {
+        match self.endpoint.log {
             Some(_) => {
-                self.resynchronise(peer);
-                let peer = &mut self.peers[peer];
+                self.endpoint.peers.resynchronise(peer);
+                let peer = &mut self.endpoint.peers[peer];
                 peer.inbound.link_in_doubt = true;
                 peer.outbound.ask_for_echo();
             }
@@ -80,25 +82,37 @@ impl<P: Parts> Inbox for Pml<P> {
 }
 
 impl<P: Parts> Pml<P> {
-    pub(super) fn handle_mail(&mut self, mail: Mail, transport: &mut P::Transport) -> Result<()> {
+    #[inline]
+    pub fn read_mail(&mut self, transport: &mut P::Transport) -> Result<bool> {
+        let mut any = false;
+        while self.endpoint.host.has_mail() {
+            let Some(mail) = self.endpoint.host.next_mail()? else { break };
+            self.handle_mail(mail, transport)?;
+            any = true;
+        }
+        Ok(any)
+    }
+
+    fn handle_mail(&mut self, mail: Mail, transport: &mut P::Transport) -> Result<()> {
         match mail {
-            Mail::Logged { sender, count } => self.hear_logged(sender, count),
-            Mail::Messages { sender, messages } => self.pulled_messages(sender, messages)?,
+            Mail::Logged { sender, count } => self.puller().hear_logged(sender, count),
+            Mail::Messages { sender, messages } => self.puller().pulled_messages(sender, messages)?,
             Mail::Body { sender, seq, origin, offset, crc, bytes } => {
-                self.pulled_body(sender, seq, origin, offset, crc, &bytes)?;
+                pipeline::pulled_body(&mut self.endpoint, sender, seq, origin, offset, crc, &bytes)?;
             }
-            Mail::Lost { sender, fetch } => self.hear_lost(sender, fetch),
+            Mail::Lost { sender, fetch } => self.puller().hear_lost(sender, fetch),
             Mail::Restarted { rank, incarnation } => {
                 transport.restarted(rank, incarnation);
-                let has_spoken = self.peers.get(rank).is_some_and(|peer| peer.incarnation >= incarnation);
-                self.meet(rank, incarnation);
+                let has_spoken =
+                    self.endpoint.peers.get(rank).is_some_and(|peer| peer.incarnation >= incarnation);
+                self.endpoint.peers.restarted(rank, incarnation);
                 if has_spoken {
                     // Our answers may have gone into its dead link.
-                    self.peers[rank].outbound.ask_for_echo();
+                    self.endpoint.peers[rank].outbound.ask_for_echo();
                 }
             }
-            Mail::Census => self.host.census(self.delivered())?,
-            Mail::Quiet => self.check_logs()?,
+            Mail::Census => self.endpoint.host.census(self.endpoint.peers.delivered())?,
+            Mail::Quiet => self.puller().check_logs()?,
             Mail::AllFinalizing => self.ending = Ending::AllFinalizing,
         }
         Ok(())
@@ -108,7 +122,7 @@ impl<P: Parts> Pml<P> {
     #[inline]
     fn open(&mut self, from: Rank, header: &Header) -> Result<Option<Frame>> {
         let (Some(peer), Some(frame)) =
-            ((from.index() < self.peers.size()).then(|| &self.peers[from]), header.frame())
+            ((from.index() < self.endpoint.peers.size()).then(|| &self.endpoint.peers[from]), header.frame())
         else {
             return Err(Error::Protocol { peer: from, what: "a frame that cannot be decoded" });
         };
@@ -116,7 +130,7 @@ impl<P: Parts> Pml<P> {
             return Ok(None);
         }
         if header.sender() > peer.incarnation {
-            self.meet(from, header.sender());
+            self.endpoint.peers.restarted(from, header.sender());
         }
         Ok(Some(frame))
     }
@@ -126,21 +140,26 @@ impl<P: Parts> Pml<P> {
         if envelope.len != payload.len() as u64 {
             return Err(Error::Protocol { peer: from, what: "a message of another length than it declared" });
         }
-        if self.log.is_some() && checksum(0, payload) != crc {
-            self.take_over(from, envelope.seq);
+        if self.endpoint.log.is_some() && checksum(0, payload) != crc {
+            self.endpoint.peers.take_over(from, envelope.seq);
             return Ok(());
         }
-        self.arrive(from, envelope, Arrival::Small(payload))
+        self.matcher.arrive(&mut self.endpoint, from, envelope, Arrival::Small(payload))
     }
 
     #[inline(never)]
     fn handle_frame(&mut self, from: Rank, header: &Header, payload: &[u8]) -> Result<()> {
         let Some(frame) = self.open(from, header)? else { return Ok(()) };
-        let peer = &mut self.peers[from];
+        let peer = &mut self.endpoint.peers[from];
         match frame {
             Frame::Eager { envelope, crc } => return self.handle_eager(from, envelope, crc, payload),
             Frame::Announce { envelope } => {
-                return self.arrive(from, envelope, Arrival::Large(header.sender()));
+                return self.matcher.arrive(
+                    &mut self.endpoint,
+                    from,
+                    envelope,
+                    Arrival::Large(header.sender()),
+                );
             }
             Frame::Offer { seq, piece } => peer.inbound.offer(seq, header.sender(), piece),
             Frame::Clear { seq } => peer.outbound.clear(seq),
@@ -151,8 +170,10 @@ impl<P: Parts> Pml<P> {
                 return self.landed(from, header, payload.len());
             }
             Frame::Credit { fragments } => peer.outbound.credit(fragments),
-            Frame::Ask { seq, kind } => self.hear_ask(from, seq, kind),
-            Frame::Ack { seq, kind } => self.hear_ack(from, seq, kind)?,
+            Frame::Ask { seq, kind } => {
+                self.endpoint.acks.hear_ask(&mut self.endpoint.peers, &self.endpoint.history, from, seq, kind)
+            }
+            Frame::Ack { seq, kind } => flow::hear_ack(&mut self.endpoint, from, seq, kind)?,
             Frame::Handover { below, logged, echo } => {
                 peer.inbound.hand_over(below, logged);
                 if echo {
@@ -164,25 +185,7 @@ impl<P: Parts> Pml<P> {
             Frame::Pulling { below } => peer.outbound.drop_below(below),
             Frame::Taken { seq, upto } => peer.outbound.pinned.take(seq, upto),
         }
-        self.mark_busy(from);
+        self.endpoint.peers.mark_busy(from);
         Ok(())
-    }
-
-    #[cold]
-    fn meet(&mut self, rank: Rank, incarnation: Incarnation) {
-        let peer = &mut self.peers[rank];
-        peer.incarnation = peer.incarnation.max(incarnation);
-        self.resynchronise(rank);
-    }
-
-    /// Anything in flight in either direction may be lost. Both sides fall back on the logs, and
-    /// what is still awaited is asked for again.
-    fn resynchronise(&mut self, rank: Rank) {
-        let peer = &mut self.peers[rank];
-        peer.outbound.start_afresh();
-        peer.inbound.pull_what_has_arrived();
-        // Only here does the sender forget its fragments in flight too.
-        peer.inbound.uncredited_fragments = 0;
-        self.mark_busy(rank);
     }
 }

@@ -2,22 +2,50 @@
 
 use std::fmt::Display;
 
-use super::Pml;
-use crate::{Error, Event, Host, Parts, Replay, Result};
+use crate::{Error, Event, Rank, Replay, Result, Setup};
 
-impl<P: Parts> Pml<P> {
-    /// A step that must be the same in every run: checked during replay, recorded afterwards.
+pub(crate) struct History<R> {
+    pub replay: R,
+    /// A node was lost, so a replay may have to wait until a peer has sent its messages again.
+    pub has_gaps: bool,
+    me: Rank,
+    ignores_payloads: bool,
+}
+
+impl<R: Replay> History<R> {
+    pub fn new(setup: &Setup, replay: R) -> Self {
+        Self {
+            replay,
+            has_gaps: setup.logs_have_gaps,
+            me: setup.rank,
+            ignores_payloads: setup.ignores_payloads,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_replaying(&self) -> bool {
+        self.replay.is_replaying()
+    }
+
+    /// Whether this is a replay for which the logs hold all that it needs.
     #[inline]
-    pub fn step(&mut self, step: Event) -> Result<()> {
+    pub fn is_replaying_alone(&self) -> bool {
+        self.is_replaying() && !self.has_gaps
+    }
+
+    /// A step that must be the same in every run: checked during replay, recorded afterwards.
+    /// `tolerated` hears of a difference that the settings let pass.
+    #[inline]
+    pub fn step(&mut self, step: Event, tolerated: impl FnOnce(&Error)) -> Result<()> {
         match self.recorded(step)? {
             None => self.replay.record(step),
             Some(recorded) if recorded == step => Ok(()),
-            Some(recorded) => self.differ(step, recorded),
+            Some(recorded) => self.differ(step, recorded, tolerated),
         }
     }
 
     #[cold]
-    fn differ(&mut self, step: Event, recorded: Event) -> Result<()> {
+    fn differ(&self, step: Event, recorded: Event, tolerated: impl FnOnce(&Error)) -> Result<()> {
         let departure = self.departure(step, recorded);
         let payload_only = match (step, recorded) {
             (Event::Send { call, .. }, Event::Send { call: before, .. }) => call == before,
@@ -26,7 +54,7 @@ impl<P: Parts> Pml<P> {
         if !(payload_only && self.ignores_payloads) {
             return Err(departure);
         }
-        self.host.payload_differed(&departure);
+        tolerated(&departure);
         Ok(())
     }
 

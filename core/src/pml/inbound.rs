@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::body::Body;
 use crate::matching::Spilled;
-use crate::{AckKind, Piece, Seq, SeqSet};
+use crate::{AckKind, Incarnation, Piece, Seq, SeqSet};
 
 #[derive(Debug, Default)]
 pub(crate) struct Inbound {
@@ -94,5 +94,59 @@ impl Inbound {
         self.ceiling = None;
         self.spilled = Spilled::default();
         self.bodies.clear();
+    }
+
+    pub(super) fn can_ack(&self, seq: Seq, kind: AckKind) -> bool {
+        let matched = self.matched.contains(seq);
+        match kind {
+            AckKind::Room => matched,
+            AckKind::Match => matched && !self.set_aside.contains(&seq),
+            AckKind::Arrival => matched || seq < self.next,
+            AckKind::Delivery => matched && !self.bodies.contains_key(&seq),
+        }
+    }
+
+    pub(super) fn offer(&mut self, seq: Seq, origin: Incarnation, piece: Piece) {
+        if let Some(body) = self.pushed_body(seq, origin) {
+            body.offer(piece);
+            // The last piece is offered only after its commit.
+            if body.is_all_offered() {
+                self.logged = self.logged.max(seq + 1);
+            }
+        }
+    }
+
+    pub(super) fn streamed_into(
+        &mut self,
+        seq: Seq,
+        origin: Incarnation,
+        offset: u64,
+        len: usize,
+    ) -> Option<&mut [u8]> {
+        self.pushed_body(seq, origin).filter(|body| body.is_starved())?.place(offset, len)
+    }
+
+    /// A body that still takes what this incarnation pushes.
+    fn pushed_body(&mut self, seq: Seq, origin: Incarnation) -> Option<&mut Body> {
+        self.bodies.get_mut(&seq).filter(|body| seq >= self.pull_below && body.origin == origin)
+    }
+
+    /// Keeps the matches, and forgets whatever has only arrived.
+    pub(super) fn reattach(&mut self) {
+        let mut old = std::mem::take(self);
+        old.bodies.retain(|&seq, _| old.matched.contains(seq));
+        old.bodies.values_mut().for_each(|body| body.start_again());
+        *self = Self {
+            next: old.matched.first_absent(0),
+            pull_below: old.pull_below.max(old.next).max(old.matched.end()),
+            pulling_due: !old.bodies.is_empty(),
+            matched: old.matched,
+            glimpsed: old.glimpsed,
+            logged: old.logged,
+            bodies: old.bodies,
+            filling: old.filling,
+            set_aside: old.set_aside,
+            ..Self::default()
+        };
     }
 }

@@ -1,14 +1,10 @@
-//! What a sender still has to push to one receiver, and the pushing.
+//! What a sender still has to push to one receiver.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::Pml;
 use super::pinned::Pinned;
 use super::throttle::Throttle;
-use crate::{
-    AckKind, Frame, Header, Incarnation, Location, Log, Parts, Piece, Rank, Replay, RequestId, Result, Seq,
-    Transport, View,
-};
+use crate::{AckKind, Frame, Location, Piece, RequestId, Seq, View};
 
 #[derive(Debug)]
 pub(crate) struct Outbound {
@@ -31,12 +27,12 @@ pub(crate) struct Outbound {
     pub streams: BTreeMap<Seq, Source>,
     pub pinned: Pinned,
     /// The streams whose receives have matched, in that order.
-    cleared: VecDeque<Seq>,
+    pub(super) cleared: VecDeque<Seq>,
     /// Whole fragments streamed and not yet credited.
-    in_flight: usize,
+    pub(super) in_flight: usize,
     pub(super) waiters: BTreeMap<(Seq, AckKind), RequestId>,
     pub(super) handover_due: bool,
-    echo_due: bool,
+    pub(super) echo_due: bool,
 }
 
 #[derive(Debug)]
@@ -131,147 +127,5 @@ impl Outbound {
         let marks = self.throttle.marks().map(|seq| (seq, AckKind::Room));
         self.control
             .extend(self.waiters.keys().copied().chain(marks).map(|(seq, kind)| Frame::Ask { seq, kind }));
-    }
-}
-
-/// One receiver's end of the transport.
-struct Wire<'a, T> {
-    transport: &'a mut T,
-    to: Rank,
-    incarnation: Incarnation,
-    moved: bool,
-}
-
-impl<T: Transport> Wire<'_, T> {
-    fn send(&mut self, frame: Frame, payload: &[u8]) -> Result<bool> {
-        let sent = self.transport.send(self.to, &Header::new(self.incarnation, frame), payload)?;
-        self.moved |= sent;
-        Ok(sent)
-    }
-
-    fn send_from(&mut self, frame: Frame, payload: &[u8], location: Option<Location>) -> Result<bool> {
-        let Some(location) = location else { return self.send(frame, payload) };
-        let sent =
-            self.transport.send_logged(self.to, &Header::new(self.incarnation, frame), payload, location)?;
-        self.moved |= sent;
-        Ok(sent)
-    }
-}
-
-impl<P: Parts> Pml<P> {
-    /// Sends what the transport has room for. Returns whether anything moved.
-    pub(super) fn push(&mut self, to: Rank, transport: &mut P::Transport) -> Result<bool> {
-        let moved = self.serve_pinned(to, transport)?;
-        let mut wire = Wire { transport, to, incarnation: self.incarnation, moved };
-        let outbound = &mut self.peers[to].outbound;
-        while let Some(&frame) = outbound.control.front() {
-            if matches!(frame, Frame::Ack { kind: AckKind::Match, .. }) {
-                self.replay.secure()?;
-            }
-            if !wire.send(frame, &[])? {
-                return Ok(wire.moved);
-            }
-            outbound.control.pop_front();
-        }
-        if self.push_queue(&mut wire)? {
-            self.push_streams(&mut wire)?;
-        }
-        let outbound = &mut self.peers[to].outbound;
-        if outbound.handover_due {
-            let below = outbound.handed_below.min(outbound.next);
-            outbound.handover_due = !wire
-                .send(Frame::Handover { below, logged: outbound.logged, echo: outbound.echo_due }, &[])?;
-            outbound.echo_due &= outbound.handover_due;
-        }
-        Ok(wire.moved)
-    }
-
-    /// Returns whether the queue is empty.
-    fn push_queue(&mut self, wire: &mut Wire<'_, P::Transport>) -> Result<bool> {
-        let outbound = &mut self.peers[wire.to].outbound;
-        while let Some((_, queued)) = outbound.queue.front() {
-            let done = match queued {
-                Queued::Bare(frame) => wire.send(*frame, &[])?,
-                Queued::Lent(frame, payload) => {
-                    wire.send(*frame, payload.gather(0..payload.len(), &mut self.stage))?
-                }
-                Queued::Logged(frame, location, len) => {
-                    let Some(payload) = self.log.as_ref().and_then(|log| log.bytes(*location, *len)) else {
-                        outbound.hand_over();
-                        break;
-                    };
-                    wire.send(*frame, payload)?
-                }
-                Queued::Flush(send) if wire.transport.is_flushed(wire.to) => {
-                    self.requests.meet_need(*send);
-                    wire.moved = true;
-                    true
-                }
-                Queued::Flush(_) => false,
-            };
-            if !done {
-                return Ok(false);
-            }
-            outbound.queue.pop_front();
-        }
-        Ok(true)
-    }
-
-    /// The sending end of the pipeline, where the receiver cannot read the log.
-    fn push_streams(&mut self, wire: &mut Wire<'_, P::Transport>) -> Result<()> {
-        let peer = &mut self.peers[wire.to];
-        let (outbound, limits) = (&mut peer.outbound, peer.limits);
-        let logged = |piece: &Piece| self.log.as_ref()?.bytes(piece.location, piece.len as usize);
-        // Streams that no receive asks for must not pile up beyond what the log's memory holds.
-        if let Some((_, Source::Log { pieces, .. })) = outbound.streams.first_key_value()
-            && pieces.front().is_some_and(|piece| logged(piece).is_none())
-        {
-            outbound.hand_over();
-        }
-
-        while outbound.in_flight < limits.depth
-            && let Some(&seq) = outbound.cleared.front()
-        {
-            let (offset, crc, payload, location, len) = match outbound.streams.get_mut(&seq) {
-                Some(Source::Log { pieces, len }) => {
-                    let Some(piece) = pieces.front() else { break };
-                    let Some(payload) = logged(piece) else {
-                        outbound.hand_over();
-                        break;
-                    };
-                    (piece.offset, piece.crc, payload, Some(piece.location), *len)
-                }
-                Some(Source::Program { payload, sent, stage, .. }) => {
-                    let piece = *sent..limits.piece_end(*sent).min(payload.piece_limit(*sent));
-                    let bytes = if stage.is_empty() { payload.gather(piece, stage) } else { &stage[..] };
-                    (*sent as u64, 0, bytes, None, payload.len() as u64)
-                }
-                None => {
-                    outbound.cleared.pop_front();
-                    continue;
-                }
-            };
-            let end = offset + payload.len() as u64;
-            let ends_fragment = end == len || end.is_multiple_of(limits.fragment_size as u64);
-            if !wire.send_from(Frame::Data { seq, offset, crc, ends_fragment }, payload, location)? {
-                break;
-            }
-            outbound.in_flight += usize::from(ends_fragment);
-            match outbound.streams.get_mut(&seq) {
-                Some(Source::Log { pieces, .. }) => _ = pieces.pop_front(),
-                Some(Source::Program { sent, stage, .. }) => {
-                    *sent = end as usize;
-                    stage.clear();
-                }
-                None => {}
-            }
-            if end == len {
-                outbound.cleared.pop_front();
-                if let Some(Source::Program { send, .. }) = outbound.streams.remove(&seq) {
-                    outbound.queue.push_back((seq, Queued::Flush(send)));
-                }
-            }
-        }
-        Ok(())
     }
 }

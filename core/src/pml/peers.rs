@@ -2,14 +2,15 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::{Inbound, Outbound};
-use crate::{Incarnation, Limits, Rank, Setup, Transport};
+use super::inbound::Inbound;
+use super::outbound::Outbound;
+use crate::{Filter, Incarnation, Limits, Rank, Seq, SeqSet, Setup, Status, Transport};
 
 pub(crate) struct Peer {
     pub rank: Rank,
     /// Frames from earlier incarnations are dropped.
     pub(super) incarnation: Incarnation,
-    pub(super) listed: bool,
+    listed: bool,
     pub limits: Limits,
     pub outbound: Outbound,
     pub inbound: Inbound,
@@ -21,6 +22,8 @@ pub(crate) struct Peers {
     met: Vec<Peer>,
     /// Each stands for the unmet ranks from its own up to the next one's.
     strangers: Vec<Peer>,
+    /// Those with work left. Each has its `listed` flag set.
+    busy: Vec<Rank>,
     undelivered_limit: u64,
 }
 
@@ -35,11 +38,31 @@ impl Peer {
 
 impl Peers {
     pub fn new(setup: &Setup, transport: &impl Transport) -> Self {
-        Self {
+        let mut peers = Self {
             places: vec![UNMET; setup.incarnations.len()],
             met: Vec::new(),
             strangers: strangers(setup, |rank| transport.limits(rank)),
+            busy: Vec::new(),
             undelivered_limit: setup.undelivered_limit,
+        };
+        peers.take_up_logs(setup);
+        if let Some(ends) = &setup.startup_ends {
+            peers.all_inbound().for_each(|inbound| inbound.ceiling = Some(0));
+            for &(sender, end) in ends {
+                peers[sender].inbound.ceiling = Some(end);
+            }
+        }
+        peers
+    }
+
+    /// What earlier incarnations have logged, and have been sent.
+    pub(super) fn take_up_logs(&mut self, setup: &Setup) {
+        for &(to, count) in &setup.logged_to {
+            self[to].outbound.logged_earlier = count;
+        }
+        for &(sender, count) in &setup.logged_from {
+            self[sender].inbound.hand_over(count, count);
+            self.mark_busy(sender);
         }
     }
 
@@ -85,6 +108,82 @@ impl Peers {
     /// Those that stand for the unmet too. Of these a rank inherits only the ceiling.
     pub fn all_inbound(&mut self) -> impl Iterator<Item = &mut Inbound> {
         self.met.iter_mut().chain(&mut self.strangers).map(|peer| &mut peer.inbound)
+    }
+
+    #[inline]
+    pub fn mark_busy(&mut self, rank: Rank) {
+        if !std::mem::replace(&mut self[rank].listed, true) {
+            self.busy.push(rank);
+        }
+    }
+
+    /// Sorted by sender.
+    pub fn delivered(&self) -> Vec<(Rank, SeqSet)> {
+        let heard_from = self.met().filter(|peer| peer.inbound.seen() > 0);
+        heard_from.map(|peer| (peer.rank, peer.inbound.delivered())).collect()
+    }
+
+    /// Start-up has to keep this message, even if it does not consume it.
+    pub fn glimpse(&mut self, message: &Status) {
+        let inbound = &mut self[message.source].inbound;
+        inbound.glimpsed = inbound.glimpsed.max(message.envelope.seq + 1);
+    }
+
+    /// From now on this message, and all before it, come from the agent.
+    #[cold]
+    pub(super) fn take_over(&mut self, source: Rank, seq: Seq) {
+        let inbound = &mut self[source].inbound;
+        inbound.pull_below = inbound.pull_below.max(seq + 1);
+        inbound.pulling_due = true;
+        self.mark_busy(source);
+    }
+
+    #[inline(always)]
+    pub(super) fn busy(&self) -> &[Rank] {
+        &self.busy
+    }
+
+    /// Takes the busy peer at `at` off the list if it has no work left. Returns whether it stays.
+    #[inline]
+    pub(super) fn review_busy(&mut self, at: usize, transport: &impl Transport) -> bool {
+        let rank = self.busy[at];
+        let peer = &mut self[rank];
+        peer.listed = peer.inbound.has_work() || peer.outbound.has_work() || !transport.is_flushed(rank);
+        let stays = peer.listed;
+        if !stays {
+            self.busy.swap_remove(at);
+        }
+        stays
+    }
+
+    /// Whether an answer from the agent is what this rank is waiting for.
+    pub fn is_fetching(&self) -> bool {
+        let inbound = |&rank: &Rank| &self[rank].inbound;
+        self.busy.iter().map(inbound).any(|inbound| inbound.fetching_messages || inbound.fetching_body)
+    }
+
+    pub fn is_fetching_for(&self, filter: &Filter) -> bool {
+        let mut senders =
+            self.busy.iter().filter(|&&sender| filter.source.is_none_or(|source| source == sender));
+        senders.any(|&sender| self[sender].inbound.fetching_messages)
+    }
+
+    #[cold]
+    pub(super) fn restarted(&mut self, rank: Rank, incarnation: Incarnation) {
+        let peer = &mut self[rank];
+        peer.incarnation = peer.incarnation.max(incarnation);
+        self.resynchronise(rank);
+    }
+
+    /// Anything in flight in either direction may be lost. Both sides fall back on the logs, and
+    /// what is still awaited is asked for again.
+    pub(super) fn resynchronise(&mut self, rank: Rank) {
+        let peer = &mut self[rank];
+        peer.outbound.start_afresh();
+        peer.inbound.pull_what_has_arrived();
+        // Only here does the sender forget its fragments in flight too.
+        peer.inbound.uncredited_fragments = 0;
+        self.mark_busy(rank);
     }
 
     #[cold]

@@ -4,31 +4,30 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Pml, Queued};
-use crate::{Frame, Loan, Location, Parts, Piece, Rank, RequestId, Result, Seq, Transport, View, checksum};
+use crate::{Location, RequestId, Seq, View};
 
 /// Those to one receiver.
 #[derive(Debug, Default)]
 pub(crate) struct Pinned {
-    messages: BTreeMap<Seq, Message>,
+    pub(super) messages: BTreeMap<Seq, Message>,
     /// The messages whose receives have matched and that are not all offered, in that order.
-    cleared: VecDeque<Seq>,
+    pub(super) cleared: VecDeque<Seq>,
     /// Each pinned piece's message, end and place, and its packed copy if it is scattered. There are
     /// never more than `depth`.
-    pins: Vec<(Seq, u64, Location, Vec<u8>)>,
+    pub(super) pins: Vec<(Seq, u64, Location, Vec<u8>)>,
     /// Sends whose buffers are free once their pins are gone.
-    released: Vec<RequestId>,
+    pub(super) released: Vec<RequestId>,
 }
 
 #[derive(Debug)]
-struct Message {
-    payload: View,
+pub(super) struct Message {
+    pub(super) payload: View,
     send: RequestId,
     /// How much may be offered, how much has been, and how much has been read.
-    allowed: usize,
-    offered: usize,
-    taken: u64,
-    crc: u32,
+    pub(super) allowed: usize,
+    pub(super) offered: usize,
+    pub(super) taken: u64,
+    pub(super) crc: u32,
 }
 
 impl Pinned {
@@ -84,54 +83,5 @@ impl Pinned {
         self.released
             .extend(std::mem::replace(&mut self.messages, later).values().map(|message| message.send));
         self.cleared.retain(|&seq| seq >= below);
-    }
-}
-
-impl<P: Parts> Pml<P> {
-    /// Unpins what has been read or given up, then pins and offers more. Returns whether it did any.
-    pub(super) fn serve_pinned(&mut self, to: Rank, transport: &mut P::Transport) -> Result<bool> {
-        let peer = &mut self.peers[to];
-        let (Pinned { messages, cleared, pins, released }, limits) = (&mut peer.outbound.pinned, peer.limits);
-        let mut moved = !released.is_empty();
-        let is_read = |(seq, end, ..): &mut (Seq, u64, Location, Vec<u8>)| {
-            messages.get(seq).is_none_or(|its| its.taken >= *end)
-        };
-        pins.extract_if(.., is_read).for_each(|(.., location, _stage)| transport.unpin(location));
-        released.drain(..).for_each(|send| self.requests.meet_need(send));
-
-        while pins.len() < limits.depth
-            && let Some(&seq) = cleared.front()
-        {
-            let Some(message) = messages.get_mut(&seq).filter(|its| its.offered < its.payload.len()) else {
-                cleared.pop_front();
-                continue;
-            };
-            let end = limits.piece_end(message.offered).min(message.payload.piece_limit(message.offered));
-            let range = message.offered..message.allowed.min(end);
-            if range.is_empty() {
-                break;
-            }
-            let mut stage = Vec::new();
-            // SAFETY: the payload is lent until its pins are gone, and the stage is kept with its pin.
-            let part = unsafe { Loan::new(message.payload.gather(range.clone(), &mut stage)) };
-            if self.log.is_some() {
-                message.crc = checksum(message.crc, part.bytes());
-            }
-            let location = match transport.pin(part) {
-                Ok(location) => location,
-                // Some memory cannot be pinned, and the log serves as well.
-                Err(_) if self.log.is_some() => {
-                    peer.outbound.hand_over();
-                    return self.serve_pinned(to, transport).map(|_| true);
-                }
-                Err(error) => return Err(error),
-            };
-            let piece =
-                Piece { offset: range.start as u64, len: range.len() as u32, crc: message.crc, location };
-            pins.push((seq, piece.end(), location, stage));
-            peer.outbound.queue.push_back((seq, Queued::Bare(Frame::Offer { seq, piece })));
-            (message.offered, moved) = (range.end, true);
-        }
-        Ok(moved)
     }
 }

@@ -2,8 +2,10 @@
 
 use bytemuck::{Pod, cast_slice_mut};
 
-use super::{Elementwise, NoCombine, Plan};
-use crate::{Array, Datatype, Engine, Error, Group, Loan, LoanMut, Parts, Result, Run, View};
+use super::Engine;
+use crate::{
+    Array, Datatype, Elementwise, Error, Group, Loan, LoanMut, NoCombine, Parts, Plan, Result, Run, View,
+};
 
 // Each call here runs its plan to the end, or fails so that the engine is unusable, before the
 // slices' borrows end. A plan writes to its outputs alone.

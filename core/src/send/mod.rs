@@ -1,0 +1,8 @@
+//! Sending: into the log, and from there to the receiver.
+
+mod outgoing;
+mod short;
+
+pub use outgoing::SendMode;
+pub(crate) use outgoing::start_send;
+pub(crate) use short::try_push;

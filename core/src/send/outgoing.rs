@@ -1,0 +1,360 @@
+//! A send of any size or mode. A large one is logged and released a fragment at a time.
+
+use std::collections::VecDeque;
+
+use crate::pml::{Arrival, Queued, Source, flow};
+use crate::progress::{Progress, Wait};
+use crate::request::State;
+use crate::{
+    AckKind, Context, Envelope, Error, Event, Frame, Header, Host, Log, LogPosition, Milestone, Parts, Piece,
+    Rank, Replay, RequestId, Result, SendCall, Seq, Tag, Transport, View, Written,
+};
+
+/// A fragment is split at a segment's end only if so much of it fits there.
+const SMALLEST_PIECE: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    Standard,
+    /// Completes only once a receive has matched.
+    Synchronous,
+}
+
+/// A send in the course of its call.
+struct Outgoing {
+    id: RequestId,
+    call: SendCall,
+    envelope: Envelope,
+    payload: View,
+}
+
+/// `is_choice` says that this send could as well have come after a background collective's.
+pub(crate) fn start_send(
+    progress: &mut Progress<impl Parts>,
+    payload: View,
+    to: Rank,
+    context: Context,
+    tag: Tag,
+    mode: SendMode,
+    is_choice: bool,
+) -> Result<RequestId> {
+    if progress.pml.endpoint.host.has_mail() || progress.pml.endpoint.peers[to].outbound.throttle.is_full() {
+        progress.turn()?;
+    }
+    if is_choice {
+        progress.pml.endpoint.history.replay.note_choice();
+    }
+    let peer = &mut progress.pml.endpoint.peers[to];
+    let (seq, len) = (peer.outbound.next, payload.len() as u64);
+    peer.outbound.next += 1;
+    let small = len <= peer.limits.eager_limit as u64;
+    let repeated = seq < peer.outbound.logged_earlier;
+    let send = Outgoing {
+        id: progress.pml.endpoint.requests.insert(State::Sending { to, needs: 1 }),
+        call: SendCall { to, context, tag, len, synchronous: mode == SendMode::Synchronous },
+        envelope: Envelope { seq, context, tag, len },
+        payload,
+    };
+    let small = small || (progress.pml.endpoint.log.is_none() && to == progress.pml.endpoint.me);
+    match (progress.pml.endpoint.log.is_some(), repeated, small) {
+        (true, true, _) => send.check_repeated(progress, small)?,
+        (true, false, true) => staging(progress, |progress, stage| send.log_small(progress, stage))?,
+        (true, false, false) => staging(progress, |progress, stage| send.log_large(progress, stage))?,
+        (false, _, true) => staging(progress, |progress, stage| send.lend_small(progress, stage))?,
+        (false, _, false) => send.lend_large(progress),
+    }
+    send.choose_ack(progress, small, repeated);
+    progress.pml.endpoint.requests.meet_need(send.id);
+    progress.pml.endpoint.host.milestone(Milestone::Send);
+    Ok(send.id)
+}
+
+impl Outgoing {
+    #[inline]
+    fn log_small(&self, progress: &mut Progress<impl Parts>, stage: &mut Vec<u8>) -> Result<()> {
+        let Self { call, envelope, payload, .. } = self;
+        let bytes = payload.gather(0..payload.len(), stage);
+        let Written { location, len, crc } = self.write(progress, 0, 0, bytes, bytes.len())?;
+        step_whole(progress, *call, crc)?;
+        secure_repeated_step(progress)?;
+        self.commit_last(progress)?;
+        let frame = Frame::Eager { envelope: *envelope, crc };
+        if !send_now(progress, call.to, frame, bytes)? {
+            self.enqueue(progress, Queued::Logged(frame, location, len));
+        }
+        Ok(())
+    }
+
+    /// The pipeline: each fragment is released to the transport as soon as it is logged, and moves
+    /// while the next is logged.
+    fn log_large(&self, progress: &mut Progress<impl Parts>, stage: &mut Vec<u8>) -> Result<()> {
+        let Self { call, envelope, payload, .. } = self;
+        let (len, mut limits) = (payload.len(), progress.pml.endpoint.peers[call.to].limits);
+        limits.fragment_size = limits.fragment_for(envelope.len);
+        // The log has the only packed copy of a scattered payload.
+        limits.reads_program &= payload.is_contiguous();
+        let is_digested = was_one_step(progress);
+        progress.pml.endpoint.step(match is_digested {
+            true => Event::Send { call: *call, digest: payload.checksum() },
+            false => Event::Begin { call: *call },
+        })?;
+        secure_repeated_step(progress)?;
+        if is_pushed(progress, call.to, envelope.seq) {
+            let stream = Source::Log { pieces: VecDeque::new(), len: envelope.len };
+            self.announce(progress, (!limits.reads_log).then_some(stream));
+            if limits.reads_program {
+                self.lend_for_pinning(progress, 0);
+            }
+            progress.service()?;
+        }
+
+        let (mut logged, mut crc, mut unreleased) = (0, 0, Vec::new());
+        while logged < len {
+            let fragment_end = len.min((logged / limits.fragment_size + 1) * limits.fragment_size);
+            if limits.reads_program && limits.pipelined && fragment_end < len {
+                // The device reads this fragment while it is logged. Only the last must wait.
+                progress.pml.endpoint.peers[call.to].outbound.pinned.allow(envelope.seq, fragment_end);
+                progress.turn()?;
+            }
+            let end = fragment_end.min(logged + limits.max_payload).min(payload.piece_limit(logged));
+            let rest = payload.gather(logged..end, stage);
+            let written = self.write(progress, logged as u64, crc, rest, rest.len().min(SMALLEST_PIECE))?;
+            crc = written.crc;
+            unreleased.push(Piece {
+                offset: logged as u64,
+                len: written.len as u32,
+                crc,
+                location: written.location,
+            });
+            logged += written.len;
+            if logged == len {
+                if !is_digested {
+                    finish_digest(progress, *call, crc)?;
+                }
+                self.commit_last(progress)?;
+                if !(limits.reads_program && self.finish_from_program(progress)?) {
+                    self.release(progress, &mut unreleased)?;
+                }
+            } else {
+                log(progress)?.commit();
+            }
+            if logged == fragment_end && logged < len {
+                if limits.pipelined && !limits.reads_program {
+                    self.release(progress, &mut unreleased)?;
+                    progress.turn()?;
+                }
+                progress.pml.endpoint.host.milestone(Milestone::Fragment);
+            }
+        }
+        Ok(())
+    }
+
+    /// The log has this message already, and its receiver gets it from there.
+    fn check_repeated(&self, progress: &mut Progress<impl Parts>, small: bool) -> Result<()> {
+        let (call, payload) = (self.call, &self.payload);
+        let peer = &mut progress.pml.endpoint.peers[call.to];
+        peer.outbound.logged = self.envelope.seq + 1;
+        let inner_fragments = payload.len().saturating_sub(1) / peer.limits.fragment_for(call.len);
+        if small || was_one_step(progress) {
+            return step_whole(progress, call, payload.checksum());
+        }
+        progress.pml.endpoint.step(Event::Begin { call })?;
+        (0..inner_fragments).for_each(|_| progress.pml.endpoint.host.milestone(Milestone::Fragment));
+        finish_digest(progress, call, payload.checksum())
+    }
+
+    fn lend_small(&self, progress: &mut Progress<impl Parts>, stage: &mut Vec<u8>) -> Result<()> {
+        let (to, frame) = (self.call.to, Frame::Eager { envelope: self.envelope, crc: 0 });
+        if to == progress.pml.endpoint.me {
+            return progress.pml.matcher.arrive(
+                &mut progress.pml.endpoint,
+                to,
+                self.envelope,
+                Arrival::Own(&self.payload),
+            );
+        }
+        let sent = send_now(progress, to, frame, self.payload.gather(0..self.payload.len(), stage))?;
+        if !sent {
+            self.enqueue(progress, Queued::Lent(frame, self.payload.clone()));
+        }
+        if !(sent && progress.transport.is_flushed(to)) {
+            progress.pml.endpoint.requests.add_need(self.id);
+            self.enqueue(progress, Queued::Flush(self.id));
+        }
+        Ok(())
+    }
+
+    fn lend_large(&self, progress: &mut Progress<impl Parts>) {
+        if progress.pml.endpoint.peers[self.call.to].limits.reads_program {
+            self.announce(progress, None);
+            return self.lend_for_pinning(progress, self.payload.len());
+        }
+        progress.pml.endpoint.requests.add_need(self.id);
+        let (payload, stage) = (self.payload.clone(), Vec::new());
+        self.announce(progress, Some(Source::Program { payload, sent: 0, stage, send: self.id }));
+    }
+
+    fn lend_for_pinning(&self, progress: &mut Progress<impl Parts>, allowed: usize) {
+        progress.pml.endpoint.requests.add_need(self.id);
+        let pinned = &mut progress.pml.endpoint.peers[self.call.to].outbound.pinned;
+        pinned.add(self.envelope.seq, self.payload.clone(), self.id, allowed);
+    }
+
+    /// The payload is logged. If no receive has matched yet it is read from the log instead, so that
+    /// the send can complete early; this then returns false.
+    fn finish_from_program(&self, progress: &mut Progress<impl Parts>) -> Result<bool> {
+        progress.turn()?;
+        Ok(progress.pml.endpoint.peers[self.call.to].outbound.pinned.allow_all_or_withdraw(self.envelope.seq))
+    }
+
+    /// Decides what the receiver must have done before the send completes.
+    #[inline]
+    fn choose_ack(&self, progress: &mut Progress<impl Parts>, small: bool, repeated: bool) {
+        let (to, Envelope { seq, len, .. }) = (self.call.to, self.envelope);
+        if self.call.synchronous {
+            progress.pml.endpoint.peers[to].outbound.synchronous = seq + 1;
+            flow::await_ack(&mut progress.pml.endpoint, to, seq, AckKind::Match, self.id);
+        } else if !progress.pml.pusher.early_completion {
+            flow::await_ack(
+                &mut progress.pml.endpoint,
+                to,
+                seq,
+                if small { AckKind::Arrival } else { AckKind::Delivery },
+                self.id,
+            );
+        } else if !repeated
+            && !progress.pml.endpoint.history.is_replaying()
+            && (small || progress.pml.endpoint.log.is_some())
+        {
+            // A replay logs again what was lost with a node, and its receiver may have exited by now.
+            flow::throttle(&mut progress.pml.endpoint, to, seq, len, self.id);
+        }
+    }
+
+    /// Writes at least `least` of `bytes` to the log, once there is room.
+    #[inline]
+    fn write(
+        &self,
+        progress: &mut Progress<impl Parts>,
+        offset: u64,
+        crc: u32,
+        bytes: &[u8],
+        least: usize,
+    ) -> Result<Written> {
+        if !log(progress)?.reserve(least) {
+            progress.wait_while(|pml| {
+                Ok(pml.endpoint.log.as_mut().and_then(|log| (!log.reserve(least)).then_some(Wait::Storage)))
+            })?;
+        }
+        Ok(log(progress)?.write(self.call.to, &self.envelope, offset, crc, bytes))
+    }
+
+    /// Makes the message whole in the log, and ties the send to its reaching the disk.
+    #[inline]
+    fn commit_last(&self, progress: &mut Progress<impl Parts>) -> Result<()> {
+        let position = log(progress)?.commit();
+        progress.pml.endpoint.peers[self.call.to].outbound.logged = self.envelope.seq + 1;
+        if progress.pml.endpoint.is_stored(position) { Ok(()) } else { self.await_disk(progress, position) }
+    }
+
+    fn await_disk(&self, progress: &mut Progress<impl Parts>, position: LogPosition) -> Result<()> {
+        if !progress.pml.endpoint.peers[self.call.to].limits.pipelined {
+            return progress
+                .wait_while(|pml| Ok((!pml.endpoint.is_stored(position)).then_some(Wait::Storage)));
+        }
+        progress.pml.endpoint.requests.add_need(self.id);
+        progress.pml.pusher.awaiting_disk.push_back((position, self.id));
+        Ok(())
+    }
+
+    fn announce(&self, progress: &mut Progress<impl Parts>, stream: Option<Source>) {
+        if let Some(stream) = stream {
+            progress.pml.endpoint.peers[self.call.to].outbound.streams.insert(self.envelope.seq, stream);
+        }
+        self.enqueue(progress, Queued::Bare(Frame::Announce { envelope: self.envelope }));
+    }
+
+    /// Lets logged pieces travel.
+    fn release(&self, progress: &mut Progress<impl Parts>, pieces: &mut Vec<Piece>) -> Result<()> {
+        let (to, seq) = (self.call.to, self.envelope.seq);
+        let pushed = is_pushed(progress, to, seq);
+        let peer = &mut progress.pml.endpoint.peers[to];
+        if let Some(Source::Log { pieces: stream, .. }) = peer.outbound.streams.get_mut(&seq) {
+            stream.extend(&*pieces);
+            progress.pml.endpoint.peers.mark_busy(to);
+        } else if pushed && peer.limits.reads_log {
+            for frame in pieces.iter().map(|&piece| Frame::Offer { seq, piece }) {
+                if !send_now(progress, to, frame, &[])? {
+                    self.enqueue(progress, Queued::Bare(frame));
+                }
+            }
+        }
+        pieces.clear();
+        Ok(())
+    }
+
+    fn enqueue(&self, progress: &mut Progress<impl Parts>, queued: Queued) {
+        progress.pml.endpoint.peers[self.call.to].outbound.queue.push_back((self.envelope.seq, queued));
+        progress.pml.endpoint.peers.mark_busy(self.call.to);
+    }
+}
+
+/// Lends out the buffer into which scattered payloads are packed.
+#[inline]
+fn staging<P: Parts>(
+    progress: &mut Progress<P>,
+    send: impl FnOnce(&mut Progress<P>, &mut Vec<u8>) -> Result<()>,
+) -> Result<()> {
+    let mut stage = std::mem::take(&mut progress.pml.pusher.stage);
+    let sent = send(progress, &mut stage);
+    progress.pml.pusher.stage = stage;
+    sent
+}
+
+/// An earlier incarnation may have recorded this send, and died while it waited for the buddy.
+#[inline]
+fn secure_repeated_step(progress: &mut Progress<impl Parts>) -> Result<()> {
+    progress.pml.endpoint.history.replay.secure()
+}
+
+/// A small send is one step, and a large one two. A job that is resumed on other nodes has other
+/// limits, so in a replay the history says which.
+fn was_one_step(progress: &mut Progress<impl Parts>) -> bool {
+    matches!(progress.pml.endpoint.history.replay.peek_step(), Some(Event::Send { .. }))
+}
+
+#[inline]
+fn step_whole(progress: &mut Progress<impl Parts>, call: SendCall, digest: u32) -> Result<()> {
+    if progress.pml.endpoint.history.replay.peek_step() == Some(Event::Begin { call }) {
+        progress.pml.endpoint.step(Event::Begin { call })?;
+        return finish_digest(progress, call, digest);
+    }
+    progress.pml.endpoint.step(Event::Send { call, digest })
+}
+
+fn finish_digest(progress: &mut Progress<impl Parts>, call: SendCall, digest: u32) -> Result<()> {
+    progress.pml.endpoint.step(Event::Digest { digest }).map_err(|error| match error {
+        Error::Diverged(what) => Error::Diverged(format!("{what}, in {call}")),
+        other => other,
+    })
+}
+
+fn is_pushed(progress: &Progress<impl Parts>, to: Rank, seq: Seq) -> bool {
+    seq >= progress.pml.endpoint.peers[to].outbound.handed_below
+}
+
+/// Sends at once, unless that would overtake the queue.
+#[inline]
+fn send_now(progress: &mut Progress<impl Parts>, to: Rank, frame: Frame, payload: &[u8]) -> Result<bool> {
+    let sent = progress.pml.endpoint.peers[to].outbound.queue.is_empty()
+        && progress.transport.send(to, &Header::new(progress.pml.endpoint.incarnation, frame), payload)?;
+    if !progress.transport.is_flushed(to) {
+        progress.pml.endpoint.peers.mark_busy(to);
+    }
+    Ok(sent)
+}
+
+#[inline]
+fn log<P: Parts>(progress: &mut Progress<P>) -> Result<&mut P::Log> {
+    progress.pml.endpoint.log.as_mut().ok_or_else(|| Error::System("logging is off".into()))
+}
