@@ -10,8 +10,8 @@ use serde_bytes::{ByteBuf, Bytes};
 use crate::abi::*;
 use crate::entry::shielded;
 use crate::failure::{Result, ensure};
-use crate::handles::Serialized;
 use crate::pointer::{Address, In, Out};
+use crate::serialized::Serialized;
 use crate::{languages, process};
 
 static REGIONS: Serialized<RefCell<BTreeMap<i32, (Address, usize)>>> =

@@ -1,11 +1,12 @@
 //! Why a call failed, on its way to an error handler.
 
+use std::any::Any;
+use std::rc::Rc;
+
 use dalsegno_core::Error as MessagingError;
 use dalsegno_runtime::Error;
 
 use crate::abi::*;
-use crate::handles::Ref;
-use crate::objects::Comm;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -15,8 +16,9 @@ pub struct Failure(pub Box<Details>);
 pub struct Details {
     pub code: i32,
     pub text: String,
-    /// Whose handler is to be called, if the call's arguments do not say.
-    pub comm: Option<Ref<Comm>>,
+    /// Whose handler is to be called, if the call's arguments do not say. Communicators have
+    /// failures of their own, so its type is known only to their module.
+    pub comm: Option<Rc<dyn Any>>,
 }
 
 macro_rules! failure {
@@ -44,12 +46,6 @@ impl Failure {
     #[cold]
     pub fn unsupported(section: &str) -> Self {
         failure!(MPI_ERR_UNSUPPORTED_OPERATION, "Dalsegno does not support this part of MPI: {section}")
-    }
-
-    #[cold]
-    pub fn on(mut self, comm: Option<Ref<Comm>>) -> Self {
-        self.0.comm = comm;
-        self
     }
 }
 

@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 use crate::abi::MPI_ERR_NO_MEM;
 use crate::failure::{Failure, Result, ensure, failure};
 use crate::process;
+use crate::serialized::Serialized;
 
 /// The bits of a handle that say what kind of object it names, and which of them.
 const KIND: i32 = 0x3c00_0000;
@@ -15,13 +16,6 @@ pub const INDEX: i32 = 0x03ff_ffff;
 pub const MADE: i32 = 0xc000_0000_u32 as i32;
 /// Predefined handles differ in their lowest seven bits and their highest.
 const PREDEFINED_SLOTS: usize = 256;
-
-/// Process-wide state. The program promises to make one call at a time.
-#[repr(transparent)]
-pub struct Serialized<T>(pub T);
-
-// SAFETY: the library provides no more than MPI_THREAD_SERIALIZED.
-unsafe impl<T> Sync for Serialized<T> {}
 
 /// An object lives for as long as the program holds its handle, or another object needs it.
 pub type Ref<T> = Rc<Object<T>>;

@@ -11,12 +11,14 @@ mod abi;
 mod calls;
 mod checkpoints;
 mod entry;
+mod extensions;
 mod failure;
 mod handles;
 mod languages;
 mod objects;
 mod pointer;
 mod process;
+mod serialized;
 
 #[global_allocator]
 static HEAP: dalsegno_process::Heap = dalsegno_process::Heap;

@@ -10,8 +10,8 @@ use dalsegno_runtime::{Checkpoints, RankEngine, Runtime};
 
 use crate::abi::MPI_ERR_OTHER;
 use crate::failure::{Result, ensure, failure};
-use crate::handles::Serialized;
 use crate::languages;
+use crate::serialized::Serialized;
 
 /// Any thread may ask for it at any time.
 static PHASE: AtomicU8 = AtomicU8::new(Phase::Fresh as u8);

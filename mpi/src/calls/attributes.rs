@@ -3,9 +3,9 @@
 use std::cell::Cell;
 
 use super::prelude::*;
-use crate::handles::Serialized;
 use crate::objects::attributes::{Holder, KEYVALS, Keyval, Width};
 use crate::process;
+use crate::serialized::Serialized;
 
 pub use {
     comm_create_keyval as keyval_create, comm_delete_attr as attr_delete, comm_free_keyval as keyval_free,

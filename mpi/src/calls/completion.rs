@@ -8,8 +8,8 @@ use dalsegno_core::RequestId;
 use super::prelude::*;
 use super::routine;
 use crate::failure::Failure;
-use crate::handles::Serialized;
 use crate::objects::requests::{self, Outcome, Request, Work};
+use crate::serialized::Serialized;
 
 /// Kept between calls for its memory.
 static SPARE: Serialized<Cell<Option<Box<Survey>>>> = Serialized(Cell::new(None));

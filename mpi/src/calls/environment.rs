@@ -7,8 +7,7 @@ use dalsegno_runtime::this_thread;
 
 use super::prelude::*;
 use crate::languages;
-use crate::objects::INFOS;
-use crate::objects::errors::ERRHANDLERS;
+use crate::objects::{ERRHANDLERS, INFOS};
 use crate::process::{self, Phase};
 
 /// The thread that initialized, and the level that it was given.

@@ -1,7 +1,8 @@
 //! Error handlers, classes and codes.
 
 use super::prelude::*;
-use crate::objects::errors::{self, ADDED, ERRHANDLERS, Errhandler};
+use crate::objects::errors::{self, ADDED};
+use crate::objects::{ERRHANDLERS, Errhandler};
 
 pub use {
     comm_create_errhandler as errhandler_create, comm_get_errhandler as errhandler_get,

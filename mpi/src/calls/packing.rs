@@ -4,7 +4,8 @@ use dalsegno_core::View;
 
 use super::prelude::*;
 use crate::objects::kernels::{Extended, dalsegno_extended_convert};
-use crate::objects::predefined::{Number, Precision, size_in};
+use crate::objects::number::{Number, Precision};
+use crate::objects::predefined::size_in;
 
 /// So many numbers in a row, each with its length here and in `external32`.
 struct Run {

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use dalsegno_core::{Axis, Block, Datatype};
 
 use super::prelude::*;
-use crate::handles::Serialized;
 use crate::objects::Recipe;
+use crate::serialized::Serialized;
 
 pub use {
     type_create_hindexed as type_hindexed, type_create_hvector as type_hvector,

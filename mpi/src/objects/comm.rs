@@ -6,9 +6,9 @@ use std::rc::Rc;
 use dalsegno_core::{Filter, Grid, Group, Neighbours, Rank};
 
 use super::attributes::Attributes;
-use super::errors::Errhandler;
+use super::errhandler::Errhandler;
 use crate::abi::*;
-use crate::failure::{Result, ensure, failure};
+use crate::failure::{Failure, Result, ensure, failure};
 use crate::handles::{Ref, Table};
 
 pub static COMMS: Table<Comm> = Table::new("communicator", MPI_COMM_NULL, MPI_ERR_COMM);
@@ -116,6 +116,19 @@ impl Comm {
     pub fn status(&self, message: dalsegno_core::Status) -> Status {
         let source = self.members.index_of(message.source) as i32;
         Status::new(source, message.envelope.tag, message.envelope.len as usize)
+    }
+}
+
+impl Failure {
+    /// Names the communicator whose handler is to be called.
+    #[cold]
+    pub fn on(mut self, comm: Option<Ref<Comm>>) -> Self {
+        self.0.comm = comm.map(|comm| comm as _);
+        self
+    }
+
+    pub(super) fn take_comm(&mut self) -> Option<Ref<Comm>> {
+        self.0.comm.take()?.downcast().ok()
     }
 }
 

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use dalsegno_core::{Datatype, View};
 
 use super::attributes::Attributes;
-use super::predefined::Number;
+use super::number::Number;
 use crate::abi::*;
 use crate::failure::{Result, ensure};
 use crate::handles::{Ref, Table};

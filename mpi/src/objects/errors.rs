@@ -1,52 +1,35 @@
-//! Error handlers, and the meaning of error codes.
+//! Raising an error, and the meaning of error codes.
 //!
 //! The library's own codes are plain classes. A class's text ends with its latest occurrence.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::mem::transmute;
 
 use super::COMMS;
+use super::errhandler::ABORT;
 use crate::abi::*;
 use crate::failure::{Details, Failure, Result, failure};
-use crate::handles::{Serialized, Table};
 use crate::pointer::Callback;
 use crate::process;
+use crate::serialized::Serialized;
 
-pub static ERRHANDLERS: Table<Errhandler> = Table::new("error handler", MPI_ERRHANDLER_NULL, MPI_ERR_ARG);
 /// The class and text of each code that the program has added, from just past `MPI_ERR_LASTCODE`.
 pub static ADDED: Serialized<RefCell<Vec<ClassAndText>>> = Serialized(RefCell::new(Vec::new()));
 static LATEST: Serialized<RefCell<BTreeMap<i32, String>>> = Serialized(RefCell::new(BTreeMap::new()));
 
-/// MPICH's C++ library throws by itself when a call with this handler returns an error.
-const THROW_EXCEPTIONS: ErrhandlerHandle = MPI_ERRORS_RETURN + 1;
-/// MPI 4's `MPI_ERRORS_ABORT`, which programs built with MPICH's header may name.
-const ABORT: ErrhandlerHandle = MPI_ERRORS_RETURN + 2;
 /// MPICH and later standards have classes up to this.
 const LAST_CLASS: i32 = 105;
 
 type ClassAndText = (i32, Vec<u8>);
 
-#[derive(Default)]
-pub struct Errhandler {
-    /// `None` for a predefined one.
-    pub function: Callback,
-    /// Calls a C++ function for us.
-    pub proxy: Cell<Callback>,
-}
-
-pub fn predefine() {
-    for handle in [MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN, THROW_EXCEPTIONS, ABORT] {
-        ERRHANDLERS.predefine(handle, Errhandler::default());
-    }
-}
-
 /// Calls the error handler, and returns the code if that returns.
 #[cold]
-pub fn raise(call: &str, comm: CommHandle, failure: Failure) -> i32 {
+pub fn raise(call: &str, comm: CommHandle, mut failure: Failure) -> i32 {
     type Function = unsafe extern "C-unwind" fn(*mut CommHandle, *mut i32, ...);
     type Proxy = unsafe extern "C-unwind" fn(i32, *mut CommHandle, *mut i32, Callback);
-    let Details { mut code, text, comm: named } = *failure.0;
+    let named = failure.take_comm();
+    let Details { mut code, text, .. } = *failure.0;
     let what = format!("{call}: {text}");
     let comm = named.or_else(|| COMMS.get(comm).or_else(|_| COMMS.get(MPI_COMM_WORLD)).ok());
     let found = comm.map(|comm| (comm.handle, comm.errhandler.borrow().clone()));

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use dalsegno_core::{Combine, Elementwise};
 
-use super::predefined::{Number, Precision};
+use super::number::{Number, Precision};
 use crate::abi::*;
 
 /// With the parameters and the contract of [`Combine::combine`].

@@ -3,9 +3,11 @@
 pub mod attributes;
 mod comm;
 mod datatype;
+mod errhandler;
 pub mod errors;
 pub mod generalized;
 pub mod kernels;
+pub mod number;
 mod op;
 pub mod predefined;
 pub mod requests;
@@ -16,6 +18,7 @@ use std::sync::Once;
 pub use comm::{COMMS, Comm, Edges, Topology};
 use dalsegno_core::Rank;
 pub use datatype::{Recipe, TYPES, Type};
+pub use errhandler::{ERRHANDLERS, Errhandler};
 pub use op::{OPS, Op, Operation};
 
 use crate::abi::*;
@@ -35,7 +38,7 @@ pub fn predefine() {
     ONCE.call_once(|| {
         GROUPS.predefine(MPI_GROUP_EMPTY, Vec::new());
         INFOS.predefine(MPI_INFO_ENV, Info::default());
-        errors::predefine();
+        errhandler::predefine();
         op::predefine();
         predefined::predefine();
     });

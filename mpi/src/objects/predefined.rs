@@ -2,6 +2,7 @@
 
 use dalsegno_core::{Block, Bound, Datatype};
 
+use super::number::{Number, Precision};
 use super::{Recipe, TYPES, Type};
 use crate::abi::*;
 
@@ -10,29 +11,6 @@ const EXTENDED_BYTES: usize = if cfg!(target_arch = "x86_64") { 10 } else { 16 }
 
 /// MPICH's own, which mpi4py uses for NumPy's `float16`.
 const MPIX_C_FLOAT16: TypeHandle = 0x4c00_0246;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Number {
-    Signed,
-    Unsigned,
-    Real(Precision),
-    Complex(Precision),
-    Logical,
-    Byte,
-    /// A value and where it was found, by their datatypes.
-    Located(TypeHandle, TypeHandle),
-    /// No operation is defined on it.
-    Opaque,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Precision {
-    Single,
-    Double,
-    /// C's `long double`.
-    Extended,
-    Quad,
-}
 
 macro_rules! named {
     ($($number:expr => $($handle:ident)+;)+) => {

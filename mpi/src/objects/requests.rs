@@ -11,8 +11,9 @@ use super::Comm;
 use super::generalized::Generalized;
 use crate::abi::*;
 use crate::failure::{Failure, Result, ensure, failure};
-use crate::handles::{INDEX, MADE, Ref, Serialized};
+use crate::handles::{INDEX, MADE, Ref};
 use crate::process::{self, engine};
+use crate::serialized::Serialized;
 
 static REQUESTS: Serialized<RefCell<Slab<Request>>> = Serialized(RefCell::new(Slab::new()));
 /// The buffer of `MPI_Buffer_attach`. Only its size is used, as a buffered send goes into the log.
