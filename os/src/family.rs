@@ -1,10 +1,14 @@
 //! A process's descendants: adopting the orphans among them, reaping them, and ending them all.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use procfs::process::{Process, Stat, StatFlags, Status};
 use rustix::process::{Pid, Signal, WaitOptions};
+
+use crate::{fork, proc_file};
 
 /// Makes orphaned descendants this process's children, so that none can slip away.
 pub fn adopt_orphans() {
@@ -13,29 +17,23 @@ pub fn adopt_orphans() {
 }
 
 pub fn children() -> Vec<Pid> {
-    let parse = |word: &str| Pid::from_raw(word.parse().ok()?);
     if std::fs::exists("/proc/thread-self/children").unwrap_or(false) {
-        let lists = entries("/proc/self/task")
-            .filter_map(|task| std::fs::read_to_string(format!("/proc/self/task/{task}/children")).ok());
-        return lists
-            .flat_map(|list| list.split_whitespace().filter_map(parse).collect::<Vec<_>>())
-            .collect();
+        let tasks = Process::myself().and_then(|me| me.tasks()).into_iter().flatten().flatten();
+        let ids = tasks.flat_map(|task| task.children().unwrap_or_default());
+        return ids.filter_map(|id| Pid::from_raw(id as i32)).collect();
     }
     let me = rustix::process::getpid();
-    let is_mine = |pid: &Pid| parent(*pid) == Some(me);
-    entries("/proc").filter_map(|name| parse(&name)).filter(is_mine).collect()
+    let all = procfs::process::all_processes().into_iter().flatten().flatten();
+    all.filter_map(|process| Pid::from_raw(process.pid)).filter(|&pid| parent(pid) == Some(me)).collect()
 }
 
 pub fn parent(pid: Pid) -> Option<Pid> {
-    Pid::from_raw(status_field(pid, 1)?.parse().ok()?)
+    Pid::from_raw(stat(pid)?.ppid)
 }
 
 /// Whether this process ignores the signal, as it does a hang-up under nohup.
 pub fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+    proc_file::read::<Status>("self", "status").is_some_and(|status| status.sigign >> (signal - 1) & 1 == 1)
 }
 
 /// Of the descriptors beyond the standard streams that this process's children inherit.
@@ -43,7 +41,7 @@ pub fn inheritable_inodes() -> Vec<u64> {
     use std::os::unix::fs::MetadataExt;
     // SAFETY: the call only reads a flag, and fails for a number that is not open.
     let is_inherited = |number: &i32| *number > 2 && unsafe { libc::fcntl(*number, libc::F_GETFD) } == 0;
-    let numbers = entries("/proc/self/fd").filter_map(|name| name.parse().ok()).filter(is_inherited);
+    let numbers = fork::numbers_in(c"/proc/self/fd").into_iter().filter(is_inherited);
     numbers
         .filter_map(|number| Some(std::fs::metadata(format!("/proc/self/fd/{number}")).ok()?.ino()))
         .collect()
@@ -79,40 +77,33 @@ pub fn kill_children(ours: impl Fn(Pid) -> bool) {
 }
 
 fn await_if_dying(pid: Pid) {
-    const PF_EXITING: u32 = 4;
     const PATIENCE: Duration = Duration::from_secs(5);
-    let exiting = || {
-        status_field(pid, 6)
-            .and_then(|flags| flags.parse().ok())
-            .is_some_and(|flags: u32| flags & PF_EXITING != 0)
-    };
-    // The first thread is a zombie before the last has gone.
-    let gone = || {
-        status_field(pid, 0).is_none_or(|state| state == "Z")
-            && entries(&format!("/proc/{}/task", pid.as_raw_nonzero())).count() <= 1
+    let is_dying = |stat: Stat| {
+        // The first thread is a zombie before the last has gone.
+        let is_gone = stat.state == 'Z' && stat.num_threads <= 1;
+        stat.flags & StatFlags::PF_EXITING.bits() != 0 && !is_gone
     };
     let began = Instant::now();
-    while exiting() && !gone() && began.elapsed() < PATIENCE {
+    while stat(pid).is_some_and(is_dying) && began.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(1));
     }
 }
 
 /// Whether the process was started with this `NAME=value` in its environment.
 pub fn has_variable(pid: Pid, setting: &str) -> bool {
-    let environment = std::fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap_or_default();
-    environment.split(|&byte| byte == 0).any(|entry| entry == setting.as_bytes())
+    let Some((name, value)) = setting.split_once('=') else { return false };
+    let environment = Process::new(pid.as_raw_pid()).and_then(|process| process.environ());
+    environment.is_ok_and(|all| all.get(OsStr::new(name)).is_some_and(|found| found == value))
 }
 
 /// Whether a signal has stopped the process. One that a debugger holds is not.
 pub fn is_stopped(pid: Pid) -> bool {
-    status_field(pid, 0).is_some_and(|state| state == "T")
+    stat(pid).is_some_and(|stat| stat.state == 'T')
 }
 
 /// Whether a debugger is attached to the process.
 pub fn is_traced(pid: Pid) -> bool {
-    let status =
-        std::fs::read_to_string(format!("/proc/{}/status", pid.as_raw_nonzero())).unwrap_or_default();
-    status.lines().any(|line| line.strip_prefix("TracerPid:").is_some_and(|tracer| tracer.trim() != "0"))
+    proc_file::read::<Status>(pid.as_raw_pid(), "status").is_some_and(|status| status.tracerpid != 0)
 }
 
 /// Has the kernel kill a process, or a group, when this is dropped, or its owner dies in any way.
@@ -143,16 +134,32 @@ impl Lifeline {
     }
 }
 
-fn entries(dir: &str) -> impl Iterator<Item = String> + use<> {
-    std::fs::read_dir(dir)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok())
+fn stat(pid: Pid) -> Option<Stat> {
+    proc_file::read(pid.as_raw_pid(), "stat")
 }
 
-/// Field `index` after the name in the process's `stat`.
-fn status_field(pid: Pid, index: usize) -> Option<String> {
-    let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(index).map(str::to_owned)
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStrExt;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_child_whose_name_is_not_text_is_still_known() {
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join(OsStr::from_bytes(b"a) T \xff:b"));
+        std::os::unix::fs::symlink("/bin/sh", &program).unwrap();
+        let mut child =
+            Command::new(program).args(["-c", "kill -STOP $$"]).env("MARK", "a=b").spawn().unwrap();
+        let pid = Pid::from_child(&child);
+        rustix::process::waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
+        let seen = (children().contains(&pid), parent(pid), is_stopped(pid));
+        let marks = ["MARK=a=b", "MARK=a"].map(|mark| has_variable(pid, mark));
+        let status = proc_file::read::<Status>(pid.as_raw_pid(), "status");
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!(seen, (true, Some(rustix::process::getpid()), true));
+        assert_eq!((marks, status.map(|status| status.tracerpid)), ([true, false], Some(0)));
+    }
 }

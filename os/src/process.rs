@@ -72,3 +72,9 @@ pub fn flush_output() -> io::Result<()> {
     unsafe { libc::fflush(std::ptr::null_mut()) };
     io::Write::flush(&mut io::stdout())
 }
+
+/// Whether this process is in a user namespace other than the machine's own. procfs does not read this file.
+pub fn is_in_user_namespace() -> bool {
+    let ids = std::fs::read_to_string("/proc/self/uid_map");
+    ids.is_ok_and(|ids| !ids.split_whitespace().eq(["0", "0", "4294967295"]))
+}

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use dalsegno_os::mappings::Mapping;
 use rustix::fs::Stat;
 
 use super::Files;
@@ -16,13 +17,6 @@ const CHANGED: &str = "has changed since the rank mapped it";
 
 /// A file's length, and when it was written.
 pub type Version = [u64; 2];
-
-/// A line of /proc/self/maps.
-struct Mapping {
-    is_shared_and_writable: bool,
-    inode: u64,
-    name: PathBuf,
-}
 
 impl Files {
     pub fn map(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
@@ -143,13 +137,7 @@ fn starts_with(name: &Path, start: &str) -> bool {
     name.as_os_str().as_encoded_bytes().starts_with(start.as_bytes())
 }
 
+/// Those with a path.
 fn mappings() -> Vec<Mapping> {
-    let parse = |line: &str| {
-        let mut fields = line.split(' ');
-        let (access, inode) = (fields.nth(1)?, fields.nth(2)?.parse().ok()?);
-        let is_shared_and_writable = access.contains('w') && access.ends_with('s');
-        Some(Mapping { is_shared_and_writable, inode, name: line[line.find('/')?..].into() })
-    };
-    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    String::from_utf8_lossy(&maps).lines().filter_map(parse).collect()
+    dalsegno_os::mappings::all().into_iter().filter(|mapping| mapping.name.is_absolute()).collect()
 }

@@ -1,10 +1,11 @@
 //! What a process must not have if a copy of it is to go on later. Each complaint says what to do.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
 
-use dalsegno_os::aside;
 use dalsegno_os::fork::{self, Company, Solitary};
+use dalsegno_os::{aside, mappings};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
 
@@ -21,21 +22,14 @@ pub(super) fn check(handed_down: &[u64]) -> Result<(Solitary, u64), String> {
         Company::Children => format!("it has child processes; wait for them, {OTHERWISE}"),
     })?;
     check_pipes(&solitary, handed_down)?;
-    let maps = read("/proc/self/maps");
-    let is_ours =
-        |line: &str| line.contains("/memfd:dalsegno") || DEVICES.iter().any(|device| line.contains(device));
-    if let Some(line) = maps.lines().find(|line| {
-        line.split(' ').nth(1).is_some_and(|access| access.contains('w') && access.ends_with('s'))
-            && !is_ours(line)
-    }) {
-        let name = line.split_whitespace().nth(5).unwrap_or("memory");
+    let is_ours = |name: &Path| name.to_string_lossy().starts_with("/memfd:dalsegno") || is_device(name);
+    let mut mappings = mappings::all().into_iter();
+    if let Some(shared) = mappings.find(|mapping| mapping.is_shared_and_writable && !is_ours(&mapping.name)) {
+        let name = shared.name.to_string_lossy();
+        let name = if name.is_empty() { "memory" } else { name.trim_end_matches(" (deleted)") };
         return Err(format!("it has a writable shared mapping of {name}; map that privately, {OTHERWISE}"));
     }
-    let status = read("/proc/self/status");
-    let kibibytes = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse::<u64>().ok());
-    Ok((solitary, kibibytes.unwrap_or(0) << 10))
+    Ok((solitary, mappings::anonymous_bytes().unwrap_or(0)))
 }
 
 /// What has gone through a socket cannot be had again, and its other end must see it close. This is for
@@ -57,7 +51,8 @@ pub(super) fn check_sockets(
 fn check_pipes(solitary: &Solitary, handed_down: &[u64]) -> Result<(), String> {
     const READ: u8 = 1;
     const WRITE: u8 = 2;
-    let (mut ends, mut unread) = (HashMap::<u64, u8>::new(), false);
+    // Not a `HashMap`, which would advance the hash keys that a Rust program's own maps get.
+    let (mut ends, mut unread) = (BTreeMap::<u64, u8>::new(), false);
     fork::each_descriptor(solitary, |descriptor| {
         let Some(inode) = own_inode(descriptor, FileType::Fifo, handed_down) else { return };
         let mut polled = [PollFd::new(&descriptor, PollFlags::IN)];
@@ -87,29 +82,24 @@ fn own_inode(descriptor: impl AsFd, kind: FileType, handed_down: &[u64]) -> Opti
 
 /// The device takes the original's queues down only when nobody holds them. Their owner is forgotten.
 pub(super) fn let_go_of_devices(solitary: &Solitary) {
-    for line in
-        read("/proc/self/maps").lines().filter(|line| DEVICES.iter().any(|device| line.contains(device)))
-    {
-        let mut bounds = line.split([' ', '-']).map(|bound| usize::from_str_radix(bound, 16));
-        if let (Some(Ok(start)), Some(Ok(end))) = (bounds.next(), bounds.next()) {
-            // SAFETY: only the forgotten transport knew of this mapping.
-            unsafe { fork::unmap(start..end) };
-        }
+    for mapping in mappings::all().into_iter().filter(|mapping| is_device(&mapping.name)) {
+        // SAFETY: only the forgotten transport knew of this mapping.
+        unsafe { fork::unmap(mapping.addresses) };
     }
     fork::each_descriptor(solitary, |descriptor| {
         let target =
             std::fs::read_link(format!("/proc/self/fd/{}", descriptor.as_raw_fd())).unwrap_or_default();
-        if DEVICES.iter().any(|device| target.to_string_lossy().starts_with(device)) {
+        if is_device(&target) {
             fork::disconnect(descriptor);
         }
     });
 }
 
+fn is_device(name: &Path) -> bool {
+    DEVICES.iter().any(|device| name.as_os_str().as_encoded_bytes().starts_with(device.as_bytes()))
+}
+
 fn is_writable(descriptor: impl AsFd) -> bool {
     rustix::fs::fcntl_getfl(descriptor)
         .is_ok_and(|flags| flags.intersects(rustix::fs::OFlags::WRONLY | rustix::fs::OFlags::RDWR))
-}
-
-fn read(path: &str) -> String {
-    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into()
 }

@@ -91,8 +91,7 @@ pub fn check_memlock(limits: &Limits, ranks: usize, log: usize) -> Result<(), Un
     // The provider's queues and the rounding to pages come on top.
     let needed = needed + (256 << 10) * ranks as u64;
     // The kernel heeds the capability only outside a user namespace.
-    let ids = std::fs::read_to_string("/proc/self/uid_map");
-    let outermost = ids.map_or(true, |ids| ids.split_whitespace().eq(["0", "0", "4294967295"]));
+    let outermost = !dalsegno_os::process::is_in_user_namespace();
     let exempt =
         outermost && capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
     match getrlimit(Resource::Memlock).current {

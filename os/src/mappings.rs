@@ -1,0 +1,70 @@
+//! This process's memory.
+//!
+//! A rank calls this between two of its program's calls, so nothing here may make a `HashMap`: each one
+//! advances the thread's hash keys, and a Rust program's own maps would have another order in a replay.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use procfs::process::StatM;
+
+use crate::proc_file;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub addresses: Range<usize>,
+    pub is_shared_and_writable: bool,
+    pub inode: u64,
+    /// A path, a name such as `[heap]`, or empty.
+    pub name: PathBuf,
+}
+
+/// procfs's parser is not used: it makes a `HashMap` for each line, and refuses a name that is not UTF-8.
+pub fn all() -> Vec<Mapping> {
+    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(parse).collect()
+}
+
+/// The resident bytes that no file backs.
+pub fn anonymous_bytes() -> Option<u64> {
+    let pages: StatM = proc_file::read("self", "statm")?;
+    Some(pages.resident.saturating_sub(pages.shared) * rustix::param::page_size() as u64)
+}
+
+fn parse(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let (addresses, access, _offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
+    let (start, end) = addresses.split_once('-')?;
+    Some(Mapping {
+        addresses: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
+        is_shared_and_writable: access.contains('w') && access.ends_with('s'),
+        inode: inode.parse().ok()?,
+        name: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_comes_back_byte_for_byte() {
+        let mapping = parse(b"7f00-7f80 rw-s 00000000 08:01 42      /data/caf\xe9 au lait ");
+        let name = OsStr::from_bytes(b"/data/caf\xe9 au lait ").into();
+        assert_eq!(
+            mapping,
+            Some(Mapping { addresses: 0x7f00..0x7f80, is_shared_and_writable: true, inode: 42, name })
+        );
+    }
+
+    #[test]
+    fn memory_that_is_written_is_listed_and_counted() {
+        let memory = std::hint::black_box(vec![1u8; 8 << 20]);
+        let holder = all().into_iter().find(|mapping| mapping.addresses.contains(&memory.as_ptr().addr()));
+        assert!(holder.is_some_and(|mapping| !mapping.is_shared_and_writable && mapping.inode == 0));
+        assert!(anonymous_bytes().unwrap() >= memory.len() as u64);
+    }
+}
