@@ -15,7 +15,7 @@ use crate::call::Call;
 use crate::heap::Heap;
 use crate::helper::Helper;
 use crate::identity::own_id;
-use crate::interface::{Host, Notice, Reply, Standing};
+use crate::interface::{Host, NoJournal, Notice, Reply, Standing};
 use crate::journal::{Journal, Step};
 use crate::signals::handlers::{self, Arrival, Decision};
 use crate::stack::this_thread;
@@ -347,12 +347,12 @@ pub fn real_clock(clock: i32) -> i32 {
 /// `reply` gets an encoded [`Reply`].
 pub fn notify(notice: &[u8], host: &'static Host, reply: impl FnOnce(&[u8])) {
     let Some(mut process) = lock() else { return };
-    let answer: Reply = codec::decode(notice).map_err(|cause| cause.to_string()).and_then(|notice| {
+    let answer: Reply = codec::decode(notice).map_err(|_| NoJournal::Garbled).and_then(|notice| {
         if matches!(notice, Notice::Joining) {
             crate::start::enrol(&mut process, true, false);
         }
         let Process { journal, trouble, .. } = &mut *process;
-        let why_not = || trouble.clone().unwrap_or("another of its processes has joined".into());
+        let why_not = || trouble.clone().map_or(NoJournal::AnotherJoined, NoJournal::StartFailed);
         Ok(journal.as_mut().ok_or_else(why_not)?.notify(notice, host))
     });
     reply(&codec::encode(&answer).unwrap_or_default());

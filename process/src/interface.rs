@@ -3,6 +3,7 @@
 
 use std::sync::atomic::AtomicBool;
 
+use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
 use dalsegno_recovery::link::VERSION;
 use dalsegno_recovery::{RecordKind, codec};
 use serde::{Deserialize, Serialize};
@@ -81,8 +82,25 @@ pub enum Notice {
     IsReadOnly,
 }
 
-/// The reply, or why this process has no journal.
-pub type Reply = Result<ByteBuf, String>;
+/// Why this process has no journal.
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum NoJournal {
+    /// The journal could not start, for the reason that it gave then.
+    #[error("{0}")]
+    StartFailed(String),
+    #[error("another of its processes has joined")]
+    AnotherJoined,
+    #[error("{JOURNAL_VARIABLE} has been taken out of its environment")]
+    NotNamed,
+    #[error("its environment has lost Dalsegno's variables")]
+    VariablesLost,
+    #[error("the preloaded library is of another release")]
+    OtherRelease,
+    #[error("a notice to the journal is garbled")]
+    Garbled,
+}
+
+pub type Reply = Result<ByteBuf, NoJournal>;
 type Receiver = unsafe extern "C" fn(*const u8, usize, *mut Vec<u8>);
 
 #[repr(C)]
@@ -130,12 +148,12 @@ impl JournalHandle {
             unsafe { (*reply).extend_from_slice(std::slice::from_raw_parts(bytes, len)) }
         }
         if self.interface.version != VERSION {
-            return Err("the preloaded library is of another release".into());
+            return Err(NoJournal::OtherRelease);
         }
-        let (bytes, mut reply) = (codec::encode(notice).map_err(|cause| cause.to_string())?, Vec::new());
+        let (bytes, mut reply) = (codec::encode(notice).map_err(|_| NoJournal::Garbled)?, Vec::new());
         // SAFETY: the bytes and the vector outlive the call.
         unsafe { (self.interface.notify)(bytes.as_ptr(), bytes.len(), self.host, receive, &raw mut reply) };
-        codec::decode(&reply).map_err(|_| "its environment has lost Dalsegno's variables")?
+        codec::decode(&reply).map_err(|_| NoJournal::VariablesLost)?
     }
 
     /// The one that the journal uses too, so that each can call the other.

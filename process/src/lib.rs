@@ -31,7 +31,7 @@ mod words;
 
 pub use dispatch::note_object;
 pub use heap::Heap;
-pub use interface::{Host, INTERFACE, Interface, JournalHandle, Notice, Place, Records, Standing};
+pub use interface::{Host, INTERFACE, Interface, JournalHandle, NoJournal, Notice, Place, Records, Standing};
 pub use record::early_journal;
 pub use stack::{Stack, this_thread};
 pub use start::{Constructor, StartError, start_linked, start_preloaded};

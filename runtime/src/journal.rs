@@ -13,8 +13,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_
 use dalsegno_core::{Chunk, Event};
 use dalsegno_logging::EVENT_SIZE;
 pub use dalsegno_process::this_thread;
-use dalsegno_process::{Constructor, Host, JournalHandle, Notice, Place, Records, Stack, Standing};
-use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
+use dalsegno_process::{
+    Constructor, Host, JournalHandle, NoJournal, Notice, Place, Records, Stack, Standing,
+};
 use dalsegno_recovery::{EventSink, RecordKind};
 
 use crate::RankEngine;
@@ -87,13 +88,12 @@ unsafe extern "C" fn start(
     }
 }
 
-/// Returns the reply, or why there is no journal.
-pub(crate) fn notify(notice: &Notice) -> Result<Vec<u8>, String> {
+/// Returns the reply.
+pub(crate) fn notify(notice: &Notice) -> Result<Vec<u8>, NoJournal> {
     if matches!(notice, Notice::Woken { .. } | Notice::Saving) {
         MARKED.store(UNMARKED, Relaxed);
     }
-    let journal =
-        JOURNAL.get().ok_or_else(|| format!("{JOURNAL_VARIABLE} has been taken out of its environment"))?;
+    let journal = JOURNAL.get().ok_or(NoJournal::NotNamed)?;
     journal.notify(notice).map(|reply| reply.into_vec())
 }
 

@@ -84,7 +84,7 @@ impl Runtime {
     /// Returns the reply, which is empty without a journal.
     pub(crate) fn tell_journal(&self, notice: &Notice) -> Result<Vec<u8>> {
         let reply = self.has_journal.then(|| journal::notify(notice)).transpose();
-        Ok(reply.map_err(dalsegno_core::Error::System)?.unwrap_or_default())
+        Ok(reply.map_err(|why| dalsegno_core::Error::System(why.to_string()))?.unwrap_or_default())
     }
 }
 

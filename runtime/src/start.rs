@@ -18,7 +18,7 @@ pub fn start() -> Result<(Rc<Runtime>, Checkpoints)> {
     let (mut engine, stored) = attach::attach()?;
     let checkpoints = stored.map(|(dir, past)| Checkpoints::stored_in(dir, &past)).unwrap_or_default();
     if let Some(why) = joining.as_ref().err().filter(|_| engine.is_logged()) {
-        engine.host().send(&Request::NoJournal(why.clone()))?;
+        engine.host().send(&Request::NoJournal(why.to_string()))?;
     }
     let has_journal = engine.is_logged() && joining.is_ok();
     let joined = has_journal.then(|| checkpoints.joined(&mut engine));

@@ -1,6 +1,7 @@
 //! What a process must not have if a copy of it is to go on later. Each complaint says what to do.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
@@ -13,13 +14,32 @@ const OTHERWISE: &str = "or call the checkpoint functions";
 /// What the RDMA libraries open and map.
 const DEVICES: [&str; 2] = ["/dev/infiniband/", "anon_inode:[infiniband"];
 
+/// Why no snapshot can be taken.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unfit {
+    #[error(
+        "it has other threads; if they are an idle pool, as numpy's is, set OPENBLAS_NUM_THREADS=1 and OMP_NUM_THREADS=1 (MKL_NUM_THREADS=1 for MKL), {OTHERWISE}"
+    )]
+    Threads,
+    #[error("it has child processes; wait for them, {OTHERWISE}")]
+    Children,
+    #[error("it has a writable shared mapping of {0}; map that privately, {OTHERWISE}")]
+    SharedMapping(String),
+    #[error("it has a socket of its own; close that, {OTHERWISE}")]
+    Socket,
+    #[error("it has a pipe to another process; use a file instead, {OTHERWISE}")]
+    Pipe,
+    #[error("it has unread bytes in a pipe; use a file instead, {OTHERWISE}")]
+    UnreadPipe,
+    #[error("it cannot be forked: {0}")]
+    Fork(io::Error),
+}
+
 /// Also returns how much memory the process has of its own.
-pub(super) fn check(handed_down: &[u64]) -> Result<(Solitary, u64), String> {
+pub(super) fn check(handed_down: &[u64]) -> Result<(Solitary, u64), Unfit> {
     let solitary = Solitary::check().map_err(|company| match company {
-        Company::Threads => format!(
-            "it has other threads; if they are an idle pool, as numpy's is, set OPENBLAS_NUM_THREADS=1 and OMP_NUM_THREADS=1 (MKL_NUM_THREADS=1 for MKL), {OTHERWISE}"
-        ),
-        Company::Children => format!("it has child processes; wait for them, {OTHERWISE}"),
+        Company::Threads => Unfit::Threads,
+        Company::Children => Unfit::Children,
     })?;
     check_pipes(&solitary, handed_down)?;
     let is_ours = |name: &Path| name.to_string_lossy().starts_with("/memfd:dalsegno") || is_device(name);
@@ -27,7 +47,7 @@ pub(super) fn check(handed_down: &[u64]) -> Result<(Solitary, u64), String> {
     if let Some(shared) = mappings.find(|mapping| mapping.is_shared_and_writable && !is_ours(&mapping.name)) {
         let name = shared.name.to_string_lossy();
         let name = if name.is_empty() { "memory" } else { name.trim_end_matches(" (deleted)") };
-        return Err(format!("it has a writable shared mapping of {name}; map that privately, {OTHERWISE}"));
+        return Err(Unfit::SharedMapping(name.into()));
     }
     Ok((solitary, mappings::anonymous_bytes().unwrap_or(0)))
 }
@@ -38,17 +58,17 @@ pub(super) fn check_sockets(
     solitary: &Solitary,
     handed_down: &[u64],
     tether: impl AsFd,
-) -> Result<(), String> {
+) -> Result<(), Unfit> {
     let mut found = false;
     fork::each_descriptor(solitary, |descriptor| {
         found |= descriptor.as_raw_fd() != tether.as_fd().as_raw_fd()
             && own_inode(descriptor, FileType::Socket, handed_down).is_some();
     });
-    if found { Err(format!("it has a socket of its own; close that, {OTHERWISE}")) } else { Ok(()) }
+    if found { Err(Unfit::Socket) } else { Ok(()) }
 }
 
 /// Likewise for a pipe. This comes before the fork, after which the rank may drain one.
-fn check_pipes(solitary: &Solitary, handed_down: &[u64]) -> Result<(), String> {
+fn check_pipes(solitary: &Solitary, handed_down: &[u64]) -> Result<(), Unfit> {
     const READ: u8 = 1;
     const WRITE: u8 = 2;
     // Not a `HashMap`, which would advance the hash keys that a Rust program's own maps get.
@@ -64,9 +84,9 @@ fn check_pipes(solitary: &Solitary, handed_down: &[u64]) -> Result<(), String> {
         }
     });
     if ends.values().any(|&ends| ends != READ | WRITE) {
-        Err(format!("it has a pipe to another process; use a file instead, {OTHERWISE}"))
+        Err(Unfit::Pipe)
     } else if unread {
-        Err(format!("it has unread bytes in a pipe; use a file instead, {OTHERWISE}"))
+        Err(Unfit::UnreadPipe)
     } else {
         Ok(())
     }

@@ -12,6 +12,7 @@ use dalsegno_os::fork::{Bearing, Hush, Solitary};
 use dalsegno_process::Notice;
 use dalsegno_recovery::checkpoint::Summary;
 use dalsegno_recovery::link::{Caller, Letter, Request, SnapshotPlan, SnapshotWord};
+use fitness::Unfit;
 use offsets::Offsets;
 
 use crate::link::Link;
@@ -33,7 +34,7 @@ pub(crate) fn take(engine: &mut RankEngine) -> Result<()> {
     let (hush, began) = (Hush::begin(), Instant::now());
     let (solitary, bytes) = match fitness::check(&engine.host().handed_down) {
         Ok(fit) => fit,
-        Err(why) => return engine.host().send(&Request::NoSnapshot(why)),
+        Err(why) => return engine.host().send(&Request::NoSnapshot(why.to_string())),
     };
     let offsets = Offsets::note(&solitary);
     let summary =
@@ -48,7 +49,7 @@ pub(crate) fn take(engine: &mut RankEngine) -> Result<()> {
         Ok(Some(_)) => return Ok(()),
         Ok(None) => {}
         Err(cause) => {
-            return engine.host().send(&Request::NoSnapshot(format!("it cannot be forked: {cause}")));
+            return engine.host().send(&Request::NoSnapshot(Unfit::Fork(cause).to_string()));
         }
     }
 
@@ -80,7 +81,7 @@ fn lie_dormant(mut tether: Link, solitary: &Solitary, offsets: &Offsets) {
         match solitary.fork_sibling() {
             Ok(None) => return,
             Ok(Some(rank)) => tell(&mut tether, &SnapshotWord::Woken(rank.as_raw_pid())),
-            Err(cause) => give_up(tether, format!("it cannot be forked: {cause}")),
+            Err(cause) => give_up(tether, Unfit::Fork(cause)),
         }
     }
     exit_at_once(0)
@@ -90,7 +91,7 @@ fn tell(tether: &mut Link, word: &SnapshotWord) {
     tether.send(word).unwrap_or_else(|_| exit_at_once(0));
 }
 
-fn give_up(mut tether: Link, why: String) -> ! {
-    tell(&mut tether, &SnapshotWord::Unfit(why));
+fn give_up(mut tether: Link, why: Unfit) -> ! {
+    tell(&mut tether, &SnapshotWord::Unfit(why.to_string()));
     exit_at_once(0)
 }

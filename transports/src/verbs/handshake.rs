@@ -11,7 +11,7 @@ use dalsegno_core::{Error, Frame, Header, Inbox, Incarnation, Rank, Result, Tran
 use dalsegno_os::Proof;
 
 use super::ffi::{Buffer, CmEvent, CmId, CmKey, Endpoint};
-use super::link::{Fault, Link, Windows};
+use super::link::{Breakage, Fault, Link, Windows};
 use super::transport::{VerbsTransport, unpinnable};
 
 const CALL: u16 = 1;
@@ -229,7 +229,7 @@ impl VerbsTransport {
         | CmEvent::RouteResolved(key)
         | CmEvent::Established(key)
         | CmEvent::Unanswered(key)
-        | CmEvent::Ended(key, _)) = event
+        | CmEvent::Ended { key, .. }) = event
         else {
             return self.answer(event);
         };
@@ -244,7 +244,7 @@ impl VerbsTransport {
                 self.close(peer);
                 Ok(())
             }
-            CmEvent::Ended(_, why) => Err(Fault::Broken(why)),
+            CmEvent::Ended { kind, status, .. } => Err(Fault::Broken(Breakage::Ended { kind, status })),
             _ => Ok(()),
         };
         Some((peer, step))

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use bytemuck::{Pod, Zeroable};
 use dalsegno_core::{Error, Header, Inbox, Limits, Rank};
 
-use super::ffi::{Buffer, CmId, Completions, Device, Operation, Pin, QueuePair, Remote};
+use super::ffi::{Buffer, CmId, Completions, Device, Operation, Pin, QueuePair, Remote, WorkFailed};
 use super::settings::{CREDIT_SLOTS, SLOTS, TRAILER, slot_size};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -141,13 +141,29 @@ pub(super) struct Link {
 
 pub(super) enum Fault {
     /// The link is no longer usable. The rank can go on.
-    Broken(String),
+    Broken(Breakage),
     Fatal(Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Breakage {
+    #[error(transparent)]
+    Call(io::Error),
+    #[error(transparent)]
+    Work(WorkFailed),
+    #[error("librdmacm event {kind}, status {status}")]
+    Ended { kind: u32, status: i32 },
+}
+
+impl From<WorkFailed> for Fault {
+    fn from(cause: WorkFailed) -> Self {
+        Self::Broken(Breakage::Work(cause))
+    }
 }
 
 impl From<io::Error> for Fault {
     fn from(cause: io::Error) -> Self {
-        Self::Broken(cause.to_string())
+        Self::Broken(Breakage::Call(cause))
     }
 }
 

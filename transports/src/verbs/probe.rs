@@ -7,6 +7,23 @@ use std::rc::Rc;
 use super::ffi::{CmChannel, CmId, Completions, Device, Gid, Port, QueuePair};
 use super::{Choice, Connect, Unavailable, Wishes, fast_path};
 
+/// Why a device does not fit the wishes. Each says what to do.
+#[derive(Debug, thiserror::Error)]
+enum Unusable<'a> {
+    #[error("{name} cannot be used ({cause}); check access to /dev/infiniband, and `ulimit -l`")]
+    Access { name: &'a str, cause: io::Error },
+    #[error("{name} has only ports 1 to {ports}; change --rdma-port")]
+    NoSuchPort { name: &'a str, ports: u8 },
+    #[error("port {port} of {name} is down; check its cable, its network interface or the subnet manager")]
+    Down { name: &'a str, port: u8 },
+    #[error("{name} is iWARP, which needs --rdma-connect cm")]
+    NeedsCm { name: &'a str },
+    #[error(transparent)]
+    Listen(io::Error),
+    #[error("port {port} of {name} has no such address; change --rdma-gid-index")]
+    NoAddress { name: &'a str, port: u8 },
+}
+
 /// The first usable port that fits the wishes.
 pub fn probe(wishes: &Wishes) -> Result<Choice, Unavailable> {
     // Without RDMA in the kernel, listing fails.
@@ -22,7 +39,7 @@ pub fn probe(wishes: &Wishes) -> Result<Choice, Unavailable> {
     for name in names.iter().filter(|&name| wishes.device.as_ref().is_none_or(|wished| wished == name)) {
         match probe_device(name, wishes) {
             Ok(choice) => return Ok(choice),
-            Err(reason) => reasons.push(reason),
+            Err(reason) => reasons.push(reason.to_string()),
         }
     }
     if let (Some(wished), true) = (&wishes.device, reasons.is_empty()) {
@@ -32,39 +49,29 @@ pub fn probe(wishes: &Wishes) -> Result<Choice, Unavailable> {
     Err(Unavailable { has_device: true, reason: reasons.join("; ") })
 }
 
-fn probe_device(name: &str, wishes: &Wishes) -> Result<Choice, String> {
-    let failed = |cause: io::Error| {
-        format!("{name} cannot be used ({cause}); check access to /dev/infiniband, and `ulimit -l`")
-    };
+fn probe_device<'a>(name: &'a str, wishes: &Wishes) -> Result<Choice, Unusable<'a>> {
+    let failed = |cause| Unusable::Access { name, cause };
     let device = Device::open(name).map_err(failed)?;
     let numbers = (1..=device.ports()).filter(|&number| wishes.port.is_none_or(|wished| wished == number));
     let ports = numbers.map(|number| device.port(number)).collect::<io::Result<Vec<_>>>().map_err(failed)?;
-    let first = ports
-        .first()
-        .ok_or_else(|| format!("{name} has only ports 1 to {}; change --rdma-port", device.ports()))?;
-    let down = || {
-        format!(
-            "port {} of {name} is down; check its cable, its network interface or the subnet manager",
-            first.number
-        )
-    };
+    let first = ports.first().ok_or(Unusable::NoSuchPort { name, ports: device.ports() })?;
     let mut active = ports.iter().filter(|port| port.active);
-    let mut port = active.next().ok_or_else(down)?;
+    let mut port = active.next().ok_or(Unusable::Down { name, port: first.number })?;
 
     let iwarp = device.is_iwarp();
     let connect = wishes.connect.unwrap_or(if iwarp { Connect::Cm } else { Connect::Verbs });
     match connect {
-        Connect::Verbs if iwarp => return Err(format!("{name} is iWARP, which needs --rdma-connect cm")),
+        Connect::Verbs if iwarp => return Err(Unusable::NeedsCm { name }),
         Connect::Verbs => {}
         Connect::Cm => {
             if let Err(cause) = listen(name, port.number) {
-                port = active.find(|port| listen(name, port.number).is_ok()).ok_or(cause.to_string())?;
+                port =
+                    active.find(|port| listen(name, port.number).is_ok()).ok_or(Unusable::Listen(cause))?;
             }
         }
     }
-    let no_address =
-        || format!("port {} of {name} has no such address; change --rdma-gid-index", port.number);
-    let (gid_index, gid) = choose_gid(&device, port, wishes.gid_index).ok_or_else(no_address)?;
+    let no_address = Unusable::NoAddress { name, port: port.number };
+    let (gid_index, gid) = choose_gid(&device, port, wishes.gid_index).ok_or(no_address)?;
     let in_order = !iwarp && writes_in_order(&device, port, gid_index, &gid).map_err(failed)?;
     Ok(Choice {
         device: name.into(),

@@ -182,7 +182,7 @@ impl VerbsTransport {
         let Some(link) = peer.link.as_mut().filter(|link| link.serial as u32 == serial) else {
             return Ok(());
         };
-        let done = completion.outcome.map_err(Fault::Broken).and_then(|received| {
+        let done = completion.outcome.map_err(Fault::from).and_then(|received| {
             if matches!(work, Work::Frame | Work::Read) {
                 peer.failures = 0;
             }

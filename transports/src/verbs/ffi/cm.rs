@@ -114,7 +114,11 @@ pub enum CmEvent {
     Established(CmKey),
     /// The peer did not answer in time, as it does only from inside the library.
     Unanswered(CmKey),
-    Ended(CmKey, String),
+    Ended {
+        key: CmKey,
+        kind: u32,
+        status: i32,
+    },
 }
 
 impl CmChannel {
@@ -157,9 +161,7 @@ impl CmChannel {
                         Some(CmEvent::Unanswered(key))
                     }
                     // The errors, a rejection, a disconnection, and the device's removal.
-                    (1 | 3 | 6..=8 | 10 | 11, _) => {
-                        Some(CmEvent::Ended(key, format!("librdmacm event {kind}, status {status}")))
-                    }
+                    (1 | 3 | 6..=8 | 10 | 11, _) => Some(CmEvent::Ended { key, kind, status }),
                     _ => None,
                 };
                 rdma_ack_cm_event(raw);

@@ -14,7 +14,7 @@ pub(super) use cm::{CmChannel, CmEvent, CmId, CmKey};
 pub use device::Counts;
 pub(super) use device::{Device, Gid, Port};
 pub(super) use memory::{Buffer, Pin, Remote};
-pub(super) use queue::{Completion, Completions, Endpoint, Operation, QueuePair};
+pub(super) use queue::{Completion, Completions, Endpoint, Operation, QueuePair, WorkFailed};
 
 /// For calls that return null and set `errno`.
 fn created<T>(handle: *mut T) -> io::Result<NonNull<T>> {

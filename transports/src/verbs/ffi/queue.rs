@@ -33,9 +33,14 @@ pub struct Completions {
 
 pub struct Completion {
     pub id: u64,
-    /// The bytes that a receive got by a send, or the failure in words.
-    pub outcome: Result<Option<usize>, String>,
+    /// The bytes that a receive got by a send.
+    pub outcome: Result<Option<usize>, WorkFailed>,
 }
+
+/// A work request's status, in libibverbs's words.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.to_string_lossy())]
+pub struct WorkFailed(&'static CStr);
 
 impl Completions {
     /// It starts small if the device can grow a queue, and else with room for `most`.
@@ -136,7 +141,7 @@ impl Completion {
             None => Ok((entry.opcode() == sys::ibv_wc_opcode::IBV_WC_RECV).then(|| entry.len())),
             Some((status, _)) => {
                 // SAFETY: the call returns a static string for any status.
-                Err(unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }.to_string_lossy().into())
+                Err(WorkFailed(unsafe { CStr::from_ptr(sys::ibv_wc_status_str(status)) }))
             }
         };
         Self { id: entry.wr_id(), outcome }
