@@ -9,6 +9,10 @@
 //! messages from the sender's agent. Restarts, broken links and absent senders all end there.
 //!
 //! This crate has no I/O, clock or thread. It reaches the world through [`Parts`].
+//!
+//! From the bottom up: `pml` holds the protocol's state and never waits; `progress` drives it over the
+//! transport; `send`, `probe`, `request_set` and `collective` do one kind of work each; and `engine`
+//! offers them as calls. None imports one above it.
 
 mod collective;
 mod communicator;

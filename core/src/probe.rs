@@ -23,13 +23,13 @@ impl<P: Parts> Probe<'_, P> {
     /// Looks without waiting for any peer. `moved` says whether the last turn got anywhere.
     pub fn glance(&mut self, mut moved: bool) -> Result<Option<Status>> {
         let (filter, progress) = (self.filter, &mut *self.progress);
-        let mut found = progress.pml.matcher.unmatched.peek(&progress.pml.endpoint.peers, &filter);
+        let mut found = progress.pml.peek(&filter);
         for _ in 0..EXTRA_PASSES {
             if found.is_some() || !moved {
                 break;
             }
             moved = progress.turn()?;
-            found = progress.pml.matcher.unmatched.peek(&progress.pml.endpoint.peers, &filter);
+            found = progress.pml.peek(&filter);
         }
         if found.is_none() {
             // Ask for whatever might let a later probe succeed.
@@ -38,7 +38,7 @@ impl<P: Parts> Probe<'_, P> {
             progress.service()?;
             // A message that is only in its sender's log has arrived too, and its agent needs no rank to serve it.
             progress.wait_while(|pml| {
-                found = pml.matcher.unmatched.peek(&pml.endpoint.peers, &filter);
+                found = pml.peek(&filter);
                 Ok((found.is_none() && pml.endpoint.peers.is_fetching_for(&filter)).then_some(Wait::Transfer))
             })?;
             progress.announce_wait(Wait::Peer, true);
@@ -54,9 +54,7 @@ impl<P: Parts> Probe<'_, P> {
             Some(found) if found.envelope.seq == seq => Ok(found),
             _ => Err(self
                 .progress
-                .pml
-                .endpoint
-                .history
+                .history()
                 .departure(format_args!("a probe {filter}"), Event::Probed { source, seq })),
         }
     }
@@ -67,7 +65,7 @@ impl<P: Parts> Probe<'_, P> {
         self.progress.repeat_while(
             |progress| self.collectives.serve(progress),
             |pml| {
-                found = pml.matcher.unmatched.peek(&pml.endpoint.peers, &filter);
+                found = pml.peek(&filter);
                 let gone_by =
                     expected.is_some_and(|(source, seq)| seq < pml.endpoint.peers[source].inbound.next);
                 pml.matcher.probing = (found.is_none() && !gone_by).then_some(filter);

@@ -1,6 +1,6 @@
 //! The progress engine: drives the protocol over its transport, in the one loop in which calls wait.
 
-use crate::pml::{Ending, Pml};
+use crate::pml::{Ending, History, Pml};
 use crate::request::{Choice, Receive, State};
 use crate::{Awaited, Filter, Host, Parts, Patience, RequestId, Result, Transport, WaitKind};
 
@@ -35,6 +35,16 @@ impl Wait {
 }
 
 impl<P: Parts> Progress<P> {
+    #[inline(always)]
+    pub fn history(&mut self) -> &mut History<P::Replay> {
+        &mut self.pml.endpoint.history
+    }
+
+    #[inline(always)]
+    pub fn replay(&mut self) -> &mut P::Replay {
+        &mut self.history().replay
+    }
+
     /// See [`Pml::service`].
     #[inline(always)]
     pub fn service(&mut self) -> Result<bool> {

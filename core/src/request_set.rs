@@ -10,32 +10,34 @@ pub(crate) struct RequestSet<'a>(pub &'a [RequestId]);
 
 impl RequestSet<'_> {
     /// Fails unless there are some, and all exist.
+    #[inline]
     pub fn check(self, requests: &Requests) -> Result<()> {
         self.0.first().ok_or(Error::NoRequests)?;
         self.0.iter().try_for_each(|&id| requests.get(id).map(drop))
     }
 
+    #[inline]
     pub fn first_done(self, requests: &Requests) -> Option<usize> {
         self.0.iter().position(|&id| requests.is_done(id))
     }
 
     /// One recorded choice: the first request from `from` on that is done.
     pub fn pick_done(self, progress: &mut Progress<impl Parts>, from: usize) -> Result<Option<usize>> {
-        match progress.pml.endpoint.history.recorded("a test")? {
+        match progress.history().recorded("a test")? {
             Some(Event::Misses { .. }) => Ok(None),
             Some(recorded) => {
                 Ok(Some(from + Self(&self.0[from..]).repeat_choice(progress, "a test", recorded)?))
             }
             None => {
                 let found = Self(&self.0[from..]).first_done(&progress.pml.endpoint.requests);
-                progress.pml.endpoint.history.replay.record(found.map_or(Event::MISS, completed))?;
+                progress.replay().record(found.map_or(Event::MISS, completed))?;
                 Ok(found.map(|index| from + index))
             }
         }
     }
 
     pub fn note_miss(self, progress: &mut Progress<impl Parts>) {
-        if progress.pml.endpoint.history.is_replaying() {
+        if progress.history().is_replaying() {
             return;
         }
         let awaits_peer = |&id: &RequestId| {
@@ -60,11 +62,12 @@ impl RequestSet<'_> {
                 progress.await_recorded(self.0[index as usize])?;
                 Ok(index as usize)
             }
-            _ => Err(progress.pml.endpoint.history.departure(call, recorded)),
+            _ => Err(progress.history().departure(call, recorded)),
         }
     }
 }
 
+#[inline]
 pub(crate) fn completed(index: usize) -> Event {
     Event::Completed { index: index as u64 }
 }

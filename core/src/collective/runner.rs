@@ -81,7 +81,7 @@ impl Runner {
     #[inline]
     pub fn repeat_advances(&mut self, progress: &mut Progress<impl Parts>) -> Result<()> {
         while !self.running.is_empty()
-            && let Some(Event::Advanced { collective, receives }) = progress.pml.endpoint.history.replay.peek_step()
+            && let Some(Event::Advanced { collective, receives }) = progress.replay().peek_step()
             // If history ends within the round, no earlier match may be left to keep the replay open.
             && receives <= progress.pml.matcher.receives
             && let Some(at) = self.running.iter().position(|its| its.number == collective)
@@ -89,7 +89,7 @@ impl Runner {
             while let Some(open) = self.first_open(progress, at)? {
                 progress.await_recorded(open)?;
             }
-            progress.pml.endpoint.history.replay.next_step();
+            progress.replay().next_step();
             self.play_next_round(progress, at)?;
         }
         Ok(())
@@ -97,18 +97,13 @@ impl Runner {
 
     fn advance_all(&mut self, progress: &mut Progress<impl Parts>) -> Result<bool> {
         let (mut at, mut moved) = (0, false);
-        while at < self.running.len() && !progress.pml.endpoint.history.is_replaying() {
+        while at < self.running.len() && !progress.history().is_replaying() {
             if self.first_open(progress, at)?.is_some() {
                 at += 1;
                 continue;
             }
-            let collective = self.running[at].number;
-            progress
-                .pml
-                .endpoint
-                .history
-                .replay
-                .record(Event::Advanced { collective, receives: progress.pml.matcher.receives })?;
+            let (collective, receives) = (self.running[at].number, progress.pml.matcher.receives);
+            progress.replay().record(Event::Advanced { collective, receives })?;
             self.play_next_round(progress, at)?;
             moved = true;
         }
@@ -176,14 +171,8 @@ impl Runner {
                 Step::Receive(buffer, from) => {
                     let filter = Filter { context, source: Some(from), tag: Some(tag) };
                     let open = match buffer.run() {
-                        Some(run) if progress.pml.matcher.is_blank(&progress.pml.endpoint) => (
-                            progress.pml.matcher.post_afresh(
-                                &mut progress.pml.endpoint,
-                                run,
-                                Target::Truncating,
-                                filter,
-                                Choice::Unnumbered,
-                            ),
+                        Some(run) if progress.pml.is_blank() => (
+                            progress.pml.post_afresh(run, Target::Truncating, filter, Choice::Unnumbered),
                             run.capacity(),
                         ),
                         _ => {

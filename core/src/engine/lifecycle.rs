@@ -41,11 +41,8 @@ impl<P: Parts> Engine<P> {
     /// All that the engine needs to go on from here. Only the peers that it has talked to have a channel.
     pub fn save(&mut self) -> Result<(SavedCounters, Vec<SavedChannel>)> {
         self.check_quiet("checkpoint")?;
-        let channels = self
-            .progress
-            .pml
-            .endpoint
-            .peers
+        let peers = &self.progress.pml.endpoint.peers;
+        let channels = peers
             .met()
             .filter(|state| state.outbound.next > 0 || state.inbound.seen() > 0)
             .map(|state| SavedChannel {

@@ -72,7 +72,7 @@ impl<P: Parts> Engine<P> {
     }
 
     pub fn replay(&mut self) -> &mut P::Replay {
-        &mut self.progress.pml.endpoint.history.replay
+        self.progress.replay()
     }
 
     /// Whether the rank can be restarted.
@@ -139,7 +139,7 @@ impl<P: Parts> Engine<P> {
 
     #[inline(always)]
     fn history(&mut self) -> &mut History<P::Replay> {
-        &mut self.progress.pml.endpoint.history
+        self.progress.history()
     }
 
     #[inline(always)]

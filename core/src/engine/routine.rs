@@ -71,13 +71,12 @@ impl<P: Parts> Engine<P> {
         let buffer = buffer?;
         if !(self.is_calm(filter.source, filter.tag)
             && self.progress.pml.is_idle()
-            && self.progress.pml.matcher.is_blank(&self.progress.pml.endpoint))
+            && self.progress.pml.is_blank())
         {
             return None;
         }
         self.calls.count += 1;
-        Some(self.progress.pml.matcher.post_afresh(
-            &mut self.progress.pml.endpoint,
+        Some(self.progress.pml.post_afresh(
             buffer,
             target,
             filter,

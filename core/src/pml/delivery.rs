@@ -89,9 +89,8 @@ impl Withheld {
         endpoint.answer_asks(message.source, message.envelope.seq);
     }
 
-    /// The program has done with this receive's buffer, so a replay may write it.
     #[inline]
-    pub fn release(&mut self, endpoint: &mut Endpoint<impl Parts>, id: RequestId) {
+    pub(super) fn release(&mut self, endpoint: &mut Endpoint<impl Parts>, id: RequestId) {
         if self.count > 0 || endpoint.history.is_replaying() {
             self.let_fill(endpoint, id);
         }

@@ -128,6 +128,7 @@ impl Matcher {
     }
 
     /// Messages are pulled on demand, so that a long history is not all held at once.
+    #[inline]
     pub(super) fn wants_more(&self, sender: Rank, inbound: &Inbound) -> bool {
         self.posted.wants(sender)
             || self.probing.is_some_and(|filter| filter.source.is_none_or(|source| source == sender))

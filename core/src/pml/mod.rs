@@ -29,7 +29,8 @@ use pull::Puller;
 use push::Pusher;
 use throttle::Throttle;
 
-use crate::{AckKind, Fate, Parts, Replay, RequestId, Result, Setup};
+use crate::request::{Choice, Target};
+use crate::{AckKind, Fate, Filter, Parts, Replay, RequestId, Result, Run, Setup, Status};
 
 /// Everything in a rank but its transport, which therefore cannot be reached while it is polling.
 pub(crate) struct Pml<P: Parts> {
@@ -74,6 +75,23 @@ impl<P: Parts> Pml<P> {
             && self.pusher.awaiting_disk.is_empty()
             && !self.endpoint.acks.has_work()
             && self.matcher.withheld.is_empty()
+    }
+
+    /// See [`Matcher::is_blank`].
+    #[inline(always)]
+    pub fn is_blank(&self) -> bool {
+        self.matcher.is_blank(&self.endpoint)
+    }
+
+    /// See [`Matcher::post_afresh`].
+    #[inline(always)]
+    pub fn post_afresh(&mut self, buffer: Run, target: Target, filter: Filter, choice: Choice) -> RequestId {
+        self.matcher.post_afresh(&mut self.endpoint, buffer, target, filter, choice)
+    }
+
+    /// The message that a receive with this filter would take now.
+    pub fn peek(&mut self, filter: &Filter) -> Option<Status> {
+        self.matcher.unmatched.peek(&self.endpoint.peers, filter)
     }
 
     /// The program has done with this receive's buffer, so a replay may write it.

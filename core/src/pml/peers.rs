@@ -157,11 +157,13 @@ impl Peers {
     }
 
     /// Whether an answer from the agent is what this rank is waiting for.
+    #[inline]
     pub fn is_fetching(&self) -> bool {
         let inbound = |&rank: &Rank| &self[rank].inbound;
         self.busy.iter().map(inbound).any(|inbound| inbound.fetching_messages || inbound.fetching_body)
     }
 
+    #[inline]
     pub fn is_fetching_for(&self, filter: &Filter) -> bool {
         let mut senders =
             self.busy.iter().filter(|&&sender| filter.source.is_none_or(|source| source == sender));

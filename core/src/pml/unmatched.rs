@@ -55,8 +55,8 @@ impl Unmatched {
         }
     }
 
-    /// The message that a receive with this filter would take now.
-    pub fn peek(&mut self, peers: &Peers, filter: &Filter) -> Option<Status> {
+    #[inline]
+    pub(super) fn peek(&mut self, peers: &Peers, filter: &Filter) -> Option<Status> {
         let held = self.unexpected.find(filter).map(|(_, message)| message);
         held.or_else(|| self.spilling.iter().find_map(|&source| spilled_match(peers, source, filter)))
     }

@@ -42,7 +42,7 @@ pub(crate) fn start_send(
         progress.turn()?;
     }
     if is_choice {
-        progress.pml.endpoint.history.replay.note_choice();
+        progress.replay().note_choice();
     }
     let peer = &mut progress.pml.endpoint.peers[to];
     let (seq, len) = (peer.outbound.next, payload.len() as u64);
@@ -223,7 +223,7 @@ impl Outgoing {
                 self.id,
             );
         } else if !repeated
-            && !progress.pml.endpoint.history.is_replaying()
+            && !progress.history().is_replaying()
             && (small || progress.pml.endpoint.log.is_some())
         {
             // A replay logs again what was lost with a node, and its receiver may have exited by now.
@@ -314,18 +314,18 @@ fn staging<P: Parts>(
 /// An earlier incarnation may have recorded this send, and died while it waited for the buddy.
 #[inline]
 fn secure_repeated_step(progress: &mut Progress<impl Parts>) -> Result<()> {
-    progress.pml.endpoint.history.replay.secure()
+    progress.replay().secure()
 }
 
 /// A small send is one step, and a large one two. A job that is resumed on other nodes has other
 /// limits, so in a replay the history says which.
 fn was_one_step(progress: &mut Progress<impl Parts>) -> bool {
-    matches!(progress.pml.endpoint.history.replay.peek_step(), Some(Event::Send { .. }))
+    matches!(progress.replay().peek_step(), Some(Event::Send { .. }))
 }
 
 #[inline]
 fn step_whole(progress: &mut Progress<impl Parts>, call: SendCall, digest: u32) -> Result<()> {
-    if progress.pml.endpoint.history.replay.peek_step() == Some(Event::Begin { call }) {
+    if progress.replay().peek_step() == Some(Event::Begin { call }) {
         progress.pml.endpoint.step(Event::Begin { call })?;
         return finish_digest(progress, call, digest);
     }
