@@ -117,17 +117,6 @@ impl RankCatalog {
         self.catalog.put(&key(b'c', &[self.rank, record.summary.number]), record)
     }
 
-    pub fn checkpoint(&self, number: u64) -> Result<Record> {
-        let stored = self
-            .catalog
-            .db
-            .get(key(b'c', &[self.rank, number]))
-            .map_err(|cause| self.catalog.failed(cause))?;
-        let missing =
-            || self.catalog.failed(format_args!("checkpoint {number} of rank {} is missing", self.rank));
-        codec::decode(&stored.ok_or_else(missing)?).map_err(|cause| self.catalog.failed(cause))
-    }
-
     pub fn forget_checkpoint(&self, number: u64) -> Result<()> {
         self.catalog.db.delete(key(b'c', &[self.rank, number])).map_err(|cause| self.catalog.failed(cause))
     }

@@ -1,26 +1,25 @@
 //! What an agent is started with.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dalsegno_core::{Incarnation, Limits, Rank};
-use dalsegno_logging::{Geometry, Storage};
+use dalsegno_logging::{Geometry, Storage, checkpoint_file};
 use dalsegno_os::Secret;
-use dalsegno_recovery::image::RankImage;
+use dalsegno_recovery::agent::Outbox;
+use dalsegno_recovery::protocol::{AgentId, Blocks, Source};
+use dalsegno_recovery::supervisor::LogSettings;
 use dalsegno_transports::{Kind, Reach, Tuning, verbs};
 use serde::{Deserialize, Serialize};
 
-use crate::{Binding, JobDir};
+use crate::{Binding, EarlyClocks, JobDir};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AgentConfig {
     pub blocks: Blocks,
-    pub block: usize,
-    /// Counts the agents that this block has had since the whole job last started.
-    pub instance: u32,
+    pub id: AgentId,
     /// New each time that the whole job starts, so nothing from before can connect.
     pub secret: Secret,
     pub program: Program,
@@ -32,15 +31,17 @@ pub struct AgentConfig {
     pub early_completion: bool,
     pub ignores_payloads: bool,
     /// Whether the node runs another block too.
-    pub crowded: bool,
+    pub is_crowded: bool,
     /// How long another agent may stay out of reach.
     pub patience: Duration,
     /// `None` with logging off.
     pub log: Option<LogConfig>,
-    pub origin: Origin,
+    pub source: Source,
     pub incarnations: Vec<Incarnation>,
     /// How many restarts those reflect.
     pub restarts: u64,
+    /// The filter for what is reported of its decisions.
+    pub trace: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,72 +105,47 @@ pub struct LogConfig {
     pub unrecorded: Vec<PathBuf>,
     /// Whether the job is resumed with a program that may have changed.
     pub code_may_differ: bool,
-}
-
-/// Where the block's ranks go on from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Origin {
-    Beginning,
-    Line {
-        number: u64,
-        ranks: Vec<RankImage>,
-    },
-    /// What the agent at this address holds.
-    Replica {
-        holder: SocketAddr,
-        generation: u64,
-    },
-}
-
-/// A job's ranks, cut into runs. Each run has an agent, and moves between nodes as a whole.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blocks {
-    /// Ascending.
-    ends: Vec<u32>,
-}
-
-impl Blocks {
-    pub fn of_sizes(sizes: impl IntoIterator<Item = usize>) -> Self {
-        let ends = sizes.into_iter().scan(0, |end, size| {
-            *end += size as u32;
-            Some(*end)
-        });
-        Self { ends: ends.collect() }
-    }
-
-    pub fn count(&self) -> usize {
-        self.ends.len()
-    }
-
-    pub fn job_size(&self) -> usize {
-        self.ends.last().map_or(0, |&end| end as usize)
-    }
-
-    pub fn block_of(&self, rank: Rank) -> usize {
-        self.ends.partition_point(|&end| end <= rank.0)
-    }
-
-    pub fn range(&self, block: usize) -> Range<u32> {
-        block.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[block]
-    }
-
-    pub fn ranks(&self, block: usize) -> impl Iterator<Item = Rank> + use<> {
-        self.range(block).map(Rank)
-    }
+    /// For each of the block's ranks, in a job that was started in format 1.
+    pub early_clocks: Vec<EarlyClocks>,
 }
 
 impl AgentConfig {
     pub(crate) fn ranks(&self) -> impl Iterator<Item = Rank> + use<> {
-        self.blocks.ranks(self.block)
+        self.blocks.ranks(self.id.block)
+    }
+
+    pub(crate) fn range(&self) -> Range<u32> {
+        self.blocks.range(self.id.block)
+    }
+
+    pub(crate) fn outbox(&self) -> Outbox {
+        Outbox::new(self.blocks.clone(), self.id.block)
+    }
+
+    pub(crate) fn log_settings(&self) -> Option<LogSettings> {
+        self.log.as_ref().map(|log| LogSettings {
+            keeps_all: log.keep_all,
+            snapshot_limit: log.snapshot_limit,
+            ignores_payloads: self.ignores_payloads,
+            code_may_differ: log.code_may_differ,
+        })
+    }
+
+    /// Empty with logging off.
+    pub(crate) fn checkpoint(&self, rank: Rank, number: u64) -> PathBuf {
+        self.log
+            .as_ref()
+            .map(|log| checkpoint_file::path(&log.job_dir.rank(rank), number))
+            .unwrap_or_default()
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.blocks.range(self.block).len()
+        self.range().len()
     }
 
     /// A rank's place in this block, if it is here.
     pub(crate) fn place(&self, rank: Rank) -> Option<usize> {
-        let range = self.blocks.range(self.block);
+        let range = self.range();
         range.contains(&rank.0).then(|| (rank.0 - range.start) as usize)
     }
 
@@ -180,6 +156,6 @@ impl AgentConfig {
     pub(crate) fn reach(&self) -> Reach {
         let network = self.network.as_ref().map(|network| network.limits);
         let near = self.memory.or(network).unwrap_or_else(|| Kind::Shm.limits(Tuning::default(), true));
-        Reach { block: self.blocks.range(self.block), near, far: network.unwrap_or(near) }
+        Reach { block: self.range(), near, far: network.unwrap_or(near) }
     }
 }

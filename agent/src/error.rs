@@ -3,10 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use dalsegno_core::Rank;
 use dalsegno_logging::LogError;
 use dalsegno_recovery::codec::CodecError;
-use serde::{Deserialize, Serialize};
+use dalsegno_recovery::protocol::{Fault, FaultKind};
 
 pub type Result<T> = std::result::Result<T, AgentError>;
 
@@ -29,60 +28,25 @@ pub enum AgentError {
     Catalog { path: PathBuf, cause: String },
     #[error("a message between a rank and its agent is garbled: {0}")]
     Garbled(#[from] CodecError),
-    #[error("rank {rank} stopped the job: {reason}")]
-    Rank { rank: Rank, reason: String },
+    #[error("{}", .0.message)]
+    Refused(Fault),
     #[error("{0}")]
-    Diverged(String),
-    #[error("rank {rank} cannot be replayed alone: {cause}")]
-    Unrepeatable { rank: Rank, cause: String },
-    #[error("rank {rank} cannot be replayed: {what}")]
-    Journal { rank: Rank, what: String },
-    #[error("rank {0} has no checkpoint left that is whole, and its logs no longer reach the beginning")]
-    NoCheckpoint(Rank),
-    #[error("rank {0} has no snapshot left, and its logs no longer reach the beginning")]
-    NoSnapshot(Rank),
-    #[error("rank {0} died after the job had given up its protection")]
-    Unprotected(Rank),
+    Snapshot(String),
+    #[error("an earlier agent still holds {}, so its files are left as they are", .0.display())]
+    Locked(PathBuf),
     #[error("the buddy's copy of the lost ranks cannot be used: {0}")]
     NoReplica(String),
     #[error("one of the agent's threads has failed")]
     ThreadLost,
 }
 
-/// An error, as the coordinator hears of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Fault {
-    pub kind: FaultKind,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FaultKind {
-    Divergence,
-    /// A rank has done what its journal does not hold.
-    Unrepeatable,
-    /// Something stored is damaged or gone.
-    Damage,
-    NoSnapshot,
-    NoReplica,
-    Unprotected,
-    /// Going back would not help.
-    Fatal,
-}
-
 impl From<AgentError> for Fault {
     fn from(error: AgentError) -> Self {
         let kind = match &error {
-            AgentError::Diverged(_) => FaultKind::Divergence,
+            AgentError::Refused(fault) => fault.kind,
             AgentError::Log(cause) if cause.is_damage() => FaultKind::Damage,
-            AgentError::Damaged { .. } | AgentError::Catalog { .. } | AgentError::NoCheckpoint(_) => {
-                FaultKind::Damage
-            }
-            AgentError::Unrepeatable { .. } => FaultKind::Unrepeatable,
-            AgentError::Journal { .. } => FaultKind::Damage,
-            AgentError::NoSnapshot(_) => FaultKind::NoSnapshot,
+            AgentError::Damaged { .. } | AgentError::Catalog { .. } => FaultKind::Damage,
             AgentError::NoReplica(_) => FaultKind::NoReplica,
-            AgentError::Unprotected(_) => FaultKind::Unprotected,
             _ => FaultKind::Fatal,
         };
         Self { kind, message: error.to_string() }

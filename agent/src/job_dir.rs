@@ -4,13 +4,18 @@ use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use dalsegno_core::Rank;
+use rustix::fs::FlockOperation;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::error::During;
 use crate::{AgentError, Result};
 
+/// How long an earlier agent of a block, whose coordinator was killed, is given to end.
+const SUCCESSION: Duration = Duration::from_secs(5);
 /// A symbolic link, which is made atomically. It "points" to the job's id.
 const ID: &str = "job-id";
 /// Marks a folder that was made for the job, and so goes with it.
@@ -174,8 +179,17 @@ impl JobDir {
         self.path.join("job-lock")
     }
 
-    pub(crate) fn agent_lock(&self, block: usize) -> PathBuf {
-        self.path.join(format!("job-lock-{block}"))
+    /// Waits for an earlier agent of the block to end. Where the file system has no locks, its lease has.
+    pub(crate) fn lock_block(&self, block: usize) -> Result<File> {
+        let (path, began) = (self.path.join(format!("job-lock-{block}")), Instant::now());
+        let lock = create_private(&path).on_file("create", &path)?;
+        while rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive) == Err(Errno::WOULDBLOCK) {
+            if began.elapsed() > SUCCESSION {
+                return Err(AgentError::Locked(path));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(lock)
     }
 
     pub(crate) fn replica(&self, block: usize, generation: u64) -> PathBuf {

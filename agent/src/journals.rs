@@ -18,7 +18,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::Pid;
 
 use crate::Result;
-use crate::attendant::Connection;
+use crate::connection::Connection;
 use crate::error::During;
 
 /// A process that takes longer to put its question is hung up on.

@@ -1,109 +1,67 @@
-//! The agent's part in sealing a recovery line. Its own thread does the copying and syncing.
+//! The thread that writes a block's share of a recovery line, and syncs it.
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
+use dalsegno_logging::{FileDigest, checkpoint_file};
+use dalsegno_recovery::agent::{LineFile, LineStep, LineTask};
+use dalsegno_recovery::checkpoint::LibraryState;
 use dalsegno_recovery::image::RankImage;
-use dalsegno_recovery::line::{Copying, LineOrder, LineReport, Share};
-use dalsegno_recovery::{Seal, checkpoint};
+use dalsegno_recovery::line::{Copying, LineReport};
+use dalsegno_recovery::protocol::Report;
 
-use crate::attendant::Command;
-use crate::error::During;
-use crate::images::{ItemWriter, link_or_copy};
+use crate::config::LogConfig;
+use crate::error::{AgentError, During, Result};
+use crate::items::{ItemWriter, link_or_copy};
+use crate::job_dir::{JobDir, create_private, sync_dir};
 use crate::node::Node;
-use crate::{AgentError, JobDir, LogConfig, Report, Result, create_private, sync_dir};
 
-pub(crate) struct Lines {
-    tasks: Sender<Task>,
+pub(crate) struct LineWriter {
     stopping: Arc<AtomicBool>,
     thread: JoinHandle<()>,
-}
-
-enum Task {
-    Store(u64, Vec<Copying>),
-    Keep(Vec<u64>, u64),
-}
-
-impl Lines {
-    pub fn start(node: &Arc<Node>) -> Result<Self> {
-        let ((tasks, queued), stopping) = (crossbeam_channel::unbounded(), Arc::new(AtomicBool::new(false)));
-        let flag = Arc::clone(&stopping);
-        let thread = node.spawn("lines", move |node| {
-            node.config
-                .log
-                .iter()
-                .for_each(|log| Writer { node, log, stopping: &flag, startup: None }.run(&queued));
-        })?;
-        Ok(Self { tasks, stopping, thread })
-    }
-
-    pub fn obey(&self, node: &Node, number: u64, order: LineOrder) {
-        match order {
-            LineOrder::Pin => node.ranks.iter().for_each(|post| post.mailbox.send(Command::Pin(number))),
-            LineOrder::Hold => {
-                set_on_hold(node, true);
-                node.config
-                    .ranks()
-                    .for_each(|rank| node.report(Report::Line(number, rank, LineReport::Held)));
-            }
-            LineOrder::Copy { shares, clean } => {
-                let cut = |share: Share| {
-                    Some(node.keeper(share.rank)?.ask(move |logs, _| Ok(share.cut(clean, &mut logs.keeper)?)))
-                };
-                let cuts: Vec<_> = shares.into_iter().filter_map(cut).collect();
-                match cuts.into_iter().map(|cut| cut()).collect() {
-                    Ok(copyings) => _ = self.tasks.send(Task::Store(number, copyings)),
-                    Err(error) => node.report(Report::LineFailed(number, error.to_string())),
-                }
-                set_on_hold(node, false);
-            }
-            LineOrder::Release => {
-                set_on_hold(node, false);
-                node.ranks.iter().for_each(|post| post.mailbox.send(Command::Unpin));
-            }
-        }
-    }
-
-    pub fn keep(&self, kept: Vec<u64>, below: u64) {
-        let _ = self.tasks.send(Task::Keep(kept, below));
-    }
-
-    /// Gives up the line under way.
-    pub fn stop(self) {
-        self.stopping.store(true, Ordering::Relaxed);
-        drop(self.tasks);
-        let _ = self.thread.join();
-    }
-}
-
-fn set_on_hold(node: &Node, on_hold: bool) {
-    for (keeper, post) in node.keepers.iter().zip(&node.ranks) {
-        keeper.memory.set_on_hold(on_hold);
-        if !on_hold {
-            post.bell.ring();
-        }
-    }
 }
 
 struct Writer<'a> {
     node: &'a Node,
     log: &'a LogConfig,
     stopping: &'a AtomicBool,
-    /// The last line that was stored, and the seal of its start-up file, which later lines share.
-    startup: Option<(u64, Seal)>,
+    /// The last line that was stored, and the digest of its start-up file, which later lines share.
+    startup: Option<(u64, FileDigest)>,
+}
+
+impl LineWriter {
+    /// `None` is the last of its tasks.
+    pub fn start(node: &Arc<Node>, tasks: Receiver<Option<LineTask>>) -> Result<Self> {
+        let stopping = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&stopping);
+        let thread = node.spawn("lines", move |node| {
+            node.config
+                .log
+                .iter()
+                .for_each(|log| Writer { node, log, stopping: &flag, startup: None }.run(&tasks));
+        })?;
+        Ok(Self { stopping, thread })
+    }
+
+    /// Gives up the line under way.
+    pub fn stop(self, node: &Node) {
+        self.stopping.store(true, Ordering::Relaxed);
+        let _ = node.line_writer.send(None);
+        let _ = self.thread.join();
+    }
 }
 
 impl Writer<'_> {
-    fn run(&mut self, tasks: &Receiver<Task>) {
-        for task in tasks {
+    fn run(&mut self, tasks: &Receiver<Option<LineTask>>) {
+        for task in tasks.iter().map_while(|task| task) {
             match task {
-                Task::Keep(kept, below) => self.log.job_dir.keep_lines(&kept, below),
-                Task::Store(number, copyings) => match self.store(number, copyings) {
+                LineTask::Keep { kept, below } => self.log.job_dir.keep_lines(&kept, below),
+                LineTask::Store(number, shares) => match self.store(number, shares) {
                     Ok(images) => images.into_iter().for_each(|image| {
                         self.node.report(Report::Line(
                             number,
@@ -117,49 +75,57 @@ impl Writer<'_> {
         }
     }
 
-    fn store(&mut self, number: u64, copyings: Vec<Copying>) -> Result<Vec<RankImage>> {
-        let (node, job_dir, go_on) =
-            (self.node, &self.log.job_dir, || !self.stopping.load(Ordering::Relaxed));
-        let dir = job_dir.make_line(number)?;
-        let [startup_name, log_name] =
-            ["startup", "log"].map(|kind| format!("block-{}.{kind}", node.config.block));
-        let create = |path: PathBuf| ItemWriter::new(replace(&path)?, &path);
+    fn store(&mut self, number: u64, shares: Vec<Copying>) -> Result<Vec<RankImage>> {
+        let (job_dir, block) = (&self.log.job_dir, self.node.config.id.block);
+        let (dir, [startup_name, log_name]) =
+            (job_dir.make_line(number)?, LineFile::BOTH.map(|file| file.name(block)));
         // After a failed sync, the earlier file's bytes can no longer be trusted to be on disk.
-        let earlier = self.startup.take();
-        let shared_startup = earlier.filter(|(line, _)| {
+        let earlier = self.startup.take().filter(|(line, _)| {
             link_or_copy(&job_dir.line(*line).join(&startup_name), &dir.join(&startup_name)).is_ok()
         });
-        let mut startup = shared_startup.is_none().then(|| create(dir.join(&startup_name))).transpose()?;
-        let (mut log, mut images) = (create(dir.join(&log_name))?, Vec::new());
-        for Copying { image, startup: first, rest, last_event } in copyings {
-            if let Some(((name, _), record)) = image.checkpoint_file().zip(image.record.as_ref()) {
-                link_or_copy(
-                    &checkpoint::path(&job_dir.rank(image.rank), record.summary.number),
-                    &dir.join(name),
-                )?;
-            }
-            startup.as_mut().map_or(Ok(()), |startup| startup.copy(node, image.rank, first, go_on))?;
-            log.copy(node, image.rank, rest, go_on)?;
-            log.write(&last_event)?;
-            node.report(Report::Line(number, image.rank, LineReport::Copied));
-            images.push(image);
-        }
-        let startup_seal = startup.map_or(Ok(shared_startup.unwrap_or_default().1), |startup| {
-            startup.finish().map(|done| done.1)
-        })?;
-        let files = vec![(startup_name.clone(), startup_seal), (log_name.clone(), log.finish()?.1)];
-        images.iter_mut().for_each(|image| image.files = files.clone());
+        let create = |name: &str| ItemWriter::new(replace(&dir.join(name))?, &dir.join(name));
+        let mut files =
+            [earlier.is_none().then(|| create(&startup_name)).transpose()?, Some(create(&log_name)?)];
+        LineStep::all(&shares, earlier.is_some())
+            .into_iter()
+            .try_for_each(|step| self.take_step(step, number, &mut files))?;
+        let [startup, log] = files.map(|file| file.map(ItemWriter::finish).transpose());
+        let startup = startup?.or(earlier.map(|(_, digest)| digest)).unwrap_or_default();
 
+        let files = vec![(startup_name.clone(), startup), (log_name.clone(), log?.unwrap_or_default())];
+        let images: Vec<_> =
+            shares.into_iter().map(|share| RankImage { files: files.clone(), ..share.image }).collect();
         let checkpoints: Vec<_> =
             images.iter().filter_map(RankImage::checkpoint_file).map(|(name, _)| name).collect();
         checkpoints.iter().try_for_each(|name| sync_protected_files(&dir.join(name)))?;
         let names: Vec<_> = [startup_name, log_name].into_iter().chain(checkpoints).collect();
         self.sync(&dir, &names)?;
         if let Some(shared) = self.log.shared_dir.as_ref().filter(|shared| *shared != job_dir) {
-            self.share(shared, number, shared_startup.map(|(line, _)| line), &names)?;
+            self.share(shared, number, earlier.map(|(line, _)| line), &names)?;
         }
-        self.startup = Some((number, startup_seal));
+        self.startup = Some((number, startup));
         Ok(images)
+    }
+
+    fn take_step(&self, step: LineStep, line: u64, files: &mut [Option<ItemWriter<File>>; 2]) -> Result<()> {
+        match step {
+            LineStep::Checkpoint(rank, number, name) => link_or_copy(
+                &self.node.config.checkpoint(rank, number),
+                &self.log.job_dir.line(line).join(name),
+            ),
+            LineStep::Copy(file, rank, excerpt) => {
+                files[file as usize].as_mut().zip(self.node.log(rank)).map_or(Ok(()), |(file, log)| {
+                    file.copy(log, excerpt, || !self.stopping.load(Ordering::Relaxed))
+                })
+            }
+            LineStep::Write(file, items) => {
+                files[file as usize].iter_mut().try_for_each(|file| file.write(&items))
+            }
+            LineStep::Copied(rank) => {
+                self.node.report(Report::Line(line, rank, LineReport::Copied));
+                Ok(())
+            }
+        }
     }
 
     /// The first of `names` is the start-up file, which the `earlier` line has too.
@@ -197,7 +163,7 @@ fn replace(path: &Path) -> Result<File> {
 
 /// After a loss of power they must be no shorter than the checkpoint says.
 fn sync_protected_files(checkpoint: &Path) -> Result<()> {
-    let library = checkpoint::read_library(checkpoint)
+    let library: LibraryState = checkpoint_file::read_library(checkpoint)
         .map_err(|cause| AgentError::Damaged { path: checkpoint.into(), what: cause.to_string() })?;
     let mut written = library.files.iter().filter(|(_, len)| *len > 0);
     written.try_for_each(|(path, _)| File::open(path).and_then(|file| file.sync_data()).on_file("sync", path))

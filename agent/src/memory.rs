@@ -29,7 +29,7 @@ impl NodeMemory {
         let pool = ledger.nth(last).then(geometry.map_or(0, |geometry| geometry.pool_size()));
         let exposed =
             Exposed { memory: pool, segment_size: geometry.map_or(1, |geometry| geometry.segment_size) };
-        let first = Rank(config.blocks.range(config.block).start);
+        let first = Rank(config.range().start);
         let rings = config
             .memory
             .map(|limits| Layout::new(pool.nth(last), config.size(), limits, exposed).starting_at(first));

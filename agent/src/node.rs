@@ -1,82 +1,92 @@
-//! What all of an agent's threads share.
+//! What all of an agent's threads share, and how a message gets from one to another.
 
-use std::net::TcpListener;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 use std::thread::JoinHandle;
 
+use crossbeam_channel::Sender;
 use dalsegno_core::Rank;
-use dalsegno_os::Doorbell;
-use dalsegno_recovery::Control;
+use dalsegno_recovery::agent::{Answer, LineTask, Message};
+use dalsegno_recovery::protocol::Report;
 use dalsegno_transports::Plan;
 
-use crate::attendant::Mailbox;
-use crate::error::During;
+use crate::config::AgentConfig;
+use crate::error::{AgentError, Result};
 use crate::journals::SharedBoard;
-use crate::keeper::KeeperHandle;
+use crate::mailbox::{LogHandle, ReplicatorHandle};
 use crate::memory::NodeMemory;
 use crate::peers::Peers;
-use crate::replica::{Holder, ReplicatorHandle};
+use crate::rank_handle::RankHandle;
+use crate::replica_store::ReplicaFolders;
 use crate::uplink::Uplink;
-use crate::{AgentConfig, AgentError, RankReport, Report, Result};
 
 pub(crate) struct Node {
     pub config: AgentConfig,
     pub memory: NodeMemory,
     pub transport: Plan,
     /// One for each rank of the block.
-    pub ranks: Vec<RankPost>,
+    pub ranks: Vec<RankHandle>,
     /// Likewise, or none with logging off.
-    pub keepers: Vec<KeeperHandle>,
+    pub logs: Vec<LogHandle>,
     pub uplink: Uplink,
     pub peers: Peers,
+    pub dispatcher: Sender<Answer>,
+    pub line_writer: Sender<Option<LineTask>>,
     pub replicator: ReplicatorHandle,
-    /// Other blocks' replicas.
-    pub holder: Holder,
-    pub disk_bytes: AtomicU64,
+    /// Other blocks'.
+    pub replicas: ReplicaFolders,
     pub board: SharedBoard,
-}
-
-/// The ways to reach one rank, whichever incarnation is running.
-pub(crate) struct RankPost {
-    pub mailbox: Mailbox,
-    pub control: Control,
-    pub bell: Doorbell,
-    pub listener: Option<TcpListener>,
-    pub gauges: Gauges,
-}
-
-/// What one thread knows of a rank, and others may look at.
-#[derive(Default)]
-pub(crate) struct Gauges {
-    /// Zero while none runs.
-    pub process: AtomicI32,
-    pub takes_snapshots: AtomicBool,
-    pub log_full: AtomicBool,
-    pub log_bytes: AtomicU64,
-    pub log_budget: AtomicU64,
-    pub replicated_bytes: AtomicU64,
-    pub peak_snapshot_bytes: AtomicU64,
 }
 
 impl Node {
     /// The rank must be in this block.
-    pub fn post(&self, rank: Rank) -> &RankPost {
-        &self.ranks[(rank.0 - self.config.blocks.range(self.config.block).start) as usize]
+    pub fn rank(&self, rank: Rank) -> &RankHandle {
+        &self.ranks[(rank.0 - self.config.range().start) as usize]
     }
 
     /// `None` for another block's rank, and with logging off.
-    pub fn keeper(&self, rank: Rank) -> Option<&KeeperHandle> {
-        self.keepers.get(self.config.place(rank)?)
+    pub fn log(&self, rank: Rank) -> Option<&LogHandle> {
+        self.logs.get(self.config.place(rank)?)
+    }
+
+    /// Only a rank's output ever waits. A thread that has gone has reported why.
+    pub fn post(&self, message: Message) {
+        match message {
+            Message::Coordinator(report) => self.report(report),
+            Message::Peer(block, parcel) => self.peers.send(block, parcel),
+            Message::Located(address) => {
+                self.peers.locate(&address);
+                let first = Rank(self.config.blocks.range(address.id.block).start);
+                self.transport
+                    .network
+                    .iter()
+                    .for_each(|network| network.directory().addresses.set(first, &address.ranks));
+            }
+            Message::Dispatcher(answer) => _ = self.dispatcher.send(answer),
+            Message::Supervisor(rank, command) if self.config.place(rank).is_some() => {
+                self.rank(rank).mailbox.send(command)
+            }
+            Message::Supervisor(..) => {}
+            Message::LogServer(rank, task) => {
+                self.log(rank).into_iter().zip([task]).for_each(|(log, task)| log.send(task))
+            }
+            Message::Replicator(task) => self.replicator.send(task),
+            Message::ReplicaStore(rank, shipment) => {
+                let (blocks, own) = (&self.config.blocks, self.config.id.block);
+                match self.replicas.take_events(blocks.block_of(rank), rank, &shipment) {
+                    Ok(answer) => self.post_all(answer.map(|parcel| Message::leaving(blocks, own, parcel))),
+                    Err(error) => self.fail(error),
+                }
+            }
+            Message::LineWriter(task) => _ = self.line_writer.send(Some(task)),
+        }
+    }
+
+    pub fn post_all(&self, messages: impl IntoIterator<Item = Message>) {
+        messages.into_iter().for_each(|message| self.post(message));
     }
 
     pub fn report(&self, report: Report) {
         self.uplink.report(report);
-    }
-
-    pub fn tell(&self, rank: Rank, report: RankReport) {
-        self.report(Report::Rank(rank, report));
     }
 
     pub fn warn(&self, words: impl ToString) {
@@ -84,21 +94,15 @@ impl Node {
     }
 
     pub fn fail(&self, error: impl Into<AgentError>) {
-        self.report(Report::Failed(error.into().into()));
+        self.uplink.fail(error.into());
     }
 
-    /// A thread's panic fails the job, which would otherwise wait for that thread for ever.
     pub fn spawn(
         self: &Arc<Self>,
         name: &str,
         work: impl FnOnce(&Arc<Self>) + Send + 'static,
     ) -> Result<JoinHandle<()>> {
         let node = Arc::clone(self);
-        let guarded = move || {
-            if catch_unwind(AssertUnwindSafe(|| work(&node))).is_err() {
-                node.fail(AgentError::ThreadLost);
-            }
-        };
-        std::thread::Builder::new().name(name.into()).spawn(guarded).during("start a thread")
+        self.uplink.spawn(name, move || work(&node))
     }
 }

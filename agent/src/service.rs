@@ -6,16 +6,17 @@ use std::net::{IpAddr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, never, select};
 use dalsegno_os::{Deadline, family};
 use dalsegno_recovery::codec::Unframer;
+use dalsegno_recovery::protocol::{Disposal, Order, RankTotals, Report};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 
 use crate::agent::Agent;
 use crate::error::During;
 use crate::reaper::REAPER;
 use crate::uplink::Uplink;
-use crate::{AgentError, Order, RankTotals, Report, Result};
+use crate::{AgentConfig, AgentError, JobDir, Result, trace_to};
 
 /// The right to run ranks, which the coordinator renews by echoing a byte. It replaces an agent only
 /// when that right has surely run out, so two incarnations of a rank never run at once.
@@ -38,41 +39,49 @@ pub fn serve(link: OwnedFd, lease: Option<Lease>, address: IpAddr) -> Result<()>
     }
     let link = File::from(link);
     let (uplink, writer) = Uplink::start(link.try_clone().during("copy a descriptor")?)?;
-    let (sender, orders) = crossbeam_channel::unbounded();
+    let ((sender, orders), mut incoming) = (crossbeam_channel::unbounded(), Unframer::default());
+    let Ok(Some(config)) = incoming.read_from::<AgentConfig>(&link) else { give_up() };
     // Its own thread, so that the coordinator's end is noticed whatever the agent is doing.
     spawn("orders", move || {
-        let mut incoming = Unframer::default();
         while let Ok(Some(order)) = incoming.read_from::<Order>(&link) {
             let _ = sender.send(order);
         }
         give_up()
     })?;
-    let totals = obey(&orders, &uplink, address);
+    let totals = obey(config, &orders, &uplink, address);
     REAPER.end_all();
     uplink.report(Report::Finished(totals.map_err(Into::into)));
     writer.join().map_err(|_| AgentError::ThreadLost)
 }
 
-fn obey(orders: &Receiver<Order>, uplink: &Uplink, address: IpAddr) -> Result<Vec<RankTotals>> {
-    let Ok(Order::Start(config)) = orders.recv() else { return Ok(Vec::new()) };
-    let job_dir = config.log.as_ref().map(|log| log.job_dir.clone());
-    let mut agent = Agent::start(*config, uplink.clone(), address)
-        .map_err(|error| uplink.report(Report::Failed(error.into())))
-        .ok();
-    for order in orders {
-        match (order, &mut agent) {
-            (Order::Finish(disposal), _) => {
-                let totals = agent.map_or(Ok(Vec::new()), |agent| agent.finish(disposal));
-                job_dir.filter(|_| disposal == crate::Disposal::Remove).inspect(crate::JobDir::remove);
-                return totals;
-            }
-            (order, Some(agent)) => {
-                agent.obey(order).unwrap_or_else(|error| uplink.report(Report::Failed(error.into())))
-            }
-            (_, None) => {}
+fn obey(
+    config: AgentConfig,
+    orders: &Receiver<Order>,
+    uplink: &Uplink,
+    address: IpAddr,
+) -> Result<Vec<RankTotals>> {
+    let (job_dir, tracer) = (config.log.as_ref().map(|log| log.job_dir.clone()), uplink.clone());
+    if let Some(filter) = &config.trace {
+        // The coordinator has found the filter sound.
+        let _ = trace_to(filter, move |line| tracer.report(Report::Trace(line.into())));
+    }
+    let started = Agent::start(config, uplink.clone(), address);
+    let may_remove = !matches!(started, Err(AgentError::Locked(_)));
+    let mut agent = started.map_err(|error| uplink.fail(error)).ok();
+    let answers = agent.as_ref().map_or_else(never, |agent| agent.answers.clone());
+    loop {
+        select! {
+            recv(orders) -> order => match order.map_err(|_| AgentError::ThreadLost)? {
+                Order::Finish(disposal) => {
+                    let totals = agent.map_or(Ok(Vec::new()), |agent| agent.finish(disposal));
+                    job_dir.filter(|_| may_remove && disposal == Disposal::Remove).inspect(JobDir::remove);
+                    return totals;
+                }
+                order => agent.iter_mut().zip([order]).for_each(|(agent, order)| agent.obey(order)),
+            },
+            recv(answers) -> answer => agent.iter_mut().zip(answer).for_each(|(agent, answer)| agent.hear(answer)),
         }
     }
-    Err(AgentError::ThreadLost)
 }
 
 impl Lease {

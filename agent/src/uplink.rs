@@ -2,14 +2,18 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
 use crossbeam_channel::Sender;
-use dalsegno_core::Rank;
 use dalsegno_recovery::codec;
+use dalsegno_recovery::output::OutputReport;
+use dalsegno_recovery::protocol::{RankReport, Report};
 
-use crate::error::During;
-use crate::{RankReport, Report, Result, Stream};
+use crate::error::{AgentError, During, Result};
 
 /// So many pieces of output can be on their way before the ranks are slowed.
 const OUTPUTS_AHEAD: usize = 16;
@@ -18,6 +22,8 @@ const OUTPUTS_AHEAD: usize = 16;
 pub(crate) struct Uplink {
     reports: Sender<Report>,
     outputs: Sender<()>,
+    /// The payload bytes written to disk so far.
+    disk_bytes: Arc<AtomicU64>,
 }
 
 impl Uplink {
@@ -34,23 +40,45 @@ impl Uplink {
                 if last || sent.is_err() {
                     return;
                 }
-                if matches!(report, Report::Rank(_, RankReport::Output(..))) {
+                if is_output(&report) {
                     let _ = written.try_recv();
                 }
             }
         };
         let thread =
             std::thread::Builder::new().name("uplink".into()).spawn(write).during("start a thread")?;
-        Ok((Self { reports, outputs }, thread))
+        Ok((Self { reports, outputs, disk_bytes: Arc::default() }, thread))
     }
 
     pub fn report(&self, report: Report) {
+        if is_output(&report) {
+            if let written @ 1.. = self.disk_bytes.load(Relaxed) {
+                self.report(Report::DiskBytes(written));
+            }
+            let _ = self.outputs.send(());
+        }
         // Without a coordinator, the agent is about to end.
         let _ = self.reports.send(report);
     }
 
-    pub fn output(&self, rank: Rank, stream: Stream, bytes: Vec<u8>) {
-        let _ = self.outputs.send(());
-        self.report(Report::Rank(rank, RankReport::Output(stream, bytes)));
+    pub fn fail(&self, error: AgentError) {
+        self.report(Report::Failed(error.into()));
     }
+
+    pub fn count_disk_bytes(&self, more: u64) {
+        self.disk_bytes.fetch_add(more, Relaxed);
+    }
+
+    /// A thread's panic fails the job, which would otherwise wait for that thread for ever.
+    pub fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+        let uplink = self.clone();
+        let guarded = move || {
+            catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| uplink.fail(AgentError::ThreadLost))
+        };
+        std::thread::Builder::new().name(name.into()).spawn(guarded).during("start a thread")
+    }
+}
+
+fn is_output(report: &Report) -> bool {
+    matches!(report, Report::Rank(_, RankReport::Output(OutputReport::Written(..))))
 }

@@ -3,12 +3,12 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use dalsegno_agent::Stream;
 use dalsegno_core::Rank;
-use dalsegno_launcher::console::Console;
 use dalsegno_launcher::job::OutputSink;
 use dalsegno_launcher::settings::Settings;
+use dalsegno_launcher::streams::Console;
 use dalsegno_os::locked;
+use dalsegno_recovery::output::Stream;
 
 /// This process's streams, with or without labels.
 pub fn console(settings: &Settings) -> Arc<dyn OutputSink> {

@@ -99,9 +99,13 @@ fn describe_commands(page: &mut Vec<u8>, words: &str, parent: &Command) -> io::R
             describe_commands(page, &words, command)?;
             continue;
         }
-        let is_own =
-            |arg: &&Arg| !arg.is_hide_set() && shared.iter().all(|option| option.get_id() != arg.get_id());
-        let own = Command::new(&words).about(command.get_about().cloned().unwrap_or_default());
+        let is_shared = |arg: &Arg| shared.iter().any(|option| option.get_id() == arg.get_id());
+        // `report` has a --json of its own, which is not the benchmark's.
+        let takes_options = command.get_arguments().any(|arg| arg.get_id() == Key::Ranks.name());
+        let is_own = |arg: &&Arg| !(arg.is_hide_set() || (takes_options && is_shared(arg)));
+        let about = command.get_about().map(ToString::to_string).unwrap_or_default();
+        let more = if takes_options { " It takes the OPTIONS below." } else { "" };
+        let own = Command::new(&words).about(format!("{about}.{more}"));
         let own = Man::new(own.disable_help_flag(true).args(command.get_arguments().filter(is_own)));
         Roff::new().control("SS", [&*words]).to_writer(page)?;
         for render in

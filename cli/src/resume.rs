@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use dalsegno_agent::JobDir;
-use dalsegno_launcher::console;
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::{Description, Folders, Input, Job, JobSpec, OutputSink};
 use dalsegno_launcher::report::Report;
@@ -19,7 +18,9 @@ use crate::program::find_program;
 /// `argv` is the job's folder, and then any program that is to take the place of the job's own.
 pub fn main(given: &Given, argv: Vec<OsString>) -> Result<u8> {
     let report = JsonFile::new(given.text(Key::Report).map(Into::into))?;
-    let record = prepare(given, argv, console::input(), labels::console)?.telling_protection().run();
+    let record = prepare(given, argv, dalsegno_launcher::streams::input(), labels::console)?
+        .telling_protection()
+        .run();
     report.write(&Report::new(&record))?;
     Ok(record.exit_code)
 }
@@ -71,7 +72,7 @@ pub fn prepare(
             path.display()
         )));
     }
-    let spec = JobSpec { output: output(&settings), settings, program, input, kills: Vec::new() };
+    let spec = JobSpec { output: output(&settings), settings, program, input };
     Job::resume(spec, folders, working_dir)
 }
 

@@ -1,7 +1,6 @@
 //! `dalsegno run`.
 
 use dalsegno_agent::Program;
-use dalsegno_launcher::console;
 use dalsegno_launcher::failure::Result;
 use dalsegno_launcher::job::{Job, JobSpec};
 use dalsegno_launcher::report::Report;
@@ -14,7 +13,7 @@ pub fn main(given: Given, program: Program) -> Result<u8> {
     let options = given.or_slurm_tasks().parse()?;
     let settings = options::settings(&options)?;
     let (report, output) = (JsonFile::new(options.report)?, labels::console(&settings));
-    let spec = JobSpec { settings, program, input: console::input(), output, kills: Vec::new() };
+    let spec = JobSpec { settings, program, input: dalsegno_launcher::streams::input(), output };
     let record = Job::new(spec)?.telling_protection().run();
     report.write(&Report::new(&record))?;
     Ok(record.exit_code)

@@ -61,8 +61,19 @@ impl SeqSet {
         self.first_absent(range.start) >= range.end
     }
 
-    pub fn includes(&self, other: &Self) -> bool {
-        self.covers(0..other.prefix) && other.runs.iter().all(|(&start, &end)| self.covers(start..end))
+    pub fn intersection(&self, other: &Self) -> Self {
+        let mut both = Self { prefix: self.prefix.min(other.prefix), runs: BTreeMap::new() };
+        let (mut ours, mut theirs) = (self.ranges().peekable(), other.ranges().peekable());
+        while let Some((one, another)) = ours.peek().zip(theirs.peek()) {
+            let (start, end) = (one.start.max(another.start), one.end.min(another.end));
+            both.runs.extend((0 < start && start < end).then_some((start, end)));
+            _ = if one.end < another.end { ours.next() } else { theirs.next() };
+        }
+        both
+    }
+
+    fn ranges(&self) -> impl Iterator<Item = Range<Seq>> {
+        std::iter::once(0..self.prefix).chain(self.runs.iter().map(|(&start, &end)| start..end))
     }
 
     /// The lowest number from `seq` on that is not in the set.

@@ -1,23 +1,21 @@
-//! This process's own standard streams.
+//! Dalsegno's own words on the terminal.
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
+use std::io::{self, Write};
 use std::sync::Mutex;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use dalsegno_agent::Stream;
-use dalsegno_core::Rank;
 use dalsegno_os::locked;
+use dalsegno_recovery::coordinator::LAST_OUTPUT;
+use indicatif::ProgressBar;
 
 use crate::failure::{Failure, Result};
-use crate::job::{Input, OutputSink, ending_signal};
-use crate::progress;
+use crate::signals::ending_signal;
 
-/// How long a stream that nobody reads is waited for, once a signal has asked this process to end.
-pub const LAST_OUTPUT: Duration = Duration::from_millis(1500);
+/// The bar that is on the terminal.
+pub(crate) static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// One line of Dalsegno's own words.
 pub fn say(words: impl Display) {
@@ -28,7 +26,7 @@ pub fn say(words: impl Display) {
     }
     let (line, (done, written)) = (format!("dalsegno: {words}\n"), crossbeam_channel::bounded(1));
     // With standard error closed there is nobody to tell.
-    let write = move || _ = done.send(progress::aside(|| io::stderr().write_all(line.as_bytes())));
+    let write = move || _ = done.send(aside(|| io::stderr().write_all(line.as_bytes())));
     // The write may block for good, and a signal must still end this process.
     if std::thread::Builder::new().spawn(write.clone()).is_err() {
         return write();
@@ -40,6 +38,15 @@ pub fn say(words: impl Display) {
             Err(_) => {}
             Ok(_) => return,
         }
+    }
+}
+
+/// Takes the bar off the terminal while `write` runs.
+pub fn aside<T>(write: impl FnOnce() -> T) -> T {
+    let shown = locked(&SHOWN).clone();
+    match shown.filter(|bar| !bar.is_hidden()) {
+        Some(bar) => bar.suspend(write),
+        None => write(),
     }
 }
 
@@ -59,41 +66,6 @@ pub fn shell_line(words: &[OsString]) -> String {
         word => format!("'{}'", word.replace('\'', r"'\''")),
     };
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
-}
-
-/// Passes the ranks' output on to this process's.
-pub struct Console;
-
-impl OutputSink for Console {
-    fn write(&self, _rank: Rank, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        progress::aside(|| match stream {
-            Stream::Out => {
-                let mut out = io::stdout().lock();
-                out.write_all(bytes).and_then(|()| out.flush())
-            }
-            Stream::Err => io::stderr().write_all(bytes),
-        })
-    }
-
-    fn sync(&self) {
-        // Pipes and terminals refuse.
-        let _ = (rustix::fs::fdatasync(io::stdout()), rustix::fs::fdatasync(io::stderr()));
-    }
-
-    fn is_watched(&self, stream: Stream) -> bool {
-        match stream {
-            Stream::Out => io::stdout().is_terminal(),
-            Stream::Err => io::stderr().is_terminal(),
-        }
-    }
-}
-
-/// This process's standard input, unless reading it would stop a job in the background.
-pub fn input() -> Input {
-    let stdin = io::stdin();
-    let in_background =
-        rustix::termios::tcgetpgrp(&stdin).is_ok_and(|group| group != rustix::process::getpgrp());
-    Input::new(stdin.as_fd().try_clone_to_owned().ok().filter(|_| !in_background))
 }
 
 pub fn duration(duration: Duration) -> String {

@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-/// Dalsegno's own failure, as opposed to the program's.
-pub const OWN_FAILURE: u8 = 125;
+pub use dalsegno_recovery::coordinator::{OWN_FAILURE, signalled};
+
 const WRONG_USAGE: u8 = 2;
 
 pub type Result<T> = std::result::Result<T, Failure>;
@@ -35,9 +35,4 @@ impl Failure {
     pub fn exit_code(&self) -> u8 {
         self.code
     }
-}
-
-/// The exit status that stands for a signal.
-pub fn signalled(signal: i32) -> u8 {
-    128 + signal as u8
 }

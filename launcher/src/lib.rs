@@ -9,3 +9,5 @@ pub mod job;
 pub mod progress;
 pub mod report;
 pub mod settings;
+pub mod signals;
+pub mod streams;

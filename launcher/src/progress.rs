@@ -1,21 +1,16 @@
 //! How far long work has got: a bar on a terminal, and a plain line now and then elsewhere.
 
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use dalsegno_os::locked;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use dalsegno_os::locked;
-
-use crate::console::say;
+use crate::console::{SHOWN, say};
 
 const BAR: &str = "dalsegno: {msg} [{wide_bar}] {percent:>3}%, {eta} left";
 /// Work that takes less says nothing, and no two lines are closer.
 const LINE_GAP: Duration = Duration::from_secs(1);
 const MOST_LINES: u64 = 10;
-
-/// The bar that is on the terminal.
-static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// It has no thread, and so disturbs no measurement. Dropping it clears the bar.
 pub struct Progress {
@@ -51,14 +46,5 @@ impl Drop for Progress {
     fn drop(&mut self) {
         *locked(&SHOWN) = None;
         self.bar.finish_and_clear();
-    }
-}
-
-/// Takes the bar off the terminal while `write` runs.
-pub fn aside<T>(write: impl FnOnce() -> T) -> T {
-    let shown = locked(&SHOWN).clone();
-    match shown.filter(|bar| !bar.is_hidden()) {
-        Some(bar) => bar.suspend(write),
-        None => write(),
     }
 }

@@ -1,6 +1,6 @@
 //! A job's report, in JSON. Scripts depend on these names, so they may be added to but never changed.
 
-use dalsegno_agent::Point;
+use dalsegno_recovery::RestartPoint;
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
@@ -75,12 +75,12 @@ impl Report {
             description: death.describe(),
             at_seconds: death.at.as_secs_f64(),
             during_replay: death.during_replay,
-            from_checkpoint: if let Some(Point::Checkpoint(number)) = death.from {
+            from_checkpoint: if let RestartPoint::Checkpoint(number) = death.from {
                 Some(number + 1)
             } else {
                 None
             },
-            from_snapshot: if let Some(Point::Snapshot(number)) = death.from {
+            from_snapshot: if let RestartPoint::Snapshot(number) = death.from {
                 Some(number + 1)
             } else {
                 None

@@ -7,7 +7,7 @@ use std::time::Duration;
 use dalsegno_agent::{Binding, NetworkConfig, Program};
 use dalsegno_core::Limits;
 use dalsegno_logging::{Geometry, Storage};
-use dalsegno_recovery::Interval;
+use dalsegno_recovery::coordinator::Interval;
 use dalsegno_transports::verbs::Choice;
 use dalsegno_transports::{Kind, Tuning};
 use rustix::process::Signal;

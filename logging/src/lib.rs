@@ -4,6 +4,8 @@
 //! its death at any instruction. The agent writes that memory behind to disk, frees it, and reads
 //! any message back by identity. Damaged bytes are never returned.
 
+pub mod checkpoint_file;
+mod digest;
 mod error;
 mod event_format;
 mod event_ring;
@@ -13,6 +15,7 @@ mod notes;
 mod payload;
 mod records;
 
+pub use digest::{DigestWriter, FileDigest};
 pub use error::{LogError, Result};
 pub use event_format::{EVENT_SIZE, EventBatch, decode_event, encode_event};
 pub use event_ring::EventWriter;

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use dalsegno_core::CLOCKS;
 use dalsegno_os::{Doorbell, PAGE, Region};
 use serde::{Deserialize, Serialize};
 
-use crate::notes::NOTES_SIZE;
 use crate::{EVENT_SIZE, LogError, Result};
 
 pub const MIN_LOG_MEMORY: usize = 256 << 10;
@@ -23,7 +23,9 @@ const EVENT_HEAD: usize = 256;
 const LAST_GENERATION: usize = 264;
 const TO_SECURE: usize = 272;
 const NOTES: usize = 384;
-const SLOTS: usize = NOTES + NOTES_SIZE;
+/// A version, then two buffers. A write fills the idle one, so a death leaves a whole event.
+pub(crate) const NOTE_SIZE: usize = 64;
+const SLOTS: usize = NOTES + CLOCKS * NOTE_SIZE;
 const SLOT_SIZE: usize = 16;
 
 /// When a payload counts as logged.

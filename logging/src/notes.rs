@@ -5,11 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use dalsegno_core::{CLOCKS, Event};
 
+use crate::memory::NOTE_SIZE;
 use crate::{EVENT_SIZE, LogMemory, encode_event};
 
-/// A version, then two buffers. A write fills the idle one, so a death leaves a whole event.
-const SLOT_SIZE: usize = 64;
-pub(crate) const NOTES_SIZE: usize = CLOCKS * SLOT_SIZE;
 /// Of a version. The bits above count the writes.
 const IS_FILLED: u64 = 1;
 
@@ -54,12 +52,12 @@ impl LogMemory {
 
     #[inline]
     fn version(&self, slot: usize) -> &AtomicU64 {
-        self.note_word(slot * SLOT_SIZE)
+        self.note_word(slot * NOTE_SIZE)
     }
 
     #[inline]
     fn buffer(&self, slot: usize, version: u64) -> [&AtomicU64; 3] {
-        let start = slot * SLOT_SIZE + 8 + (version >> 1 & 1) as usize * EVENT_SIZE;
+        let start = slot * NOTE_SIZE + 8 + (version >> 1 & 1) as usize * EVENT_SIZE;
         [0, 8, 16].map(|offset| self.note_word(start + offset))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rustix::fs::{Mode, Stat};
 use rustix::process::{Resource, getrlimit};
 
-use crate::HUGE_PAGE;
+pub const HUGE_PAGE: usize = 2 << 20;
 
 /// Far above the program's own heap, and far below where the kernel puts its mappings.
 const AREA: usize = 0x5680_0000_0000_u64 as usize;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use procfs::process::{Process, Stat, StatFlags, Status};
 use rustix::process::{Pid, Signal, WaitOptions};
 
-use crate::{fork, proc_file};
+use crate::proc_file;
 
 /// Makes orphaned descendants this process's children, so that none can slip away.
 pub fn adopt_orphans() {
@@ -41,7 +41,7 @@ pub fn inheritable_inodes() -> Vec<u64> {
     use std::os::unix::fs::MetadataExt;
     // SAFETY: the call only reads a flag, and fails for a number that is not open.
     let is_inherited = |number: &i32| *number > 2 && unsafe { libc::fcntl(*number, libc::F_GETFD) } == 0;
-    let numbers = fork::numbers_in(c"/proc/self/fd").into_iter().filter(is_inherited);
+    let numbers = proc_file::numbers_in(c"/proc/self/fd").into_iter().filter(is_inherited);
     numbers
         .filter_map(|number| Some(std::fs::metadata(format!("/proc/self/fd/{number}")).ok()?.ino()))
         .collect()
@@ -94,6 +94,17 @@ pub fn has_variable(pid: Pid, setting: &str) -> bool {
     let Some((name, value)) = setting.split_once('=') else { return false };
     let environment = Process::new(pid.as_raw_pid()).and_then(|process| process.environ());
     environment.is_ok_and(|all| all.get(OsStr::new(name)).is_some_and(|found| found == value))
+}
+
+/// When a process that is alive began, which tells it from a later one with its id.
+pub fn start_time(pid: Pid) -> Option<u64> {
+    stat(pid).filter(|stat| !matches!(stat.state, 'Z' | 'X')).map(|stat| stat.starttime)
+}
+
+/// Names this boot of this machine, and the namespace in which this process sees others' ids.
+pub fn process_space() -> String {
+    let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    format!("{} {}", procfs::sys::kernel::random::boot_id().unwrap_or_default().trim(), namespace.display())
 }
 
 /// Whether a signal has stopped the process. One that a debugger holds is not.

@@ -4,10 +4,9 @@
 use std::ffi::{CStr, CString};
 use std::io::{self, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::OnceLock;
 
-use rustix::fs::{Dir, Mode, OFlags};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 /// Proof that the process has one thread and no child, so that a copy holds no lock and misses nobody.
@@ -20,7 +19,7 @@ pub enum Company {
 
 impl Solitary {
     pub fn check() -> Result<Self, Company> {
-        if numbers_in(c"/proc/self/task").len() != 1 {
+        if crate::numbers_in(c"/proc/self/task").len() != 1 {
             return Err(Company::Threads);
         }
         match rustix::process::waitid(
@@ -170,19 +169,12 @@ impl Bearing {
 
 /// Shows `visit` each descriptor that the process has open. It has one thread, so none closes meanwhile.
 pub fn each_descriptor(_: &Solitary, mut visit: impl FnMut(BorrowedFd<'_>)) {
-    let numbers = numbers_in(c"/proc/self/fd");
+    let numbers = crate::numbers_in(c"/proc/self/fd");
     // SAFETY: the call only asks whether it is open, which the listing's own no longer is.
     for number in numbers.into_iter().filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } >= 0) {
         // SAFETY: it is open, and `visit` only borrows it.
         visit(unsafe { BorrowedFd::borrow_raw(number) });
     }
-}
-
-/// The entries of a folder in /proc. The C library's listing would leave a trace in the program's heap.
-pub fn numbers_in(folder: &CStr) -> Vec<RawFd> {
-    let opened = rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-    let entries = opened.and_then(Dir::new).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect()
 }
 
 /// Lets go of what a descriptor refers to. Its number stays taken, for its owner to close.

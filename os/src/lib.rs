@@ -9,6 +9,7 @@ mod doorbell;
 pub mod family;
 pub mod fork;
 mod gate;
+pub mod machine;
 pub mod mappings;
 mod memory;
 pub mod originals;
@@ -18,11 +19,13 @@ mod scheduling;
 mod secret;
 pub mod socket;
 
+pub use aside::HUGE_PAGE;
 pub use dalsegno_checksum::Stores;
 pub use deadline::Deadline;
 pub use doorbell::{Doorbell, Sleep};
 pub use gate::{Gate, Knock};
-pub use memory::{Extent, HUGE_PAGE, PAGE, Region, SharedFile};
+pub use memory::{Extent, PAGE, Region, SharedFile};
+pub use proc_file::numbers_in;
 pub use scheduling::run_promptly;
 pub use secret::{Proof, Secret, random};
 

@@ -6,6 +6,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::aside::HUGE_PAGE;
 use dalsegno_checksum::Stores;
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
@@ -14,7 +15,6 @@ use serde::{Deserialize, Serialize};
 /// The alignment that direct I/O needs, and the smallest page size.
 pub const PAGE: usize = 4096;
 const LINE: usize = 64;
-pub const HUGE_PAGE: usize = 2 << 20;
 
 /// A range of a [`SharedFile`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -78,3 +78,12 @@ pub fn is_in_user_namespace() -> bool {
     let ids = std::fs::read_to_string("/proc/self/uid_map");
     ids.is_ok_and(|ids| !ids.split_whitespace().eq(["0", "0", "4294967295"]))
 }
+
+/// The usual soft limit of 1,024 would stop at about sixty ranks.
+pub fn allow_many_descriptors() {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.current.max(limit.maximum.map(|most| most.min(1 << 17))).or(limit.maximum);
+    // If this is refused, a job that needs more says so when it runs out.
+    let _ = setrlimit(Resource::Nofile, limit);
+}

@@ -8,14 +8,13 @@ use rustix::io::FdFlags;
 use rustix::process::{WaitId, WaitIdOptions};
 
 use crate::call::Call;
-use crate::files::{Files, has_unrecorded_channel};
-use crate::journal::{Step, Then};
+use crate::files::{Files, has_unrecorded_channel, pipes};
+use crate::history::STILL_RUNNING;
 use crate::record::{Detail, Intent, Label, Reaped, Record};
+use crate::step::{Step, Then, Verdict};
 use crate::table::Kind;
 use crate::tape::{Extras, Recall, Result, Tape, diverged, unrepeatable};
-use crate::trap::Verdict;
 
-pub const STILL_RUNNING: &str = "it had a child that was still running";
 const LEFT_RUNNING: &str = "a child has left a process running";
 const WAIT4: u64 = 61;
 
@@ -70,7 +69,7 @@ impl Children {
         match tape.recall_change(label)? {
             Recall::Recorded(Record { result: error @ ..0, .. }) => return Ok(Step::done(error)),
             // It had no effect, but for the word that it left in this memory.
-            Recall::Recorded(Record { detail: Detail::Filled(_), .. }) => files.realise_all(tape),
+            Recall::Recorded(Record { detail: Detail::Filled(_), .. }) => files.descriptors.realise_all(tape),
             // It lives beyond the checkpoint, which does not hold it. So the rest of start-up runs for real.
             Recall::Recorded(Record { result, .. })
                 if files.awaits_checkpoint(tape)
@@ -79,18 +78,18 @@ impl Children {
             {
                 tape.history.take_all();
                 tape.extras = Extras::Make;
-                files.realise_all(tape);
+                files.descriptors.realise_all(tape);
             }
             Recall::Recorded(Record { result, .. }) => {
                 self.running.push(result as i32);
                 self.has_skipped = true;
-                files.share_with_child(true);
+                files.descriptors.share_with_child(true);
                 return Ok(Step::done(result));
             }
             Recall::Extra if tape.extras == Extras::Diverge && !tape.settings.is_read_only => {
                 return diverged("it started a child where it had not".into());
             }
-            Recall::Extra => files.realise_all(tape),
+            Recall::Extra => files.descriptors.realise_all(tape),
             Recall::Live if tape.take_doubt(label).is_some() => return unrepeatable(STILL_RUNNING.into()),
             Recall::Live => tape.intend(&Record::new(label, 0, Detail::Intent(Intent::Spawn)), "spawn"),
         }
@@ -118,7 +117,7 @@ impl Children {
         if has_run {
             self.running.push(result as i32);
             self.lifelines.extend(lifeline.map(|(ours, _)| (result as i32, ours)));
-            files.share_with_child(false);
+            files.descriptors.share_with_child(false);
         }
     }
 
@@ -137,7 +136,7 @@ impl Children {
             return Ok(Step::Blocking((*call).into(), Then::Wait(label)));
         };
         outputs(call).into_iter().zip(&reaped.filled).for_each(|((at, _), bytes)| call.fill(at, bytes));
-        files.set_offsets(&reaped.offsets);
+        files.descriptors.set_offsets(&reaped.offsets);
         self.note_end(files, reaped.ended);
         Ok(Step::done(result))
     }
@@ -164,14 +163,16 @@ impl Children {
         };
         // With SIGCHLD ignored, a wait fails once the children have gone.
         let ended = self.running.iter().copied().filter(|&child| child == named || result < 0).find(is_gone);
-        let offsets = if ended.is_some() && tape.is_live() { files.measure() } else { Vec::new() };
+        let offsets =
+            if ended.is_some() && tape.is_live() { files.descriptors.measure() } else { Vec::new() };
         self.note_end(files, ended);
         if self.has_descendants() {
             tape.give_up(|| LEFT_RUNNING.into());
         } else if ended.is_some() && files.protected_versions() != self.protected {
             // A restart would cut that away, and not run the child again.
             tape.give_up(|| "a protected file changed while it had a child".into());
-        } else if ended.is_some() && !files.has_children && files.has_unread_pipe() {
+        } else if ended.is_some() && !files.descriptors.has_children && pipes::has_unread(&files.descriptors)
+        {
             tape.give_up(|| "a child left bytes in a pipe of which it has both ends".into());
         }
         tape.note(label, result, Detail::Reaped(Box::new(Reaped { filled, ended, offsets })));
@@ -183,7 +184,7 @@ impl Children {
         let has_any = rustix::process::waitid(WaitId::All, options).is_ok();
         if is_live && !has_any {
             self.running.clear();
-            files.has_children = false;
+            files.descriptors.has_children = false;
         }
         (has_any || !self.running.is_empty())
             .then_some(STILL_RUNNING)
@@ -194,12 +195,12 @@ impl Children {
     pub fn restore(&mut self, files: &mut Files) {
         let replayed = self.replayed();
         self.running.retain(|child| !replayed.contains(child));
-        files.has_children = !self.running.is_empty();
+        files.descriptors.has_children = !self.running.is_empty();
     }
 
     fn note_end(&mut self, files: &mut Files, child: Option<i32>) {
         self.running.retain(|&running| Some(running) != child);
-        files.has_children = !self.running.is_empty();
+        files.descriptors.has_children = !self.running.is_empty();
     }
 
     /// Of the children that have ended.

@@ -1,25 +1,21 @@
 //! The clocks, and the counters of `getrusage`. Once the rank has joined, the library decides what they show.
 
 use std::ffi::c_int;
-use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use dalsegno_core::{CLOCKS, ReadingPlace};
 use dalsegno_os::clock::{read, wall_time};
-use dalsegno_recovery::clock::{Activity, Clock, Readings, Recollection};
 use rustix::time::ClockId;
 
 use crate::call::Call;
-use crate::dispatch;
-use crate::interface::Host;
-use crate::loader::Python;
-use crate::record::{Detail, Record};
-use crate::stack::this_thread;
-use crate::tape::Tape;
-use crate::trap::{self, STACK};
+use crate::early_clocks::FLOORS;
+use crate::host::Host;
+use crate::loader::PYTHON;
+use crate::signals::timers::{SECOND, real_time};
+use crate::stack::{STACK, this_thread};
+use crate::state::{self, with_journal};
+use crate::wanted::want;
 
-pub const SECOND: u64 = 1_000_000_000;
 const TICK: u64 = SECOND / 100;
 
 // The event log knows the clocks by these numbers.
@@ -32,88 +28,9 @@ const SYSTEM_TIME: u8 = 5;
 /// The words of a `rusage` that Linux fills beside the times: the peak memory, faults, blocks and switches.
 const COUNTERS: [(usize, u8); 7] = [(4, 6), (8, 7), (9, 8), (11, 9), (12, 10), (16, 11), (17, 12)];
 
-static HOST: AtomicPtr<Host> = AtomicPtr::new(std::ptr::null_mut());
-pub static PYTHON: OnceLock<Python> = OnceLock::new();
-/// The last readings before the join, below which no clock goes after it.
-static FLOORS: [AtomicU64; CLOCKS] = [const { AtomicU64::new(0) }; CLOCKS];
 /// A thread, and how far its last monotonic reading was ahead of the kernel's, as it is after a move to a
 /// node that was started later.
 static AHEAD: (AtomicUsize, AtomicU64) = (AtomicUsize::new(0), AtomicU64::new(0));
-
-/// The readings before the join.
-#[derive(Default)]
-pub struct EarlyClocks {
-    clocks: [Clock; CLOCKS],
-    /// Each clock's changes that are yet to be met, the latest first.
-    changes: [Vec<(u32, u64)>; CLOCKS],
-    /// Each clock's last reading, if it showed no change and is not recorded yet.
-    unchanged: [Option<(u32, u64)>; CLOCKS],
-}
-
-impl EarlyClocks {
-    /// They must come in order.
-    pub fn new(readings: impl IntoIterator<Item = (u8, u32, u64)>) -> Self {
-        let mut early = Self::default();
-        for (clock, index, value) in readings {
-            early
-                .changes
-                .get_mut(usize::from(clock))
-                .into_iter()
-                .for_each(|changes| changes.push((index, value)));
-        }
-        early.changes.iter_mut().for_each(|changes| changes.reverse());
-        early
-    }
-
-    pub fn read(&mut self, tape: &mut Tape, clock: u8, real: u64) -> u64 {
-        let mut state = self.clocks[usize::from(clock)];
-        let shown = state.read(clock, real, Activity { calls: 0, requests: 0 }, &mut Keeping(self, tape));
-        self.clocks[usize::from(clock)] = state;
-        FLOORS[usize::from(clock)].store(shown, Relaxed);
-        shown
-    }
-
-    /// The program is about to do something that may depend on them.
-    pub fn record_unchanged(&mut self, tape: &mut Tape) {
-        for (clock, unchanged) in (0..).zip(&mut self.unchanged) {
-            unchanged.take().into_iter().for_each(|(index, value)| tape.keep(&reading(clock, index, value)));
-        }
-    }
-}
-
-struct Keeping<'a>(&'a mut EarlyClocks, &'a mut Tape);
-
-impl Readings for Keeping<'_> {
-    fn has_history(&self) -> bool {
-        self.1.has_more || !self.1.history.is_empty()
-    }
-
-    fn look_up(&mut self, clock: u8, place: ReadingPlace) -> Recollection {
-        let changes = &mut self.0.changes[usize::from(clock)];
-        let changed_to = std::iter::from_fn(|| changes.pop_if(|(index, _)| *index <= place.index))
-            .last()
-            .map(|(_, value)| value);
-        Recollection { changed_to, upcoming: changes.last().map(|&(_, value)| value) }
-    }
-
-    fn keep_change(&mut self, clock: u8, place: ReadingPlace, value: u64) {
-        self.0.unchanged[usize::from(clock)] = None;
-        self.1.keep(&reading(clock, place.index, value));
-    }
-
-    fn keep_unchanged(&mut self, clock: u8, place: ReadingPlace, value: u64) {
-        self.0.unchanged[usize::from(clock)] = Some((place.index, value));
-    }
-}
-
-fn reading(clock: u8, index: u32, value: u64) -> Record {
-    Record::unlabelled(Detail::Reading { clock, index, value })
-}
-
-/// `None` in a child.
-pub fn set_host(host: Option<&'static Host>) {
-    HOST.store(host.map_or(std::ptr::null_mut(), |host| std::ptr::from_ref(host).cast_mut()), Release);
-}
 
 /// Takes the place of glibc's, for its own calls too.
 pub extern "C" fn clock_gettime(id: c_int, now: Option<&mut libc::timespec>, caller: usize) -> c_int {
@@ -138,7 +55,7 @@ pub extern "C" fn clock_gettime(id: c_int, now: Option<&mut libc::timespec>, cal
             libc::CLOCK_TAI => Ok(shown(REAL_TIME, wall_time()) + lead(id, wall_time())),
             libc::CLOCK_PROCESS_CPUTIME_ID => Ok(shown(PROCESS_CPU, read(ClockId::ProcessCPUTime))),
             libc::CLOCK_THREAD_CPUTIME_ID => Ok(shown(THREAD_CPU, read(ClockId::ThreadCPUTime))),
-            ..0 => real_time(dispatch::real_clock(id)),
+            ..0 => real_time(with_journal(|journal| journal.identity.real_clock(id)).unwrap_or(id)),
             _ => real_time(id),
         };
         match value.and_then(|value| now.map(|now| (now, value)).ok_or(libc::EFAULT)) {
@@ -198,21 +115,13 @@ pub fn wait_until(call: &Call) -> Option<i64> {
     Some(call.with_address_of(at, &mut [deadline / SECOND, deadline % SECOND]).make())
 }
 
-pub fn real_time(id: c_int) -> Result<u64, c_int> {
-    let mut now = [0u64; 2];
-    match Call::new(libc::SYS_clock_gettime, [id as u64]).with_address_of(1, &mut now).make() {
-        0 => Ok(now[0] * SECOND + now[1]),
-        error => Err(-error as c_int),
-    }
-}
-
 fn steady_time() -> u64 {
     /// Less is only a reading that has been held.
     const WORTH_SHIFTING: u64 = SECOND / 100;
     let real = read(ClockId::Monotonic);
     let value = shown(MONOTONIC, real);
     if value > real + WORTH_SHIFTING {
-        trap::want(libc::SYS_futex as u32);
+        want(libc::SYS_futex as u32);
         AHEAD.0.store(this_thread(), Relaxed);
         AHEAD.1.store(value - real, Relaxed);
     } else if AHEAD.0.load(Relaxed) == this_thread() {
@@ -222,10 +131,9 @@ fn steady_time() -> u64 {
 }
 
 fn shown(clock: u8, real: u64) -> u64 {
-    // SAFETY: it is null, or comes from a reference that lives for ever.
-    match unsafe { HOST.load(Acquire).as_ref() } {
-        _ if dispatch::is_inside() => real,
+    match Host::joined() {
+        _ if state::is_inside() => real,
         Some(host) => (host.read_clock)(clock, real, FLOORS[usize::from(clock)].load(Relaxed)),
-        None => dispatch::read_early(clock, real),
+        None => with_journal(|journal| journal.read_early(clock, real)).unwrap_or(real),
     }
 }

@@ -14,7 +14,7 @@ use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, Rewritten, borrowed};
 use crate::files::{Paths, identify, is_kernels, open_flags, would_change};
 use crate::identity::{Identity, names_process};
-use crate::journal::{Step, Then};
+use crate::step::{Step, Then};
 use crate::table::{Doubt, Kind, Object, Row};
 
 const PRELOAD: &[u8] = b"LD_PRELOAD=";

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use crate::record::{Detail, Intent, Label, Record, Signal};
 
+pub const STILL_RUNNING: &str = "it had a child that was still running";
 /// A record is looked for among so many.
 const LOOK_AHEAD: usize = 512;
 
@@ -112,7 +113,7 @@ impl History {
                 _ => {}
             }
         }
-        (!running.is_empty()).then(|| crate::children::STILL_RUNNING.into())
+        (!running.is_empty()).then(|| STILL_RUNNING.into())
     }
 
     fn current(&self) -> impl Iterator<Item = &Record> {

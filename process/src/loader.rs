@@ -4,6 +4,7 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 /// Before glibc 2.34 the last two have their own copies of some calls.
 const GLIBC: [&str; 3] = ["libc.so.6", "libpthread.so.0", "librt.so.1"];
@@ -61,6 +62,8 @@ pub struct Python {
     /// The functions that read a clock for the time limit of a lock.
     timekeepers: Vec<Range<usize>>,
 }
+
+pub static PYTHON: OnceLock<Python> = OnceLock::new();
 
 impl Python {
     pub fn find() -> Option<Self> {

@@ -21,6 +21,8 @@ pub struct Stack {
     has_avx512: AtomicBool,
 }
 
+pub static STACK: Stack = Stack::new();
+
 impl Stack {
     pub const fn new() -> Self {
         Self { thread: AtomicUsize::new(0), top: AtomicUsize::new(0), has_avx512: AtomicBool::new(false) }

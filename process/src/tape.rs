@@ -10,7 +10,7 @@ use crate::agent::Agent;
 use crate::drill::{Moment, PlannedDeath};
 use crate::early::EarlyJournal;
 use crate::history::History;
-use crate::interface::Host;
+use crate::host::Host;
 use crate::record::{Detail, Intent, Label, Record};
 
 /// Why a call cannot be handled as things stand. Nothing has been done for it yet.
@@ -57,6 +57,8 @@ pub struct Tape {
     pub history: History,
     pub settings: Enrolment,
     pub extras: Extras,
+    /// Whether the rank goes on from a checkpoint, which is settled only at the join.
+    pub is_from_checkpoint: bool,
     /// Set while the library has a history beyond this one: steps, or a checkpoint to jump to.
     pub has_more: bool,
     /// Counts the records that have been made or met.
@@ -83,6 +85,7 @@ impl Tape {
         Self {
             history: History::default(),
             extras: Extras::Diverge,
+            is_from_checkpoint: settings.from.checkpoint().is_some(),
             has_more: settings.has_joined,
             position: 0,
             agent,

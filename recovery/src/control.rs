@@ -20,6 +20,7 @@ const AWAITED: usize = 176;
 const PULSE: usize = 184;
 const BUDDY_WAITS: usize = 192;
 const JOURNAL_BYTES: usize = 200;
+const CHANGES: usize = 208;
 const AWAY: usize = 256;
 const RESTARTS_SEEN: usize = 264;
 const DRILLED: usize = 272;
@@ -161,6 +162,15 @@ impl Control {
 
     pub fn count_journal_bytes(&self, bytes: u64) {
         self.set(JOURNAL_BYTES, self.journal_bytes() + bytes);
+    }
+
+    /// How many changes to files the journal has recorded, likewise.
+    pub fn changes(&self) -> u64 {
+        self.get(CHANGES)
+    }
+
+    pub fn count_change(&self) {
+        self.set(CHANGES, self.changes() + 1);
     }
 
     /// Counts both leaving the library with a backlog and coming back, so it is odd while away.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::life::RestartPoint;
+
 /// Set in the environment of a rank that has a log.
 pub const JOURNAL_VARIABLE: &str = "_DALSEGNO_JOURNAL";
 
@@ -13,6 +15,8 @@ pub enum Question {
     Enrol { program: u32, is_joining: bool },
     /// This one is not, and must know how to behave.
     Role,
+    /// This one has enrolled, and exits or becomes another program without having joined.
+    Leaves,
     /// A wrapper is about to change this file, after the rank has joined.
     WrapperChanges(String),
     /// The rank is about to do what the journal cannot hold. If that `lasts`, the restart point which is
@@ -66,7 +70,8 @@ pub struct Enrolment {
     pub id: CandidateId,
     /// Whether an earlier process has joined, so that the history goes on beyond the early journal.
     pub has_joined: bool,
-    pub origin: Origin,
+    /// Where it will go on from once it has joined. With a snapshot, it only stands in for the rank.
+    pub from: RestartPoint,
     /// For each clock, what a job from before the journal read until it joined.
     pub readings: Vec<Vec<u64>>,
     pub is_first_incarnation: bool,
@@ -80,16 +85,6 @@ pub struct Enrolment {
     pub code_may_differ: bool,
 }
 
-/// Where the process will go on from once it has joined.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Origin {
-    #[default]
-    Beginning,
-    /// It only stands in for a rank that is woken.
-    Snapshot,
-    Checkpoint,
-}
-
 /// Tells a process from the others that a wrapper starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CandidateId {
@@ -99,7 +94,7 @@ pub struct CandidateId {
 }
 
 /// What a rank has done that its journal does not hold.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gaps {
     /// The latest such thing, and the first checkpoint and the first snapshot that lie beyond it.
     latest: Option<(String, u64, u64)>,
@@ -132,15 +127,10 @@ impl Gaps {
         gaps
     }
 
-    /// Why the rank cannot go on alone from this checkpoint or snapshot, or else from its beginning.
-    pub fn obstacle(
-        &self,
-        checkpoint: Option<u64>,
-        snapshot: Option<u64>,
-        reruns_wrapper: bool,
-    ) -> Option<String> {
+    /// Why the rank cannot go on alone from this point.
+    pub fn obstacle(&self, from: RestartPoint, reruns_wrapper: bool) -> Option<String> {
         let own = self.latest.as_ref().filter(|&&(_, first_checkpoint, first_snapshot)| {
-            checkpoint < Some(first_checkpoint) && snapshot < Some(first_snapshot)
+            from.checkpoint() < Some(first_checkpoint) && from.snapshot() < Some(first_snapshot)
         });
         let wrappers = self.wrapper_changed.as_ref().filter(|_| reruns_wrapper);
         own.map(|(cause, ..)| cause.clone())
@@ -150,6 +140,7 @@ impl Gaps {
 
 #[cfg(test)]
 mod tests {
+    use super::RestartPoint::{Beginning, Checkpoint, Snapshot};
     use super::*;
 
     #[test]
@@ -157,8 +148,8 @@ mod tests {
         let mut gaps = Gaps::default();
         gaps.add("a thread".into(), 2, 5);
         let usable = |gaps: &Gaps| {
-            [(None, None), (Some(1), None), (Some(2), None), (None, Some(4)), (None, Some(5))]
-                .map(|(checkpoint, snapshot)| gaps.obstacle(checkpoint, snapshot, true).is_none())
+            [Beginning, Checkpoint(1), Checkpoint(2), Snapshot(4), Snapshot(5)]
+                .map(|from| gaps.obstacle(from, true).is_none())
         };
         assert_eq!(usable(&gaps), [false, false, true, false, true]);
         assert_eq!(usable(&gaps.moved(true)), [false, false, true, true, true]);
@@ -169,8 +160,6 @@ mod tests {
     #[test]
     fn a_wrappers_change_matters_only_if_it_runs_again() {
         let gaps = Gaps { wrapper_changed: Some("log".into()), ..Gaps::default() };
-        assert!(
-            gaps.obstacle(None, Some(0), false).is_none() && gaps.obstacle(Some(9), None, true).is_some()
-        );
+        assert!(gaps.obstacle(Snapshot(0), false).is_none() && gaps.obstacle(Checkpoint(9), true).is_some());
     }
 }

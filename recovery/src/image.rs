@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use dalsegno_core::{Rank, Seq, SeqSet};
-use dalsegno_logging::{Cursor, EventArchive, EventBatch, Importer, LoosePiece, Result, SpanIndex};
+use dalsegno_logging::{
+    Cursor, EventArchive, EventBatch, FileDigest, Importer, LoosePiece, Result, SpanIndex,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Record;
-use crate::{Keeper, Seal};
+use crate::logs::RankLogs;
 
 /// Changes whenever an [`Item`], a [`RankImage`] or a line's manifest does. Version 1 is the same, with
 /// none of the journal's events among the items.
@@ -26,7 +28,7 @@ pub struct RankImage {
     /// The number of its next event.
     pub events: u64,
     /// The names of the files with its items, in order. Other ranks' may be among them.
-    pub files: Vec<(String, Seal)>,
+    pub files: Vec<(String, FileDigest)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,25 +53,25 @@ pub enum Excerpt {
 pub struct Arrival(Importer);
 
 impl Arrival {
-    pub fn new(keeper: &Keeper<impl SpanIndex, impl EventArchive>) -> Self {
-        Self(keeper.payloads.importer())
+    pub fn new(logs: &RankLogs<impl SpanIndex, impl EventArchive>) -> Self {
+        Self(logs.payloads.importer())
     }
 
     /// The items must come in the order of the image's files.
-    pub fn take(&mut self, item: Item, keeper: &mut Keeper<impl SpanIndex, impl EventArchive>) -> Result<()> {
+    pub fn take(&mut self, item: Item, logs: &mut RankLogs<impl SpanIndex, impl EventArchive>) -> Result<()> {
         match item {
-            Item::Piece(_, piece) => keeper.payloads.import(&mut self.0, &piece),
-            Item::Events { first, bytes, .. } => keeper.events.import(EventBatch { first, bytes }),
+            Item::Piece(_, piece) => logs.payloads.import(&mut self.0, &piece),
+            Item::Events { first, bytes, .. } => logs.events.import(EventBatch { first, bytes }),
         }
     }
 
     pub fn finish(
         self,
         image: &RankImage,
-        keeper: &mut Keeper<impl SpanIndex, impl EventArchive>,
+        logs: &mut RankLogs<impl SpanIndex, impl EventArchive>,
     ) -> Result<()> {
-        keeper.events.end_import(image.events);
-        keeper.payloads.end_import(self.0, &image.whole)
+        logs.events.end_import(image.events);
+        logs.payloads.end_import(self.0, &image.whole)
     }
 }
 
@@ -84,13 +86,13 @@ impl RankImage {
     pub fn beginning(rank: Rank) -> Self {
         Self { rank, record: None, whole: Vec::new(), events: 0, files: Vec::new() }
     }
-    /// The name and seal of its checkpoint's file.
-    pub fn checkpoint_file(&self) -> Option<(String, Seal)> {
+    /// The name and digest of its checkpoint's file.
+    pub fn checkpoint_file(&self) -> Option<(String, FileDigest)> {
         let summary = &self.record.as_ref()?.summary;
-        Some((format!("rank-{}.checkpoint-{}", self.rank, summary.number), summary.seal))
+        Some((format!("rank-{}.checkpoint-{}", self.rank, summary.number), summary.digest))
     }
 
-    pub fn all_files(&self) -> impl Iterator<Item = (String, Seal)> {
+    pub fn all_files(&self) -> impl Iterator<Item = (String, FileDigest)> {
         self.files.iter().cloned().chain(self.checkpoint_file())
     }
 }
@@ -112,19 +114,19 @@ impl Excerpt {
         }
     }
 
-    /// Takes a bounded part, so that the keeper can serve its rank in between.
-    pub fn take(&mut self, keeper: &mut Keeper<impl SpanIndex, impl EventArchive>) -> Result<Vec<Item>> {
-        let rank = keeper.rank();
+    /// Takes a bounded part, so that the log server can serve its rank in between.
+    pub fn take(&mut self, logs: &mut RankLogs<impl SpanIndex, impl EventArchive>) -> Result<Vec<Item>> {
+        let rank = logs.rank();
         match self {
             Self::Messages { receiver, cursor, end, except } => {
-                let pieces = keeper.payloads.export(*receiver, cursor, *end, |seq| !except.contains(seq))?;
+                let pieces = logs.payloads.export(*receiver, cursor, *end, |seq| !except.contains(seq))?;
                 *cursor = Cursor::start_of(except.first_absent(cursor.seq)).max(*cursor);
                 Ok(pieces.into_iter().map(|piece| Item::Piece(rank, piece)).collect())
             }
             Self::Events(events) => {
                 let (first, mut bytes) = (events.start, Vec::new());
                 events.start = events.end.min(first + EVENTS_PER_ITEM);
-                keeper.events.read(first..events.start, |some| bytes.extend_from_slice(some))?;
+                logs.events.read(first..events.start, |some| bytes.extend_from_slice(some))?;
                 Ok(vec![Item::Events { rank, first, bytes }])
             }
         }

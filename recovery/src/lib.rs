@@ -1,51 +1,39 @@
-//! Checkpoints, replay, trimming, and the decisions about ranks that die.
+//! Every decision of the control plane, and all that a rank, its agent and the coordinator must agree on.
 //!
-//! The decisions are state machines: they start no process, open no socket and read no clock. The
-//! crate also holds all that a rank and its agent must agree on.
+//! The decisions are state machines: the [`coordinator`], an [`agent`]'s threads, and each rank's
+//! [`supervisor`]. They take an input and return actions. Nothing here opens a file or a socket, starts a
+//! process or a thread, or reads a clock, so the simulator runs the same code as a real job.
 
+pub mod agent;
 mod board;
-mod briefing;
 pub mod checkpoint;
 pub mod clock;
 pub mod codec;
 mod control;
+pub mod coordinator;
 pub mod enrolment;
-mod fetches;
 pub mod image;
 mod journal;
-mod keeper;
 mod lease;
+mod life;
 pub mod line;
 pub mod link;
-mod output;
+mod logs;
+pub mod output;
 mod peer;
-mod placement;
 mod progress;
+pub mod protocol;
 pub mod replica;
-mod restarts;
 mod ring_sink;
-pub mod rollback;
-mod roster;
-mod schedule;
-mod seal;
-mod supervisor;
-mod watch;
+pub mod signal;
+pub mod supervisor;
 
 pub use board::{Board, Notices, Receipt};
-pub use briefing::Briefing;
 pub use control::Control;
-pub use fetches::Fetches;
 pub use journal::{EventPosition, EventSink, Journal, read_clock};
-pub use keeper::Keeper;
 pub use lease::Lease;
-pub use output::{OutputFilter, OutputMark, OutputPlace};
-pub use peer::{Asker, Parcel, PeerMessage};
-pub use placement::Placement;
+pub use life::{End, Life, RestartPoint};
+pub use logs::RankLogs;
+pub use peer::{Asker, Parcel, PeerMessage, Shipment};
 pub use progress::{Counts, KillPoint};
-pub use restarts::{Relaunch, Restarts};
 pub use ring_sink::{AgentWait, RecordKind, RingSink};
-pub use roster::{Pairing, Roster};
-pub use schedule::{Due, Interval, Schedule};
-pub use seal::{Seal, Sealing};
-pub use supervisor::{Decision, End, Life, Outcome, Supervisor};
-pub use watch::{Alarm, SAMPLE_PERIOD, Sample, Watch};

@@ -4,7 +4,6 @@ use dalsegno_core::{Fetch, Incarnation, Mail, Rank, Seq};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Summary;
-use crate::replica::Receipt;
 
 /// A receiver, in the incarnation that made a fetch.
 pub type Asker = (Rank, Incarnation);
@@ -23,18 +22,30 @@ pub enum PeerMessage {
     },
     /// The oldest restart point that this receiver keeps.
     Trim(Rank, Box<Summary>),
-    /// For the rank's buddy: a sealed batch of its events. The last of a shipment has a receipt to return.
-    Events {
-        generation: u64,
-        #[serde(with = "serde_bytes")]
-        sealed: Vec<u8>,
-        receipt: Option<Receipt>,
-        /// With a receipt: the rank's noted events, which replace those of earlier shipments.
-        #[serde(with = "serde_bytes")]
-        notes: Vec<u8>,
-    },
+    /// For the rank's buddy.
+    Events(Shipment),
     Secured {
         generation: u64,
         receipt: Receipt,
     },
+}
+
+/// A sealed batch of a rank's events. The last of those that go together has a receipt to return.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shipment {
+    pub generation: u64,
+    #[serde(with = "serde_bytes")]
+    pub sealed: Vec<u8>,
+    pub receipt: Option<Receipt>,
+    /// With a receipt: the rank's noted events, which replace those of earlier shipments.
+    #[serde(with = "serde_bytes")]
+    pub notes: Vec<u8>,
+}
+
+/// Returned by the buddy once it holds a shipment.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Receipt {
+    pub(crate) shipment: u64,
+    /// What the rank was waiting for.
+    pub(crate) secured: u64,
 }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use dalsegno_core::Error as MessagingError;
+use dalsegno_logging::checkpoint_file::{self, CheckpointError};
 use dalsegno_os::process::flush_output;
 use dalsegno_process::Notice;
-use dalsegno_recovery::checkpoint::{self, CheckpointError, LibraryState, SavedState, Startup, Summary};
+use dalsegno_recovery::checkpoint::{LibraryState, SavedState, Startup, Summary};
 use dalsegno_recovery::link::{Past, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -96,7 +97,7 @@ impl Checkpoints {
         let startup = self.startup.insert(runtime.with(Startup::end)?).clone();
         let files = self.files.iter().cloned().zip(first_lengths.iter().map(|&(first, _)| first)).collect();
         runtime.with(|engine| engine.host().end_startup(startup, files))?;
-        self.read_back = Some(|bytes| checkpoint::decode_state::<T>(bytes).map(drop));
+        self.read_back = Some(|bytes| checkpoint_file::decode_state::<T>(bytes).map(drop));
 
         let Some((summary, history)) = self.to_restore.take() else {
             // A rank that starts over must not append to what it wrote before.
@@ -117,7 +118,7 @@ impl Checkpoints {
             self.startup.clone().ok_or(Error::Misuse("checkpoint needs a call of restore before it"))?;
         let pml = runtime.with(SavedState::of)?;
         if let Some(read_back) = self.read_back {
-            read_back(&checkpoint::encode_state(state)?)?;
+            read_back(&checkpoint_file::encode_state(state)?)?;
             self.read_back = None;
         }
         let Some(dir) = &self.dir else { return Ok(()) };
@@ -127,7 +128,8 @@ impl Checkpoints {
         let mut summary = runtime.with(|engine| Ok(Summary::new(engine, self.next_number, startup, &pml)))?;
         let library = LibraryState { pml, counts, due_calls, files };
         let journal = runtime.tell_journal(&Notice::Saving)?;
-        summary.seal = checkpoint::write(&checkpoint::path(dir, summary.number), &library, &journal, state)?;
+        summary.digest =
+            checkpoint_file::write(&checkpoint_file::path(dir, summary.number), &library, &journal, state)?;
         let request = Request::Checkpoint { summary, cost: began.elapsed() };
         runtime.with(|engine| {
             engine.host().note_written(self.next_number);
@@ -141,8 +143,8 @@ impl Checkpoints {
     /// Takes the rank from the end of its start-up to the checkpoint.
     fn jump<T: DeserializeOwned>(&mut self, runtime: &Runtime, summary: Summary, history: u64) -> Result<T> {
         let dir = self.dir.as_deref().unwrap_or(Path::new(""));
-        let contents = checkpoint::read(&checkpoint::path(dir, summary.number), summary.seal)?;
-        let state = checkpoint::decode_state(contents.state())?;
+        let contents = checkpoint_file::read(&checkpoint_file::path(dir, summary.number), summary.digest)?;
+        let state = checkpoint_file::decode_state(contents.state())?;
         let LibraryState { pml, counts, due_calls, files } = contents.library;
         for (path, len) in files {
             cut(runtime, &path, len)?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{fmt, io};
 
 use dalsegno_core::Error as MessagingError;
-use dalsegno_recovery::checkpoint::CheckpointError;
+use dalsegno_logging::checkpoint_file::CheckpointError;
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -9,7 +9,7 @@ use dalsegno_logging::LogMemory;
 use dalsegno_os::{Doorbell, Sleep, process};
 use dalsegno_recovery::checkpoint::Startup;
 use dalsegno_recovery::link::{Letter, Request, SnapshotPlan};
-use dalsegno_recovery::{Control, Counts, KillPoint};
+use dalsegno_recovery::{Control, Counts, KillPoint, RecordKind};
 use dalsegno_transports::AnyTransport;
 use dalsegno_transports::tcp::Addresses;
 
@@ -140,8 +140,11 @@ impl RankHost {
         self.snapshot_allowance = bytes.max(self.least_allowance).min(self.allowance);
     }
 
-    pub(crate) fn count_journal_bytes(&self, bytes: u64) {
+    pub(crate) fn count_record(&self, bytes: u64, kind: RecordKind) {
         self.control.count_journal_bytes(bytes);
+        if kind == RecordKind::Change {
+            self.control.count_change();
+        }
     }
 
     pub(crate) fn clear_snapshot_due(&self) {

@@ -164,7 +164,7 @@ unsafe extern "C" fn append(record: *const u8, len: usize, kind: RecordKind) -> 
         let is_marked = MARKED.load(Relaxed) == count;
         MARKED.store(count, Relaxed);
         let events = record.len().div_ceil(Chunk::CAPACITY) + usize::from(!is_marked);
-        engine.host().count_journal_bytes((events * EVENT_SIZE) as u64);
+        engine.host().count_record((events * EVENT_SIZE) as u64, kind);
         let Some(sink) = engine.replay().sink() else { return Ok(()) };
         if !is_marked {
             sink.append_default(Event::Calls { count })?;

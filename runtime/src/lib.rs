@@ -17,7 +17,7 @@ mod start;
 mod stub;
 
 pub use checkpoints::Checkpoints;
-pub use dalsegno_recovery::checkpoint::CheckpointError;
+pub use dalsegno_logging::checkpoint_file::CheckpointError;
 pub use dalsegno_recovery::link::PART_VARIABLE;
 pub use error::{Error, Result};
 pub use journal::{on_own_stack, this_thread};

@@ -184,6 +184,45 @@ fn a_node_that_cannot_start_is_named_with_the_cause() {
 }
 
 #[test]
+fn a_node_that_is_lost_while_the_job_starts_is_replaced_by_a_spare() {
+    let ssh = format!("[ $1 = {} ] && until [ -e go ]; do sleep .01; done\n{SSH}", host(0));
+    let run = cluster(3).with_file("ssh", &ssh).start(&format!("run -n 4 --spares 1 --job-dir job {HEAT}"));
+    run.await_flag("job/job-lock-1");
+    signal_node(&run, 1, Signal::KILL);
+    await_words(&run, "stderr", &format!("the agent on {} has ended", host(1)), 1);
+    let run = run.go_on().succeeded();
+    assert_recovered(&run, &[1], &[0; 4]);
+    assert_heat_is_right(&run);
+}
+
+#[test]
+fn a_send_ahead_of_a_background_collectives_round_keeps_its_place_after_the_loss_of_its_node() {
+    let program = Builder::Dalsegno.build(&source("faults/ahead_of_round.c"));
+    let run = program.start_in(cluster(4), "run -n 3 --spares 1 --snapshots off").finish().succeeded();
+    assert_recovered(&run, &[0], &[1, 0, 0]);
+    assert_eq!(run.stdout, "received 7\n");
+}
+
+#[test]
+fn decisions_are_traced_by_node_and_rank_only_when_asked() {
+    let traced = |flags: &str| {
+        let run = cluster(2).start(&format!("run -n 2 {flags} SCENARIO dies-with-message-undelivered"));
+        run.finish().succeeded().stderr
+    };
+    let (trace, has) =
+        (traced("-v"), |line: &str, words: &[&str]| words.iter().all(|word| line.contains(word)));
+    let hosts = [0, 1].map(host);
+    let decisions = [
+        &["an agent is started", &hosts[1]][..],
+        &["an incarnation has ended", &hosts[0], "rank=0", "Killed(9)"],
+        &["a rank has ended", "rank=0", "Restart"],
+        &["a rank joins", &hosts[0], "incarnation=1", "Checkpoint"],
+    ];
+    decisions.into_iter().for_each(|words| assert!(trace.lines().any(|line| has(line, words)), "{words:?}"));
+    assert!(!traced("").contains("dalsegno_recovery") && !trace.contains("input="));
+}
+
+#[test]
 fn a_lost_nodes_ranks_go_on_from_their_checkpoints_on_a_spare_or_a_survivor() {
     for (nodes, spares, lost, heir, restarts) in [(3, 1, 0, 2, [1, 1, 0, 0]), (2, 0, 1, 0, [0, 0, 1, 1])] {
         let run = start_heat(nodes, &format!("--spares {spares}"));

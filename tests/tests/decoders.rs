@@ -5,19 +5,21 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use dalsegno_agent::{Order, RankReport, Report, Stream};
 use dalsegno_core::{Context, Envelope, Event, Header, Incarnation, Rank, SeqSet};
+use dalsegno_logging::checkpoint_file;
 use dalsegno_logging::{
     Cursor, DiskFile, DiskSpan, EVENT_SIZE, EventBatch, Geometry, LogMemory, LoosePiece, PayloadStore,
     Storage, decode_event, encode_event,
 };
 use dalsegno_os::{Extent, SharedFile};
-use dalsegno_recovery::checkpoint::{self, LibraryState, Record, SavedState, Summary};
+use dalsegno_recovery::Life;
+use dalsegno_recovery::checkpoint::{LibraryState, Record, SavedState, Summary};
 use dalsegno_recovery::codec::{self, Unframer};
 use dalsegno_recovery::image::{Item, RankImage};
 use dalsegno_recovery::line::{LineOrder, LineReport, Manifest, Share};
 use dalsegno_recovery::link::{Greeting, Letter, Past, Request, SnapshotWord};
-use dalsegno_recovery::{Life, OutputMark};
+use dalsegno_recovery::output::{OutputMark, OutputReport, Stream};
+use dalsegno_recovery::protocol::{Order, RankReport, Report};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
@@ -125,7 +127,7 @@ fn samples() -> Vec<Vec<u8>> {
     let record = Record { summary: summary.clone(), input: 7 };
     let image = RankImage {
         record: Some(record.clone()),
-        files: vec![("log".into(), summary.seal)],
+        files: vec![("log".into(), summary.digest)],
         ..RankImage::beginning(Rank(0))
     };
     let shares = vec![Share { rank: Rank(0), record, receivers: vec![(Rank(1), 2, consumed)] }];
@@ -135,7 +137,10 @@ fn samples() -> Vec<Vec<u8>> {
         codec::encode(&Manifest { ranks: vec![image.clone()], output, ..Manifest::default() }),
         codec::encode(&Order::Line(1, LineOrder::Copy { shares, clean: true })),
         codec::encode(&Report::Line(1, Rank(0), LineReport::Stored(Box::new(image)))),
-        codec::encode(&Report::Rank(Rank(0), RankReport::Output(Stream::Out, b"text".into()))),
+        codec::encode(&Report::Rank(
+            Rank(0),
+            RankReport::Output(OutputReport::Written(Stream::Out, b"text".into())),
+        )),
         codec::encode(&Request::Checkpoint { summary, cost: Default::default() }),
         codec::encode(&Item::Piece(Rank(0), piece(0, 20))),
         codec::encode(&Item::Events { rank: Rank(0), first: 4, bytes: encode_event(Event::Restore).into() }),
@@ -218,14 +223,14 @@ proptest! {
         let file = tempfile::NamedTempFile::new().unwrap();
         let files = vec![("results".into(), 5)];
         let library = LibraryState { pml: SavedState::default(), counts: Default::default(), due_calls: 2, files };
-        let seal = checkpoint::write(file.path(), &library, &[], &state).unwrap();
+        let digest = checkpoint_file::write(file.path(), &library, &[], &state).unwrap();
         let whole = std::fs::read(&file).unwrap();
         let changed = mutation.of(&whole);
         std::fs::write(&file, &changed).unwrap();
-        prop_assert_eq!(bounded(|| checkpoint::read(file.path(), seal)).is_ok(), changed == whole);
-        // This has no seal to go by, and a wider bound.
+        prop_assert_eq!(bounded(|| checkpoint_file::read::<LibraryState>(file.path(), digest)).is_ok(), changed == whole);
+        // This has no digest to go by, and a wider bound.
         LARGEST.set(0);
-        let _ = checkpoint::read_library(file.path());
+        let _ = checkpoint_file::read_library::<LibraryState>(file.path());
         prop_assert!(LARGEST.get() <= 1 << 28);
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use dalsegno_examples::mix;
 use dalsegno_tests::mpi::{Builder, source};
 use dalsegno_tests::{Finished, Sandbox, Started, await_that, binary, dalsegno, seeds};
+use rustix::fs::{FlockOperation, flock};
 use rustix::process::Signal;
 
 const KILLS_PER_SEED: u64 = 4;
@@ -217,4 +218,65 @@ fn a_resume_command_that_fails_at_once_keeps_its_unfinished_line() {
     run.signal(Signal::USR2);
     let stopped = run.finish().failed(75, "with no new recovery line");
     stopped.sandbox.start("resume job").finish().failed(3, "no restart file");
+}
+
+#[test]
+fn an_unfinished_line_is_printed_once_although_a_resume_fails_before_it_runs() {
+    let sandbox = Sandbox::new().with_file("wrapper", r#"[ -e broken ] && exit 3; exec "$@""#);
+    let killed = killed_after_a_line(sandbox, "run -n 1 --job-dir job sh wrapper SCENARIO half-line");
+    let failed =
+        killed.sandbox.with_file("broken", "").start("resume job").finish().failed(3, "recovery line");
+    std::fs::remove_file(failed.sandbox.path("broken")).unwrap();
+    let last = failed.sandbox.start("resume job").go_on().succeeded();
+    assert_eq!([killed.stdout, failed.stdout, last.stdout], ["", "", "first half, second half\n"]);
+}
+
+#[test]
+fn a_signal_ends_the_wait_before_the_resume_command() {
+    // The unfinished line is more than the pipe holds, and must be out before the next program prints.
+    let script = r#"mkfifo unread; exec 3<>unread
+exec "$0" run -n 1 --stop-signal USR1 sh -c 'head -c 100000 /dev/zero; exec "$0" waits' "$1" >&3"#;
+    for (signal, status) in [(Signal::TERM, 143), (Signal::USR1, 75)] {
+        let words = ["-c".into(), script.into(), binary("dalsegno-under-test"), binary("scenario")];
+        let run = Sandbox::new()
+            .with_variable("DALSEGNO_RESUME_COMMAND", "touch resumed")
+            .start_program("sh", words);
+        run.await_flag("waiting-0");
+        let pipe = std::fs::File::open(run.sandbox.path("unread")).unwrap();
+        run.kill_agent();
+        await_that("the output waits", || rustix::io::ioctl_fionread(&pipe).unwrap() > 0);
+        run.signal(signal);
+        assert!(!run.finish().failed(status, "the agent has ended").sandbox.path("resumed").exists());
+    }
+}
+
+#[test]
+fn files_that_an_earlier_agent_still_holds_are_left_alone() {
+    let killed = killed_after_a_line(Sandbox::new(), &format!("run -n 3 --job-dir job {HEAT}"));
+    let lock = std::fs::File::open(killed.sandbox.path("job/job-lock-0")).unwrap();
+    await_that("the agent has ended", || flock(&lock, FlockOperation::NonBlockingLockExclusive).is_ok());
+    let refused = killed.sandbox.with_file("job/rank-0/in-use", "still").start("resume job").finish();
+    let refused = refused.failed(125, "an earlier agent still holds");
+    assert_eq!(refused.sandbox.read("job/rank-0/in-use"), "still");
+    drop(lock);
+    assert_heat_is_right(&killed.stdout, &refused.sandbox.start("resume job").finish().succeeded());
+}
+
+#[test]
+fn without_flock_a_running_job_is_refused_and_a_killed_one_resumed() {
+    let confined = Builder::Dalsegno.build(&source("users/without_flock.c"));
+    let start = |sandbox: Sandbox, words: &str| {
+        let words = words.replace("SCENARIO", binary("scenario").to_str().unwrap());
+        sandbox.start_program(
+            confined.path(),
+            [binary("dalsegno-under-test")].into_iter().chain(words.split(' ').map(Into::into)),
+        )
+    };
+    let run = start(Sandbox::new(), "run -n 1 --job-dir job SCENARIO half-line");
+    run.await_line("job");
+    start(Sandbox::new(), &format!("resume {}", run.sandbox.path("job").display()))
+        .finish()
+        .failed(2, "is still running");
+    let last = start(kill(run).sandbox, "resume job").go_on().failed(0, "resuming from recovery line");
+    assert_eq!(last.stdout, "first half, second half\n");
 }

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use dalsegno_os::clock::wall_time;
-use dalsegno_recovery::enrolment::{Enrolment, Failure, Origin, Question, Role};
+use dalsegno_recovery::RestartPoint;
+use dalsegno_recovery::enrolment::{Enrolment, Failure, Question, Role};
 use rustix::process::Pid;
 
-use crate::attendant::Connection;
+use crate::connection::Connection;
 use crate::journals::{self, EarlySearch, Journals, SharedBoard};
 use crate::{EarlyClocks, KeptLogs, KeptRank, Result};
 
@@ -18,14 +19,19 @@ pub(super) struct KeptJournal {
 }
 
 impl KeptJournal {
-    pub fn new(logs: &KeptLogs, rank: &KeptRank, origin: Origin, unrecorded: Vec<PathBuf>) -> Result<Self> {
+    pub fn new(
+        logs: &KeptLogs,
+        rank: &KeptRank,
+        from: RestartPoint,
+        unrecorded: Vec<PathBuf>,
+    ) -> Result<Self> {
         let mut search = EarlySearch::default();
         rank.batches().try_for_each(|batch| batch.map(|batch| search.take(&batch.bytes)))?;
         let readings =
             EarlyClocks::of_file(&std::fs::read(logs.dir.early_clocks(rank.rank)).unwrap_or_default())
                 .readings();
         let settings = Enrolment {
-            origin,
+            from,
             readings,
             is_read_only: true,
             ignores_payloads: true,

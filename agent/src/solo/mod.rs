@@ -4,6 +4,7 @@
 //! terminal and lets it start the program any number of times, so the command can be a debugger.
 
 mod journal;
+mod memory;
 mod scratch;
 mod script;
 mod stage;
@@ -14,11 +15,12 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use dalsegno_core::{Awaited, Mail};
+use dalsegno_logging::checkpoint_file;
 use dalsegno_os::{Gate, Secret, family};
-use dalsegno_recovery::checkpoint::{self, Record};
-use dalsegno_recovery::enrolment::{JOURNAL_VARIABLE, Origin};
+use dalsegno_recovery::checkpoint::Record;
+use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
 use dalsegno_recovery::link::{AGENT_VARIABLE, Caller, Letter, Request, SECRET_VARIABLE};
-use dalsegno_recovery::{Counts, End};
+use dalsegno_recovery::{Counts, End, RestartPoint};
 use journal::KeptJournal;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, kill_process};
@@ -28,8 +30,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use stage::Stage;
 
-use crate::attendant::{self, Connection, Feed};
+use crate::connection::{self, Connection};
 use crate::error::During;
+use crate::feed::Feed;
 use crate::{KeptLogs, KeptRank, Result};
 
 /// Names the recorded standard input, for a debugger to give to the program.
@@ -91,7 +94,7 @@ impl Solo<'_> {
     pub fn run(self, tell: impl FnMut(SoloNews)) -> Result<SoloEnd> {
         let Self { logs, rank, from, mut command, input, unrecorded, is_debugger, failure } = self;
         let secret = Secret::generate().during("make a secret")?;
-        let (gate, name) = attendant::listen(secret).during("listen for the rank")?;
+        let (gate, name) = connection::listen(secret).during("listen for the rank")?;
         let scratch = scratch::create(&logs.dir, rank.rank, from.map(|record| record.summary.number))?;
         let mut feed = Feed::new().during("make a pipe")?;
         [&input[..], &[]].into_iter().try_for_each(|bytes| feed.record(bytes))?;
@@ -110,7 +113,9 @@ impl Solo<'_> {
             journal: KeptJournal::new(
                 logs,
                 rank,
-                from.map_or(Origin::Beginning, |_| Origin::Checkpoint),
+                from.map_or(RestartPoint::Beginning, |record| {
+                    RestartPoint::Checkpoint(record.summary.number)
+                }),
                 unrecorded,
             )?,
             gate,
@@ -133,7 +138,7 @@ impl Solo<'_> {
             signals.pending().find(|&signal| !(is_debugger && matches!(signal, SIGINT | SIGQUIT)))
         });
         family::kill_children(|_| true);
-        let reached = session.stage.map(|stage| stage.post.control.counts()).or(session.reached);
+        let reached = session.stage.map(|stage| stage.handle.control.counts()).or(session.reached);
         Ok(SoloEnd { end: end?, reached, cut_short: session.cut_short })
     }
 }
@@ -203,14 +208,14 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
 
     fn serve_link(&mut self) -> Result<()> {
         while let Some(stage) = &mut self.stage {
-            stage.link.flush(&stage.post);
+            stage.link.flush(&stage.handle);
             match stage.link.next_request()? {
                 Some(request) => {
                     let answer = self.answer(request)?;
                     answer.zip(self.stage.as_mut()).map_or(Ok(()), |(letter, stage)| stage.send(&letter))?;
                 }
                 None if stage.link.is_closed() => {
-                    (self.reached, self.stage) = (Some(stage.post.control.counts()), None);
+                    (self.reached, self.stage) = (Some(stage.handle.control.counts()), None);
                     // A debugger may run the program again.
                     self.feed.seek(0)?;
                 }
@@ -234,7 +239,7 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
             }
             Request::Restore => self.feed.seek(self.from.map_or(0, |record| record.input))?,
             Request::Checkpoint { summary, .. } => {
-                _ = std::fs::remove_file(checkpoint::path(self.scratch.path(), summary.number));
+                _ = std::fs::remove_file(checkpoint_file::path(self.scratch.path(), summary.number));
             }
             Request::Abort { .. } => _ = self.stop_in_debugger(),
             Request::Failed { reason, .. } => {
@@ -247,7 +252,10 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
             }
             // Mail that it had not read by then may yet end its wait.
             Request::Starved { mail_read }
-                if self.stage.as_ref().is_some_and(|stage| Some(stage.post.control.mail()) == mail_read) =>
+                if self
+                    .stage
+                    .as_ref()
+                    .is_some_and(|stage| Some(stage.handle.control.mail()) == mail_read) =>
             {
                 return self.end_of_logs().map(|()| None);
             }
@@ -260,7 +268,7 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
         let Some(stage) = &mut self.stage else { return Ok(()) };
         stage.forget_polls();
         if !std::mem::replace(&mut self.cut_short, true) {
-            (self.tell)(SoloNews::LogsEnded(stage.post.control.awaited()));
+            (self.tell)(SoloNews::LogsEnded(stage.handle.control.awaited()));
         }
         if self.stop_in_debugger() {
             return Ok(());

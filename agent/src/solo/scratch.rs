@@ -1,7 +1,7 @@
 //! A replay's own folder, which keeps its checkpoints out of the job's.
 
 use dalsegno_core::Rank;
-use dalsegno_recovery::checkpoint;
+use dalsegno_logging::checkpoint_file;
 use tempfile::TempDir;
 
 use crate::error::During;
@@ -12,8 +12,8 @@ pub(super) fn create(job: &JobDir, rank: Rank, checkpoint: Option<u64>) -> Resul
     let dir =
         tempfile::Builder::new().prefix("dalsegno-replay-").tempdir().during("make a temporary folder")?;
     if let Some(number) = checkpoint {
-        let link = checkpoint::path(dir.path(), number);
-        std::os::unix::fs::symlink(checkpoint::path(&job.rank(rank), number), &link)
+        let link = checkpoint_file::path(dir.path(), number);
+        std::os::unix::fs::symlink(checkpoint_file::path(&job.rank(rank), number), &link)
             .on_file("create", &link)?;
     }
     Ok(dir)

@@ -10,7 +10,7 @@ use dalsegno_recovery::Counts;
 use dalsegno_recovery::checkpoint::{Record, Summary};
 use dalsegno_recovery::link::Past;
 
-use super::stage::Memory;
+use super::memory::Memory;
 use crate::error::During;
 use crate::{KeptLogs, KeptRank, Result};
 

@@ -5,53 +5,25 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use dalsegno_core::Incarnation;
-use dalsegno_logging::{EventStore, LogMemory, Storage};
-use dalsegno_os::{Doorbell, Extent, SharedFile, socket};
+use dalsegno_logging::{EventStore, Storage};
+use dalsegno_os::{Doorbell, socket};
 use dalsegno_recovery::link::{Greeting, Letter, LogPlan, VERSION, Welcome};
 use dalsegno_recovery::{Control, Counts};
 use dalsegno_transports::Plan;
 use rustix::process::Pid;
 
+use super::memory::Memory;
 use super::script::Script;
 use crate::Result;
-use crate::attendant::{Connection, Mailbox};
-use crate::catalog::JobRecord;
+use crate::connection::Connection;
 use crate::error::During;
-use crate::node::RankPost;
-
-/// Shared memory for one rank. What it logs there is beyond its history, and is never read.
-pub(super) struct Memory {
-    file: SharedFile,
-    bells: Extent,
-    control: Extent,
-    ledger: Extent,
-    pool: Extent,
-    pub log: LogMemory,
-}
-
-impl Memory {
-    pub fn create(job: &JobRecord) -> Result<Self> {
-        let bells = Extent::first(job.reach.block.len() * Doorbell::SIZE);
-        let control = bells.then(Control::SIZE);
-        let ledger = control.then(job.geometry.ledger_size());
-        let pool = ledger.then(job.geometry.pool_size());
-        let file = SharedFile::create("dalsegno", pool.end()).during("create the rank's shared memory")?;
-        let map = |extent| file.map(extent).during("map the rank's shared memory");
-        Ok(Self {
-            log: LogMemory::new(job.geometry, map(ledger)?, map(pool)?),
-            file,
-            bells,
-            control,
-            ledger,
-            pool,
-        })
-    }
-}
+use crate::mailbox::Mailbox;
+use crate::rank_handle::RankHandle;
 
 pub(super) struct Stage {
     pub link: Connection,
     pub pid: Pid,
-    pub post: RankPost,
+    pub handle: RankHandle,
     events: EventStore<BTreeMap<u64, Vec<u8>>>,
     events_dropped: u64,
     /// Its counts and its pulse at the last tick, and for how many ticks it has polled in vain.
@@ -68,7 +40,7 @@ impl Stage {
         let map = |extent| file.map(extent).during("map the rank's shared memory");
         let bell = Doorbell::new(&map(bells)?, (rank.0 - job.reach.block.start) as usize)
             .with_descriptor(Doorbell::new_descriptor().during("make a doorbell")?);
-        let post = RankPost {
+        let handle = RankHandle {
             mailbox: Mailbox::new()?.0,
             control: Control::new(map(control)?),
             bell,
@@ -99,17 +71,17 @@ impl Stage {
             past: script.past.clone(),
             kill: None,
         };
-        let descriptors = [Some(file.as_fd()), post.bell.descriptor(), Some(script.history.as_fd())];
+        let descriptors = [Some(file.as_fd()), handle.bell.descriptor(), Some(script.history.as_fd())];
         // A process that has died already is noticed by its link.
         let _ = socket::send_descriptors(&link, &descriptors.into_iter().flatten().collect::<Vec<_>>());
         link.queue(&VERSION)?;
         link.queue(&Greeting::Welcome(Box::new(welcome)))?;
-        link.flush(&post);
+        link.flush(&handle);
         let events = EventStore::new(log, BTreeMap::new());
         Ok(Self {
             link,
             pid,
-            post,
+            handle,
             events,
             events_dropped: 0,
             polling: Default::default(),
@@ -118,7 +90,7 @@ impl Stage {
     }
 
     pub fn send(&mut self, letter: &Letter) -> Result<()> {
-        self.link.queue(letter).map(|()| self.link.flush(&self.post))
+        self.link.queue(letter).map(|()| self.link.flush(&self.handle))
     }
 
     /// Makes room for events. Returns for how many ticks the rank has polled without getting further.
@@ -127,9 +99,9 @@ impl Stage {
         let end = self.events.end();
         if end > std::mem::replace(&mut self.events_dropped, end) {
             self.events.trim(0..end)?;
-            self.post.bell.ring();
+            self.handle.bell.ring();
         }
-        let (counts, pulse) = (self.post.control.counts(), self.post.control.pulse());
+        let (counts, pulse) = (self.handle.control.counts(), self.handle.control.pulse());
         let (counts_before, pulse_before, ticks) = self.polling;
         let ticks = if counts == counts_before { ticks + u32::from(pulse != pulse_before) } else { 0 };
         self.polling = (counts, pulse, ticks);

@@ -7,12 +7,12 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
-use dalsegno_agent::Stream;
 use dalsegno_core::Rank;
-use dalsegno_launcher::console::Console;
 use dalsegno_launcher::failure::{Failure, OWN_FAILURE, Result};
 use dalsegno_launcher::job::{Input, Job, JobRecord, JobSpec, OutputSink};
 use dalsegno_launcher::settings::Settings;
+use dalsegno_launcher::streams::Console;
+use dalsegno_recovery::output::Stream;
 
 use super::results::Sample;
 use crate::builtin;
@@ -88,13 +88,7 @@ impl Mode {
             io::pipe().map_err(|cause| Failure::own(format!("cannot make a pipe: {cause}")))?;
         let (sender, timings) = crossbeam_channel::unbounded();
         let (program, input) = (builtin::program(builtin::PING_PONG)?, Input::new(Some(reader.into())));
-        let job = Job::new(JobSpec {
-            settings,
-            program,
-            input,
-            output: Arc::new(Timings(sender)),
-            kills: Vec::new(),
-        })?;
+        let job = Job::new(JobSpec { settings, program, input, output: Arc::new(Timings(sender)) })?;
         let disk_meter = job.disk_meter();
         Ok(Self { orders: Some(orders), timings, disk_meter, job: Some(std::thread::spawn(|| job.run())) })
     }

@@ -3,12 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
-use dalsegno_agent::{Program, Stream};
+use dalsegno_agent::Program;
 use dalsegno_core::Rank;
-use dalsegno_launcher::console::Console;
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::{Input, Job, JobRecord, JobSpec, OutputSink};
 use dalsegno_launcher::settings::Settings;
+use dalsegno_launcher::streams::Console;
+use dalsegno_recovery::output::Stream;
 
 use super::results::Sample;
 
@@ -29,9 +30,7 @@ impl<'a> WholeRuns<'a> {
         // Each run needs the folder that the one before it had.
         let settings = Settings { keep: false, ..self.modes[mode].clone() };
         let (program, input) = (self.program.clone(), self.input.clone());
-        let record =
-            Job::new(JobSpec { settings, program, input, output: Arc::new(ErrorsOnly), kills: Vec::new() })?
-                .run();
+        let record = Job::new(JobSpec { settings, program, input, output: Arc::new(ErrorsOnly) })?.run();
         if record.exit_code != 0 {
             return Err(Failure::with_code(
                 record.exit_code,

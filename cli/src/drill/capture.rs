@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use dalsegno_agent::Stream;
 use dalsegno_core::Rank;
 use dalsegno_launcher::job::OutputSink;
 use dalsegno_os::locked;
+use dalsegno_recovery::output::Stream;
 
 pub struct Capture {
     ranks: Vec<Mutex<Vec<u8>>>,

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use dalsegno_launcher::console::counted;
 use dalsegno_launcher::failure::{Failure, Result, signalled};
-use dalsegno_launcher::job::{TIMED_OUT, ending_signal};
+use dalsegno_launcher::job::TIMED_OUT;
+use dalsegno_launcher::signals::ending_signal;
 use dalsegno_os::family::Lifeline;
 use dalsegno_os::originals::Change;
 use regex::bytes::Regex;

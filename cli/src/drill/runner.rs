@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dalsegno_agent::Program;
-use dalsegno_launcher::console;
 use dalsegno_launcher::failure::{Failure, Result};
-use dalsegno_launcher::job::{CutShort, Input, Job, JobRecord, JobSpec, Trial};
+use dalsegno_launcher::job::{CutShort, Drill, Input, Job, JobRecord, JobSpec};
 use dalsegno_launcher::settings::Settings;
 use dalsegno_os::originals;
 use tempfile::TempDir;
@@ -57,7 +56,16 @@ impl Runner {
             streams.into_iter().chain([results.path().into()]).chain(options.report.clone()).collect();
         let files = ResultFiles::new(patterns, results.path().join("before"), own.clone())?;
         let watcher = Watcher::new(results.path().join("originals"), needs_texts)?;
-        Ok(Self { settings, program, input: console::input(), timeout, files, watcher, own, results })
+        Ok(Self {
+            settings,
+            program,
+            input: dalsegno_launcher::streams::input(),
+            timeout,
+            files,
+            watcher,
+            own,
+            results,
+        })
     }
 
     /// The run that is made `again` leaves the job's folders to the one that failed.
@@ -90,17 +98,21 @@ impl Runner {
         let shared_dir = settings.shared_dir.clone();
         let capture = Arc::new(Capture::new(settings.ranks, labels::console(&settings), shown));
         let (keep, deadline) = (settings.keep, self.timeout.map(|limit| Instant::now() + limit));
+        let time_left = || deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let job = Job::new(JobSpec {
             settings,
             program: self.program.clone(),
             input: self.input.clone(),
             output: capture.clone(),
-            kills: plan.map(|plan| plan.points.clone()).unwrap_or_default(),
         })?;
         let job_dir = job.folder().unwrap_or_default();
         let mut record = self
             .watched(job, [job_dir.clone()].into_iter().chain(shared_dir))
-            .on_trial(Trial { deadline, kill_after_lines: plan.and_then(|plan| plan.kill_after_lines) })
+            .drilled(Drill {
+                kills: plan.map(|plan| plan.points.clone()).unwrap_or_default(),
+                time_limit: time_left(),
+                kill_after_lines: plan.and_then(|plan| plan.kill_after_lines),
+            })
             .run();
         if record.cut_short == Some(CutShort::Killed) {
             let input = self
@@ -117,7 +129,7 @@ impl Runner {
             let job = resume::prepare(&given, vec![job_dir.into()], input, |_| capture.clone())?;
             record = self
                 .watched(job, [])
-                .on_trial(Trial { deadline, kill_after_lines: None })
+                .drilled(Drill { time_limit: time_left(), ..Drill::default() })
                 .run()
                 .after(record);
         }

@@ -1,14 +1,13 @@
 //! Finding a job's folder and its logs, and telling whether the job runs.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use dalsegno_agent::{JobDir, KeptLogs};
 use dalsegno_core::Rank;
 use dalsegno_launcher::failure::{Failure, Result};
-use dalsegno_launcher::job::{self, Status};
-use rustix::fs::{FlockOperation, flock};
+use dalsegno_launcher::job::Status;
+use dalsegno_launcher::job::is_running;
 
 pub fn job_in(path: &Path) -> Result<JobDir> {
     JobDir::find(path).ok_or_else(|| {
@@ -52,12 +51,6 @@ pub fn running_job() -> Result<JobDir> {
     ))
 }
 
-pub fn is_running(dir: &JobDir) -> bool {
-    File::open(dir.lock()).is_ok_and(|lock| {
-        flock(lock, FlockOperation::NonBlockingLockShared) == Err(rustix::io::Errno::WOULDBLOCK)
-    })
-}
-
 pub fn check_ended(dir: &JobDir) -> Result<()> {
     if is_running(dir) {
         let path = dir.path.display();
@@ -69,7 +62,7 @@ pub fn check_ended(dir: &JobDir) -> Result<()> {
 }
 
 pub fn logs(dir: &JobDir) -> Result<KeptLogs> {
-    job::allow_many_descriptors();
+    dalsegno_os::process::allow_many_descriptors();
     match KeptLogs::open(dir) {
         (_, errors) if !errors.is_empty() => Err(Failure::own(&errors[0])),
         (logs, _) if logs.ranks.is_empty() => Err(Failure::usage(format!(

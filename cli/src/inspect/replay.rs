@@ -12,7 +12,8 @@ use dalsegno_core::{Milestone, Rank};
 use dalsegno_launcher::console::{counted, say};
 use dalsegno_launcher::failure::{Failure, OWN_FAILURE, Result, signalled};
 use dalsegno_launcher::job::{self, Description, History, Waiting};
-use dalsegno_recovery::checkpoint::{self, Record};
+use dalsegno_logging::checkpoint_file;
+use dalsegno_recovery::checkpoint::Record;
 use dalsegno_recovery::{Counts, End, Life};
 
 use super::finding;
@@ -83,7 +84,11 @@ fn choose_start<'a>(logs: &KeptLogs, kept: &'a KeptRank, asked: Option<&str>) ->
         let trimmed = logs.trimmed(kept, from.map(|record| &record.summary)).map_err(Failure::own)?;
         let damage = || {
             let summary = &from?.summary;
-            checkpoint::check(&checkpoint::path(&logs.dir.rank(rank), summary.number), summary.seal).err()
+            checkpoint_file::check(
+                &checkpoint_file::path(&logs.dir.rank(rank), summary.number),
+                summary.digest,
+            )
+            .err()
         };
         let Some(obstacle) = trimmed.map(describe_trimmed).or_else(|| Some(damage()?.to_string())) else {
             first_obstacle.into_iter().for_each(say);

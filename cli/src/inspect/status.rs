@@ -10,8 +10,8 @@ use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::{JobState, RankState, RankStatus, Status};
 use dalsegno_launcher::report::json;
 
-use super::finding::is_running;
 use super::table::{columns, titled};
+use dalsegno_launcher::job::is_running;
 
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 /// How long a running job is given to store a new status.

@@ -1,8 +1,8 @@
 //! Which nodes a job takes, and how its ranks are spread over them.
 
-use dalsegno_agent::Blocks;
 use dalsegno_launcher::cluster::{Cluster, Launcher, Remote, is_this_machine};
 use dalsegno_launcher::failure::{Failure, Result};
+use dalsegno_recovery::protocol::Blocks;
 
 use super::choices::Starter;
 use super::hosts::{self, Host};

@@ -2,12 +2,13 @@
 
 use std::sync::Once;
 
-use dalsegno_agent::{Blocks, NetworkConfig};
+use dalsegno_agent::NetworkConfig;
 use dalsegno_core::Limits;
 use dalsegno_launcher::console::say;
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::settings::Route;
 use dalsegno_logging::Geometry;
+use dalsegno_recovery::protocol::Blocks;
 use dalsegno_transports::verbs::{self, Unavailable, Wishes};
 use dalsegno_transports::{Kind, Tuning};
 

@@ -1,10 +1,10 @@
 //! A job's settings: the options, checked against each other and fitted to this machine.
 
-use dalsegno_agent::machine;
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::settings::Settings;
 use dalsegno_logging::{Geometry, MIN_LOG_MEMORY};
-use dalsegno_recovery::Interval;
+use dalsegno_os::machine;
+use dalsegno_recovery::coordinator::Interval;
 use dalsegno_transports::{FragmentSize, Tuning};
 
 use super::choices::RdmaSource;

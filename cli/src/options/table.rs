@@ -7,7 +7,7 @@ use std::time::Duration;
 use dalsegno_agent::Binding;
 use dalsegno_launcher::settings::{OnDivergence, OnLogFull};
 use dalsegno_logging::{MIN_LOG_MEMORY, Storage};
-use dalsegno_recovery::Interval;
+use dalsegno_recovery::coordinator::Interval;
 use dalsegno_transports::FragmentSize;
 use dalsegno_transports::verbs::Connect;
 use regex::bytes::Regex;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use dalsegno_recovery::Interval;
+use dalsegno_recovery::coordinator::Interval;
 use dalsegno_transports::FragmentSize;
 use rustix::process::Signal;
 

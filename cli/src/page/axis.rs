@@ -159,6 +159,8 @@ fn rounded(value: f64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use plotters::coord::ranged1d::BoldPoints;
+
     use super::*;
 
     fn labels(scale: Scale, unit: Unit, values: &[f64]) -> String {
@@ -166,7 +168,12 @@ mod tests {
         let ruler = axis.fit(values.iter().copied());
         let mut shown = values.iter().filter(|&&value| axis.can_show(value));
         assert!(shown.all(|value| (0..=10_000).contains(&ruler.map(value, (0, 10_000)))));
-        ruler.key_points(9).iter().map(|tick| ruler.format_ext(tick)).collect::<Vec<_>>().join(", ")
+        ruler
+            .key_points(BoldPoints(9))
+            .iter()
+            .map(|tick| ruler.format_ext(tick))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     #[test]

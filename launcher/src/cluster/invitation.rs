@@ -15,7 +15,7 @@ use dalsegno_recovery::codec::Unframer;
 use dalsegno_recovery::link;
 use serde::{Deserialize, Serialize};
 
-use super::reception::address_of;
+use super::addresses::address_of;
 use crate::failure::{Failure, Result};
 
 pub(super) const HERE: &str = "here";
@@ -47,7 +47,7 @@ pub fn serve_as_agent(argv: &[OsString]) -> Result<u8> {
             theirs.display()
         )));
     }
-    crate::job::allow_many_descriptors();
+    dalsegno_os::process::allow_many_descriptors();
     let served = if way == HERE {
         let link = io::stdin().as_fd().try_clone_to_owned().map_err(Failure::own)?;
         dalsegno_agent::serve(link, None, Ipv4Addr::LOCALHOST.into())

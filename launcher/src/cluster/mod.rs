@@ -1,13 +1,14 @@
 //! The nodes of a job, and how an agent is started on one. Dalsegno does not schedule: Slurm does, or
 //! the user lists hosts.
 
+mod addresses;
 mod invitation;
 mod reception;
 mod starter;
 
 use std::time::Duration;
 
-use dalsegno_agent::Blocks;
+use dalsegno_recovery::protocol::Blocks;
 pub use invitation::serve_as_agent;
 pub use reception::Reception;
 pub use starter::{NoAgent, StartError, Started, start_here, start_on};

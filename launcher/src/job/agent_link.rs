@@ -9,36 +9,24 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use dalsegno_agent::{Order, Report};
+use dalsegno_agent::AgentConfig;
 use dalsegno_os::{Secret, family};
 use dalsegno_recovery::Lease;
 use dalsegno_recovery::codec::{self, Unframer};
+use dalsegno_recovery::coordinator::Input;
 use dalsegno_recovery::link::SECRET_VARIABLE;
+use dalsegno_recovery::protocol::{AgentId, Order, RankReport, Report};
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::outputs::Outputs;
+use super::outputs::{Outputs, output_failure};
 use crate::cluster::{self, Reception, Started};
-
-/// From this instance of a block's agent.
-pub(super) struct Event {
-    pub block: usize,
-    pub instance: u32,
-    pub news: News,
-}
-
-pub(super) enum News {
-    Report(Report),
-    /// The ranks' output cannot be written.
-    OutputFailed(std::io::Error),
-    /// The last. None of the agent's ranks runs any more.
-    Gone(String),
-}
+use crate::console::say;
 
 /// What every agent's thread in one start of a job needs.
 #[derive(Clone)]
 pub(super) struct Switchboard {
-    pub events: Sender<Event>,
+    pub inputs: Sender<Input>,
     pub outputs: Arc<Outputs>,
     pub disk_meter: Arc<AtomicU64>,
     pub reception: Option<Reception>,
@@ -55,13 +43,12 @@ pub(super) struct AgentLink {
 
 impl AgentLink {
     /// Never waits. Orders can be given at once.
-    pub fn start(board: &Switchboard, block: usize, instance: u32, host: &str) -> Self {
+    pub fn start(board: &Switchboard, config: AgentConfig, host: &str) -> Self {
         let ((orders, queued), severed) = (crossbeam_channel::unbounded(), Arc::new(AtomicBool::new(false)));
         let (board, host, flag) = (board.clone(), host.to_owned(), Arc::clone(&severed));
         let process = Arc::new(OnceLock::new());
         let handle = Arc::clone(&process);
         std::thread::spawn(move || {
-            let tell = |news| _ = board.events.send(Event { block, instance, news });
             let started = match &board.reception {
                 Some(reception) => cluster::start_on(&host, reception, || flag.load(Ordering::Relaxed)),
                 None => cluster::start_here(),
@@ -70,10 +57,12 @@ impl AgentLink {
                 .iter()
                 .flat_map(|started| pidfd_open(Pid::from_child(&started.child), PidfdFlags::empty()));
             opened.for_each(|descriptor| _ = handle.set(descriptor));
-            tell(News::Gone(started.map_or_else(
+            let (agent, had_started) = (config.id, started.is_ok());
+            let why = started.map_or_else(
                 |why| why.to_string(),
-                |started| attend(&board, started, queued, &flag, &host, tell),
-            )));
+                |started| attend(&board, started, (config, queued), &flag, &host),
+            );
+            let _ = board.inputs.send(Input::Gone { agent, why, had_started });
         });
         Self { orders, severed, process }
     }
@@ -112,15 +101,14 @@ impl Drop for AgentLink {
 fn attend(
     board: &Switchboard,
     started: Started,
-    orders: Receiver<Option<Order>>,
+    (config, orders): (AgentConfig, Receiver<Option<Order>>),
     severed: &AtomicBool,
     host: &str,
-    tell: impl Fn(News),
 ) -> String {
     let Started { link, lease, mut child } = started;
     let link = Arc::new(File::from(link));
-    let writing = Arc::clone(&link);
-    std::thread::spawn(move || write_orders(&writing, &orders));
+    let (writing, agent) = (Arc::clone(&link), config.id);
+    std::thread::spawn(move || write_orders(&writing, &config, &orders));
     let (mut finished, link_ended) = (false, AtomicBool::new(false));
     let answered = std::thread::scope(|scope| {
         let renewer = lease.as_ref().map(|(stream, term)| {
@@ -144,13 +132,8 @@ fn attend(
                         .fetch_add(total - std::mem::replace(&mut disk_bytes, total), Ordering::Relaxed)
                 }
                 Report::DiskBytes(_) => {}
-                Report::Rank(rank, report) => match board.outputs.handle(rank, report) {
-                    Ok(rest) => {
-                        rest.into_iter().for_each(|report| tell(News::Report(Report::Rank(rank, report))))
-                    }
-                    Err(cause) => tell(News::OutputFailed(cause)),
-                },
-                report => tell(News::Report(report)),
+                Report::Trace(line) => say(format_args!("{host}: {line}")),
+                report => board.pass_on(agent, report),
             }
         }
         link_ended.store(true, Ordering::Relaxed);
@@ -178,8 +161,29 @@ fn attend(
     }
 }
 
-fn write_orders(link: &File, orders: &Receiver<Option<Order>>) {
+impl Switchboard {
+    /// Output is filtered and written on the agent's own thread, so a slow reader holds only that agent up.
+    fn pass_on(&self, agent: AgentId, report: Report) {
+        let tell = |input| _ = self.inputs.send(input);
+        let written = match report {
+            Report::Rank(rank, RankReport::Output(report)) => {
+                let (marked, written) = self.outputs.handle(rank, report);
+                marked.into_iter().for_each(|marked| tell(Input::Marked(agent, rank, marked)));
+                written
+            }
+            Report::Rank(rank, RankReport::Ended(life)) => {
+                self.outputs.handle_end(rank, life.end).map(|()| tell(Input::Report(agent, report)))
+            }
+            report => return tell(Input::Report(agent, report)),
+        };
+        written.unwrap_or_else(|cause| tell(Input::StreamFailed(output_failure(cause))));
+    }
+}
+
+fn write_orders(link: &File, config: &AgentConfig, orders: &Receiver<Option<Order>>) {
     let mut out = BufWriter::new(link);
+    // An agent that is gone is reported as such.
+    let _ = codec::write_to(config, &mut out).and_then(|()| out.flush());
     for order in orders.iter().map_while(|order| order) {
         if codec::write_to(&order, &mut out)
             .and_then(|()| if orders.is_empty() { out.flush() } else { Ok(()) })

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use dalsegno_agent::{JobDir, Part, Program};
-use dalsegno_recovery::{Seal, Sealing};
+use dalsegno_logging::{DigestWriter, FileDigest};
 use serde::{Deserialize, Serialize};
 
 use super::stored;
@@ -26,7 +26,7 @@ pub struct Description {
     pub job_dir: OsString,
     pub shared_dir: Option<OsString>,
     /// Of the program, and of the scripts and programs among its arguments. Taken with the first line.
-    pub fingerprints: Vec<(OsString, Seal)>,
+    pub fingerprints: Vec<(OsString, FileDigest)>,
     pub finished: bool,
 }
 
@@ -45,16 +45,16 @@ impl Description {
     }
 }
 
-pub(super) fn fingerprints(program: &Program, working_dir: &Path) -> Vec<(OsString, Seal)> {
+pub(super) fn fingerprints(program: &Program, working_dir: &Path) -> Vec<(OsString, FileDigest)> {
     let is_code = |path: &PathBuf| {
         let is_script = path.extension().is_some_and(|ending| ending == "py" || ending == "sh");
         path.is_file() && (is_script || rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok())
     };
     let arguments = program.argv.iter().skip(1).map(|word| working_dir.join(word)).filter(is_code);
     let fingerprint = |path: PathBuf| {
-        let (file, mut sealing) = (File::open(&path).ok()?, Sealing::new(io::sink()));
-        io::copy(&mut io::Read::take(&file, FINGERPRINTED), &mut sealing).ok()?;
-        Some((path.into(), Seal { len: file.metadata().ok()?.len(), ..sealing.seal }))
+        let (file, mut digesting) = (File::open(&path).ok()?, DigestWriter::new(io::sink()));
+        io::copy(&mut io::Read::take(&file, FINGERPRINTED), &mut digesting).ok()?;
+        Some((path.into(), FileDigest { len: file.metadata().ok()?.len(), ..digesting.digest }))
     };
     let others = program.parts.iter().skip(1).map(|part| part.path.clone());
     std::iter::once(program.path.clone()).chain(arguments).chain(others).filter_map(fingerprint).collect()

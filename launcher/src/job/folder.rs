@@ -7,31 +7,32 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use dalsegno_agent::{EarlyClocks, JobDir, Program, create_private};
-use dalsegno_recovery::line::{self, Manifest};
-use dalsegno_recovery::{Seal, Sealing};
-use rustix::fs::FlockOperation;
+use dalsegno_agent::{EarlyClocks, JobDir, Program};
+use dalsegno_logging::{DigestWriter, FileDigest};
+use dalsegno_recovery::coordinator::{FirstLength, Stored};
+use dalsegno_recovery::line::Manifest;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::description::{Description, fingerprints};
-use super::first_lengths::Entry;
+use super::history::History;
+use super::input::Input;
+use super::lock::Lock;
+use super::status::Status;
 use super::stored::{self, StoreError};
-use super::{History, Input, Status};
 use crate::console::say;
 use crate::failure::{Failure, Result};
 
 pub struct Folders {
     pub local: JobDir,
     pub shared: Option<JobDir>,
-    /// The lines that the job can go back to, oldest first.
-    pub lines: Vec<Manifest>,
-    pub next_line: u64,
+    /// The lines that it was opened with, and the number of the next.
+    found: Stored,
     description: Description,
     /// The fingerprints are taken and stored beside the job's start.
     describing: Option<JoinHandle<Description>>,
-    input: Seal,
-    _locks: Vec<File>,
+    input: FileDigest,
+    _locks: Vec<Lock>,
 }
 
 impl Folders {
@@ -58,7 +59,7 @@ impl Folders {
     pub fn open(local: JobDir, shared: Option<JobDir>, description: Description) -> Result<Self> {
         let shared = shared.filter(|shared| *shared != local);
         let dirs: Vec<_> = [&local].into_iter().chain(&shared).collect();
-        let locks = dirs.iter().map(|dir| lock(dir)).collect::<Result<_>>()?;
+        let locks = dirs.iter().map(|dir| Lock::take(dir)).collect::<Result<_>>()?;
         let numbers: std::collections::BTreeSet<_> = dirs.iter().flat_map(|dir| dir.line_numbers()).collect();
         let (mut lines, mut complaint) = (Vec::new(), None);
         for &number in &numbers {
@@ -74,22 +75,20 @@ impl Folders {
         Ok(Self {
             local,
             shared,
-            lines,
-            next_line,
+            found: Stored { lines, next_line, ..Stored::default() },
             description,
             describing: None,
-            input: Seal::default(),
+            input: FileDigest::default(),
             _locks: locks,
         })
     }
 
     /// Stores the description without holding the job up, and has the input's opening kept beside it.
-    pub(super) fn describe(&mut self, program: &Program, input: &mut Input) {
+    /// Lines are of no use without it, so with any it must be `durable`.
+    pub(super) fn describe(&mut self, program: &Program, input: &mut Input, durable: bool) {
         input.openings = self.paths(JobDir::input_opening);
         let (mut description, program, paths) =
             (self.description.clone(), program.clone(), self.paths(JobDir::description));
-        // Lines are of no use without it.
-        let durable = !self.lines.is_empty();
         self.describing = Some(std::thread::spawn(move || {
             description.fingerprints = fingerprints(&program, description.working_dir.as_ref());
             paths.iter().try_for_each(|path| stored::write(path, &description, durable)).unwrap_or_else(say);
@@ -97,40 +96,44 @@ impl Folders {
         }));
     }
 
+    /// What a stopped job has left. The input is given what was recorded of it.
+    pub(super) fn restore(&mut self, input: &Input, is_same_program: bool) -> Result<Stored> {
+        self.restore_input(input, is_same_program)?;
+        let (first_lengths, lease) = (self.first_lengths(is_same_program)?, self.read(JobDir::lease)?);
+        Ok(Stored { first_lengths, lease, ..std::mem::take(&mut self.found) })
+    }
+
     /// Gives `input` what the newest line recorded, or else its opening.
-    pub(super) fn restore_input(&mut self, input: &Input, is_same_program: bool) -> Result<()> {
-        let Some(&Manifest { input: seal @ Seal { len: 1.., .. }, input_ended, .. }) = self.lines.last()
+    fn restore_input(&self, input: &Input, is_same_program: bool) -> Result<()> {
+        let Some(&Manifest { input: digest @ FileDigest { len: 1.., .. }, input_ended, .. }) =
+            self.found.lines.last()
         else {
             let openings = if is_same_program { self.paths(JobDir::input_opening) } else { Vec::new() };
             return input.resume_opening(&openings).map_err(Failure::own);
         };
-        let whole = self.dirs().map(|dir| read_input(dir, seal, io::sink()).map(|()| dir.input()));
+        let whole = self.dirs().map(|dir| read_input(dir, digest, io::sink()).map(|()| dir.input()));
         let path = whole.reduce(|local, shared| local.or_else(|why| shared.map_err(|_| why)));
         let path = path.transpose().map_err(Failure::own)?.unwrap_or_default();
         let file = File::open(&path).map_err(|cause| Failure::own(StoreError::Read(path.clone(), cause)))?;
         input
-            .resume(file.take(seal.len), input_ended)
+            .resume(file.take(digest.len), input_ended)
             .map_err(|cause| Failure::own(StoreError::RecordInput(cause)))
     }
 
     /// The newest line's, or else those that were stored as the ranks started.
-    pub(super) fn first_lengths(&self, is_same_program: bool) -> Result<Vec<Entry>> {
-        match self.lines.last() {
+    fn first_lengths(&self, is_same_program: bool) -> Result<Vec<FirstLength>> {
+        match self.found.lines.last() {
             Some(line) => Ok(line.first_lengths.clone()),
             None if is_same_program => Ok(self.read(JobDir::first_lengths)?.unwrap_or_default()),
             None => Ok(Vec::new()),
         }
     }
 
-    pub(super) fn store_first_lengths(&self, entries: &[Entry]) -> std::result::Result<(), StoreError> {
+    pub(super) fn store_first_lengths(&self, entries: &[FirstLength]) -> std::result::Result<(), StoreError> {
         self.store(JobDir::first_lengths, &entries)
     }
 
-    /// The term of the leases that agents of this job may still hold.
-    pub(super) fn lease(&self) -> Result<Option<Duration>> {
-        self.read(JobDir::lease)
-    }
-
+    /// The term of the leases that the job's agents may hold from here on.
     pub(super) fn store_lease(&self, term: Duration) -> Result<()> {
         self.store(JobDir::lease, &term).map_err(Failure::own)
     }
@@ -159,24 +162,19 @@ impl Folders {
             }
             stored::write(&dir.manifest(line.number), &line, true)?;
         }
-        self.lines.push(line);
-        line::retain(&mut self.lines);
         Ok(())
     }
 
-    /// The newest line's, in a job that was started in format 1. Without them its start-up reads the real time,
+    /// A line's, in a job that was started in format 1. Without them its start-up reads the real time,
     /// and any harm shows as a divergence.
-    pub(super) fn early_clocks(&self) -> Option<Vec<EarlyClocks>> {
-        let number = self.lines.last()?.number;
+    pub(super) fn early_clocks(&self, number: u64) -> Option<Vec<EarlyClocks>> {
         let paths = self.paths(|dir| dir.line_clocks(number));
         paths.iter().filter(|path| path.exists()).find_map(|path| stored::read(path).map_err(say).ok())
     }
 
-    /// Removes the lines that are no longer among `lines`, and returns the numbers of those that are.
-    pub(super) fn prune(&self) -> Vec<u64> {
-        let kept: Vec<_> = self.lines.iter().map(|line| line.number).collect();
-        self.dirs().for_each(|dir| dir.keep_lines(&kept, self.next_line));
-        kept
+    /// Removes all other lines below that number.
+    pub(super) fn keep_lines(&self, kept: &[u64], below: u64) {
+        self.dirs().for_each(|dir| dir.keep_lines(kept, below));
     }
 
     /// With all the input that was read, which a replay of rank 0 needs.
@@ -219,7 +217,7 @@ impl Folders {
 
     /// The recording only grows, so an earlier line's part of the file stays as it is.
     fn store_input(&mut self, input: &Input) -> std::result::Result<bool, StoreError> {
-        let mut added = Sealing { out: Vec::new(), seal: self.input };
+        let mut added = DigestWriter { out: Vec::new(), digest: self.input };
         let ended = input.copy(self.input.len, &mut added).map_err(StoreError::ReadInput)?;
         for path in self.paths(JobDir::input).iter().filter(|_| !added.out.is_empty()) {
             let append = |mut file: File| {
@@ -229,7 +227,7 @@ impl Folders {
             let opened = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path);
             opened.and_then(append).map_err(|cause| StoreError::Write(path.clone(), cause))?;
         }
-        self.input = added.seal;
+        self.input = added.digest;
         Ok(ended)
     }
 
@@ -259,27 +257,16 @@ pub fn read_manifest(dir: &JobDir, line: u64) -> std::result::Result<Manifest, S
     stored::read(&dir.manifest(line))
 }
 
-/// Copies the part of the recorded input that `seal` is of, and checks it.
-pub fn read_input(dir: &JobDir, seal: Seal, out: impl io::Write) -> std::result::Result<(), StoreError> {
-    let (path, mut sealing) = (dir.input(), Sealing::new(out));
-    if seal.len > 0 {
-        let copied = File::open(&path).and_then(|file| io::copy(&mut file.take(seal.len), &mut sealing));
+/// Copies the part of the recorded input that `digest` is of, and checks it.
+pub fn read_input(
+    dir: &JobDir,
+    digest: FileDigest,
+    out: impl io::Write,
+) -> std::result::Result<(), StoreError> {
+    let (path, mut digesting) = (dir.input(), DigestWriter::new(out));
+    if digest.len > 0 {
+        let copied = File::open(&path).and_then(|file| io::copy(&mut file.take(digest.len), &mut digesting));
         copied.map_err(|cause| StoreError::Read(path.clone(), cause))?;
     }
-    (sealing.seal == seal).then_some(()).ok_or(StoreError::Checksum(path))
-}
-
-/// A file system without locks cannot tell that a job is running.
-fn lock(dir: &JobDir) -> Result<File> {
-    let path = dir.lock();
-    let file = create_private(&path)
-        .map_err(|cause| Failure::own(format!("cannot create {}: {cause}", path.display())))?;
-    let attempt = || rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive);
-    // `status` holds the lock for a moment, to see if the job runs.
-    match attempt().or_else(|_| (std::thread::sleep(Duration::from_millis(100)), attempt()).1) {
-        Err(rustix::io::Errno::WOULDBLOCK) => {
-            Err(Failure::usage(format!("the job in {} is still running", dir.path.display())))
-        }
-        _ => Ok(file),
-    }
+    (digesting.digest == digest).then_some(()).ok_or(StoreError::Checksum(path))
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use dalsegno_agent::JobDir;
 use dalsegno_core::Rank;
+use dalsegno_logging::FileDigest;
 use dalsegno_logging::Traffic;
-use dalsegno_recovery::Seal;
 use serde::{Deserialize, Serialize};
 
 use super::stored;
@@ -35,7 +35,7 @@ pub struct History {
     pub traffic: BTreeMap<(usize, usize), Traffic>,
     pub last_output: String,
     /// Of all the standard input that was recorded.
-    pub input: Seal,
+    pub input: FileDigest,
     /// What `--report` writes.
     pub json: String,
 }

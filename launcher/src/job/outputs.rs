@@ -1,19 +1,18 @@
 //! The ranks' output, filtered so that it appears once. The filters outlive agents and their nodes.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use dalsegno_agent::{Point, RankReport, Stream};
 use dalsegno_core::Rank;
 use dalsegno_os::locked;
+use dalsegno_recovery::End;
+use dalsegno_recovery::coordinator::Stop;
 use dalsegno_recovery::line::Manifest;
-use dalsegno_recovery::{End, OutputFilter, OutputMark};
+use dalsegno_recovery::output::{Fresh, Marked, OutputMark, OutputReport, RankOutput, Stream};
 
 use crate::console::say;
 
-const STREAMS: [Stream; 2] = [Stream::Out, Stream::Err];
 /// How long an unfinished line waits before a person at a terminal is shown it.
 const PROMPT_DELAY: Duration = Duration::from_millis(100);
 
@@ -38,24 +37,25 @@ pub trait OutputSink: Send + Sync {
 
 pub(super) struct Outputs {
     sink: Arc<dyn OutputSink>,
-    ranks: Vec<RankOutput>,
+    /// Each is held while the sink is written to, which may block.
+    ranks: Vec<Mutex<Filtered>>,
     /// The end of what the sink was given.
     tail: Mutex<Vec<u8>>,
 }
 
 #[derive(Default)]
-struct RankOutput {
-    /// Held while the sink is written to, which may block.
-    filtering: Mutex<Filtering>,
-    marks: Mutex<BTreeMap<Point, [OutputMark; 2]>>,
+struct Filtered {
+    output: RankOutput,
+    /// Whether output has come since the last look for prompts.
+    is_lively: bool,
 }
 
-#[derive(Default)]
-struct Filtering {
-    filters: [OutputFilter; 2],
-    /// Whether output has come since the last look for prompts.
-    lively: bool,
-    warned: bool,
+/// Why a job stops whose output cannot be written.
+pub(super) fn output_failure(cause: io::Error) -> Stop {
+    match cause.kind() {
+        io::ErrorKind::BrokenPipe => Stop::ClosedPipe,
+        _ => Stop::Failed(format!("cannot write the job's output: {cause}")),
+    }
 }
 
 impl Outputs {
@@ -63,9 +63,9 @@ impl Outputs {
         let outputs = Arc::new(Self {
             sink,
             tail: Mutex::default(),
-            ranks: std::iter::repeat_with(RankOutput::default).take(size).collect(),
+            ranks: std::iter::repeat_with(Mutex::default).take(size).collect(),
         });
-        if STREAMS.iter().any(|&stream| outputs.sink.is_watched(stream)) {
+        if Stream::BOTH.iter().any(|&stream| outputs.sink.is_watched(stream)) {
             let watched = Arc::downgrade(&outputs);
             std::thread::spawn(move || {
                 while watched.upgrade().inspect(|outputs| outputs.show_prompts()).is_some() {
@@ -76,72 +76,35 @@ impl Outputs {
         outputs
     }
 
-    /// Deals with what concerns output, and returns the report if there is more to it.
-    pub fn handle(&self, rank: Rank, report: RankReport) -> io::Result<Option<RankReport>> {
-        let Some(output) = self.ranks.get(rank.index()) else { return Ok(None) };
-        let mut filtering = locked(&output.filtering);
-        match report {
-            RankReport::Output(stream, bytes) => {
-                filtering.lively = true;
-                self.pass_on(rank, stream, |fresh| filtering.filters[stream as usize].accept(&bytes, fresh))?;
-            }
-            RankReport::Seek(point) => {
-                let marks = point.and_then(|point| self.marks(rank, point)).unwrap_or_default();
-                self.on_both(rank, &mut filtering, |index, filter, fresh| {
-                    filter.seek(marks[index].clone(), fresh)
-                })?;
-            }
-            RankReport::Live { skipped_children } => {
-                self.on_both(rank, &mut filtering, |_, filter, fresh| {
-                    filter.go_live(skipped_children, fresh)
-                })?;
-            }
-            RankReport::Mark { point, oldest } => {
-                let mut taken = <[OutputMark; 2]>::default();
-                let written = self
-                    .on_both(rank, &mut filtering, |index, filter, fresh| taken[index] = filter.mark(fresh));
-                let mut marks = locked(&output.marks);
-                marks.retain(|earlier, _| !matches!((*earlier, point), (Point::Checkpoint(number), Point::Checkpoint(_)) | (Point::Snapshot(number), Point::Snapshot(_)) if number < oldest));
-                marks.insert(point, taken);
-                written?;
-            }
-            RankReport::Ended(life) => {
-                self.on_both(rank, &mut filtering, |_, filter, fresh| match life.end {
-                    End::Exited(code) => filter.exit(code == 0, fresh),
-                    _ => filter.note_held(),
-                })?;
-                filtering.tell_of_differences(rank, life.end);
-                return Ok(Some(report));
-            }
-            other => return Ok(Some(other)),
-        }
-        Ok(None)
+    /// A mark is returned, for the coordinator's lines.
+    pub fn handle(&self, rank: Rank, report: OutputReport) -> (Option<Marked>, io::Result<()>) {
+        self.pass_on(rank, |filtered, fresh| {
+            filtered.is_lively |= matches!(report, OutputReport::Written(..));
+            filtered.output.handle(report, fresh)
+        })
     }
 
-    pub fn marks(&self, rank: Rank, point: Point) -> Option<[OutputMark; 2]> {
-        locked(&self.ranks[rank.index()].marks).get(&point).cloned()
+    pub fn handle_end(&self, rank: Rank, end: End) -> io::Result<()> {
+        let (words, written) =
+            self.pass_on(rank, |filtered, fresh| filtered.output.handle_end(rank, end, fresh));
+        words.into_iter().for_each(say);
+        written
     }
 
     /// The whole job goes back to a line, or to the beginning. With `afresh`, what was printed before is
     /// not known here, or is another program's.
     pub fn go_back(&self, line: Option<&Manifest>, afresh: bool) {
-        for (index, output) in self.ranks.iter().enumerate() {
-            let marks = line.map(|line| line.output[index].clone()).unwrap_or_default();
+        for (rank, filtered) in Rank::all(self.ranks.len()).zip(&self.ranks) {
+            let marked = line.map(|line| line.marked(rank)).unwrap_or_default();
             if afresh {
-                let OutputMark { place, unfinished } = &marks[Stream::Out as usize];
+                let OutputMark { place, unfinished } = &marked.marks[Stream::Out as usize];
                 self.sink.goes_on_from(
-                    Rank(index as u32),
+                    rank,
                     place.line,
                     place.column.saturating_sub(unfinished.len() as u64),
                 );
             }
-            for (filter, mark) in locked(&output.filtering).filters.iter_mut().zip(marks.clone()) {
-                if afresh { *filter = OutputFilter::resumed(mark) } else { filter.doubt_from(mark) }
-            }
-            let number =
-                line.and_then(|line| line.ranks[index].record.as_ref()).map(|record| record.summary.number);
-            *locked(&output.marks) =
-                number.map(|number| (Point::Checkpoint(number), marks)).into_iter().collect();
+            locked(filtered).output.go_back(marked, afresh);
         }
     }
 
@@ -151,22 +114,18 @@ impl Outputs {
 
     /// No rank will run again: passes on their unfinished lines.
     pub fn finish(&self) -> io::Result<()> {
-        let mut written = Ok(());
-        for (rank, output) in Rank::all(self.ranks.len()).zip(&self.ranks) {
-            let filtering = &mut locked(&output.filtering);
-            written = written.and(self.on_both(rank, filtering, |_, filter, fresh| filter.finish(fresh)));
-        }
-        written
+        let finish = |rank| self.pass_on(rank, |filtered, fresh| filtered.output.finish(fresh)).1;
+        Rank::all(self.ranks.len()).map(finish).fold(Ok(()), io::Result::and)
     }
 
     fn show_prompts(&self) {
-        for (rank, output) in Rank::all(self.ranks.len()).zip(&self.ranks) {
-            let mut filtering = locked(&output.filtering);
-            let quiet = !std::mem::take(&mut filtering.lively);
-            for stream in STREAMS.into_iter().filter(|&stream| quiet && self.sink.is_watched(stream)) {
-                let _ = self
-                    .pass_on(rank, stream, |fresh| filtering.filters[stream as usize].show_unfinished(fresh));
-            }
+        for rank in Rank::all(self.ranks.len()) {
+            let _ = self.pass_on(rank, |filtered, fresh| {
+                let is_quiet = !std::mem::take(&mut filtered.is_lively);
+                let watched =
+                    Stream::BOTH.into_iter().filter(|&stream| is_quiet && self.sink.is_watched(stream));
+                watched.for_each(|stream| filtered.output.show_unfinished(stream, fresh));
+            });
         }
     }
 
@@ -184,47 +143,29 @@ impl Outputs {
         tail.drain(..surplus);
     }
 
-    /// Takes a step with each stream's index and filter, even if the other's output cannot be written.
-    fn on_both(
+    /// Writes what a step of the rank's filters lets through, to each stream even if the other fails.
+    fn pass_on<T: Default>(
         &self,
         rank: Rank,
-        filtering: &mut Filtering,
-        mut step: impl FnMut(usize, &mut OutputFilter, &mut Vec<u8>),
-    ) -> io::Result<()> {
-        let [out, err] = STREAMS.map(|stream| {
-            let index = stream as usize;
-            self.pass_on(rank, stream, |fresh| step(index, &mut filtering.filters[index], fresh))
+        step: impl FnOnce(&mut Filtered, &mut Fresh) -> T,
+    ) -> (T, io::Result<()>) {
+        let Some(mut filtered) = self.ranks.get(rank.index()).map(locked) else {
+            return (T::default(), Ok(()));
+        };
+        let mut fresh = Fresh::default();
+        let result = step(&mut filtered, &mut fresh);
+        let streams = Stream::BOTH.into_iter().zip(&fresh).filter(|(_, bytes)| !bytes.is_empty());
+        let written = streams.map(|(stream, bytes)| {
+            self.keep_tail(bytes);
+            self.sink.write(rank, stream, bytes)
         });
-        out.and(err)
-    }
-
-    fn pass_on(&self, rank: Rank, stream: Stream, filter: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
-        let mut fresh = Vec::new();
-        filter(&mut fresh);
-        self.keep_tail(&fresh);
-        if fresh.is_empty() { Ok(()) } else { self.sink.write(rank, stream, &fresh) }
-    }
-}
-
-impl Filtering {
-    fn tell_of_differences(&mut self, rank: Rank, end: End) {
-        let [out, err] = self.filters.each_mut().map(OutputFilter::take_differing);
-        if !out.is_empty() && !std::mem::replace(&mut self.warned, true) {
-            say(format_args!("rank {rank} printed other text when replayed; its first version stands"));
-        }
-        // Dropped as a repeat, this may be the only word on why the rank failed.
-        if !err.is_empty() && end != End::Exited(0) {
-            say(format_args!(
-                "while replaying, rank {rank} wrote:\n{}",
-                String::from_utf8_lossy(&err).trim_end()
-            ));
-        }
+        (result, written.fold(Ok(()), io::Result::and))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use dalsegno_recovery::Life;
+    use dalsegno_recovery::RestartPoint::Beginning;
 
     use super::*;
 
@@ -239,12 +180,12 @@ mod tests {
     fn a_live_rank_shows_what_was_held_and_what_a_new_child_prints() {
         let shown = Arc::new(Mutex::new(Vec::new()));
         let outputs = Outputs::new(1, shown.clone());
-        let text = |text: &str| RankReport::Output(Stream::Err, text.into());
-        let live = RankReport::Live { skipped_children: true };
+        let text = |text: &str| OutputReport::Written(Stream::Err, text.into());
+        let live = OutputReport::Live { skipped_children: true };
         for report in
-            [text("one\nchild\n"), RankReport::Seek(None), text("one\ntwo\n"), live, text("child\n")]
+            [text("one\nchild\n"), OutputReport::Seek(Beginning), text("one\ntwo\n"), live, text("child\n")]
         {
-            assert!(outputs.handle(Rank(0), report).unwrap().is_none());
+            outputs.handle(Rank(0), report).1.unwrap();
         }
         assert_eq!(*locked(&shown), b"one\nchild\ntwo\nchild\n");
     }
@@ -255,13 +196,12 @@ mod tests {
             let shown = Arc::new(Mutex::new(Vec::new()));
             let outputs = Outputs::new(2, shown.clone());
             let start = |rank, text: &str| {
-                outputs.handle(Rank(rank), RankReport::Seek(None)).unwrap();
-                outputs.handle(Rank(rank), RankReport::Output(Stream::Out, text.into())).unwrap();
+                outputs.handle(Rank(rank), OutputReport::Seek(Beginning)).1.unwrap();
+                outputs.handle(Rank(rank), OutputReport::Written(Stream::Out, text.into())).1.unwrap();
             };
             start(0, "one\ntw");
             start(0, replayed);
-            let life = Life { end: End::Exited(code), reached: Default::default(), drilled: false };
-            outputs.handle(Rank(0), RankReport::Ended(life)).unwrap();
+            outputs.handle_end(Rank(0), End::Exited(code)).unwrap();
             outputs.go_back(None, false);
             start(1, "other\n");
             start(0, "one\ntwo\nno end");

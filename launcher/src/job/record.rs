@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use dalsegno_agent::{Point, RankTotals};
 use dalsegno_core::Rank;
-use dalsegno_recovery::{Counts, KillPoint};
+use dalsegno_recovery::coordinator::Fate;
+use dalsegno_recovery::protocol::RankTotals;
+use dalsegno_recovery::{Counts, RestartPoint};
 use rustix::process::Signal;
 
-use super::CutShort;
 use crate::console::{counted, duration};
 use crate::settings::Settings;
 
@@ -48,17 +48,16 @@ pub struct Death {
     pub at: Duration,
     /// Whether it had yet to catch up after an earlier death.
     pub during_replay: bool,
-    /// What its successor started from. `None` is the beginning.
-    pub from: Option<Point>,
+    /// What its successor started from.
+    pub from: RestartPoint,
     /// `None` if its successor never caught up.
     pub recovery: Option<Recovery>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Fate {
-    Signal(i32),
-    Drilled(KillPoint),
-    NodeLost,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CutShort {
+    TimedOut,
+    Killed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +97,10 @@ impl JobRecord {
 }
 
 impl Death {
+    pub(super) fn new(rank: Rank, fate: Fate, at: Duration, during_replay: bool) -> Self {
+        Self { rank, fate, at, during_replay, from: RestartPoint::Beginning, recovery: None }
+    }
+
     pub fn is_drilled(&self) -> bool {
         matches!(self.fate, Fate::Drilled(_))
     }
@@ -117,9 +120,9 @@ impl Death {
 
     pub fn describe_recovery(&self, recovery: Recovery) -> String {
         let from = match self.from {
-            None => "the beginning".into(),
-            Some(Point::Checkpoint(number)) => format!("its checkpoint {}", number + 1),
-            Some(Point::Snapshot(number)) => format!("its snapshot {}", number + 1),
+            RestartPoint::Beginning => "the beginning".into(),
+            RestartPoint::Checkpoint(number) => format!("its checkpoint {}", number + 1),
+            RestartPoint::Snapshot(number) => format!("its snapshot {}", number + 1),
         };
         let replayed = counted(recovery.replayed_messages, "message");
         format!(

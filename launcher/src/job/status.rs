@@ -114,7 +114,7 @@ impl Waiting {
 }
 
 /// Stores each status on a thread of its own, so that a slow disk holds no recovery up.
-pub(super) struct Publisher(Option<(Sender<Status>, JoinHandle<()>)>);
+pub(super) struct Publisher(Sender<Status>, JoinHandle<()>);
 
 impl Publisher {
     pub fn start(paths: Vec<PathBuf>) -> Self {
@@ -122,18 +122,16 @@ impl Publisher {
         // The job can go on without it, and a reader is told that it is stale.
         let store =
             move |status: Status| paths.iter().for_each(|path| _ = stored::write(path, &status, false));
-        Self(Some((sender, std::thread::spawn(move || statuses.into_iter().for_each(store)))))
+        Self(sender, std::thread::spawn(move || statuses.into_iter().for_each(store)))
     }
 
     pub fn offer(&self, status: Status) {
-        self.0.iter().zip([status]).for_each(|((sender, _), status)| _ = sender.try_send(status));
+        let _ = self.0.try_send(status);
     }
 
     /// Returns once nothing more is written, so that the folders can be removed.
-    pub fn stop(&mut self) {
-        if let Some((sender, thread)) = self.0.take() {
-            drop(sender);
-            let _ = thread.join();
-        }
+    pub fn stop(self) {
+        drop(self.0);
+        let _ = self.1.join();
     }
 }

@@ -12,9 +12,10 @@ mod write_behind;
 mod writer;
 
 pub use disk::{DiskFile, Medium};
+pub use segment::Traffic;
 pub use serve::BodyPart;
 pub use span::{Cursor, DiskSpan, Span, SpanIndex};
-pub use store::{PayloadStore, Traffic, Usage};
+pub use store::{PayloadStore, Usage};
 pub use survey::StoredPiece;
 pub use transfer::{Importer, LoosePiece};
 pub use writer::PayloadWriter;

@@ -7,9 +7,23 @@ use std::sync::atomic::Ordering;
 use dalsegno_core::{Rank, Seq};
 use dalsegno_os::{PAGE, Region};
 
+use super::Span;
 use super::record::{FIRST_RECORD, Record, record_size};
-use super::{Span, Traffic};
 use crate::{LogError, LogMemory, Result};
+
+/// What was logged for one receiver.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Traffic {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+impl Traffic {
+    pub fn add(&mut self, more: Self) {
+        self.messages += more.messages;
+        self.bytes += more.bytes;
+    }
+}
 
 pub(super) struct Segment {
     pub generation: u64,

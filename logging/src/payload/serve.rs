@@ -1,6 +1,6 @@
 //! Reading messages back by identity, from memory or from disk.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 
 use dalsegno_core::{Fetched, Incarnation, Location, Piece, Rank, Seq};
 
@@ -13,15 +13,6 @@ pub(super) const BYTES_PER_ANSWER: usize = 1 << 20;
 const MESSAGES_PER_ANSWER: usize = 4096;
 const PIECES_PER_ANSWER: usize = 4096;
 const SEGMENTS_PER_ANSWER: usize = 2;
-
-/// The segment last read from disk. A replay asks for one segment several times in a row.
-#[derive(Default)]
-pub(super) struct ReadCache {
-    /// Zero while nothing is cached.
-    generation: u64,
-    buffer: Vec<u8>,
-    bytes: Range<usize>,
-}
 
 /// Consecutive bytes of a large payload.
 #[derive(Debug, PartialEq, Eq)]

@@ -1,12 +1,12 @@
 //! The agent's end of the payload log: following the rank, writing behind, and trimming.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use dalsegno_core::{Rank, Seq, SeqSet};
 
-use super::segment::{Segment, Tally};
-use super::serve::ReadCache;
+use super::segment::{Segment, Tally, Traffic};
 use super::{Cursor, DiskFile, DiskSpan, Span, SpanIndex};
 use crate::{LogMemory, Result, Storage};
 
@@ -34,6 +34,15 @@ pub struct PayloadStore<I> {
     peak_bytes: u64,
 }
 
+/// The segment last read from disk. A replay asks for one segment several times in a row.
+#[derive(Default)]
+pub(super) struct ReadCache {
+    /// Zero while nothing is cached.
+    pub generation: u64,
+    pub buffer: Vec<u8>,
+    pub bytes: Range<usize>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     /// Payload bytes that were ever logged.
@@ -41,20 +50,6 @@ pub struct Usage {
     /// The most that the log has held at once, in memory and on disk together.
     pub peak_bytes: u64,
     pub disk_bytes_written: u64,
-}
-
-/// What was logged for one receiver.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Traffic {
-    pub messages: u64,
-    pub bytes: u64,
-}
-
-impl Traffic {
-    pub fn add(&mut self, more: Self) {
-        self.messages += more.messages;
-        self.bytes += more.bytes;
-    }
 }
 
 impl<I: SpanIndex> PayloadStore<I> {

@@ -3,32 +3,18 @@
 
 use std::io::Write;
 
-use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
-
-use super::foreign::name_of;
-use super::write::plain_write;
+use super::append::plain_write;
+use super::paths::name_of;
+use super::restored::{Buffered, Target};
 use super::{Files, streams};
 use crate::record::{to_bytes, to_path};
 use crate::tape::{Result, Tape};
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Buffered {
-    file: Target,
-    bytes: ByteBuf,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-enum Target {
-    Recorded { key: u32, offset: u64 },
-    Protected(ByteBuf),
-}
 
 impl Files {
     /// With those of an earlier checkpoint whose files the program has yet to open again.
     pub fn copy_buffers(&self) -> Vec<Buffered> {
         let copy = |stream: streams::Unflushed| {
-            let file = match self.file_at(stream.descriptor).map(|id| &self.descriptors[id]) {
+            let file = match self.descriptors.file_at(stream.descriptor).map(|id| &self.descriptors[id]) {
                 Some(file) => Target::Recorded { key: file.key, offset: file.opened.offset },
                 None => Target::Protected(to_bytes(
                     &Some(name_of(stream.descriptor)).filter(|path| self.restored.is_protected(path))?,
@@ -42,7 +28,7 @@ impl Files {
     /// What start-up has put into streams again is in the files by now, or in `buffered`. The protected files
     /// have been cut back.
     pub fn restore_buffers(&mut self, tape: &Tape, mut buffered: Vec<Buffered>) {
-        let is_recorded = |stream: &streams::Unflushed| self.file_at(stream.descriptor).is_some();
+        let is_recorded = |stream: &streams::Unflushed| self.descriptors.file_at(stream.descriptor).is_some();
         streams::unflushed().into_iter().filter(is_recorded).for_each(|stream| stream.discard());
         buffered.retain(|Buffered { file, bytes }| {
             let Target::Protected(path) = file else { return true };
@@ -77,20 +63,21 @@ impl Files {
         // A program that has opened it again may stand elsewhere.
         let own = Some(std::mem::replace(&mut file.opened.offset, offset))
             .filter(|&own| own != offset && !file.is_appended());
-        let covered = self.restored.cover(file, plain_write(0, &buffered.bytes).buffers(false), tape)?;
-        file.note_written(None, covered as i64);
-        let (rest, mut waiting) = (&buffered.bytes[covered..], None);
+        let skipped =
+            self.restored.skip_written(file, plain_write(0, &buffered.bytes).buffers(false), tape)?;
+        file.note_written(None, skipped as i64);
+        let (rest, mut waiting) = (&buffered.bytes[skipped..], None);
         if tape.is_live() {
             self.write_all(tape, id, rest)?;
         } else if own.is_none() {
             self.restored.add_surplus(key, rest.to_vec());
         } else if !rest.is_empty() {
-            let file = Target::Recorded { key, offset: offset + covered as u64 };
+            let file = Target::Recorded { key, offset: offset + skipped as u64 };
             waiting = Some(Buffered { file, bytes: rest.to_vec().into() });
         }
         own.into_iter().for_each(|own| self.descriptors[id].opened.offset = own);
         if tape.is_live() {
-            let descriptor = self.real(id, tape)?;
+            let descriptor = self.descriptors.real(id, tape)?;
             self.descriptors[id].put_offset(descriptor);
         }
         Ok(waiting)

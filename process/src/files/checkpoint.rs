@@ -1,71 +1,15 @@
-//! Files across a checkpoint. A restored rank has the descriptors of its start-up, opens others again in its
-//! own way, and flushes its buffers at other moments. So what it writes to a file that was open at the
-//! checkpoint is compared with the history as one stream of bytes, and not call by call.
+//! What a checkpoint keeps of the open files, and going on from that.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use dalsegno_core::checksum;
-use dalsegno_recovery::enrolment::Origin;
 use rustix::fs::SeekFrom;
-use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 
-use super::control::closing;
-use super::description::Description;
+use super::Files;
 use super::mappings::Version;
-use super::{Files, Paths};
-use crate::call::{Buffers, borrowed};
-use crate::record::{Class, Detail, Label, Opened, Record, to_bytes};
-use crate::tape::{Result, Tape, diverged};
-
-/// A file that was open for writing at a checkpoint.
-#[derive(Serialize, Deserialize)]
-pub struct Carried {
-    key: u32,
-    path: ByteBuf,
-    flags: i32,
-    opened: Opened,
-}
-
-#[derive(Default)]
-pub struct Restored {
-    /// `None` until the program has called `restore`.
-    protected: Option<Vec<PathBuf>>,
-    /// Those that the program has not opened again.
-    carried: Vec<Carried>,
-    streams: BTreeMap<u32, Stream>,
-    /// The last that was worked out, with its file's key and the place in the history.
-    horizon: Option<((u32, u64, u64), Horizon)>,
-}
-
-/// How much of a file is as it was at the point that a replay has reached. It matters for calls without a record.
-#[derive(Clone, Copy)]
-pub enum Horizon {
-    Open,
-    /// The history goes on to add to its end.
-    At(u64),
-    Closed,
-}
-
-impl Horizon {
-    pub fn length(self) -> Option<u64> {
-        if let Self::At(len) = self { Some(len) } else { None }
-    }
-}
-
-/// What the history wrote to one file after the checkpoint.
-#[derive(Default)]
-struct Stream {
-    /// The length and checksum of each write that is yet to be repeated.
-    writes: VecDeque<(usize, u32)>,
-    /// Where the next byte goes, if all of them go to the file's end.
-    end: Option<u64>,
-    /// How much of the first has been repeated, and the checksum of that.
-    repeated: (usize, u32),
-    /// What the replay has written beyond them.
-    surplus: Vec<u8>,
-}
+use super::restored::{Carried, Restored, closing};
+use crate::call::borrowed;
+use crate::record::{Class, Record, to_bytes};
+use crate::tape::{Result, Tape};
 
 impl Files {
     pub fn awaits_checkpoint(&self, tape: &Tape) -> bool {
@@ -81,12 +25,14 @@ impl Files {
 
     pub fn protected_versions(&self) -> Vec<Option<Version>> {
         let protected = self.restored.protected.iter().flatten();
-        protected.map(|path| rustix::fs::stat(path).ok().map(|status| self.version(&status))).collect()
+        protected
+            .map(|path| rustix::fs::stat(path).ok().map(|status| self.mappings.version(&status)))
+            .collect()
     }
 
     pub fn carry(&mut self, tape: &Tape) -> Result<Vec<Carried>> {
         if tape.is_live() {
-            self.measure();
+            self.descriptors.measure();
         }
         let mut carried = std::mem::take(&mut self.restored.carried);
         for id in self.descriptors.ids() {
@@ -113,27 +59,7 @@ impl Files {
         carried: Option<Vec<Carried>>,
     ) -> Result<()> {
         let is_from_checkpoint = carried.is_some();
-        let protected = Some(if tape.settings.is_read_only { Vec::new() } else { protected });
-        self.restored = Restored { protected, carried: carried.unwrap_or_default(), ..Restored::default() };
-        let mut open: BTreeSet<_> = self.restored.carried.iter().map(|carried| carried.key).collect();
-        let is_in_stream = |record: &Record| {
-            if record.label == closing(record.label.file) {
-                open.remove(&record.label.file);
-            }
-            record.detail.written().is_some() && open.contains(&record.label.file)
-        };
-        for record in tape.history.extract(is_in_stream) {
-            if let (Some(digest), len @ 1..) = (record.detail.written(), record.result) {
-                let Restored { streams, carried, .. } = &mut self.restored;
-                let first_len =
-                    || carried.iter().find(|its| its.key == record.label.file).map(|its| its.opened.len);
-                let stream = streams
-                    .entry(record.label.file)
-                    .or_insert_with(|| Stream { end: first_len(), ..Stream::default() });
-                stream.end = stream.end.filter(|&end| record.leaves_alone(end));
-                stream.writes.push_back((len as usize, digest));
-            }
-        }
+        self.restored = Restored::load(tape, protected, carried.unwrap_or_default());
         for id in self.descriptors.ids() {
             let (file, carried) = (&self.descriptors[id], &mut self.restored.carried);
             if let Some(at) = carried.iter().position(|carried| carried.key == file.key && file.is_writable())
@@ -141,7 +67,7 @@ impl Files {
                 let (file, Carried { path, opened, .. }) = (&mut self.descriptors[id], carried.remove(at));
                 (file.path, file.opened, file.follows_checkpoint) = (self.paths.expand(&path), opened, true);
             } else if self.restored.is_protected(&file.path) {
-                let descriptor = self.real(id, tape)?;
+                let descriptor = self.descriptors.real(id, tape)?;
                 self.descriptors[id].resume(descriptor, false)?;
                 if is_from_checkpoint && self.descriptors[id].is_writable() {
                     let _ = rustix::fs::seek(borrowed(descriptor), SeekFrom::End(0));
@@ -150,125 +76,8 @@ impl Files {
             }
         }
         if tape.is_live() {
-            self.store_descriptors();
+            self.descriptors.store();
         }
         Ok(())
-    }
-}
-
-impl Restored {
-    /// Whether this is a start-up whose results the checkpoint will replace.
-    pub fn awaits_checkpoint(&self, tape: &Tape) -> bool {
-        tape.settings.origin == Origin::Checkpoint && self.protected.is_none()
-    }
-
-    pub fn is_protected(&self, path: &Path) -> bool {
-        let identity = |path: &Path| rustix::fs::stat(path).ok().map(|found| (found.st_dev, found.st_ino));
-        let protected = self.protected.as_deref().unwrap_or_default();
-        !protected.is_empty() && {
-            let own = identity(path);
-            protected.iter().any(|other| other == path || (own.is_some() && identity(other) == own))
-        }
-    }
-
-    /// The open file to give a program that opens again what it had open at the checkpoint. It is not emptied.
-    pub fn adopt(&mut self, paths: &Paths, key: u32, flags: i32) -> Option<Description> {
-        let (empties, appends) = (flags & libc::O_TRUNC != 0, flags & libc::O_APPEND != 0);
-        let only_reads = flags & libc::O_ACCMODE == libc::O_RDONLY;
-        let at = self.carried.iter().position(|carried| !only_reads && carried.key == key)?;
-        let Carried { flags: first_flags, opened, path, .. } = self.carried.remove(at);
-        let offset = if appends {
-            opened.len
-        } else if empties {
-            opened.offset
-        } else {
-            0
-        };
-        // A first life that wrote at offsets may have died before it recorded its last write.
-        let flags = flags & !libc::O_APPEND | first_flags & libc::O_APPEND;
-        let file = Description::new(key, paths.expand(&path), flags, Opened { offset, ..opened }, false);
-        Some(Description { follows_checkpoint: true, ..file })
-    }
-
-    /// The history closes this file, or opens it afresh.
-    pub fn drop_carried(&mut self, key: u32) {
-        self.carried.retain(|carried| carried.key != key);
-    }
-
-    pub fn has_writes_to_repeat(&self, key: u32) -> bool {
-        self.streams.get(&key).is_some_and(|stream| !stream.writes.is_empty())
-    }
-
-    pub fn horizon(&mut self, tape: &Tape, key: u32) -> Horizon {
-        let mut horizon = match self.streams.get(&key).filter(|stream| !stream.writes.is_empty()) {
-            Some(stream) => stream.end.map_or(Horizon::Closed, Horizon::At),
-            None => Horizon::Open,
-        };
-        let place = (key, tape.position, horizon.length().unwrap_or(0));
-        match self.horizon {
-            _ if tape.is_live() || tape.settings.is_read_only => return horizon,
-            Some((known, horizon)) if known == place => return horizon,
-            _ => {}
-        }
-        let as_second_name = Label::of(0, 0, &[key.into()]).arguments;
-        let concerns_it =
-            |record: &&Record| record.label.file == key || record.label.arguments == as_second_name;
-        for change in tape.history.records().filter(|record| record.is_change()).filter(concerns_it) {
-            horizon = match (horizon, &change.detail) {
-                (Horizon::Open, &Detail::Appended(_, start)) => Horizon::At(start),
-                (Horizon::At(len), _) if change.leaves_alone(len) => horizon,
-                _ => Horizon::Closed,
-            };
-        }
-        self.horizon = Some((place, horizon));
-        horizon
-    }
-
-    /// How many of these bytes the history has written already.
-    pub fn cover(&mut self, file: &Description, buffers: Buffers<'_>, tape: &Tape) -> Result<usize> {
-        let Some(Stream { writes, repeated, end, .. }) = self.streams.get_mut(&file.key) else {
-            return Ok(0);
-        };
-        let mut covered = 0;
-        for mut part in buffers.parts(buffers.len()) {
-            while let Some(&(len, digest)) = writes.front().filter(|_| !part.is_empty()) {
-                let (taken, rest) = part.split_at(part.len().min(len - repeated.0));
-                (*repeated, part, covered) =
-                    ((repeated.0 + taken.len(), checksum(repeated.1, taken)), rest, covered + taken.len());
-                if repeated.0 == len {
-                    if std::mem::take(repeated).1 != digest && !tape.settings.ignores_payloads {
-                        return diverged(format!(
-                            "it wrote other bytes to {} than it had written there",
-                            file.path.display()
-                        ));
-                    }
-                    writes.pop_front();
-                }
-            }
-        }
-        *end = end.map(|end| end + covered as u64);
-        Ok(covered)
-    }
-
-    pub fn add_surplus(&mut self, key: u32, bytes: Vec<u8>) {
-        self.streams.entry(key).or_default().surplus.extend(bytes);
-    }
-
-    pub fn take_surplus(&mut self) -> Vec<(u32, Vec<u8>)> {
-        self.streams.iter_mut().map(|(&key, stream)| (key, std::mem::take(&mut stream.surplus))).collect()
-    }
-
-    /// All buffers have been flushed, as they were here in the history.
-    pub fn check_closing(&self, file: &Description, tape: &Tape) -> Result<()> {
-        match self
-            .streams
-            .get(&file.key)
-            .filter(|_| file.follows_checkpoint && !tape.settings.ignores_payloads)
-        {
-            Some(stream) if !stream.surplus.is_empty() => {
-                diverged(format!("it wrote more to {} than it had written there", file.path.display()))
-            }
-            _ => Ok(()),
-        }
     }
 }

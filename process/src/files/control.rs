@@ -7,10 +7,11 @@ use rustix::io::Errno;
 
 use super::Files;
 use super::descriptors::Entry;
-use super::locks::is_posix_lock;
+use super::locks::{is_posix_lock, unlock_at_close};
+use super::restored::closing;
 use crate::call::{Call, borrowed, failure};
-use crate::journal::Step;
 use crate::record::{Detail, Label};
+use crate::step::Step;
 use crate::table::Fill;
 use crate::tape::{Recall, Result, Tape};
 
@@ -80,12 +81,14 @@ impl Files {
 
     pub fn fcntl(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
         let command = call.int(1);
-        let id = match (command, self.file_at(call.int(0))) {
+        let id = match (command, self.descriptors.file_at(call.int(0))) {
             (libc::F_DUPFD | libc::F_DUPFD_CLOEXEC, _) => return self.duplicate(tape, call, None, true),
-            (_, None) if is_posix_lock(call) => return self.lock_for_process(tape, call),
+            (_, None) if is_posix_lock(call) => {
+                return self.locks.lock_for_process(&mut self.descriptors, tape, call);
+            }
             (libc::F_GETFD | libc::F_SETFD, _) | (_, None) => return Ok(Step::PASS),
             (libc::F_GETLK..=libc::F_SETLKW | libc::F_OFD_GETLK..=libc::F_OFD_SETLKW, Some(id)) => {
-                return self.lock_range(tape, id, call);
+                return self.locks.lock_range(&mut self.descriptors, tape, id, call);
             }
             (_, Some(id)) => id,
         };
@@ -97,7 +100,7 @@ impl Files {
             }
             (Recall::Extra, libc::F_SETFL) => 0,
             _ => {
-                self.real(id, tape)?;
+                self.descriptors.real(id, tape)?;
                 tape.note(label, call.make(), Detail::nothing())
             }
         };
@@ -109,7 +112,7 @@ impl Files {
     }
 
     pub fn ioctl(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
-        let Some(id) = self.file_at(call.int(0)) else { return Ok(Step::PASS) };
+        let Some(id) = self.descriptors.file_at(call.int(0)) else { return Ok(Step::PASS) };
         let (request, size) = (call.args[1] as u32, (call.args[1] >> 16 & 0x3fff) as usize);
         let fill = match request.into() {
             libc::FIOCLEX | libc::FIONCLEX => return Ok(Step::PASS),
@@ -118,14 +121,16 @@ impl Files {
             _ if CLONES.contains(&request) => return Ok(Step::done(failure(Errno::OPNOTSUPP))),
             libc::FIONREAD => Fill::Fixed(2, 4),
             // The size in a request's number is not to be trusted for more than whether it has a result.
-            _ if size > 0 && request >> 31 != 0 => return self.real(id, tape).map(|_| Step::PASS),
+            _ if size > 0 && request >> 31 != 0 => {
+                return self.descriptors.real(id, tape).map(|_| Step::PASS);
+            }
             _ => Fill::Nothing,
         };
         let label = Label::of(call.number, self.descriptors[id].key, &[request.into()]);
         if let Recall::Recorded(record) = tape.recall(label)? {
             return Ok(fill.replay(call, &record));
         }
-        self.real(id, tape)?;
+        self.descriptors.real(id, tape)?;
         let record = fill.record(call, label, call.make());
         tape.record(&record);
         Ok(Step::done(record.result))
@@ -143,10 +148,10 @@ impl Files {
                     self.restored.check_closing(&self.descriptors[id], tape)?;
                     tape.note(label, 0, Detail::nothing());
                 }
-                self.unlock_at_close(tape, id, is_last);
+                unlock_at_close(&mut self.descriptors, tape, id, is_last);
                 self.descriptors.set(descriptor, None);
                 if tape.is_live() {
-                    self.store_descriptors();
+                    self.descriptors.store();
                 }
             }
             Some(Entry::Locked) => {
@@ -155,7 +160,7 @@ impl Files {
                 let is_twin = |other| {
                     self.descriptors.get(other) == Some(Entry::Locked) && inode(other) == inode(descriptor)
                 };
-                if !self.has_children && !self.descriptors.numbers().any(is_twin) {
+                if !self.descriptors.has_children && !self.descriptors.numbers().any(is_twin) {
                     let _ = rustix::fs::flock(borrowed(descriptor), FlockOperation::Unlock);
                 }
             }
@@ -165,11 +170,7 @@ impl Files {
     }
 
     fn own_descriptors(&self, tape: &Tape) -> [RawFd; 3] {
-        let [sender, receiver] = self.locker.descriptors();
+        let [sender, receiver] = self.descriptors.locker.descriptors();
         [sender, receiver, tape.descriptor().unwrap_or(-1)]
     }
-}
-
-pub fn closing(key: u32) -> Label {
-    Label::of(libc::SYS_close as u64, key, &[])
 }

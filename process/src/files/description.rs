@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use dalsegno_recovery::enrolment::Failure;
 use rustix::fs::{Mode, OFlags, SeekFrom, Stat};
 
-use super::locks::Locks;
+use super::lock_set::Locks;
 use super::paths::nanoseconds;
 use crate::call::borrowed;
 use crate::record::{Class, Opened};

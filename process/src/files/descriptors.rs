@@ -8,8 +8,11 @@ use rustix::io::FdFlags;
 use slab::Slab;
 
 use super::description::Description;
+use super::locker::Locker;
+use super::paths::name_of;
 use crate::call::{Call, borrowed, failure};
-use crate::record::Class;
+use crate::record::{Class, Intent};
+use crate::step::Step;
 use crate::tape::{Result, Tape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +41,13 @@ pub enum Peer {
     ReplayedChild,
 }
 
-#[derive(Default)]
 pub struct Descriptors {
+    /// When the rank first started.
+    pub began: u64,
+    /// While this is set, a child may move the offsets and use the pipes.
+    pub has_children: bool,
+    pub locker: Locker,
+    next_serial: u32,
     pipes_made: u32,
     entries: Vec<Option<Entry>>,
     /// Each with its descriptors.
@@ -47,6 +55,130 @@ pub struct Descriptors {
 }
 
 impl Descriptors {
+    pub fn new(locker: [OwnedFd; 2], began: u64) -> Self {
+        let (has_children, next_serial, pipes_made, entries, files) = Default::default();
+        Self { began, has_children, locker: Locker::new(locker), next_serial, pipes_made, entries, files }
+    }
+
+    /// Tells an open file from all others that the rank has had.
+    pub fn new_serial(&mut self) -> u32 {
+        self.next_serial = self.next_serial.wrapping_add(1).max(1);
+        self.next_serial
+    }
+
+    /// Makes every descriptor real, at its offset and with its locks. One whose file is gone fails when it is
+    /// used, since the program may only want to close it. If the last incarnation died in an append, returns
+    /// where its descriptor stood.
+    pub fn go_live(&mut self, tape: &Tape) -> Result<Option<u64>> {
+        // An earlier incarnation's numbers may be in the locker and in the history.
+        self.next_serial = dalsegno_os::random().unwrap_or_default() as u32;
+        let mut offset_at_death = None;
+        let held = self.locker.contents();
+        let doubted = tape.doubt().filter(|(_, intent)| matches!(intent, Intent::Append(_)));
+        for id in self.ids() {
+            let file = &self[id];
+            let is_doubted = doubted.is_some_and(|(label, _)| label.file == file.key) && file.is_appended();
+            if is_doubted {
+                let own = held.iter().find(|(serial, _)| *serial == file.opened.serial);
+                offset_at_death = own.and_then(|(_, held)| rustix::fs::tell(held).ok());
+            }
+            match self.realise(id, &held, tape) {
+                Err(stop) if self[id].locks.is_any() => return Err(stop),
+                Err(_) => {}
+                Ok(descriptor) => self[id].resume(descriptor, is_doubted)?,
+            }
+        }
+        self.store();
+        Ok(offset_at_death)
+    }
+
+    /// This process is a snapshot. Its files' offsets will move, and their locks are the rank's alone.
+    pub fn let_go(&mut self) {
+        self.ids().into_iter().for_each(|id| self.make_virtual(id));
+    }
+
+    /// The rank is exiting, and needs no successor to find its files open.
+    pub fn release(&mut self) {
+        self.locker.store(&[]);
+    }
+
+    /// A child has a copy of every descriptor.
+    pub fn share_with_child(&mut self, is_replayed: bool) {
+        self.share_pipes(if is_replayed { Peer::ReplayedChild } else { Peer::Child });
+        self.has_children = true;
+    }
+
+    /// Reads the offsets and lengths that a child or another thread may have changed. Returns the offsets by serial.
+    pub fn measure(&mut self) -> Vec<(u32, u64)> {
+        let ids = self.ids();
+        let measure = |id| {
+            let descriptor = self.number_of(id).filter(|_| self[id].is_real)?;
+            let file = &mut self[id];
+            let real = borrowed(descriptor);
+            file.opened.offset = rustix::fs::tell(real).ok()?;
+            if file.is_writable() && !file.follows_checkpoint {
+                file.opened.len = rustix::fs::fstat(real).ok()?.st_size as u64;
+            } else if file.is_writable() {
+                file.opened.len = file.opened.len.max(file.opened.offset);
+            }
+            Some((file.opened.serial, file.opened.offset))
+        };
+        ids.into_iter().filter_map(measure).collect()
+    }
+
+    pub fn set_offsets(&mut self, offsets: &[(u32, u64)]) {
+        for id in self.ids() {
+            let file = &mut self[id];
+            if let Some(&(_, offset)) = offsets.iter().find(|(serial, _)| *serial == file.opened.serial) {
+                file.opened.offset = offset;
+                file.opened.len =
+                    if file.is_writable() { file.opened.len.max(offset) } else { file.opened.len };
+            }
+        }
+    }
+
+    /// For a child that a replay starts for real.
+    pub fn realise_all(&mut self, tape: &Tape) {
+        self.ids().into_iter().for_each(|id| _ = self.real(id, tape));
+    }
+
+    /// A real descriptor of this open file, at the offset that the program expects.
+    #[inline]
+    pub fn real(&mut self, id: usize, tape: &Tape) -> Result<RawFd> {
+        let was_real = self[id].is_real;
+        if let Some(descriptor) = self.number_of(id).filter(|_| was_real && tape.is_live()) {
+            return Ok(descriptor);
+        }
+        let held = if was_real { Vec::new() } else { self.locker.contents() };
+        let descriptor = self.realise(id, &held, tape)?;
+        self[id].put_offset(descriptor);
+        Ok(descriptor)
+    }
+
+    pub fn file_at(&self, descriptor: RawFd) -> Option<usize> {
+        if let Some(Entry::File(id)) = self.get(descriptor) { Some(id) } else { None }
+    }
+
+    /// Gives the locker what is open now.
+    pub fn store(&mut self) {
+        let open = self.worth_holding();
+        self.locker.store(&open);
+    }
+
+    /// The recorded thread uses a descriptor that is not recorded.
+    pub fn pass_foreign(&self, tape: &mut Tape, descriptor: RawFd, changes: bool) -> Result<Step> {
+        if self.get(descriptor) == Some(Entry::Foreign) {
+            let verb = if changes { "wrote to" } else { "read" };
+            tape.give_up(|| {
+                format!(
+                    "it {verb} {}, a named pipe or a file that another thread has opened",
+                    name_of(descriptor).display()
+                )
+            });
+        }
+        Ok(Step::PASS)
+    }
+
     pub fn get(&self, descriptor: RawFd) -> Option<Entry> {
         *self.entries.get(usize::try_from(descriptor).ok()?)?
     }
@@ -112,7 +244,7 @@ impl Descriptors {
         }
     }
 
-    pub fn share_pipes(&mut self, child: Peer) {
+    fn share_pipes(&mut self, child: Peer) {
         for entry in &mut self.entries {
             if let Some(Entry::Pipe { peer, .. }) = entry {
                 *peer = child.max(*peer);
@@ -127,7 +259,7 @@ impl Descriptors {
     }
 
     /// Serial and descriptor. Those that are hardest to get back come first.
-    pub fn worth_holding(&self) -> Vec<(u32, RawFd)> {
+    fn worth_holding(&self) -> Vec<(u32, RawFd)> {
         let mut files: Vec<_> = self
             .files
             .iter()
@@ -139,20 +271,20 @@ impl Descriptors {
     }
 
     /// Puts the file in place of its placeholders, and returns one of its descriptors.
-    pub fn realise(&mut self, id: usize, held: &[(u32, OwnedFd)], began: u64, tape: &Tape) -> Result<RawFd> {
+    fn realise(&mut self, id: usize, held: &[(u32, OwnedFd)], tape: &Tape) -> Result<RawFd> {
         let (file, numbers) = &mut self.files[id];
         if !file.is_real {
             let own = held.iter().find(|(serial, _)| *serial == file.opened.serial).map(|(_, own)| own);
             // A stopped job's files may have been copied to another place.
             let is_exact = !tape.settings.is_read_only && !file.is_from_startup && !file.follows_checkpoint;
-            let real = file.reopen(own, began, is_exact, tape.settings.is_read_only)?;
+            let real = file.reopen(own, self.began, is_exact, tape.settings.is_read_only)?;
             numbers.iter().for_each(|&number| replace(number, &real));
             file.is_real = true;
         }
         Ok(numbers[0])
     }
 
-    pub fn make_virtual(&mut self, id: usize) {
+    fn make_virtual(&mut self, id: usize) {
         let (file, numbers) = &mut self.files[id];
         if let Ok(nothing) = nothing(true) {
             numbers.iter().for_each(|&number| replace(number, &nothing));

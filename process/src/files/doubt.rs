@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::Files;
-use super::deputy::Fate;
+use dalsegno_recovery::Notices;
+
+use super::deputy::{Deputy, Fate};
 use super::paths::identify;
 use crate::call::Call;
 use crate::drill::Moment;
@@ -11,9 +12,19 @@ use crate::record::{Detail, FileId, Intent, Label, Record};
 use crate::table::Doubt;
 use crate::tape::{Result, Tape, unrepeatable};
 
-impl Files {
+pub struct Once {
+    deputy: Deputy,
+    /// When the rank's last incarnation died, if that was on this node.
+    pub died_at: Option<u64>,
+}
+
+impl Once {
+    pub fn new(notices: Notices) -> Self {
+        Self { died_at: notices.died_at(), deputy: Deputy::new(notices) }
+    }
+
     /// The caller records the result. `name` is the call's, for a drill.
-    pub(super) fn make_once(
+    pub(super) fn make(
         &self,
         tape: &mut Tape,
         call: &Call,
@@ -30,7 +41,7 @@ impl Files {
     }
 
     /// The result of this very call, if the last incarnation made it and died before it could record that.
-    pub(super) fn settle_doubt(
+    pub(super) fn settle(
         &self,
         tape: &mut Tape,
         label: Label,

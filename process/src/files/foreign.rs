@@ -2,27 +2,21 @@
 //! file or uses a recorded one makes the rank unrepeatable.
 
 use std::os::fd::RawFd;
-use std::path::PathBuf;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
-use super::Files;
 use super::description::changed_at;
 use super::descriptors::Entry;
 use super::locks::is_posix_lock;
 use super::names::Target;
 use super::open::{open_flags, would_change};
-use super::paths::is_kernels;
+use super::paths::{is_kernels, name_of};
+use super::{Files, pipes};
 use crate::call::{Call, borrowed, failure};
-use crate::journal::{Step, Then};
+use crate::step::{ForeignOpening, Step, Then};
 use crate::table::{Kind, Object};
 use crate::tape::{Extras, Result, Tape, unrepeatable};
-
-pub struct ForeignOpening {
-    path: PathBuf,
-    changes: bool,
-}
 
 impl Files {
     /// `who` is the subject of the sentence that says why the rank is unrepeatable.
@@ -49,7 +43,7 @@ impl Files {
             Kind::Fcntl if matches!(call.int(1), libc::F_GETFD | libc::F_SETFD) => return Ok(Step::PASS),
             Kind::Fcntl if is_posix_lock(call) => {
                 self.use_foreign(tape, call.int(0), false, who)?;
-                return self.lock_for_process(tape, call);
+                return self.locks.lock_for_process(&mut self.descriptors, tape, call);
             }
             Kind::Copy { from, to, .. } => {
                 self.use_foreign(tape, call.int(from.0), false, who)?;
@@ -58,7 +52,7 @@ impl Files {
             Kind::Write(_) => (call.int(0), true),
             Kind::Map => {
                 let is_shared = call.int(3) & libc::MAP_SHARED != 0 && call.int(2) & libc::PROT_WRITE != 0;
-                self.has_mapped |= is_shared;
+                self.mappings.has_mapped |= is_shared;
                 (call.int(4), is_shared)
             }
             Kind::Read(_) | Kind::List | Kind::Seek | Kind::Fcntl | Kind::Flock | Kind::Ioctl => {
@@ -81,25 +75,11 @@ impl Files {
             .filter(|status| FileType::from_raw_mode(status.st_mode).is_file());
         self.descriptors.set(result as RawFd, status.filter(|_| changes).map(|_| Entry::Foreign));
         // A file that is older than the rank reads the same in a replay.
-        if status.is_some_and(|status| changed_at(&status) >= self.began) && !changes {
+        if status.is_some_and(|status| changed_at(&status) >= self.descriptors.began) && !changes {
             tape.give_up(|| {
                 format!("another thread read {}, which has changed since the rank began", path.display())
             });
         }
-    }
-
-    /// The recorded thread uses a descriptor that is not recorded.
-    pub(super) fn pass_foreign(&mut self, tape: &mut Tape, descriptor: RawFd, changes: bool) -> Result<Step> {
-        if self.descriptors.get(descriptor) == Some(Entry::Foreign) {
-            let verb = if changes { "wrote to" } else { "read" };
-            tape.give_up(|| {
-                format!(
-                    "it {verb} {}, a named pipe or a file that another thread has opened",
-                    name_of(descriptor).display()
-                )
-            });
-        }
-        Ok(Step::PASS)
     }
 
     fn use_foreign(&mut self, tape: &mut Tape, descriptor: RawFd, changes: bool, who: &str) -> Result<()> {
@@ -108,13 +88,13 @@ impl Files {
             Some(Entry::File(id)) => {
                 tape.give_up(|| format!("{who} {verb} {}", self.descriptors[id].path.display()));
                 if !self.descriptors[id].is_real {
-                    self.real(id, tape)?;
+                    self.descriptors.real(id, tape)?;
                 }
             }
             Some(Entry::Foreign) => {
                 tape.give_up(|| format!("{who} {verb} {}", name_of(descriptor).display()))
             }
-            Some(Entry::Pipe { .. }) if self.childs_pipe(descriptor) == Some(true) => {
+            Some(Entry::Pipe { .. }) if pipes::of_child(&self.descriptors, descriptor) == Some(true) => {
                 tape.give_up(|| format!("{who} used a pipe to a child"));
             }
             _ => {}
@@ -131,7 +111,7 @@ impl Files {
         }
         // If it is missing, its folder tells whether it may have been there.
         match path.ancestors().find_map(|path| rustix::fs::stat(path).ok()) {
-            Some(status) if changed_at(&status) >= self.began => unrepeatable(format!(
+            Some(status) if changed_at(&status) >= self.descriptors.began => unrepeatable(format!(
                 "{who} looks at {}, which may have changed since the rank began",
                 path.display()
             )),
@@ -187,8 +167,4 @@ impl Files {
         }
         self.rewrite(tape, call, &targets).map(Step::make)
     }
-}
-
-pub(super) fn name_of(descriptor: RawFd) -> PathBuf {
-    std::fs::read_link(format!("/proc/self/fd/{descriptor}")).unwrap_or_default()
 }

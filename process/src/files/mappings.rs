@@ -1,16 +1,17 @@
 //! Mapped files and shared memory. What goes through a mapping is not recorded, so the file must be as it was.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use dalsegno_os::mappings::Mapping;
 use rustix::fs::Stat;
 
-use super::Files;
 use super::description::changed_at;
-use super::paths::{is_kernels, nanoseconds};
+use super::descriptors::Descriptors;
+use super::paths::{Paths, is_kernels, name_of, nanoseconds};
 use crate::call::{Call, borrowed};
-use crate::journal::Step;
 use crate::record::{Detail, Label, Record, to_path};
+use crate::step::Step;
 use crate::tape::{Recall, Result, Tape, unrepeatable};
 
 const CHANGED: &str = "has changed since the rank mapped it";
@@ -18,10 +19,25 @@ const CHANGED: &str = "has changed since the rank mapped it";
 /// A file's length, and when it was written.
 pub type Version = [u64; 2];
 
-impl Files {
-    pub fn map(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
-        let Some(id) = self.file_at(call.int(4)) else { return self.pass_foreign(tape, call.int(4), true) };
-        let file = &self.descriptors[id];
+pub struct Mappings {
+    /// When the rank first started.
+    began: u64,
+    /// Whether it has ever shared a mapping of a file that it can write.
+    pub has_mapped: bool,
+    /// By inode.
+    mapped: BTreeMap<u64, Version>,
+}
+
+impl Mappings {
+    pub fn new(began: u64) -> Self {
+        Self { began, has_mapped: false, mapped: BTreeMap::new() }
+    }
+
+    pub fn map(&mut self, descriptors: &mut Descriptors, tape: &mut Tape, call: &Call) -> Result<Step> {
+        let Some(id) = descriptors.file_at(call.int(4)) else {
+            return descriptors.pass_foreign(tape, call.int(4), true);
+        };
+        let file = &descriptors[id];
         let is_shared = call.int(3) & libc::MAP_SHARED != 0 && file.is_writable();
         // `mprotect` is not caught, so one that could be made writable counts too.
         if is_shared {
@@ -30,13 +46,13 @@ impl Files {
         }
         let label = Label::of(call.number, file.key, &[call.args[1], call.args[5]]);
         let recall = tape.recall(label)?;
-        let status = rustix::fs::fstat(borrowed(self.real(id, tape)?));
+        let status = rustix::fs::fstat(borrowed(descriptors.real(id, tape)?));
         let version = status.map_or_else(|_| Version::default(), |status| self.version(&status));
         self.mapped.extend(status.map(|status| (status.st_ino, version)));
         let version = bytemuck::bytes_of(&version);
         match recall {
             Recall::Recorded(record) if record.filled() != version && !is_shared => {
-                Err(self.descriptors[id].lost(CHANGED.into()))
+                Err(descriptors[id].lost(CHANGED.into()))
             }
             _ if is_shared && tape.settings.is_read_only => Ok(Step::done(
                 call.with(3, (call.int(3) & !libc::MAP_TYPE | libc::MAP_PRIVATE) as u64).make(),
@@ -48,10 +64,9 @@ impl Files {
         }
     }
 
-    pub fn note_loaded(&self, tape: &mut Tape, path: &Path) {
-        let path = self.paths.folder.join(path);
-        if let (true, Ok(status)) = (tape.is_live() && self.paths.is_recorded(&path), rustix::fs::stat(&path))
-        {
+    pub fn note_loaded(&self, paths: &Paths, tape: &mut Tape, path: &Path) {
+        let path = paths.folder.join(path);
+        if let (true, Ok(status)) = (tape.is_live() && paths.is_recorded(&path), rustix::fs::stat(&path)) {
             tape.keep(&Record::unlabelled(Detail::Loaded(self.version(&status))).named(&path));
         }
     }
@@ -69,7 +84,7 @@ impl Files {
     }
 
     /// A restart point is being taken. Returns a recorded file that the process can change through a mapping.
-    pub fn note_mappings(&mut self) -> Option<PathBuf> {
+    pub fn note_all(&mut self, paths: &Paths) -> Option<PathBuf> {
         if self.mapped.is_empty() && !self.has_mapped {
             return None;
         }
@@ -79,13 +94,13 @@ impl Files {
             .filter(|mapping| known.contains_key(&mapping.inode))
             .filter_map(|mapping| Some((mapping.inode, self.version_of(mapping)?)))
             .collect();
-        let is_file = |name: &Path| !is_kernels(name) && !is_memory(name) && self.paths.is_recorded(name);
+        let is_file = |name: &Path| !is_kernels(name) && !is_memory(name) && paths.is_recorded(name);
         let mut shared = mappings.into_iter().filter(|mapping| mapping.is_shared_and_writable);
         shared.find(|mapping| is_file(&mapping.name)).map(|mapping| mapping.name)
     }
 
     /// A snapshot has been woken.
-    pub fn check_mappings(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let has_changed = |mapping: &Mapping| {
             self.mapped
                 .get(&mapping.inode)
@@ -116,14 +131,14 @@ impl Files {
 pub fn has_unrecorded_channel(is_fork: bool) -> bool {
     let is_programs = |name: &Path| is_memory(name) && !starts_with(name, "/memfd:dalsegno");
     let is_channel = |descriptor| {
-        let name = super::foreign::name_of(descriptor);
+        let name = name_of(descriptor);
         is_programs(&name)
             || (starts_with(&name, "socket:") && descriptor > 2 && descriptor < dalsegno_os::aside::lowest())
     };
     let is_handed_on = |descriptor| {
         is_fork || rustix::io::fcntl_getfd(borrowed(descriptor)).is_ok_and(|flags| flags.is_empty())
     };
-    let mut descriptors = dalsegno_os::fork::numbers_in(c"/proc/self/fd").into_iter();
+    let mut descriptors = dalsegno_os::numbers_in(c"/proc/self/fd").into_iter();
     descriptors.any(|descriptor| is_handed_on(descriptor) && is_channel(descriptor))
         || is_fork
             && mappings().iter().any(|mapping| mapping.is_shared_and_writable && is_programs(&mapping.name))

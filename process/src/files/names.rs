@@ -7,8 +7,8 @@ use super::paths::renamed;
 use super::{Files, Paths};
 use crate::call::{Call, Rewritten};
 use crate::identity::Identity;
-use crate::journal::Step;
 use crate::record::{Detail, Label, Record, to_bytes};
+use crate::step::Step;
 use crate::table::{Doubt, Fill, Object, Row};
 use crate::tape::{Recall, Result, Tape};
 
@@ -123,13 +123,13 @@ impl Files {
             }
             Recall::Live => {
                 let real = self.rewrite(tape, call, &targets)?;
-                let result = match self.settle_doubt(tape, label, doubt, &paths)? {
+                let result = match self.once.settle(tape, label, doubt, &paths)? {
                     Some(result) => result,
                     None if doubt == Doubt::Repeatable => {
                         tape.secure();
                         real.call.make()
                     }
-                    None => self.make_once(tape, &real.call, label, &paths, row.name),
+                    None => self.once.make(tape, &real.call, label, &paths, row.name),
                 };
                 tape.record(
                     &Record::new(label, result, Detail::changed_unless_failed(result)).named(&joined(&paths)),
@@ -173,7 +173,7 @@ impl Files {
 
     pub(super) fn locate(&self, call: &Call, object: Object) -> Target {
         let (Object::Descriptor(at) | Object::At(at) | Object::Path(at)) = object;
-        let open = || self.file_at(call.int(at));
+        let open = || self.descriptors.file_at(call.int(at));
         let Some(path) = object.path_at(call) else { return open().map_or(Target::Unknown, Target::Open) };
         let folder = match object {
             Object::At(_) if call.int(at) != libc::AT_FDCWD => open().map(|id| &self.descriptors[id].path),
@@ -197,12 +197,16 @@ impl Files {
         let mut real = Rewritten::from(*call);
         for (object, target) in targets {
             match (target, object.path_at(call), *object) {
-                (&Target::Open(id), ..) => _ = self.real(id, tape)?,
+                (&Target::Open(id), ..) => _ = self.descriptors.real(id, tape)?,
                 (Target::Recorded(path) | Target::Unrecorded(path), Some(at), _) if !tape.is_live() => {
                     real.set_path(at, path)
                 }
                 (_, _, Object::At(at)) => {
-                    _ = self.file_at(call.int(at)).map(|id| self.real(id, tape)).transpose()?
+                    _ = self
+                        .descriptors
+                        .file_at(call.int(at))
+                        .map(|id| self.descriptors.real(id, tape))
+                        .transpose()?
                 }
                 _ => {}
             }

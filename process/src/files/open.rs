@@ -1,7 +1,7 @@
 //! Opening files, and taking over those that the process was started with.
 
 use std::os::fd::RawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{FileType, OFlags, Stat};
 use serde_bytes::ByteBuf;
@@ -9,13 +9,12 @@ use serde_bytes::ByteBuf;
 use super::Files;
 use super::description::{Description, changed_at};
 use super::descriptors::{Entry, placeholder};
-use super::foreign::name_of;
 use super::names::Target;
-use super::paths::is_kernels;
+use super::paths::{is_kernels, name_of};
 use crate::call::{Call, borrowed};
 use crate::identity::Identity;
-use crate::journal::{Step, Then};
 use crate::record::{Class, Detail, Label, Opened, Record, to_bytes, to_path};
+use crate::step::{Opening, Step, Then};
 use crate::table::{Doubt, Object};
 use crate::tape::{Recall, Result, Tape, unrepeatable};
 
@@ -24,14 +23,6 @@ const EXCLUSIVE: i32 = libc::O_CREAT | libc::O_EXCL;
 const RANDOM: [(u32, u32); 2] = [(1, 8), (1, 9)];
 const KERNEL_FILE_SYSTEMS: [i64; 4] =
     [libc::PROC_SUPER_MAGIC, libc::SYSFS_MAGIC, libc::CGROUP_SUPER_MAGIC, libc::CGROUP2_SUPER_MAGIC];
-
-/// An `open` that is being made for real. It may wait, as for a named pipe.
-pub struct Opening {
-    label: Label,
-    path: PathBuf,
-    flags: i32,
-    is_new: bool,
-}
 
 pub type Inherited = (RawFd, i32, ByteBuf, Opened);
 
@@ -116,8 +107,8 @@ impl Files {
     /// An exclusive create, which never waits for another process.
     fn create(&mut self, tape: &mut Tape, call: Call, flags_at: usize, opening: Opening) -> Result<Step> {
         let (label, path) = (opening.label, std::slice::from_ref(&opening.path));
-        let result = match self.settle_doubt(tape, label, Doubt::Creates, path)? {
-            None => self.make_once(tape, &call, label, path, "create"),
+        let result = match self.once.settle(tape, label, Doubt::Creates, path)? {
+            None => self.once.make(tape, &call, label, path, "create"),
             Some(error @ ..0) => error,
             Some(_) => {
                 match call.with(flags_at, (opening.flags & !(EXCLUSIVE | libc::O_TRUNC)) as u64).make() {
@@ -166,7 +157,7 @@ impl Files {
     /// Lists the files that the process was started with.
     pub fn survey(&mut self) -> Vec<Inherited> {
         let mut found: Vec<Inherited> = Vec::new();
-        for descriptor in dalsegno_os::fork::numbers_in(c"/proc/self/fd") {
+        for descriptor in dalsegno_os::numbers_in(c"/proc/self/fd") {
             let file = borrowed(descriptor);
             let examined = (|| {
                 Some((
@@ -236,9 +227,15 @@ impl Files {
             FileType::Directory => Class::Folder,
             _ => return None,
         };
-        self.next_serial = self.next_serial.wrapping_add(1).max(1);
-        let (len, is_recent) = (status.st_size as u64, changed_at(status) >= self.began);
-        Some(Opened { class, inode: status.st_ino, serial: self.next_serial, offset, len, is_recent })
+        let (len, is_recent) = (status.st_size as u64, changed_at(status) >= self.descriptors.began);
+        Some(Opened {
+            class,
+            inode: status.st_ino,
+            serial: self.descriptors.new_serial(),
+            offset,
+            len,
+            is_recent,
+        })
     }
 
     fn open_virtually(&mut self, tape: &Tape, file: Description) -> Step {
@@ -255,8 +252,8 @@ impl Files {
         let id = self.descriptors.add(descriptor, file);
         if tape.is_live() {
             // One that has gone fails when it is used.
-            let _ = self.real(id, tape);
-            self.store_descriptors();
+            let _ = self.descriptors.real(id, tape);
+            self.descriptors.store();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The working folder, and which paths are recorded.
 
 use std::ffi::OsString;
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -139,6 +140,10 @@ pub fn identify(path: &Path) -> Option<FileId> {
         }
         Err(_) => None,
     }
+}
+
+pub fn name_of(descriptor: RawFd) -> PathBuf {
+    std::fs::read_link(format!("/proc/self/fd/{descriptor}")).unwrap_or_default()
 }
 
 pub fn nanoseconds(seconds: i64, rest: u32) -> u64 {

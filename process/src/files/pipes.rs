@@ -2,11 +2,10 @@
 
 use std::os::fd::RawFd;
 
-use super::Files;
-use super::descriptors::{Entry, Peer};
+use super::descriptors::{Descriptors, Entry, Peer};
 use crate::call::{Call, borrowed};
-use crate::journal::{Step, Then};
 use crate::record::{Detail, Label};
+use crate::step::{Step, Then};
 use crate::table::{Poll, Transfer};
 use crate::tape::{Recall, Result, Tape, unrepeatable};
 
@@ -37,87 +36,84 @@ impl Poll {
     }
 }
 
-impl Files {
-    /// Whether a child may be at the pipe's other end. If so, also whether it is the only one there.
-    pub(super) fn childs_pipe(&self, descriptor: RawFd) -> Option<bool> {
-        let Some(Entry::Pipe { id, end, peer: Peer::Child | Peer::ReplayedChild }) =
-            self.descriptors.get(descriptor)
-        else {
-            return None;
-        };
-        let is_alone = !self.descriptors.has_other_end(id, end);
-        (is_alone || self.has_children).then_some(is_alone)
-    }
+/// Whether a child may be at the pipe's other end. If so, also whether it is the only one there.
+pub fn of_child(descriptors: &Descriptors, descriptor: RawFd) -> Option<bool> {
+    let Some(Entry::Pipe { id, end, peer: Peer::Child | Peer::ReplayedChild }) = descriptors.get(descriptor)
+    else {
+        return None;
+    };
+    let is_alone = !descriptors.has_other_end(id, end);
+    (is_alone || descriptors.has_children).then_some(is_alone)
+}
 
-    pub fn finish_pipe_read(
-        &mut self,
-        tape: &mut Tape,
-        call: &Call,
-        transfer: Transfer,
-        label: Label,
-        result: i64,
-    ) {
-        tape.note(
-            label,
-            result,
-            Detail::Filled(call.buffers(transfer.is_vector).to_vec(result.max(0) as usize).into()),
-        );
-        self.note_pipe_read(call.int(0), result);
-    }
+pub fn finish_reading(
+    descriptors: &mut Descriptors,
+    tape: &mut Tape,
+    call: &Call,
+    transfer: Transfer,
+    label: Label,
+    result: i64,
+) {
+    tape.note(
+        label,
+        result,
+        Detail::Filled(call.buffers(transfer.is_vector).to_vec(result.max(0) as usize).into()),
+    );
+    note_read(descriptors, call.int(0), result);
+}
 
-    pub(super) fn read_pipe(&mut self, tape: &mut Tape, call: &Call, transfer: Transfer) -> Result<Step> {
-        if self.childs_pipe(call.int(0)).is_none() {
-            return Ok(Step::PASS);
+pub fn read(descriptors: &mut Descriptors, tape: &mut Tape, call: &Call, transfer: Transfer) -> Result<Step> {
+    if of_child(descriptors, call.int(0)).is_none() {
+        return Ok(Step::PASS);
+    }
+    let buffers = call.buffers(transfer.is_vector);
+    let label = Label::of(call.number, call.int(0) as u32, &[buffers.len() as u64]);
+    match tape.recall(label)? {
+        Recall::Recorded(record) => {
+            buffers.fill(record.filled());
+            note_read(descriptors, call.int(0), record.result);
+            Ok(Step::done(record.result))
         }
-        let buffers = call.buffers(transfer.is_vector);
-        let label = Label::of(call.number, call.int(0) as u32, &[buffers.len() as u64]);
-        match tape.recall(label)? {
-            Recall::Recorded(record) => {
-                buffers.fill(record.filled());
-                self.note_pipe_read(call.int(0), record.result);
-                Ok(Step::done(record.result))
+        _ => match descriptors.get(call.int(0)) {
+            Some(Entry::Pipe { peer: Peer::ReplayedChild, .. })
+                if tape.is_live() && of_child(descriptors, call.int(0)) == Some(true) =>
+            {
+                unrepeatable("it had yet to read all that a child had written to it".into())
             }
-            _ => match self.descriptors.get(call.int(0)) {
-                Some(Entry::Pipe { peer: Peer::ReplayedChild, .. })
-                    if tape.is_live() && self.childs_pipe(call.int(0)) == Some(true) =>
-                {
-                    unrepeatable("it had yet to read all that a child had written to it".into())
-                }
-                _ => Ok(Step::Blocking((*call).into(), Then::ReadPipe(transfer, label))),
-            },
-        }
+            _ => Ok(Step::Blocking((*call).into(), Then::ReadPipe(transfer, label))),
+        },
     }
+}
 
-    fn note_pipe_read(&mut self, descriptor: RawFd, result: i64) {
-        // At its end, it has nothing left to lose.
-        if let (Some(Entry::Pipe { id, end, .. }), 0) = (self.descriptors.get(descriptor), result) {
-            self.descriptors.set(descriptor, Some(Entry::Pipe { id, end, peer: Peer::Child }));
-        }
+fn note_read(descriptors: &mut Descriptors, descriptor: RawFd, result: i64) {
+    // At its end, it has nothing left to lose.
+    if let (Some(Entry::Pipe { id, end, .. }), 0) = (descriptors.get(descriptor), result) {
+        descriptors.set(descriptor, Some(Entry::Pipe { id, end, peer: Peer::Child }));
     }
+}
 
-    /// `None` unless it waits for a child.
-    pub fn poll(&mut self, tape: &mut Tape, call: &Call, poll: Poll) -> Result<Option<Step>> {
-        let is_watched =
-            |&descriptor: &RawFd| self.childs_pipe(descriptor).is_some() && poll.may_watch(call, descriptor);
-        let Some(pipe) = self.descriptors.numbers().find(is_watched) else { return Ok(None) };
-        let label = Label::of(call.number, pipe as u32, &[]);
-        let Recall::Recorded(record) = tape.recall(label)? else {
-            return Ok(Some(Step::Blocking((*call).into(), Then::Poll(label, poll))));
-        };
-        let mut filled = record.filled();
-        for (at, len) in poll.outputs(call, record.result).into_iter().filter(|&(at, _)| call.args[at] != 0) {
-            call.fill(at, filled.split_off(..len).unwrap_or_default());
-        }
-        Ok(Some(Step::done(record.result)))
+/// `None` unless it waits for a child.
+pub fn poll(descriptors: &Descriptors, tape: &mut Tape, call: &Call, poll: Poll) -> Result<Option<Step>> {
+    let is_watched =
+        |&descriptor: &RawFd| of_child(descriptors, descriptor).is_some() && poll.may_watch(call, descriptor);
+    let Some(pipe) = descriptors.numbers().find(is_watched) else { return Ok(None) };
+    let label = Label::of(call.number, pipe as u32, &[]);
+    let Recall::Recorded(record) = tape.recall(label)? else {
+        return Ok(Some(Step::Blocking((*call).into(), Then::Poll(label, poll))));
+    };
+    let mut filled = record.filled();
+    for (at, len) in poll.outputs(call, record.result).into_iter().filter(|&(at, _)| call.args[at] != 0) {
+        call.fill(at, filled.split_off(..len).unwrap_or_default());
     }
+    Ok(Some(Step::done(record.result)))
+}
 
-    /// One of which the rank has both ends, and so reads without a record.
-    pub fn has_unread_pipe(&self) -> bool {
-        self.descriptors.numbers().any(|descriptor| {
-            matches!(self.descriptors.get(descriptor), Some(Entry::Pipe { id, end: 0, peer: Peer::Child }) if self.descriptors.has_other_end(id, 0))
+/// One of which the rank has both ends, and so reads without a record.
+pub fn has_unread(descriptors: &Descriptors) -> bool {
+    descriptors.numbers().any(|descriptor| {
+            matches!(descriptors.get(descriptor), Some(Entry::Pipe { id, end: 0, peer: Peer::Child }) if descriptors.has_other_end(id, 0))
                 && rustix::io::ioctl_fionread(borrowed(descriptor)).is_ok_and(|unread| unread > 0)
         })
-    }
 }
 
 pub fn finish_polling(tape: &mut Tape, call: &Call, label: Label, poll: Poll, result: i64) {

@@ -2,13 +2,13 @@
 
 use rustix::io::Errno;
 
-use super::Files;
-use super::checkpoint::Horizon;
 use super::description::Description;
 use super::descriptors::Entry;
+use super::restored::Horizon;
+use super::{Files, pipes};
 use crate::call::{Call, failure};
-use crate::journal::Step;
 use crate::record::{Class, Detail, Label};
+use crate::step::Step;
 use crate::table::{Fill, Transfer};
 use crate::tape::{Recall, Result, Tape, unrepeatable};
 
@@ -28,8 +28,8 @@ impl Files {
     pub fn read(&mut self, tape: &mut Tape, call: &Call, transfer: Transfer) -> Result<Step> {
         let id = match self.descriptors.get(call.int(0)) {
             Some(Entry::File(id)) => id,
-            Some(Entry::Pipe { .. }) => return self.read_pipe(tape, call, transfer),
-            _ => return self.pass_foreign(tape, call.int(0), false),
+            Some(Entry::Pipe { .. }) => return pipes::read(&mut self.descriptors, tape, call, transfer),
+            _ => return self.descriptors.pass_foreign(tape, call.int(0), false),
         };
         let (buffers, placed, file) =
             (call.buffers(transfer.is_vector), transfer.offset(call), &self.descriptors[id]);
@@ -60,7 +60,7 @@ impl Files {
                         ));
                     }
                 };
-                self.real(id, tape)?;
+                self.descriptors.real(id, tape)?;
                 let result = call.make();
                 let count = result.max(0) as usize;
                 let detail = if self.keeps_read(id, at, count) {
@@ -76,7 +76,7 @@ impl Files {
     }
 
     pub fn list(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
-        let Some(id) = self.file_at(call.int(0)) else { return Ok(Step::PASS) };
+        let Some(id) = self.descriptors.file_at(call.int(0)) else { return Ok(Step::PASS) };
         let fill = Fill::Counted(1, 2);
         let label = fill.label(call, self.descriptors[id].key);
         let record = match tape.recall(label)? {
@@ -85,7 +85,7 @@ impl Files {
                 record
             }
             _ => {
-                self.real(id, tape)?;
+                self.descriptors.real(id, tape)?;
                 let record = fill.record(call, label, call.make());
                 tape.record(&record);
                 record
@@ -101,10 +101,11 @@ impl Files {
     }
 
     pub fn seek(&mut self, tape: &mut Tape, call: &Call) -> Result<Step> {
-        let Some(id) = self.file_at(call.int(0)) else { return Ok(Step::PASS) };
+        let Some(id) = self.descriptors.file_at(call.int(0)) else { return Ok(Step::PASS) };
         let (file, distance) = (&self.descriptors[id], call.args[1] as i64);
         let label = Label::of(call.number, file.key, &[distance as u64, call.int(2) as u64]);
-        let is_known = file.opened.class == Class::File && !file.is_appended() && !self.has_children;
+        let is_known =
+            file.opened.class == Class::File && !file.is_appended() && !self.descriptors.has_children;
         let at_checkpoint = match call.int(2) {
             libc::SEEK_END if file.follows_checkpoint => Some(file.opened.len),
             libc::SEEK_END if !tape.history.has(label) => self.restored.horizon(tape, file.key).length(),
@@ -118,7 +119,7 @@ impl Files {
         let result = match base.and_then(|base| (base as i64).checked_add(distance)).filter(|&to| to >= 0) {
             // It needs no record.
             Some(to) if tape.is_live() => {
-                self.real(id, tape)?;
+                self.descriptors.real(id, tape)?;
                 let from_start = call.with(1, to as u64).with(2, libc::SEEK_SET as u64);
                 let result = at_checkpoint.map_or(*call, |_| from_start).make();
                 if result != to {
@@ -134,7 +135,7 @@ impl Files {
                     // Moving it could hide whether the last append was made.
                     Recall::Extra if file.is_appended() => file.opened.len as i64,
                     _ => {
-                        self.real(id, tape)?;
+                        self.descriptors.real(id, tape)?;
                         tape.note(label, call.make(), Detail::nothing())
                     }
                 }
@@ -168,7 +169,7 @@ impl Files {
         transfer: Transfer,
         (at, count, digest): (u64, usize, u32),
     ) -> Result<()> {
-        self.real(id, tape)?;
+        self.descriptors.real(id, tape)?;
         let (buffers, mut done) = (call.buffers(transfer.is_vector), 0);
         for part in buffers.parts(count) {
             let arguments = [call.args[0], part.as_ptr() as u64, part.len() as u64, at + done as u64];

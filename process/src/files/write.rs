@@ -1,25 +1,18 @@
 //! Writing. Only a checksum of the bytes is kept, since a replay has them again.
 
-use std::fs::File;
 use std::os::fd::RawFd;
-use std::os::unix::fs::FileExt;
 
-use dalsegno_recovery::enrolment::Question;
-use rustix::fs::SeekFrom;
-
-use super::Files;
+use super::append::plain_write;
 use super::descriptors::Entry;
-use crate::call::{Call, borrowed};
-use crate::drill::Moment;
-use crate::journal::{Step, Then};
-use crate::record::{Class, Detail, Intent, Label, Record};
+use super::{Files, pipes};
+use crate::call::Call;
+use crate::record::{Class, Detail, Label, Record};
+use crate::step::{Step, Then, Verdict};
 use crate::table::{Fill, Kind, Transfer, WRITE};
 use crate::tape::{Recall, Result, Tape, diverged};
-use crate::trap::Verdict;
 
-/// So much is copied or searched at a time.
+/// So much is copied at a time.
 const BLOCK: usize = 1 << 20;
-const MOST_ANNOUNCED: usize = 32;
 const PLAIN: Transfer = Transfer { is_vector: false, has_offset: false };
 
 impl Files {
@@ -35,7 +28,7 @@ impl Files {
                 tape.note(label, buffers.len() as i64, Detail::Printed);
                 Ok(Step::PASS)
             }
-            Some(Entry::Pipe { .. }) if self.childs_pipe(descriptor) == Some(true) => {
+            Some(Entry::Pipe { .. }) if pipes::of_child(&self.descriptors, descriptor) == Some(true) => {
                 let label = Label::of(WRITE.into(), descriptor as u32, &[buffers.len() as u64]);
                 Ok(match tape.recall(label)? {
                     // It fails again, with its signal.
@@ -44,7 +37,7 @@ impl Files {
                     _ => Step::Blocking((*call).into(), Then::Answer(label, Fill::Nothing)),
                 })
             }
-            _ => self.pass_foreign(tape, descriptor, true),
+            _ => self.descriptors.pass_foreign(tape, descriptor, true),
         }
     }
 
@@ -52,9 +45,10 @@ impl Files {
     pub fn copy(&mut self, tape: &mut Tape, call: &Call, kind: Kind) -> Result<Step> {
         let Kind::Copy { from: (from, from_at), to: (to, to_at), len } = kind else { return Ok(Step::PASS) };
         let offsets = [call.get::<u64>(from_at), to_at.and_then(|at| call.get(at))];
-        let (source, sink) = (self.file_at(call.int(from)), self.file_at(call.int(to)));
+        let (source, sink) =
+            (self.descriptors.file_at(call.int(from)), self.descriptors.file_at(call.int(to)));
         let result = match (source, sink) {
-            (None, None) => return self.pass_foreign(tape, call.int(to), true),
+            (None, None) => return self.descriptors.pass_foreign(tape, call.int(to), true),
             (Some(source), Some(sink)) => {
                 let (file, wanted) = (&self.descriptors[sink], call.args[len]);
                 let label = Label::of(call.number, file.key, &[self.descriptors[source].key.into(), wanted]);
@@ -65,8 +59,8 @@ impl Files {
                         wanted.min(opened.len.saturating_sub(offsets[0].unwrap_or(opened.offset))) as i64
                     }
                     _ => {
-                        self.real(source, tape)?;
-                        self.real(sink, tape)?;
+                        self.descriptors.real(source, tape)?;
+                        self.descriptors.real(sink, tape)?;
                         tape.secure();
                         let result = call.make();
                         tape.note(label, result, Detail::changed_unless_failed(result))
@@ -100,7 +94,7 @@ impl Files {
     /// On the program's behalf, once the replay is over.
     pub(super) fn write_all(&mut self, tape: &mut Tape, id: usize, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
-            let descriptor = self.real(id, tape)?;
+            let descriptor = self.descriptors.real(id, tape)?;
             self.descriptors[id].put_offset(descriptor);
             match self.write_file(tape, id, &plain_write(descriptor, bytes), PLAIN)? {
                 written @ 1.. => bytes = &bytes[written as usize..],
@@ -115,14 +109,14 @@ impl Files {
             (call.buffers(transfer.is_vector), transfer.offset(call), &self.descriptors[id]);
         let (len, is_appended) = (buffers.len(), file.is_appended());
         if file.follows_checkpoint
-            && let covered @ 1.. = self.restored.cover(file, buffers, tape)?
+            && let skipped @ 1.. = self.restored.skip_written(file, buffers, tape)?
         {
-            self.descriptors[id].note_written(placed, covered as i64);
+            self.descriptors[id].note_written(placed, skipped as i64);
             if tape.is_live() {
-                let descriptor = self.real(id, tape)?;
+                let descriptor = self.descriptors.real(id, tape)?;
                 self.descriptors[id].put_offset(descriptor);
             }
-            return Ok(covered as i64);
+            return Ok(skipped as i64);
         }
         let at = if is_appended { 0 } else { placed.unwrap_or(file.opened.offset) };
         let label = Label { call: WRITE, file: file.key, arguments: (at ^ at >> 32) as u32 };
@@ -149,13 +143,20 @@ impl Files {
             }
             Recall::Extra if !tape.makes_extra("write to", &file.path, !file.is_new)? => len as i64,
             _ => {
-                let descriptor = self.real(id, tape)?;
+                let descriptor = self.descriptors.real(id, tape)?;
                 let appends = is_appended
                     && len > 0
                     && tape.is_live()
                     && self.descriptors[id].opened.class == Class::File;
                 let result = if appends {
-                    self.append(tape, id, descriptor, label, call, transfer)?
+                    self.appends.make(
+                        tape,
+                        (&mut self.descriptors[id], descriptor),
+                        &self.paths,
+                        label,
+                        call,
+                        transfer,
+                    )?
                 } else {
                     tape.secure();
                     call.make()
@@ -171,48 +172,6 @@ impl Files {
             }
         };
         self.descriptors[id].note_written(placed, result);
-        Ok(result)
-    }
-
-    /// Sets the open file's length to what it was just before.
-    fn append(
-        &mut self,
-        tape: &mut Tape,
-        id: usize,
-        descriptor: RawFd,
-        label: Label,
-        call: &Call,
-        transfer: Transfer,
-    ) -> Result<i64> {
-        // A write at an offset leaves the descriptor's alone.
-        let (real, file, moves) =
-            (borrowed(descriptor), &mut self.descriptors[id], transfer.offset(call).is_none());
-        if let Some(Intent::Append(len)) = tape.take_doubt(label) {
-            let buffers = call.buffers(transfer.is_vector);
-            let (bytes, moved_to) =
-                (buffers.to_vec(buffers.len()), self.offset_at_death.take().filter(|_| moves));
-            let done =
-                if moved_to == Some(len) { Ok(0) } else { appended_part(descriptor, &bytes, len, moved_to) };
-            let done = done.map_err(|cause| file.lost(format!("may end with half of an append: {cause}")))?;
-            if done > 0 {
-                file.opened.len = moved_to.map_or(len, |end| end.saturating_sub(done as u64));
-                let done = done as i64 + plain_write(descriptor, &bytes[done..]).make().max(0);
-                let offset = if moves { file.opened.len + done as u64 } else { file.opened.offset };
-                let _ = rustix::fs::seek(real, SeekFrom::Start(offset));
-                return Ok(done);
-            }
-        }
-        if self.announced.len() < MOST_ANNOUNCED && !self.announced.contains(&file.key) {
-            self.announced.push(file.key);
-            tape.agent.tell(&Question::Appends(self.paths.shorten(&file.path).display().to_string()));
-        }
-        file.opened.len = rustix::fs::seek(real, SeekFrom::End(0)).unwrap_or(file.opened.len);
-        tape.intend(&Record::new(label, 0, Detail::Intent(Intent::Append(file.opened.len))), "append");
-        let result = call.make();
-        tape.pass(Moment::After, "append");
-        if result <= 0 || !moves {
-            let _ = rustix::fs::seek(real, SeekFrom::Start(file.opened.offset));
-        }
         Ok(result)
     }
 
@@ -268,72 +227,11 @@ impl Files {
             Step::Now(Verdict::Done(result)) => result,
             Step::Blocking(_, Then::ReadPipe(transfer, label)) => {
                 let result = call.make();
-                self.finish_pipe_read(tape, call, transfer, label, result);
+                pipes::finish_reading(&mut self.descriptors, tape, call, transfer, label, result);
                 result
             }
             Step::Blocking(_, Then::Answer(label, _)) => tape.note(label, call.make(), Detail::nothing()),
             _ => call.make(),
         })
-    }
-}
-
-pub(super) fn plain_write(descriptor: RawFd, bytes: &[u8]) -> Call {
-    Call::new(libc::SYS_write, [descriptor as u64, bytes.as_ptr() as u64, bytes.len() as u64])
-}
-
-/// How many of `bytes` a dead incarnation appended to a file that was at least `len` long. If its descriptor has
-/// outlived it, they end where that has `moved_to`. Another process may have appended since, so nothing is cut.
-fn appended_part(descriptor: RawFd, bytes: &[u8], len: u64, moved_to: Option<u64>) -> std::io::Result<usize> {
-    let flags = rustix::fs::OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(
-        format!("/proc/self/fd/{descriptor}"),
-        flags,
-        rustix::fs::Mode::empty(),
-    )?);
-    let size = rustix::fs::fstat(&file)?.st_size as u64;
-    let read = |from: u64, to: u64| {
-        let mut found = vec![0; to.min(size).saturating_sub(from) as usize];
-        file.read_exact_at(&mut found, from).map(|()| found)
-    };
-    let Some(end) = moved_to else {
-        for from in (len..size).step_by(BLOCK) {
-            if memchr::memmem::find(&read(from, from + (BLOCK + bytes.len()) as u64)?, bytes).is_some() {
-                return Ok(bytes.len());
-            }
-        }
-        let tail = read(len, len + bytes.len() as u64)?;
-        return Ok(if bytes.starts_with(&tail) { tail.len() } else { 0 });
-    };
-    let tail = read(end.saturating_sub(bytes.len() as u64).max(len.min(end)), end)?;
-    match (1..=tail.len()).rev().find(|&count| tail.ends_with(&bytes[..count])) {
-        Some(count) if count == bytes.len() || end == size => Ok(count),
-        Some(_) => Err(std::io::Error::other("another process has appended after it")),
-        // A child or a wrapper that shares the descriptor has moved it.
-        None => appended_part(descriptor, bytes, len, None),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Write;
-    use std::os::fd::AsRawFd;
-
-    use super::*;
-
-    fn settle(contents: &str, len: u64, moved_to: Option<u64>) -> Option<usize> {
-        let mut file =
-            File::from(rustix::fs::memfd_create("appended", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
-        file.write_all(contents.as_bytes()).unwrap();
-        appended_part(file.as_raw_fd(), b"mine\n", len, moved_to).ok()
-    }
-
-    #[test]
-    fn an_append_in_doubt_is_found_whole_or_in_part_and_never_before_the_known_length() {
-        assert_eq!(settle("old\nother\nmine\nother\n", 4, Some(15)), Some(5));
-        assert_eq!(settle("old\nmi", 4, Some(6)), Some(2));
-        assert_eq!(settle("old\nmiother\n", 4, Some(6)), None);
-        assert_eq!(settle("mine\nother\nmine\n", 5, None), Some(5));
-        assert_eq!(settle("mine\nother\n", 5, None), Some(0));
-        assert_eq!(settle("mine\nmin", 5, None), Some(3));
     }
 }

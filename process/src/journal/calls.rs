@@ -5,11 +5,13 @@ use rustix::io::Errno;
 
 use crate::call::{Call, failure};
 use crate::children;
+use crate::files::pipes;
 use crate::record::Label;
+use crate::step::{Step, Then};
 use crate::table::{Fill, Kind, Row};
 use crate::tape::{Recall, Result};
 
-use super::{Journal, Phase, Step, Then};
+use super::{Journal, Phase};
 
 impl Journal {
     pub(super) fn handle(&mut self, call: &Call, row: &Row) -> Result<Step> {
@@ -27,17 +29,16 @@ impl Journal {
             Kind::Copy { .. } => files.copy(tape, call, row.kind),
             Kind::Seek => files.seek(tape, call),
             Kind::Fcntl => files.fcntl(tape, call),
-            Kind::Flock => files.lock_whole(tape, call),
+            Kind::Flock => files.locks.lock_whole(&mut files.descriptors, tape, call),
             Kind::Ioctl => files.ioctl(tape, call),
-            Kind::Map => files.map(tape, call),
+            Kind::Map => files.mappings.map(&mut files.descriptors, tape, call),
             Kind::Enter(object) => files.enter(tape, call, object),
             Kind::WorkingFolder => Ok(files.paths.tell_folder(call).map_or(Step::PASS, Step::done)),
             Kind::Spawn => children.spawn(tape, files, call),
             Kind::Wait => children.wait(tape, files, call),
             Kind::Sleep(left_at) => Ok(signals.sleep(tape, call, left_at)),
-            Kind::Polls(poll) => {
-                Ok(files.poll(tape, call, poll)?.unwrap_or_else(|| signals.sleep(tape, call, None)))
-            }
+            Kind::Polls(poll) => Ok(pipes::poll(&files.descriptors, tape, call, poll)?
+                .unwrap_or_else(|| signals.sleep(tape, call, None))),
             Kind::Ask(fill) => self.ask(call, row, fill),
             Kind::Usage => self.ask(call, row, Fill::Fixed(1, 144)),
             Kind::AwaitSignal => self.ask(call, row, Fill::Fixed(1, 128)),
@@ -45,7 +46,7 @@ impl Journal {
                 self.kill(call, row)
             }
             Kind::Exit if tape.is_live() => {
-                files.release();
+                files.descriptors.release();
                 Ok(Step::PASS)
             }
             Kind::Exit if self.phase == Phase::Joined => {
@@ -60,7 +61,7 @@ impl Journal {
         match row.kind {
             Kind::Spawn => {
                 self.tape.give_up(|| format!("{who} started a child"));
-                self.files.realise_all(&self.tape);
+                self.files.descriptors.realise_all(&self.tape);
                 Ok(children::manner(call).unwrap_or(Step::PASS))
             }
             Kind::Open(..)

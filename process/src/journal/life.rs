@@ -4,13 +4,12 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use dalsegno_os::clock;
 use dalsegno_recovery::codec;
-use dalsegno_recovery::enrolment::{Failure, Origin, Question};
+use dalsegno_recovery::enrolment::{Failure, Question};
 use serde_bytes::ByteBuf;
 
-use crate::clocks;
 use crate::files::{Buffered, Carried};
+use crate::host::{Host, Notice, Records};
 use crate::identity::own_id;
-use crate::interface::{Host, Notice, Records};
 use crate::record::{Record, to_path};
 use crate::signals::{Timers, handlers};
 use crate::stack::this_thread;
@@ -38,15 +37,15 @@ impl Journal {
                 Ok(())
             }
             Notice::Dormant => {
-                self.files.let_go();
+                self.files.descriptors.let_go();
                 Ok(())
             }
             Notice::Woken { records } => {
                 self.tape.replay_again();
-                self.files.died_at = self.surroundings.notices.died_at();
+                self.files.once.died_at = self.surroundings.notices.died_at();
                 (self.has_replayed, self.children.has_skipped) = (true, false);
                 self.note_new_process();
-                self.files.check_mappings().and_then(|()| self.load(records))
+                self.files.mappings.check().and_then(|()| self.load(records))
             }
             Notice::Restored { protected, checkpoint } => self.restore(&protected, checkpoint),
             Notice::IsReadOnly => {
@@ -72,9 +71,9 @@ impl Journal {
         if !is_before_checkpoint && !self.tape.settings.is_read_only {
             self.tape.extras = Extras::Diverge;
         }
-        self.tape.settings.origin = if is_before_checkpoint { Origin::Checkpoint } else { Origin::Beginning };
+        self.tape.is_from_checkpoint = is_before_checkpoint;
         self.tape.join(host, hands_over);
-        clocks::set_host(Some(host));
+        Host::set_joined(Some(host));
         if self.note_new_process() && self.tape.is_live() {
             self.signals.timers.arm(Some(clock::wall_time()));
         }
@@ -99,7 +98,7 @@ impl Journal {
         let is_checked =
             self.phase == Phase::Joined && !self.tape.is_live() && !self.tape.settings.is_read_only;
         let is_same_code = is_checked && !self.tape.settings.code_may_differ;
-        self.files.check_loaded(&mut self.tape, is_same_code)?;
+        self.files.mappings.check_loaded(&mut self.tape, is_same_code)?;
         self.tape
             .history
             .obstacle(self.children.replayed())
@@ -108,7 +107,7 @@ impl Journal {
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
-        let mapped = self.files.note_mappings();
+        let mapped = self.files.mappings.note_all(&self.files.paths);
         let lasting =
             self.children.obstacle(&mut self.files, self.tape.is_live()).map(String::from).or_else(|| {
                 let path = mapped?;

@@ -11,41 +11,20 @@ use std::sync::atomic::Ordering::SeqCst;
 use dalsegno_recovery::enrolment::Question;
 
 use crate::agent::Surroundings;
-use crate::call::{Call, Rewritten};
+use crate::call::Call;
 use crate::children::Children;
-use crate::clocks::EarlyClocks;
-use crate::files::{Files, ForeignOpening, Locking, Opening, finish_polling};
+use crate::early_clocks::EarlyClocks;
+use crate::files::{Files, locks, pipes};
+use crate::host::Standing;
 use crate::identity::Identity;
-use crate::interface::Standing;
-use crate::record::{Detail, Label, Record};
+use crate::record::{Detail, Record};
 use crate::signals::Signals;
 use crate::signals::handlers::{Arrival, Decision, Info};
 use crate::stack::this_thread;
-use crate::table::{Fill, Kind, Poll, Row, Transfer};
+use crate::step::{Step, Then};
+use crate::table::{Kind, Row, Transfer};
 use crate::tape::{Result, Stop, Tape, diverged};
-use crate::trap::Verdict;
 use crate::words::Narrator;
-
-/// What is to be done with a call.
-pub enum Step {
-    Now(Verdict),
-    /// It is made while other threads and signal handlers can use the journal.
-    Blocking(Rewritten, Then),
-    /// It is made while they cannot, so that the child finds everything at rest.
-    Fork,
-}
-
-/// What is left to do once a blocking call has returned.
-pub enum Then {
-    Nothing,
-    Answer(Label, Fill),
-    Open(Opening),
-    OpenForeign(ForeignOpening),
-    ReadPipe(Transfer, Label),
-    Lock(Locking),
-    Wait(Label),
-    Poll(Label, Poll),
-}
 
 pub struct Journal {
     pub tape: Tape,
@@ -71,43 +50,6 @@ enum Phase {
     Joined,
 }
 
-impl Step {
-    pub const PASS: Self = Self::Now(Verdict::Pass);
-
-    pub fn done(result: i64) -> Self {
-        Self::Now(Verdict::Done(result))
-    }
-
-    pub fn make(call: Rewritten) -> Self {
-        Self::Blocking(call, Then::Nothing)
-    }
-}
-
-impl Fill {
-    /// A replay's buffer must be as large as the first was.
-    pub fn label(self, call: &Call, file: u32) -> Label {
-        Label::of(call.number, file, &[if let Self::Counted(_, room) = self { call.args[room] } else { 0 }])
-    }
-
-    pub fn record(self, call: &Call, label: Label, result: i64) -> Record {
-        let bytes = match self {
-            Self::Fixed(at, len) if result >= 0 => call.bytes(at, len),
-            Self::Counted(at, room) if result >= 0 => {
-                call.bytes(at, (result as usize).min(call.args[room] as usize))
-            }
-            _ => &[],
-        };
-        Record::new(label, result, Detail::Filled(bytes.to_vec().into()))
-    }
-
-    pub fn replay(self, call: &Call, record: &Record) -> Step {
-        if let Self::Fixed(at, _) | Self::Counted(at, _) = self {
-            call.fill(at, record.filled());
-        }
-        Step::done(record.result)
-    }
-}
-
 impl Journal {
     /// Whether another process has turned out to be the rank.
     pub fn is_superseded(&self) -> bool {
@@ -130,7 +72,7 @@ impl Journal {
     /// The short way for the commonest call, a write to a file outside a replay. `None` if this is not one.
     #[inline]
     pub fn write_at_once(&mut self, call: &Call, transfer: Transfer) -> Option<i64> {
-        let id = self.files.file_at(call.int(0)).filter(|_| self.tape.is_live())?;
+        let id = self.files.descriptors.file_at(call.int(0)).filter(|_| self.tape.is_live())?;
         let place = Some((self.tape.host()?.place)()).filter(|place| place.standing == Standing::Program)?;
         if place.calls != self.tape.history.calls() {
             self.tape.history.advance(place.calls);
@@ -173,9 +115,11 @@ impl Journal {
             }
             Then::Open(opening) => files.finish_opening(tape, opening, result),
             Then::OpenForeign(opening) => files.finish_foreign_opening(tape, opening, result),
-            Then::ReadPipe(transfer, label) => files.finish_pipe_read(tape, call, transfer, label, result),
-            Then::Poll(label, poll) => finish_polling(tape, call, label, poll, result),
-            Then::Lock(locking) => files.finish_locking(tape, locking, result),
+            Then::ReadPipe(transfer, label) => {
+                pipes::finish_reading(&mut files.descriptors, tape, call, transfer, label, result)
+            }
+            Then::Poll(label, poll) => pipes::finish_polling(tape, call, label, poll, result),
+            Then::Lock(locking) => locks::finish(&mut files.descriptors, tape, locking, result),
             Then::Wait(label) => children.finish_waiting(tape, files, call, label, result),
         }
     }
@@ -215,7 +159,7 @@ impl Journal {
     pub fn note_loaded(&mut self, path: &Path) {
         if self.standing() == Standing::Program {
             self.or_fail(Self::advance);
-            self.files.note_loaded(&mut self.tape, path);
+            self.files.mappings.note_loaded(&self.files.paths, &mut self.tape, path);
         }
     }
 

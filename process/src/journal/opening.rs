@@ -4,18 +4,19 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use dalsegno_os::clock;
-use dalsegno_recovery::enrolment::{Enrolment, Origin};
+use dalsegno_recovery::RestartPoint;
+use dalsegno_recovery::enrolment::Enrolment;
 
 use crate::agent::Surroundings;
 use crate::children::{self, Children};
-use crate::clocks::EarlyClocks;
 use crate::early::{self, EarlyJournal};
+use crate::early_clocks::EarlyClocks;
 use crate::files::{Files, Paths};
 use crate::identity::Identity;
+use crate::launch::Launch;
 use crate::record::{Detail, Record, Start, to_bytes, to_path};
 use crate::signals::{Signals, handlers};
 use crate::stack::this_thread;
-use crate::start::Launch;
 use crate::tape::{Extras, Result, Tape, unrepeatable};
 
 use super::life::decode;
@@ -51,9 +52,9 @@ impl Past {
                 _ => tape.history.push(0, record),
             }
         }
-        tape.extras = match (&start, tape.settings.origin) {
+        tape.extras = match (&start, tape.settings.from) {
             (None, _) => Extras::Make,
-            (_, Origin::Beginning) => Extras::Diverge,
+            (_, RestartPoint::Beginning) => Extras::Diverge,
             _ => Extras::SpareExisting,
         };
         Ok(Self { tape, clocks: EarlyClocks::new(readings), start })
@@ -134,10 +135,10 @@ impl Journal {
         let settings = &self.tape.settings;
         // A checkpoint holds all that the rank needs, and may be resumed elsewhere and with another program.
         let is_same_job =
-            settings.origin != Origin::Checkpoint && !settings.code_may_differ && !settings.is_read_only;
+            !self.tape.is_from_checkpoint && !settings.code_may_differ && !settings.is_read_only;
         let obstacle = self.tape.history.obstacle(Vec::new()).filter(|_| !self.tape.has_more);
         self.tape.history.extract(|record| matches!(record.detail, Detail::Unrepeatable(_)));
-        self.files.check_loaded(&mut self.tape, is_same_job)?;
+        self.files.mappings.check_loaded(&mut self.tape, is_same_job)?;
         let departure = departure.filter(|_| is_same_job).map(String::from);
         obstacle.or(departure).map_or_else(|| self.advance(), unrepeatable)
     }

@@ -3,6 +3,7 @@
 //! Nothing here allocates or locks.
 
 use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicU64};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 
 use crate::call::{Call, failure};
-use crate::trap::STACK;
+use crate::stack::STACK;
 
 const COUNT: usize = 65;
 /// Marks the signal of a timer that ends a wait for the next recorded call.
@@ -46,6 +47,7 @@ static WAITING: AtomicU64 = AtomicU64::new(0);
 /// And for each that has been raised in order to run it.
 static RELEASED: AtomicU64 = AtomicU64::new(0);
 static SHOWN_ID: AtomicI32 = AtomicI32::new(-1);
+static ARBITER: OnceLock<fn(&Arrival) -> Decision> = OnceLock::new();
 
 pub struct Arrival {
     pub info: Info,
@@ -71,6 +73,11 @@ pub fn bit(number: c_int) -> u64 {
 
 pub fn number_of(info: &Info) -> c_int {
     info[0] as c_int
+}
+
+/// It decides when each handler runs.
+pub fn set_arbiter(arbiter: fn(&Arrival) -> Decision) {
+    ARBITER.get_or_init(|| arbiter);
 }
 
 pub fn set_shown_id(id: i32) {
@@ -231,7 +238,7 @@ fn may_run(number: c_int, info: &mut Info, context: *mut c_void) -> bool {
         is_overdue,
         interrupted: interrupted(context, number),
     };
-    match crate::dispatch::signal_arrived(&arrival) {
+    match ARBITER.get().map_or(Decision::Run, |arbiter| arbiter(&arrival)) {
         // The earlier of two runs now, and the later waits.
         Decision::Run if is_overdue && !is_reminder => {
             limit_wait(number);

@@ -2,7 +2,7 @@
 //! library call or a recorded one, or in a sleep.
 
 pub mod handlers;
-mod timers;
+pub mod timers;
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
@@ -14,9 +14,9 @@ use rustix::io::Errno;
 pub use timers::Timers;
 
 use crate::call::{Call, failure};
-use crate::interface::Standing;
-use crate::journal::Step;
+use crate::host::Standing;
 use crate::record::{Detail, Record, Signal};
+use crate::step::Step;
 use crate::tape::Tape;
 
 /// Those that the launcher passes on, and that do not end the job.

@@ -5,11 +5,12 @@ use dalsegno_os::clock::wall_time;
 use serde::{Deserialize, Serialize};
 
 use crate::call::Call;
-use crate::clocks::SECOND;
-use crate::journal::Step;
 use crate::record::{Detail, Label};
+use crate::step::Step;
 use crate::table::TimerCall;
 use crate::tape::{Recall, Result, Tape};
+
+pub const SECOND: u64 = 1_000_000_000;
 
 /// The id of the one that `alarm` and `setitimer` share.
 const ALARM: i32 = -1;
@@ -67,7 +68,7 @@ impl Timers {
         let label = Label::of(call.number, id as u32, &[]);
         let (now, is_absolute) =
             (wall_time(), kind == TimerCall::Set && call.int(1) & libc::TIMER_ABSTIME != 0);
-        let base = if is_absolute { crate::clocks::real_time(timer.clock).unwrap_or(0) } else { 0 };
+        let base = if is_absolute { real_time(timer.clock).unwrap_or(0) } else { 0 };
         let due = setting
             .and_then(|[_, value]| (value > 0).then(|| now.saturating_add(value.saturating_sub(base))));
         let (result, seen, due) = match if records { tape.recall(label)? } else { Recall::Live } {
@@ -197,4 +198,13 @@ fn setting(call: &Call, at: usize, unit: u64) -> [u64; 2] {
     times.map(|[seconds, fraction]| {
         seconds.saturating_mul(SECOND).saturating_add(fraction.saturating_mul(unit))
     })
+}
+
+/// The kernel's own reading, or its error.
+pub fn real_time(id: i32) -> std::result::Result<u64, i32> {
+    let mut now = [0u64; 2];
+    match Call::new(libc::SYS_clock_gettime, [id as u64]).with_address_of(1, &mut now).make() {
+        0 => Ok(now[0] * SECOND + now[1]),
+        error => Err(-error as i32),
+    }
 }

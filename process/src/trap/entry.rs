@@ -2,9 +2,10 @@
 
 use std::arch::naked_asm;
 
-use super::{SPAWNED, STACK, Verdict, WANTED};
 use crate::call::Call;
-use crate::stack::{enter_stack, keeping_errno, leave_stack};
+use crate::stack::{STACK, enter_stack, keeping_errno, leave_stack};
+use crate::step::Verdict;
+use crate::wanted::{SPAWNED, WANTED};
 
 /// A stub begins with the address in glibc that it returns to, and that of the `syscall` there, or zero if
 /// that was overwritten. Its code for a finished call and for a spawn follows, at these offsets.

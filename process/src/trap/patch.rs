@@ -6,9 +6,10 @@ use std::ops::Range;
 use dalsegno_os::PAGE;
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags};
 
-use super::SPAWNED;
 use super::entry::{DONE, SPAWN, from_clock_gettime, from_stub};
-use crate::{StartError, loader, table};
+use crate::error::StartError;
+use crate::wanted::SPAWNED;
+use crate::{loader, table};
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const JUMP_LEN: usize = 5;

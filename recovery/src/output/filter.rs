@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::line::{LONGEST_HELD, Line};
+use super::place::{OutputMark, OutputPlace};
 use super::replay::{Replay, Verdicts};
 use super::transcript::Transcript;
 use super::woven::is_woven_into;
 use super::writer::Writer;
-use super::{OutputMark, OutputPlace};
 
 /// So much of the replayed text that differed is kept, to show if the rank then fails.
 const DIFFERING_KEPT: usize = 16 << 10;

@@ -5,6 +5,8 @@
 
 mod filter;
 mod line;
+mod place;
+mod rank;
 mod replay;
 #[cfg(test)]
 mod tests;
@@ -13,24 +15,5 @@ mod woven;
 mod writer;
 
 pub use filter::OutputFilter;
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OutputPlace {
-    pub line: u64,
-    pub column: u64,
-}
-
-/// A place, with the part of its line that had not been passed on yet.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OutputMark {
-    pub place: OutputPlace,
-    pub unfinished: Vec<u8>,
-}
-
-impl OutputMark {
-    fn into_line(self) -> line::Line {
-        let forgotten = self.place.column.saturating_sub(self.unfinished.len() as u64);
-        line::Line { forgotten, text: self.unfinished }
-    }
-}
+pub use place::{OutputMark, OutputPlace};
+pub use rank::{Fresh, Marked, Marks, OutputReport, RankOutput, Stream};

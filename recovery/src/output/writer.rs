@@ -1,8 +1,8 @@
 //! Where a line goes once it is known to be no repeat of this history: on from what was shown.
 
 use super::line::{LONGEST_HELD, Line};
+use super::place::{OutputMark, OutputPlace};
 use super::transcript::Transcript;
-use super::{OutputMark, OutputPlace};
 
 #[derive(Debug, Default)]
 pub struct Writer {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use dalsegno_core::{Rank, Seq, SeqSet};
-use dalsegno_logging::{Cursor, EventArchive, Result, SpanIndex};
+use dalsegno_logging::{Cursor, EventArchive, FileDigest, Result, SpanIndex};
 
 use crate::checkpoint::Record;
 use crate::image::{Excerpt, RankImage};
-use crate::{Keeper, Seal};
+use crate::logs::RankLogs;
 
 type Ranges = Vec<(Rank, Range<Seq>)>;
 
@@ -18,22 +18,26 @@ pub struct Increments {
     /// How many messages to each receiver.
     sent: BTreeMap<Rank, Seq>,
     /// The first has start-up's events, and is kept. The others go once their messages are trimmed.
-    files: Vec<((String, Seal), Ranges)>,
+    files: Vec<((String, FileDigest), Ranges)>,
     /// Of the file that is being sent.
     adding: Ranges,
 }
 
 impl Increments {
+    pub fn file_name(rank: Rank, record: &Record) -> String {
+        format!("rank-{rank}.log-{}", record.summary.number)
+    }
+
     /// What the file that goes with this checkpoint must hold.
     pub fn begin(
         &mut self,
         record: &Record,
-        keeper: &mut Keeper<impl SpanIndex, impl EventArchive>,
+        logs: &mut RankLogs<impl SpanIndex, impl EventArchive>,
     ) -> Result<Vec<Excerpt>> {
         for (file, ranges) in self.files.split_off(self.files.len().min(1)) {
             let mut needed = false;
             for (receiver, range) in &ranges {
-                let first = keeper.payloads.first_kept(*receiver, Cursor::start_of(range.start))?;
+                let first = logs.payloads.first_kept(*receiver, Cursor::start_of(range.start))?;
                 needed |= first.is_some_and(|first| first.seq < range.end);
             }
             self.files.extend(needed.then_some((file, ranges)));
@@ -51,7 +55,7 @@ impl Increments {
     }
 
     /// That file has been sent. Returns the base's image.
-    pub fn finish(&mut self, rank: Rank, record: &Record, file: (String, Seal)) -> RankImage {
+    pub fn finish(&mut self, rank: Rank, record: &Record, file: (String, FileDigest)) -> RankImage {
         self.files.push((file, std::mem::take(&mut self.adding)));
         RankImage {
             rank,

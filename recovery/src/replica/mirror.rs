@@ -3,18 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use dalsegno_logging::{EventArchive, EventBatch, LogMemory, Result, SpanIndex};
-use serde::{Deserialize, Serialize};
 
 use crate::image::{Excerpt, Item};
-use crate::{Keeper, PeerMessage};
-
-/// Returned by the buddy once it holds a shipment.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Receipt {
-    shipment: u64,
-    /// What the rank was waiting for.
-    secured: u64,
-}
+use crate::logs::RankLogs;
+use crate::peer::{Receipt, Shipment};
 
 /// Stands for the events up to some moment.
 #[derive(Clone, Copy, Debug)]
@@ -93,15 +85,15 @@ impl Mirror {
     /// What is to be sent now, and to which block. Events that nobody waits for go only when it `is_time`.
     pub fn ship(
         &mut self,
-        keeper: &mut Keeper<impl SpanIndex, impl EventArchive>,
+        logs: &mut RankLogs<impl SpanIndex, impl EventArchive>,
         is_time: bool,
-    ) -> Result<Vec<(usize, PeerMessage)>> {
+    ) -> Result<Vec<(usize, Shipment)>> {
         let mut shipments = Vec::new();
         let Some(((block, generation), floor)) = self.buddy.zip(self.floor) else { return Ok(shipments) };
         // Read before the events, so that those below it are final.
         let secured = self.memory.to_secure().load(Ordering::Acquire);
         let awaited = std::mem::take(&mut self.urgent) || secured > self.last.secured;
-        if !(awaited || (is_time && keeper.events.end() > self.shipped)) {
+        if !(awaited || (is_time && logs.events.end() > self.shipped)) {
             return Ok(shipments);
         }
         // Read before the events, so that a withdrawn one is among those.
@@ -109,13 +101,12 @@ impl Mirror {
         self.last = Receipt { shipment: self.last.shipment + 1, secured };
         // The last one shipped may be a run of misses that has grown since.
         let first = self.shipped.saturating_sub(1).max(floor);
-        self.shipped = keeper.events.end().max(first);
+        self.shipped = logs.events.end().max(first);
         let mut excerpt = Excerpt::Events(first..self.shipped);
-        while let Some(Item::Events { first, bytes, .. }) = excerpt.take(keeper)?.pop() {
+        while let Some(Item::Events { first, bytes, .. }) = excerpt.take(logs)?.pop() {
             let receipt = excerpt.is_done().then_some(self.last);
             let sealed = EventBatch { first, bytes }.seal();
-            shipments
-                .push((block, PeerMessage::Events { generation, sealed, receipt, notes: notes.clone() }));
+            shipments.push((block, Shipment { generation, sealed, receipt, notes: notes.clone() }));
             if receipt.is_some() {
                 break;
             }

@@ -4,12 +4,12 @@
 //! beginning) and the events since. Each choice of a buddy has a *generation*, and what belongs to an
 //! earlier one is ignored.
 
-mod cover;
+mod base;
 mod increments;
 mod mirror;
-mod tail;
+mod shipped_events;
 
-pub use cover::{Base, Cover};
+pub use base::{Absent, Base};
 pub use increments::Increments;
-pub use mirror::{Mirror, Receipt, Ticket};
-pub use tail::Tail;
+pub use mirror::{Mirror, Ticket};
+pub use shipped_events::ShippedEvents;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use dalsegno_recovery::Parcel;
+use dalsegno_recovery::protocol::AgentId;
 
 use super::random::Random;
 
@@ -11,13 +12,6 @@ use super::random::Random;
 pub const TERM: Duration = Duration::from_secs(1);
 /// How long another agent may stay out of reach.
 pub const PATIENCE: Duration = TERM.saturating_mul(2);
-
-/// One of the agents that a block has had.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Address {
-    pub block: usize,
-    pub instance: u32,
-}
 
 #[derive(Clone, Copy)]
 pub struct Cut {
@@ -32,9 +26,9 @@ pub struct Cluster {
     pub cuts: Vec<Cut>,
     /// Gone for good, with their disks.
     pub vanished: BTreeSet<usize>,
-    nodes: BTreeMap<Address, usize>,
+    nodes: BTreeMap<AgentId, usize>,
     /// By sender and receiver.
-    connections: BTreeMap<(Address, Address), Connection>,
+    connections: BTreeMap<(AgentId, AgentId), Connection>,
 }
 
 #[derive(Default)]
@@ -58,23 +52,23 @@ impl Cluster {
         self.connections.clear();
     }
 
-    pub fn place(&mut self, agent: Address, node: usize) {
+    pub fn place(&mut self, agent: AgentId, node: usize) {
         self.nodes.insert(agent, node);
     }
 
-    pub fn node(&self, agent: Address) -> usize {
+    pub fn node(&self, agent: AgentId) -> usize {
         self.nodes[&agent]
     }
 
-    pub fn exists(&self, agent: Address) -> bool {
+    pub fn exists(&self, agent: AgentId) -> bool {
         self.vanished.is_empty() || !self.vanished.contains(&self.node(agent))
     }
 
-    pub fn reaches_coordinator(&self, agent: Address) -> bool {
+    pub fn reaches_coordinator(&self, agent: AgentId) -> bool {
         self.exists(agent) && !self.cuts.iter().any(|cut| cut.node == self.node(agent) && cut.from.is_none())
     }
 
-    pub fn connects(&self, a: Address, b: Address) -> bool {
+    pub fn connects(&self, a: AgentId, b: AgentId) -> bool {
         if self.cuts.is_empty() && self.vanished.is_empty() {
             return true;
         }
@@ -83,13 +77,13 @@ impl Cluster {
         exist && (a == b || !self.cuts.iter().any(|cut| parts(cut, a, b) || parts(cut, b, a)))
     }
 
-    pub fn send(&mut self, from: Address, to: Address, parcel: Parcel) {
+    pub fn send(&mut self, from: AgentId, to: AgentId, parcel: Parcel) {
         let connection = self.connections.entry((from, to)).or_default();
         connection.parcels.extend((!connection.failed).then_some(parcel));
     }
 
     /// An agent has died with some of what it sent still in its own buffers.
-    pub fn lose_unsent(&mut self, agent: Address, random: &mut Random) {
+    pub fn lose_unsent(&mut self, agent: AgentId, random: &mut Random) {
         for (_, Connection { parcels, .. }) in self.connections.iter_mut().filter(|(ends, _)| ends.0 == agent)
         {
             parcels.truncate(random.below(parcels.len() + 1));
@@ -102,8 +96,8 @@ impl Cluster {
         block: usize,
         now: Duration,
         random: &mut Random,
-    ) -> Option<(Address, Address, Carried)> {
-        let first = |block| (Address { block, instance: 0 }, Address { block: 0, instance: 0 });
+    ) -> Option<(AgentId, AgentId, Carried)> {
+        let first = |block| (AgentId { block, instance: 0 }, AgentId { block: 0, instance: 0 });
         let opened = self.connections.range(first(block)..first(block + 1));
         let mut busy = opened.filter(|(_, connection)| !connection.parcels.is_empty());
         let (&(from, to), _) = busy.nth(random.below(busy.clone().count().max(1)))?;

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use dalsegno_core::Rank;
-use dalsegno_recovery::End;
+use dalsegno_recovery::agent::LineFile;
+use dalsegno_recovery::{End, signal};
 
-use super::Mark;
 use super::cluster::{Cut, TERM};
 use super::oracle::MessageId;
 use super::plan::Plan;
 use super::random::Random;
 use super::world::World;
+use super::{Mark, STOP_SIGNAL};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -33,6 +34,9 @@ pub enum Fault {
         lasts: Duration,
     },
     Heal,
+    /// The job is resumed after each of these two, if that ends it.
+    Signal(i32),
+    KillCoordinator,
 }
 
 /// Each fault strikes as soon as its condition holds, and those before it have struck.
@@ -57,7 +61,15 @@ pub struct Faults {
     pub salts: BTreeMap<MessageId, u8>,
     pub damaged_a_disk: bool,
     pub damaged_a_line: bool,
-    pub struck_a_node: bool,
+    pub damaged_checkpoints: usize,
+    pub killed_an_agent: bool,
+    pub nodes_struck: usize,
+    /// Whether the job may be stopped, and resumed.
+    stops: bool,
+    /// Whether checkpoints may be damaged as they are written.
+    writes_badly: bool,
+    /// Whether one strikes while the job starts.
+    strikes_at_start: bool,
 }
 
 impl Faults {
@@ -73,6 +85,9 @@ impl Faults {
             calm_round: (!random.one_in(4)).then(|| random.below(plan.rounds.len())),
             nodes_left: if changes_payloads { 0 } else { plan.nodes - 1 },
             changes_payloads,
+            stops: random.one_in(3),
+            writes_badly: random.one_in(10),
+            strikes_at_start: random.one_in(6),
             ..Self::default()
         }
     }
@@ -85,12 +100,7 @@ impl World {
                 self.faults.script.pop_front();
                 self.strike(fault);
             }
-        } else if self.faults.left > 0
-            && self.site.random.one_in(self.faults.odds)
-            && (self.epoch.launched || self.job.epochs > 1)
-            && self.faults.calm_round.is_none_or(|round| self.oracle.has_ended_round(0, round))
-        {
-            self.faults.calm_round = None;
+        } else if self.faults.left > 0 && self.is_time_to_strike() {
             self.faults.left -= 1;
             let fault = self.choose_fault();
             self.strike(fault);
@@ -105,6 +115,24 @@ impl World {
         }
     }
 
+    pub fn damages_checkpoint(&mut self) -> bool {
+        let damages = self.faults.writes_badly && self.site.random.one_in(10);
+        self.faults.damaged_checkpoints += usize::from(damages);
+        damages
+    }
+
+    fn is_time_to_strike(&mut self) -> bool {
+        let (random, faults) = (&mut self.site.random, &mut self.faults);
+        if faults.strikes_at_start {
+            faults.strikes_at_start = !random.one_in(100);
+            return !faults.strikes_at_start;
+        }
+        let is_time = random.one_in(faults.odds)
+            && faults.calm_round.is_none_or(|round| self.oracle.has_ended_round(0, round));
+        faults.calm_round.take_if(|_| is_time);
+        is_time
+    }
+
     fn choose_fault(&mut self) -> Fault {
         let (random, faults) = (&mut self.site.random, &mut self.faults);
         let [rank, other] = [(); 2].map(|()| Rank(random.below(self.site.plan.size) as u32));
@@ -113,6 +141,14 @@ impl World {
             let lasts = TERM * random.pick(&[5, 12, 18, 25, 60]) / 10;
             let cut = |from| Fault::Cut { rank, from, lasts };
             return random.pick(&[Fault::KillAgent(rank), Fault::Vanish(rank), cut(None), cut(Some(other))]);
+        }
+        if faults.stops && random.one_in(3) {
+            let signals = [STOP_SIGNAL, STOP_SIGNAL, signal::ENDING[0], signal::PASSED_ON[1]];
+            return if random.one_in(3) {
+                Fault::KillCoordinator
+            } else {
+                Fault::Signal(random.pick(&signals))
+            };
         }
         match random.below(40) {
             0 => Fault::DamageDiskAndKill(rank, other),
@@ -127,10 +163,14 @@ impl World {
     }
 
     fn strike(&mut self, fault: Fault) {
-        let (blocks, placement) = (self.site.plan.blocks.clone(), self.job.placement.clone());
-        let node = |rank| placement.node(blocks.block_of(rank));
-        self.faults.struck_a_node |= self.site.plan.nodes > 1
-            && matches!(fault, Fault::KillAgent(_) | Fault::Vanish(_) | Fault::Cut { .. });
+        let nodes: Vec<_> = self.agents.iter().map(|agent| self.site.cluster.node(agent.id)).collect();
+        let blocks = self.site.plan.blocks.clone();
+        let node = |rank| nodes[blocks.block_of(rank)];
+        self.faults.killed_an_agent |= matches!(fault, Fault::KillAgent(_));
+        self.faults.nodes_struck += usize::from(
+            self.site.plan.nodes > 1
+                && matches!(fault, Fault::KillAgent(_) | Fault::Vanish(_) | Fault::Cut { .. }),
+        );
         match fault {
             Fault::Kill(rank) => _ = self.kill(rank),
             Fault::KillBoth(rank, other) => {
@@ -139,15 +179,24 @@ impl World {
                 }
             }
             Fault::KillAndChange(rank) => self.faults.fickle = self.kill(rank).then_some(rank),
-            Fault::KillAndDamageCheckpoint(rank) => self.attendant(rank).newest_is_damaged = self.kill(rank),
+            Fault::KillAndDamageCheckpoint(rank) => {
+                if let Some(mut newest) =
+                    self.kill(rank).then(|| self.rank(rank).checkpoints.last_entry()).flatten()
+                {
+                    newest.get_mut().is_damaged = true;
+                    self.faults.damaged_checkpoints += 1;
+                }
+            }
             Fault::DamageDiskAndKill(rank, other) => {
                 self.agents[blocks.block_of(rank)].logs[&rank].disk.damage(&mut self.site.random);
                 self.faults.damaged_a_disk = true;
                 self.kill(other);
             }
             Fault::DamageLine(rank) => {
-                let share =
-                    self.job.lines.last().and_then(|line| self.site.lines.remove(&(line.number, rank)));
+                let (block, number) =
+                    (blocks.block_of(rank), self.folder.lines.last().map_or(0, |line| line.number));
+                let folder = self.site.lines.get_mut(&(self.site.disk_of(self.agents[block].id), number));
+                let share = folder.and_then(|folder| folder.remove(&LineFile::Log.name(block)));
                 self.faults.damaged_a_line |= share.is_some();
             }
             Fault::BreakLink(rank, other) if self.site.network.break_link(rank.index(), other.index()) => {
@@ -159,7 +208,7 @@ impl World {
                 self.site.cluster.vanished.insert(node(rank));
                 self.site.marks.hit(Mark::NodeVanished);
                 (0..blocks.count())
-                    .filter(|&block| placement.node(block) == node(rank))
+                    .filter(|&block| nodes[block] == node(rank))
                     .for_each(|block| self.end_agent(block));
             }
             Fault::Cut { rank, from, lasts } => {
@@ -167,19 +216,26 @@ impl World {
                 self.site.cluster.cuts.push(Cut { node: node(rank), from: from.map(node), until });
             }
             Fault::Heal => self.site.cluster.cuts.clear(),
+            Fault::Signal(signal) => self.launcher.signals.push_back(signal),
+            // It may have printed all, and be about to remove its folder.
+            Fault::KillCoordinator if self.witness.has_released_finalize => {}
+            Fault::KillCoordinator => {
+                self.site.marks.hit(Mark::CoordinatorKilled);
+                self.resume();
+            }
         }
     }
 
     /// Returns whether the rank was running.
     fn kill(&mut self, rank: Rank) -> bool {
-        if !self.running[rank.index()] {
+        if !self.site.running[rank.index()] {
             return false;
         }
         let counts = self.logs(rank).control.counts();
-        if self.epoch.supervisor.reached(rank).is_beyond(&counts) {
+        if self.witness.reached[rank.index()].is_beyond(&counts) {
             self.site.marks.hit(Mark::KillDuringReplay);
         }
-        self.site.marks.hit(if self.epoch.supervisor.all_finalizing() {
+        self.site.marks.hit(if self.witness.has_released_finalize {
             Mark::KillAfterFinalize
         } else {
             Mark::Kill

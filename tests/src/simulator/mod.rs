@@ -1,5 +1,5 @@
-//! A deterministic simulator: the real PML, logs and recovery decisions, on a fake network, disk, clock
-//! and scheduler.
+//! A deterministic simulator: the real PML, logs, coordinator and agents, on a fake network, disk,
+//! clock and scheduler.
 //!
 //! A seed picks a program, the settings, the nodes, the order of every step, and the faults. Each rank
 //! is a coroutine that can be paused or killed at any call out of the PML. docs/simulator.md has the
@@ -7,9 +7,9 @@
 
 mod agent;
 mod cluster;
-mod coordinator;
 mod disk;
 mod faults;
+mod launcher;
 mod marks;
 mod network;
 mod oracle;
@@ -19,6 +19,9 @@ mod program;
 mod random;
 mod scheduler;
 mod schedules;
+mod site;
+mod verdict;
+mod witness;
 mod world;
 
 use self::faults::Faults;
@@ -27,6 +30,9 @@ use self::plan::Plan;
 use self::random::Random;
 pub use self::schedules::Schedule;
 use self::world::World;
+
+/// As `--stop-signal USR1`.
+const STOP_SIGNAL: i32 = dalsegno_recovery::signal::PASSED_ON[0];
 
 /// Runs one seed. The error says what went wrong.
 pub fn simulate(seed: u64) -> Result<Marks, String> {

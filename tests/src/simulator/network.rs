@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use dalsegno_core::{Envelope, Frame, Header, Loan, Location, Seq};
 
-use super::cluster::{Address, Cluster};
+use dalsegno_recovery::protocol::AgentId;
+
+use super::cluster::Cluster;
 use super::plan::{Plan, Wires};
 use super::random::Random;
 use super::{Mark, Marks};
@@ -16,7 +18,7 @@ pub type Packet = (Header, Vec<u8>, Option<Location>);
 pub struct Network {
     plan: Rc<Plan>,
     /// For each rank, its agent.
-    pub agents: Vec<Address>,
+    pub agents: Vec<AgentId>,
     /// By sender and receiver.
     links: Vec<Link>,
     /// For each rank: the peers whose loss its next poll reports.
@@ -36,7 +38,7 @@ struct Link {
     severed: bool,
     used: bool,
     /// What a node that was cut off had sent, and may deliver when it comes back.
-    strays: VecDeque<(Address, Packet)>,
+    strays: VecDeque<(AgentId, Packet)>,
     /// Streamed fragments that the receiver has taken and not credited.
     credit_owed: u64,
     /// One more than the last message whose envelope it has taken.
@@ -49,7 +51,7 @@ impl Network {
     pub fn new(plan: Rc<Plan>) -> Self {
         let size = plan.size;
         Self {
-            agents: (0..size).map(|rank| Address { block: plan.block_of(rank), instance: 0 }).collect(),
+            agents: (0..size).map(|rank| AgentId { block: plan.block_of(rank), instance: 0 }).collect(),
             plan,
             links: std::iter::repeat_with(Link::default).take(size * size).collect(),
             losses: vec![BTreeSet::new(); size],
@@ -59,8 +61,13 @@ impl Network {
         }
     }
 
+    /// For a new epoch. A dead process may yet give up its pins, so their keys go on.
+    pub fn after(earlier: &Self) -> Self {
+        Self { pins_made: earlier.pins_made, ..Self::new(Rc::clone(&earlier.plan)) }
+    }
+
     /// A block's ranks have new sockets and rings. What was on its way to the old ones is lost.
-    pub fn place(&mut self, agent: Address) {
+    pub fn place(&mut self, agent: AgentId) {
         for rank in self.plan.blocks.ranks(agent.block).map(|rank| rank.index()) {
             self.agents[rank] = agent;
             for peer in 0..self.plan.size {

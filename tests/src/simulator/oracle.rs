@@ -19,6 +19,16 @@ pub struct Ledger {
     pub views: Vec<u64>,
 }
 
+/// The program's own state.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub ledger: Ledger,
+    pub round: usize,
+    pub view: u64,
+    /// The last reading of the clock.
+    pub time: u64,
+}
+
 /// The first three hold what has happened since the whole job last started.
 #[derive(Default)]
 pub struct Oracle {

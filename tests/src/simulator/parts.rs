@@ -13,13 +13,14 @@ use dalsegno_core::{
 };
 use dalsegno_logging::PayloadWriter;
 use dalsegno_recovery::link::{Letter, Request};
+use dalsegno_recovery::protocol::AgentId;
 use dalsegno_recovery::{AgentWait, Control, Counts, EventSink, Journal, RingSink};
 
 use super::Mark;
-use super::agent::{Attendant, Said};
-use super::cluster::Address;
+use super::agent::Supervision;
 use super::plan::Wires;
-use super::world::{Site, World};
+use super::site::Site;
+use super::world::World;
 
 /// One incarnation's hold on the world.
 #[derive(Clone)]
@@ -34,8 +35,8 @@ impl Process<'_> {
         self.world.borrow_mut()
     }
 
-    pub fn attendant(&self) -> RefMut<'_, Attendant> {
-        RefMut::map(self.world(), |world| world.attendant(Rank(self.rank as u32)))
+    pub fn supervision(&self) -> RefMut<'_, Supervision> {
+        RefMut::map(self.world(), |world| world.rank(Rank(self.rank as u32)))
     }
 
     pub fn mark(&self, mark: Mark) {
@@ -57,7 +58,7 @@ impl Process<'_> {
     }
 
     pub fn request(&self, request: Request) {
-        self.attendant().said.push_back(Said::Request(request));
+        self.supervision().process.requests.push_back(request);
         self.maybe_pause();
     }
 }
@@ -165,7 +166,7 @@ impl<S: EventSink> EventSink for Pausing<'_, S> {
 pub struct FakeTransport<'a> {
     process: Process<'a>,
     /// Each with the agent whose memory it reads.
-    reads: Vec<VecDeque<(Location, LoanMut, Address)>>,
+    reads: Vec<VecDeque<(Location, LoanMut, AgentId)>>,
     incarnations: Vec<Incarnation>,
 }
 
@@ -273,7 +274,7 @@ impl Transport for FakeTransport<'_> {
     fn finish_read(&mut self, from: Rank, crc: u32) -> Result<Option<ReadOutcome>> {
         self.process.maybe_pause();
         let (world, me, owner) = (&mut *self.process.world(), self.process.rank, from);
-        let (from, agent, is_alive) = (owner.index(), world.agent(owner).address, world.agent(owner).alive);
+        let (from, agent, is_alive) = (owner.index(), world.agent(owner).id, world.agent(owner).alive);
         let is_cut = is_alive && !world.site.cluster.connects(agent, world.site.network.agents[me]);
         if is_cut || (world.site.plan.wires(me, from) == Wires::Rdma && !world.site.random.one_in(3)) {
             return Ok(None);
@@ -339,12 +340,12 @@ impl FakeHost<'_> {
         self.process.request(request);
         loop {
             let done = |letter: &Letter| matches!(letter, Letter::Done);
-            let mut attendant = self.process.attendant();
-            let letters = &mut attendant.letters;
+            let mut supervision = self.process.supervision();
+            let letters = &mut supervision.process.letters;
             if letters.iter().position(done).and_then(|at| letters.remove(at)).is_some() {
                 return;
             }
-            drop(attendant);
+            drop(supervision);
             self.process.pause();
         }
     }
@@ -362,11 +363,11 @@ impl<T> Host<T> for FakeHost<'_> {
     }
 
     fn has_mail(&self) -> bool {
-        !self.process.attendant().letters.is_empty()
+        !self.process.supervision().process.letters.is_empty()
     }
 
     fn next_mail(&mut self) -> Result<Option<Mail>> {
-        let letter = self.process.attendant().letters.pop_front();
+        let letter = self.process.supervision().process.letters.pop_front();
         let mail = letter.and_then(|letter| letter.open(&self.control));
         self.process.maybe_pause();
         Ok(mail)

@@ -1,8 +1,11 @@
 //! What a seed chooses before the job starts: the settings and the program.
 
-use dalsegno_agent::Blocks;
+use std::time::Duration;
+
 use dalsegno_core::{Limits, Rank};
 use dalsegno_logging::{Geometry, Storage};
+use dalsegno_recovery::coordinator::Interval;
+use dalsegno_recovery::protocol::Blocks;
 
 use super::random::Random;
 
@@ -36,6 +39,13 @@ pub struct Plan {
     pub early_completion: bool,
     pub undelivered_limit: u64,
     pub hold_limit: usize,
+    pub checkpoint_every: Interval,
+    pub stop_timeout: Duration,
+    /// Set if the ranks run behind a wrapper: what that exits with when its rank is killed.
+    pub wrapper_status: Option<i32>,
+    /// Whether a signal that ends the job ends its ranks.
+    pub obeys_signals: bool,
+    pub protects_files: bool,
     /// Whether some sends are.
     synchronous: bool,
     /// What the program's lesser choices are made from.
@@ -174,6 +184,15 @@ impl Plan {
             early_completion: !random.one_in(4),
             undelivered_limit: random.pick(&[1000, 10_000, u64::MAX, u64::MAX]),
             hold_limit: random.pick(&[0, 1500, usize::MAX]),
+            checkpoint_every: random.pick(&[
+                Interval::Never,
+                Interval::Never,
+                Interval::Every(Duration::from_secs(2)),
+            ]),
+            stop_timeout: Duration::from_secs(random.pick(&[1, 1000, 1000])),
+            wrapper_status: random.pick(&[None, None, None, Some(0), Some(137)]),
+            obeys_signals: !random.one_in(4),
+            protects_files: random.one_in(3),
             choices: random.below(usize::MAX) as u64,
             rounds: Vec::new(),
             startup: random.below(3),

@@ -21,21 +21,11 @@ use dalsegno_recovery::{Counts, Journal, RingSink};
 
 use self::memory::Memory;
 use super::Mark;
-use super::agent::Said;
-use super::oracle::{Ledger, MessageId};
+use super::oracle::{MessageId, State};
 use super::parts::{FakeHost, FakeTransport, Pausing, Process, Simulated};
 use super::plan::{Collective, Message, Method, Plan, Style};
+use super::site::Saved;
 use super::world::World;
-
-/// The program's own state.
-#[derive(Clone, Debug, Default)]
-pub struct State {
-    pub ledger: Ledger,
-    pub round: usize,
-    view: u64,
-    /// The last reading of the clock.
-    time: u64,
-}
 
 struct Program<'a> {
     engine: Engine<Simulated<'a>>,
@@ -50,7 +40,7 @@ struct Program<'a> {
 type Expected = Vec<(MessageId, Message)>;
 
 pub fn run(process: &Process<'_>) -> Result<()> {
-    process.maybe_pause();
+    (0..5).for_each(|_| process.maybe_pause());
     let (mut program, past) = Program::join(process)?;
     let plan = Rc::clone(&program.plan);
     while program.state.round < plan.startup {
@@ -63,7 +53,7 @@ pub fn run(process: &Process<'_>) -> Result<()> {
             process.pause();
         }
         program.play_round()?;
-        let now = process.world().site.random.one_in(5);
+        let now = process.world().site.random.one_in(5) || program.engine.host().control.due_at().is_some();
         if program.engine.checkpoint_due(now)? || round.checkpoints[process.rank] {
             program.checkpoint(number, &startup)?;
             number += 1;
@@ -72,18 +62,19 @@ pub fn run(process: &Process<'_>) -> Result<()> {
     program.engine.finalize()?;
     process.world().oracle.note_end(process.rank, program.state.ledger.clone());
     (0..20).for_each(|_| process.maybe_pause());
+    program.engine.host().control.set_exiting();
     Ok(())
 }
 
 impl<'a> Program<'a> {
     fn join(process: &Process<'a>) -> Result<(Self, Past)> {
         let (rank, plan) = (Rank(process.rank as u32), Rc::clone(&process.world().site.plan));
-        let welcomed =
-            process.world().work(plan.block_of(process.rank), |agent, site| agent.welcome(rank, site));
-        // Its agent has reported why.
-        let Some((past, history)) = welcomed else {
-            loop {
-                process.pause()
+        process.supervision().process.call(&plan);
+        let (past, history, incarnations) = loop {
+            let welcome = process.supervision().process.welcome.take();
+            match welcome {
+                Some(welcome) => break welcome,
+                None => process.pause(),
             }
         };
         let memory = process.world().logs(rank).memory.clone();
@@ -92,7 +83,7 @@ impl<'a> Program<'a> {
             early_completion: plan.early_completion,
             undelivered_limit: plan.undelivered_limit,
             hold_limit: plan.hold_limit,
-            incarnations: process.attendant().briefing.incarnations().to_vec(),
+            incarnations,
             ..Setup::fresh(rank, plan.size)
         };
         let mirrored = plan.is_mirrored().then(|| control.clone());
@@ -108,8 +99,10 @@ impl<'a> Program<'a> {
 
     fn restore(&mut self, past: &Past) -> Result<Startup> {
         let startup = Startup::end(&mut self.engine)?;
+        let files = self.plan.protects_files.then(|| ("protected".into(), 0)).into_iter().collect();
+        self.engine.host().call(Request::Started { startup: startup.clone(), files });
         let Some(summary) = &past.checkpoint else { return Ok(startup) };
-        let (library, state) = (*self.process.attendant().files[&summary.number]).clone();
+        let (library, state) = (*self.process.supervision().checkpoints[&summary.number].contents).clone();
         summary.resume(&mut self.engine, library.pml, past.events)?;
         self.engine.host().call(Request::Restore);
         (self.engine.host().counts, self.state) = (library.counts, state);
@@ -125,7 +118,9 @@ impl<'a> Program<'a> {
             files: vec![],
         };
         let summary = Summary::new(&mut self.engine, number, startup.clone(), &library.pml);
-        self.process.attendant().files.insert(number, Rc::new((library, self.state.clone())));
+        let is_damaged = self.process.world().damages_checkpoint();
+        let file = Saved { contents: Rc::new((library, self.state.clone())), is_damaged };
+        self.process.supervision().checkpoints.insert(number, file);
         self.engine.host().call(Request::Checkpoint { summary, cost: Default::default() });
         Ok(())
     }
@@ -204,7 +199,7 @@ impl<'a> Program<'a> {
         self.read_clock();
 
         self.process.world().oracle.note_view(me, number, self.state.view);
-        self.process.attendant().said.push_back(Said::Output(format!("{number} {}\n", self.state.view)));
+        self.process.supervision().process.output.extend(format!("{number} {}\n", self.state.view).bytes());
         self.state.ledger.views.push(self.state.view);
         self.state.round += 1;
         Ok(())

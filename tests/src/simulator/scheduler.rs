@@ -9,23 +9,26 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult};
 use dalsegno_core::{Error, Rank};
 use dalsegno_recovery::End;
+use dalsegno_recovery::coordinator::Stop;
 use dalsegno_recovery::link::Request;
+use dalsegno_recovery::protocol::Disposal;
 
-use super::agent::Said;
-use super::coordinator::{Ending, Flow};
+use super::agent::Agent;
 use super::parts::Process;
 use super::world::World;
-use super::{Marks, program};
+use super::{Mark, Marks, program};
 
 /// A job that takes more steps than this hangs. The longest that end take a small part of it.
 const STEP_BOUND: u64 = 5_000_000;
+/// Longer than in a real job, as a step stands for much less work than its time would allow.
+const SAMPLE_PERIOD: Duration = Duration::from_secs(5);
 const STACK: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 enum Actor {
     Process(Rank),
-    Attendant(Rank),
-    Keeper(Rank),
+    Supervisor(Rank),
+    LogServer(Rank),
     Frames(Rank),
     /// The rest are for one block.
     Orders(usize),
@@ -58,8 +61,9 @@ pub fn run(world: World) -> Result<Marks, String> {
 impl Scheduler {
     fn new(mut world: World) -> Self {
         let (plan, random) = (&world.site.plan, &mut world.site.random);
-        let of_rank =
-            |rank| [Actor::Process, Actor::Attendant, Actor::Keeper, Actor::Frames].map(|actor| actor(rank));
+        let of_rank = |rank| {
+            [Actor::Process, Actor::Supervisor, Actor::LogServer, Actor::Frames].map(|actor| actor(rank))
+        };
         let of_block: &[fn(usize) -> Actor] =
             &[Actor::Orders, Actor::Reports, Actor::LineWriter, Actor::Replicator, Actor::Parcels];
         let of_block = &of_block[..if plan.is_mirrored() { 5 } else { 3 }];
@@ -75,25 +79,26 @@ impl Scheduler {
     }
 
     fn run(&mut self) -> Result<(), String> {
-        let mut flow = Err(Ending::Again);
         for _ in 0..STEP_BOUND {
-            let Err(ending) = flow else {
-                flow = self.step();
-                continue;
-            };
-            self.world.borrow_mut().end_agents();
-            self.processes.fill_with(|| None);
+            self.step();
             let mut world = self.world.borrow_mut();
-            match ending {
-                Ending::Success => world.check_ending(),
-                Ending::Stopped(mark) => world.site.marks.hit(mark),
-                Ending::Wrong(why) => return Err(why),
-                Ending::Again => {
-                    flow = world.start_again();
-                    continue;
+            let Some(exit) = world.launcher.exit.take() else { continue };
+            match exit.stop {
+                Stop::Interrupted(_) | Stop::InterruptedTwice(_) | Stop::Requested(_)
+                    if exit.disposal != Disposal::Remove =>
+                {
+                    world.resume()
+                }
+                stop => {
+                    (stop == Stop::NoWholeLine).then(|| world.site.marks.hit(Mark::StoppedWithNoLineLeft));
+                    let World { agents, site, .. } = &mut *world;
+                    for logs in agents.iter().flat_map(|agent| agent.logs.values()) {
+                        (logs.disk.platter().reads > 0).then(|| site.marks.hit(Mark::SegmentReadFromDisk));
+                        (logs.control.buddy_waits() > 0).then(|| site.marks.hit(Mark::WaitedForBuddy));
+                    }
+                    return Ok(());
                 }
             }
-            return Ok(());
         }
         let mut world = self.world.borrow_mut();
         let waits: Vec<_> =
@@ -101,49 +106,43 @@ impl Scheduler {
         Err(format!("the job hangs, and its ranks wait for {waits:?}"))
     }
 
-    fn step(&mut self) -> Flow {
+    fn step(&mut self) {
         let mut world = self.world.borrow_mut();
         let now = world.site.now + self.pace;
         world.site.now = now;
         world.site.cluster.cuts.retain(|cut| cut.until > now);
         world.maybe_strike();
-        let block = |world: &World, rank| world.site.plan.blocks.block_of(rank);
+        let blocks = world.site.plan.blocks.clone();
+        let block = |rank| blocks.block_of(rank);
+        if now.as_nanos() % SAMPLE_PERIOD.as_nanos() < self.pace.as_nanos() {
+            (0..blocks.count()).for_each(|block| world.work(block, |agent, _| agent.sample()));
+        }
         match world.site.random.pick(&self.turns) {
             Actor::Process(rank) => {
                 drop(world);
                 self.step_process(rank);
             }
-            Actor::Attendant(rank) => {
-                let block = block(&world, rank);
-                world.work(block, |agent, site| agent.attend(rank, site));
-            }
-            Actor::Keeper(rank) => {
-                let block = block(&world, rank);
-                world.work(block, |agent, site| agent.keep(rank, site));
-            }
+            Actor::Supervisor(rank) => world.work(block(rank), |agent, site| agent.supervise(rank, site)),
+            Actor::LogServer(rank) => world.work(block(rank), |agent, site| agent.serve_logs(rank, site)),
             Actor::Frames(rank) => {
                 let site = &mut world.site;
                 site.network.advance(rank.index(), &site.cluster, &mut site.random, &mut site.marks);
             }
             Actor::Orders(block) => world.obey(block),
-            Actor::Reports(block) => world.coordinate(block)?,
-            Actor::LineWriter(block) => {
-                _ = world.work(block, |agent, site| {
-                    agent.write_line(site);
-                    Ok(())
-                })
-            }
+            Actor::Reports(block) => world.coordinate(block),
+            Actor::LineWriter(block) => world.work(block, Agent::write_line),
             Actor::Replicator(block) => world.replicate(block),
             Actor::Parcels(block) => (0..2).for_each(|_| world.carry(block)),
         }
-        Ok(())
     }
 
     fn step_process(&mut self, rank: Rank) {
         let (mut world, slot) = (self.world.borrow_mut(), &mut self.processes[rank.index()]);
-        if !world.running[rank.index()] {
-            let starts = world.agent(rank).alive && std::mem::take(&mut world.attendant(rank).to_start);
-            world.running[rank.index()] = starts;
+        if !world.site.running[rank.index()] {
+            let starts = world.agent(rank).is_up() && std::mem::take(&mut world.rank(rank).process.to_start);
+            let plan = Rc::clone(&world.site.plan);
+            starts.then(|| world.rank(rank).process.enrol(&plan));
+            world.site.running[rank.index()] = starts;
             drop(world);
             *slot = starts.then(|| start(Rc::clone(&self.world), rank));
             return;
@@ -155,7 +154,7 @@ impl Scheduler {
         let mut world = self.world.borrow_mut();
         if let Err(error) = &ended {
             let (reason, diverged) = (error.to_string(), matches!(error, Error::Diverged(_)));
-            world.attendant(rank).said.push_back(Said::Request(Request::Failed { reason, diverged }));
+            world.rank(rank).process.requests.push_back(Request::Failed { reason, diverged });
         }
         world.end_process(rank, End::Exited(ended.is_err().into()));
     }

@@ -56,12 +56,14 @@ fn is_about_to_send(world: &World) -> bool {
 }
 
 fn is_past_the_send_with_the_buddy(world: &World) -> bool {
-    let base = world.agents[BUDDY.index()].holder.base(SENDER);
-    base.and_then(|base| base.checkpoint.as_ref()).is_some_and(|file| file.1.round > world.site.plan.startup)
+    world.agents[BUDDY.index()]
+        .replication
+        .bases(SENDER.index())
+        .any(|(_, state)| state.round > world.site.plan.startup)
 }
 
 /// Whether this incarnation has joined, and every node has a copy on another.
 fn is_back(world: &World, rank: Rank, incarnation: u32) -> bool {
-    let attendant = &world.agents[rank.index()].attendants[&rank];
-    attendant.joined && attendant.launch.incarnation.0 == incarnation && world.epoch.roster.all_protected()
+    let joined = world.agents[rank.index()].ranks.get(&rank).and_then(|rank| rank.process.incarnation);
+    joined.is_some_and(|its| its.0 == incarnation) && world.launcher.coordinator.is_protected()
 }

@@ -4,6 +4,7 @@
 mod case;
 mod claims;
 mod commands;
+mod deaths;
 mod effects;
 mod folder;
 mod languages;

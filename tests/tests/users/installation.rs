@@ -75,6 +75,7 @@ fn the_manual_page_has_every_command_and_option_that_help_lists() {
     let page = run.sandbox.read("prefix/share/man/man1/dalsegno.1").replace(r"\-", "-");
     assert!(run.stdout.lines().count() > 70);
     run.stdout.lines().for_each(|name| assert!(page.contains(name), "{name}"));
+    assert!(page.contains("Also write a web page with plots"), "report's --html is not the benchmark's");
 }
 
 #[test]

@@ -125,6 +125,7 @@ fn each_line_can_begin_with_its_rank() {
 #[test]
 fn flags_for_another_mpi_are_taken_and_mistakes_are_named() {
     mpiexec("--oversubscribe --allow-run-as-root --mca btl self ./place").failed(0, "btl self is Open MPI's");
+    mpiexec("-v -verbose -vv ./place").succeeded();
     assert!(mpiexec("--version").succeeded().stdout.starts_with("mpiexec (Dalsegno)"));
     assert!(mpiexec("-help").succeeded().stdout.contains("-prepend-rank"));
     let mistakes = [

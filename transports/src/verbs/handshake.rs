@@ -10,28 +10,10 @@ use bytemuck::{Pod, Zeroable};
 use dalsegno_core::{Error, Frame, Header, Inbox, Incarnation, Rank, Result, Transport};
 use dalsegno_os::Proof;
 
-use super::ffi::{Buffer, CmEvent, CmId, CmKey, Endpoint};
+use super::ffi::{Buffer, CmEvent, CmId, CmKey};
 use super::link::{Breakage, Fault, Link, Windows};
+use super::note::{ACCEPT, CALL, DROP, Note, OFFER};
 use super::transport::{VerbsTransport, unpinnable};
-
-const CALL: u16 = 1;
-const OFFER: u16 = 2;
-const ACCEPT: u16 = 3;
-const DROP: u16 = 4;
-
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Note {
-    /// Numbers the link. A later one of a pair's has a higher number.
-    serial: u64,
-    windows: Windows,
-    endpoint: Endpoint,
-    /// Where librdmacm listens.
-    address: [u8; 16],
-    port: u16,
-    kind: u16,
-    unused: u32,
-}
 
 /// What a caller shows to librdmacm's listener. The serial is the challenge: it is accepted once.
 #[derive(Clone, Copy, Pod, Zeroable)]

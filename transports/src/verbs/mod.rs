@@ -22,6 +22,8 @@ mod handshake;
 #[cfg(feature = "verbs")]
 mod link;
 #[cfg(feature = "verbs")]
+mod note;
+#[cfg(feature = "verbs")]
 mod peers;
 #[cfg(feature = "verbs")]
 mod probe;

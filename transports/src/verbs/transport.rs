@@ -14,8 +14,8 @@ use dalsegno_os::{Region, Secret};
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::ffi::{Buffer, Completion, Completions, Counts, Device, Pin, Port, Remote};
-use super::handshake::Note;
 use super::link::{Fault, Link, Shape, Work, decode_id};
+use super::note::Note;
 use super::peers::{Peers, Read};
 use super::probe::{Listener, listen};
 use super::settings::{MEMLOCK_CURE, SLOTS};

@@ -23,7 +23,7 @@ pub fn list(dir: &JobDir) -> Result<u8> {
                     .ranks
                     .iter()
                     .flat_map(|image| image.all_files())
-                    .map(|(name, seal)| (name, seal.len));
+                    .map(|(name, digest)| (name, digest.len));
                 let size = size.collect::<std::collections::BTreeMap<_, _>>().values().sum();
                 format!(
                     "recovery line {number}: {}, {}\n",

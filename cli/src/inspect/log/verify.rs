@@ -8,8 +8,8 @@ use dalsegno_launcher::console::{self, counted, say};
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::{self, Description, History, Status, read_manifest};
 use dalsegno_launcher::progress::Progress;
+use dalsegno_logging::checkpoint_file;
 use dalsegno_logging::{EVENT_SIZE, StoredPiece};
-use dalsegno_recovery::checkpoint;
 
 use crate::inspect::finding;
 
@@ -23,7 +23,7 @@ struct Findings {
 }
 
 pub fn verify(dir: &JobDir) -> Result<u8> {
-    job::allow_many_descriptors();
+    dalsegno_os::process::allow_many_descriptors();
     let (logs, errors) = KeptLogs::open(dir);
     let mut found =
         Findings { damage: errors.iter().map(ToString::to_string).collect(), ..Findings::default() };
@@ -77,9 +77,9 @@ impl Findings {
             }
         }
         for summary in kept.checkpoints.iter().map(|record| &record.summary) {
-            self.note(checkpoint::check(
-                &checkpoint::path(&dir.rank(kept.rank), summary.number),
-                summary.seal,
+            self.note(checkpoint_file::check(
+                &checkpoint_file::path(&dir.rank(kept.rank), summary.number),
+                summary.digest,
             ));
             self.checkpoints += 1;
         }
@@ -91,8 +91,8 @@ impl Findings {
         for number in dir.line_numbers().into_iter().filter(|&number| dir.manifest(number).exists()) {
             let Some(line) = self.note(read_manifest(dir, number)) else { continue };
             let here = line.ranks.iter().filter(|image| is_shared || dir.rank(image.rank).exists());
-            for (name, seal) in here.flat_map(|image| image.all_files()).collect::<BTreeMap<_, _>>() {
-                self.note(find_whole(&[dir.line(number)], &name, seal));
+            for (name, digest) in here.flat_map(|image| image.all_files()).collect::<BTreeMap<_, _>>() {
+                self.note(find_whole(&[dir.line(number)], &name, digest));
             }
             self.note(job::read_input(dir, line.input, std::io::sink()));
             self.lines += 1;

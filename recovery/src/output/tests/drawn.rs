@@ -26,7 +26,7 @@ enum Step {
     Checkpoint,
 }
 
-struct Trial {
+struct Run {
     dice: Dice,
     steps: Vec<Step>,
     has_journal: bool,
@@ -39,7 +39,7 @@ struct Trial {
     history: usize,
 }
 
-impl Trial {
+impl Run {
     fn text(&self, index: usize, life: usize) -> String {
         let name = [index / 26, index % 26].map(|digit| char::from(b'a' + digit as u8));
         match self.steps[index] {
@@ -99,7 +99,7 @@ fn run(seed: u64, kinds: &[Step], has_journal: bool, has_extras: bool) -> [Vec<S
     let mut dice = Dice(seed);
     let steps: Vec<_> = (0..1 + dice.below(30)).map(|_| kinds[dice.below(kinds.len())]).collect();
     let (count, deaths, filter) = (steps.len(), 1 + dice.below(3), OutputFilter::default());
-    let mut trial = Trial {
+    let mut run = Run {
         dice,
         steps,
         has_journal,
@@ -110,14 +110,14 @@ fn run(seed: u64, kinds: &[Step], has_journal: bool, has_extras: bool) -> [Vec<S
         history: 0,
     };
     for life in 0..deaths {
-        let death = trial.dice.below(count);
-        if death >= trial.restart.0 {
-            trial.live(life, death);
+        let death = run.dice.below(count);
+        if death >= run.restart.0 {
+            run.live(life, death);
         }
     }
-    trial.live(deaths, usize::MAX);
-    let expected: String = (0..count).map(|index| trial.text(index, 0)).collect();
-    [expected, String::from_utf8(trial.out).unwrap()].map(|text| {
+    run.live(deaths, usize::MAX);
+    let expected: String = (0..count).map(|index| run.text(index, 0)).collect();
+    [expected, String::from_utf8(run.out).unwrap()].map(|text| {
         text.lines().map(|line| line.replace(|letter: char| letter.is_ascii_digit(), "")).collect()
     })
 }

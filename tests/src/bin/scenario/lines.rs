@@ -21,6 +21,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("hoard", hoard),
     ("diary", diary),
     ("frugal", frugal),
+    ("half-line", half_line),
 ];
 
 fn await_line(number: u64) {
@@ -276,5 +277,16 @@ fn frugal(stage: &mut Stage) -> Result<()> {
         }
     }
     raise(&format!("done-{}", stage.rank));
+    Ok(())
+}
+
+/// Its checkpoint is in the middle of a line of output.
+fn half_line(stage: &mut Stage) -> Result<()> {
+    if stage.phase()? == 0 {
+        print!("first half, ");
+        stage.reach(1)?;
+    }
+    pause(stage);
+    println!("second half");
     Ok(())
 }

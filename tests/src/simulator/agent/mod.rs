@@ -1,247 +1,167 @@
-//! A block's agent. Its decisions are the recovery crate's; its threads and sockets are queues here.
+//! The I/O around one agent's state machines. Its threads are steps, and its sockets and channels are queues.
 
-mod attendant;
-mod keeper;
-mod lines;
-mod replica;
+mod files;
+mod log_server;
+mod supervisor;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::rc::Rc;
 
-use dalsegno_agent::{AgentError, BlockAddress, Order, Ready, Report, Result};
-use dalsegno_core::{Incarnation, Mail, Rank};
-use dalsegno_recovery::checkpoint::LibraryState;
-use dalsegno_recovery::image::{Arrival, Item, RankImage};
-use dalsegno_recovery::link::Letter;
-use dalsegno_recovery::replica::Base;
-use dalsegno_recovery::{Briefing, Parcel, PeerMessage};
+use dalsegno_core::Rank;
+use dalsegno_recovery::agent::{Answer, Dispatcher, DueWords, Message, Outbox, Routes};
+use dalsegno_recovery::protocol::{AgentId, Assignment, BlockAddress, Fault, Order, Ready, Report};
+use dalsegno_recovery::{Lease, Parcel};
 
-use self::attendant::Command;
-pub use self::attendant::{Attendant, Said};
-use self::keeper::Job;
-pub use self::keeper::Logs;
-use self::lines::LineWriter;
-pub use self::replica::Holder;
-use self::replica::Replicator;
-use super::cluster::Address;
-use super::program::State;
-use super::world::Site;
-
-/// A checkpoint's file.
-pub type Saved = Rc<(LibraryState, State)>;
-
-/// A rank's image with its files.
-#[derive(Clone)]
-pub struct Bundle {
-    pub image: RankImage,
-    pub files: Vec<Rc<Vec<Item>>>,
-    pub checkpoint: Option<Saved>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Origin {
-    Beginning,
-    Line(u64),
-    Replica { holder: Address, generation: u64 },
-}
+pub use self::files::{Found, find_line};
+use self::files::{LineWriter, Replication};
+pub use self::log_server::Logs;
+pub use self::supervisor::Supervision;
+use super::Mark;
+use super::cluster::TERM;
+use super::site::Site;
 
 pub struct Agent {
-    pub address: Address,
+    pub id: AgentId,
     pub alive: bool,
-    /// Until it has been imported.
-    pub origin: Option<Origin>,
+    pub lease: Lease,
+    /// Until its ranks have been imported.
+    pub assignment: Option<Assignment>,
     /// The link to the coordinator, in each direction.
     pub orders: VecDeque<Order>,
     pub reports: VecDeque<Report>,
-    pub attendants: BTreeMap<Rank, Attendant>,
+    pub ranks: BTreeMap<Rank, Supervision>,
     pub logs: BTreeMap<Rank, Logs>,
-    pub holder: Holder,
-    /// It has reported that the job cannot go on as it is.
-    failed: bool,
-    /// The newest known instance of each block's agent.
-    routes: BTreeMap<usize, u32>,
+    pub replication: Replication,
+    dispatcher: Dispatcher,
+    answers: VecDeque<Answer>,
+    routes: Routes<()>,
     lines: LineWriter,
-    replicator: Replicator,
-}
-
-impl Bundle {
-    pub fn beginning(rank: Rank) -> Self {
-        Self { image: RankImage::beginning(rank), files: Vec::new(), checkpoint: None }
-    }
+    is_finishing: bool,
 }
 
 impl Agent {
-    pub fn new(
-        address: Address,
-        origin: Origin,
-        incarnations: &[Incarnation],
-        restarts: u64,
-        site: &Site,
-    ) -> Self {
-        let ranks = || site.plan.blocks.ranks(address.block);
-        let attendant =
-            |rank| Attendant::new(rank, &site.plan, Briefing::new(incarnations.to_vec(), restarts));
+    pub fn new(assignment: Assignment, site: &Site) -> Self {
+        let (id, blocks) = (assignment.id, &site.plan.blocks);
+        let outbox = || Outbox::new(blocks.clone(), id.block);
+        let logs: BTreeMap<_, _> =
+            blocks.ranks(id.block).map(|rank| (rank, Logs::new(rank, &site.plan, outbox()))).collect();
         Self {
-            address,
-            alive: site.cluster.exists(address),
-            origin: Some(origin),
+            id,
+            alive: site.cluster.exists(id),
+            lease: Lease::held(TERM, site.now),
+            assignment: Some(assignment),
             orders: VecDeque::new(),
             reports: VecDeque::new(),
-            attendants: ranks().map(|rank| (rank, attendant(rank))).collect(),
-            logs: ranks().map(|rank| (rank, Logs::new(rank, &site.plan))).collect(),
-            holder: Holder::default(),
-            failed: false,
-            routes: BTreeMap::new(),
+            ranks: BTreeMap::new(),
+            replication: Replication::new(logs.len()),
+            dispatcher: Dispatcher::new(
+                outbox(),
+                DueWords::new(logs.values().map(|logs| logs.control.clone())),
+            ),
+            logs,
+            answers: VecDeque::new(),
+            routes: Routes::default(),
             lines: LineWriter::default(),
-            replicator: Replicator::default(),
+            is_finishing: false,
         }
     }
 
-    /// Lets one of its threads take a step. An error is reported, as by a real one.
-    pub fn work<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
-        if !self.alive || self.failed {
-            return None;
-        }
-        let done = step(self).map_err(|error| self.reports.push_back(Report::Failed(error.into())));
-        self.failed |= done.is_err();
-        done.ok()
+    /// Whether its threads run.
+    pub fn is_up(&self) -> bool {
+        self.alive && !self.ranks.is_empty()
     }
 
-    pub fn attendant(&mut self, rank: Rank) -> &mut Attendant {
-        self.attendants.get_mut(&rank).unwrap()
+    pub fn rank(&mut self, rank: Rank) -> &mut Supervision {
+        self.ranks.get_mut(&rank).unwrap()
     }
 
     pub fn logs(&mut self, rank: Rank) -> &mut Logs {
         self.logs.get_mut(&rank).unwrap()
     }
 
-    /// Fills the logs, and reports that the block is ready.
-    pub fn import(&mut self, bundles: Result<Vec<Bundle>>, site: &Site) -> Result<()> {
-        let (mut logged, mut checkpoints) = (Vec::new(), Vec::new());
-        for Bundle { image, files, checkpoint } in bundles? {
-            let (rank, keeper) = (image.rank, &mut self.logs(image.rank).keeper);
-            let mut arrival = Arrival::new(keeper);
-            files
-                .iter()
-                .flat_map(|file| file.iter())
-                .try_for_each(|item| arrival.take(item.clone(), keeper))?;
-            arrival.finish(&image, keeper)?;
-            logged.extend(image.whole.iter().map(|&(receiver, count)| (rank, receiver, count)));
-            checkpoints.push(image.record.as_ref().map(|record| record.summary.number));
-            match image.record.zip(checkpoint) {
-                Some((record, file)) => self.take_in(rank, record, file, site),
-                None => self.replicator.offer(rank, Base::Beginning),
-            }
-        }
-        let Address { block, instance } = self.address;
-        let address = BlockAddress { block, instance, agent: None, ranks: Vec::new() };
-        self.reports.push_back(Report::Ready(Ready { address, logged, checkpoints }));
-        self.origin = None;
-        Ok(())
-    }
-
-    /// The block's share of a line, which is on its node's disk unless the job has a shared folder.
-    pub fn read_line(&self, number: u64, site: &Site) -> Result<Vec<Bundle>> {
-        let read = |&rank: &Rank| {
-            let stored = site.lines.get(&(number, rank));
-            let found =
-                stored.filter(|(node, _)| site.plan.shared_dir || *node == site.cluster.node(self.address));
-            let missing =
-                || AgentError::Damaged { path: format!("line {number}").into(), what: "it is gone".into() };
-            found.map(|(_, bundle)| bundle.clone()).ok_or_else(missing)
+    /// Fills the logs, starts the supervisors, and reports that the block is ready.
+    pub fn start(&mut self, found: Result<Found, Fault>, site: &mut Site) {
+        let assignment = self.assignment.take().unwrap();
+        let (images, files) = match found.and_then(|found| self.import(&found).map(|()| found)) {
+            Ok(found) => found,
+            Err(fault) => return self.reports.push_back(Report::Failed(fault)),
         };
-        self.attendants.keys().map(read).collect()
-    }
-
-    pub fn obey(&mut self, site: &mut Site) -> Result<()> {
-        let Some(order) = self.orders.pop_front() else { return Ok(()) };
-        match order {
-            Order::Locate(addresses) => {
-                for BlockAddress { block, instance, .. } in addresses {
-                    self.locate(Address { block, instance });
-                    if instance > 0 {
-                        self.tell_all(|| Command::Moved(block));
-                    }
-                }
-            }
-            Order::Buddy { block, generation } => self.change_buddy(block, generation),
-            Order::Restarted { rank: receiver, incarnation, serial } => {
-                self.tell_all(|| Command::Letter(Letter::Restart { rank: receiver, incarnation, serial }));
-                let mut counts = Vec::new();
-                for sender in site.plan.blocks.ranks(self.address.block) {
-                    counts
-                        .push((sender, self.ask(sender, site).keeper.receiver_restarted(receiver, serial)?));
-                }
-                counts.retain(|&(_, count)| count > 0);
-                self.reports.push_back(Report::Logged { receiver, incarnation, counts });
-            }
-            Order::Logged(entries) => {
-                let notice = |(sender, receiver, count)| (receiver, PeerMessage::Logged { sender, count });
-                self.send_all(entries.into_iter().map(notice), site);
-            }
-            Order::Launch(rank, launch) => self.attendant(rank).commands.push_back(Command::Launch(launch)),
-            Order::Noted(rank, number) => self.attendant(rank).commands.push_back(Command::Noted(number)),
-            Order::ReleaseFinalize => self.tell_all(|| Command::Letter(Letter::Mail(Mail::AllFinalizing))),
-            Order::Line(number, order) => self.obey_line_order(number, order, site),
-            other => panic!("{other:?} is not simulated"),
+        for image in &images {
+            let control = self.logs(image.rank).control.clone();
+            self.ranks.insert(image.rank, Supervision::new(image, &files, &assignment, control, &site.plan));
         }
-        Ok(())
-    }
-
-    /// Returns false if the parcel's sender has been replaced, and is not listened to.
-    pub fn receive(&mut self, caller: Address, parcel: Parcel, site: &mut Site) -> bool {
-        self.locate(caller);
-        let is_current = self.routes[&caller.block] == caller.instance;
-        if is_current {
-            self.handle(parcel, site);
+        if assignment.id.instance > 0 {
+            site.marks.hit(if images[0].record.is_some() {
+                Mark::MovedFromCheckpoint
+            } else {
+                Mark::MovedFromBeginning
+            });
         }
-        is_current
+        let address = BlockAddress { id: self.id, agent: None, ranks: Vec::new() };
+        self.reports.push_back(Report::Ready(Ready::new(address, &images)));
     }
 
-    fn handle(&mut self, (rank, message): Parcel, site: &mut Site) {
-        let command = match message {
-            PeerMessage::Events { generation, sealed, receipt, notes } => {
-                let stored = self.holder.take_events(rank, generation, &sealed, receipt.map(|_| notes));
-                let answer = |receipt| (rank, PeerMessage::Secured { generation, receipt });
-                return self.send_all(receipt.filter(|_| stored).map(answer), site);
+    /// A step of the main thread. Orders come only while it `is_in_touch`.
+    pub fn dispatch(&mut self, is_in_touch: bool, site: &mut Site) {
+        if self.is_finishing {
+            if self.ranks.values().all(Supervision::has_stopped) {
+                self.reports.push_back(Report::Finished(Ok(Vec::new())));
+                self.alive = false;
             }
-            PeerMessage::Answer(incarnation, mail) => Command::Answer(incarnation, mail),
-            PeerMessage::Logged { sender, count } => {
-                Command::Letter(Letter::Mail(Mail::Logged { sender, count }))
-            }
-            PeerMessage::Fetch(asker, fetch) => {
-                return self.logs(rank).jobs.push_back(Job::Serve(asker, fetch));
-            }
-            PeerMessage::Trim(receiver, oldest) => {
-                return self.logs(rank).jobs.push_back(Job::Trim(receiver, oldest));
-            }
-            PeerMessage::Secured { generation, receipt } => {
-                return self.logs(rank).jobs.push_back(Job::TakeReceipt(generation, receipt));
-            }
-        };
-        self.attendant(rank).commands.push_back(command);
-    }
-
-    fn send_all(&mut self, parcels: impl IntoIterator<Item = Parcel>, site: &mut Site) {
-        for parcel in parcels {
-            self.send_to(site.plan.blocks.block_of(parcel.0), parcel, site);
+        } else if !self.answers.is_empty() && site.random.one_in(2) {
+            let answer = self.answers.pop_front().unwrap();
+            let messages = self.dispatcher.handle_answer(answer);
+            self.post_all(messages, site);
+        } else if is_in_touch && let Some(order) = self.orders.pop_front() {
+            self.is_finishing = matches!(order, Order::Finish(_));
+            let messages = if self.is_up() { self.dispatcher.handle_order(order) } else { Vec::new() };
+            self.post_all(messages, site);
         }
     }
 
-    fn send_to(&mut self, block: usize, parcel: Parcel, site: &mut Site) {
-        if block == self.address.block {
-            self.handle(parcel, site);
-        } else if let Some(&instance) = self.routes.get(&block) {
-            site.cluster.send(self.address, Address { block, instance }, parcel);
+    pub fn receive(&mut self, caller: AgentId, parcel: Parcel, site: &mut Site) {
+        self.routes.learn(caller, ());
+        if self.routes.is_replaced(caller) {
+            return site.marks.hit(Mark::ParcelFromReplacedAgent);
         }
+        self.post(Message::arriving(parcel), site);
     }
 
-    fn locate(&mut self, Address { block, instance }: Address) {
-        let known = self.routes.entry(block).or_default();
-        *known = instance.max(*known);
+    fn post_all(&mut self, messages: impl IntoIterator<Item = Message>, site: &mut Site) {
+        messages.into_iter().for_each(|message| self.post(message, site));
     }
 
-    fn tell_all(&mut self, command: impl Fn() -> Command) {
-        self.attendants.values_mut().for_each(|attendant| attendant.commands.push_back(command()));
+    fn post(&mut self, message: Message, site: &mut Site) {
+        match message {
+            Message::Coordinator(report) => {
+                site.whole_replicas.extend(if let Report::Protected(generation) = report {
+                    Some(generation)
+                } else {
+                    None
+                });
+                self.reports.push_back(report);
+            }
+            Message::Peer(block, parcel) => self
+                .routes
+                .find(block)
+                .into_iter()
+                .zip([parcel])
+                .for_each(|((to, ()), parcel)| site.cluster.send(self.id, to, parcel)),
+            Message::Located(address) => self.routes.learn(address.id, ()),
+            Message::Dispatcher(answer) => self.answers.push_back(answer),
+            Message::Supervisor(rank, command) => self.rank(rank).commands.push_back(command),
+            Message::LogServer(rank, task) => self.logs(rank).tasks.push_back(task),
+            Message::Replicator(task) => {
+                let report = self.replication.replicator.handle(task);
+                self.post_all(report, site);
+            }
+            Message::ReplicaStore(rank, shipment) => {
+                let receipt = self.replication.take_events(site.plan.blocks.block_of(rank), rank, shipment);
+                self.post_all(
+                    receipt.map(|parcel| Message::leaving(&site.plan.blocks, self.id.block, parcel)),
+                    site,
+                );
+            }
+            Message::LineWriter(task) => self.lines.tasks.push_back(task),
+        }
     }
 }

@@ -11,9 +11,10 @@ use ibverbs_sys as sys;
 use rustix::net::SocketAddrAny;
 
 use super::device::name_of;
-use super::queue::RETRIES;
-use super::{Device, QueuePair, checked, created};
+use super::{Device, checked, created};
 
+/// For both kinds of retry. A count of 7 would mean for ever when the receiver is not ready.
+pub(super) const RETRIES: u8 = 6;
 const RELIABLE_CONNECTIONS: c_int = 0x0106;
 const RESOLVE_MILLISECONDS: c_int = 10_000;
 
@@ -259,27 +260,11 @@ impl CmId {
         }
     }
 
-    /// Only for the [`QueuePair`] that owns this id, as it is dropped.
-    pub(super) fn destroy_queue_pair(&self) {
-        // SAFETY: see above.
-        unsafe { rdma_destroy_qp(self.handle.as_ptr()) };
-    }
-}
-
-impl Drop for CmId {
-    fn drop(&mut self) {
-        // SAFETY: its queue pair is gone, and every event has been acknowledged.
-        unsafe { rdma_destroy_id(self.handle.as_ptr()) };
-    }
-}
-
-impl QueuePair {
-    /// Calls the listener that this queue pair's id has been resolved to.
-    pub fn call(&self, credentials: &[u8]) -> io::Result<()> {
-        self.shake_hands(rdma_connect, credentials, u8::MAX)
+    pub(super) fn call(&self, credentials: &[u8], reads: u8) -> io::Result<()> {
+        self.shake_hands(rdma_connect, credentials, reads)
     }
 
-    pub fn answer(&self, reads: u8) -> io::Result<()> {
+    pub(super) fn answer(&self, reads: u8) -> io::Result<()> {
         self.shake_hands(rdma_accept, &[], reads)
     }
 
@@ -289,8 +274,6 @@ impl QueuePair {
         credentials: &[u8],
         reads: u8,
     ) -> io::Result<()> {
-        let (id, reads) =
-            (self.cm.as_ref().ok_or(io::ErrorKind::NotConnected)?, self.reads_at_once().min(reads));
         let mut parameters = RawParameters {
             private_data: if credentials.is_empty() { ptr::null() } else { credentials.as_ptr() },
             private_data_len: u8::try_from(credentials.len()).map_err(io::Error::other)?,
@@ -303,6 +286,19 @@ impl QueuePair {
             qp_num: 0,
         };
         // SAFETY: the id is alive, and the parameters are copied during the call.
-        checked(unsafe { call(id.handle.as_ptr(), &mut parameters) })
+        checked(unsafe { call(self.handle.as_ptr(), &mut parameters) })
+    }
+
+    /// Only for the queue pair that owns this id, as it is dropped.
+    pub(super) fn destroy_queue_pair(&self) {
+        // SAFETY: see above.
+        unsafe { rdma_destroy_qp(self.handle.as_ptr()) };
+    }
+}
+
+impl Drop for CmId {
+    fn drop(&mut self) {
+        // SAFETY: its queue pair is gone, and every event has been acknowledged.
+        unsafe { rdma_destroy_id(self.handle.as_ptr()) };
     }
 }

@@ -11,11 +11,10 @@ use ibverbs_sys::{
     self as sys, ibv_qp_attr_mask as Mask, ibv_qp_state, ibv_send_flags as Flags, ibv_wr_opcode,
 };
 
+use super::cm::RETRIES;
 use super::memory::Local;
 use super::{Buffer, CmId, Device, Port, Remote, checked, created};
 
-/// For both kinds of retry. A count of 7 would mean for ever when the receiver is not ready.
-pub(super) const RETRIES: u8 = 6;
 /// 4.096 µs × 2¹⁸, about a second, before a packet is sent again.
 const ACK_TIMEOUT: u8 = 18;
 /// 0.64 ms. Credits keep a receiver from ever being not ready.
@@ -186,6 +185,15 @@ pub struct QueuePair {
 }
 
 impl QueuePair {
+    /// Calls the listener that this queue pair's id has been resolved to.
+    pub fn call(&self, credentials: &[u8]) -> io::Result<()> {
+        self.cm.as_ref().ok_or(io::ErrorKind::NotConnected)?.call(credentials, self.reads_at_once())
+    }
+
+    pub fn answer(&self, reads: u8) -> io::Result<()> {
+        self.cm.as_ref().ok_or(io::ErrorKind::NotConnected)?.answer(self.reads_at_once().min(reads))
+    }
+
     pub fn new(
         completions: &Rc<Completions>,
         sends: usize,

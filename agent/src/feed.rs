@@ -1,0 +1,117 @@
+//! Feeding standard input to rank 0.
+//!
+//! It gets a little at a time, and more only when it has taken that. So the program never has more
+//! in its own buffer than it has used, and a checkpoint's place in the input is exact.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use dalsegno_os::PAGE;
+use rustix::io::{Errno, ioctl_fionread};
+use rustix::pipe::PipeFlags;
+
+use crate::error::During;
+use crate::{Next, Result, Tape};
+
+/// A rank that may checkpoint is fed bytewise up to here, which is exact however it reads, but slow.
+/// From here on it is fed by lines, which is exact if it reads whole lines.
+pub(crate) const EXACT_BYTES: u64 = 32 << 10;
+
+pub(crate) struct Feed {
+    /// Our copy of the rank's end, to see and take back what it has not read.
+    reader: OwnedFd,
+    /// `None` once the rank has been given the end of the input.
+    writer: Option<OwnedFd>,
+    written: u64,
+    tape: Tape,
+    /// Whether the coordinator has been asked for more.
+    starved: bool,
+    bytewise_below: u64,
+}
+
+impl Feed {
+    pub fn new() -> io::Result<Self> {
+        let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        // A pipe of one page is writable only when it is empty.
+        rustix::pipe::fcntl_setpipe_size(&writer, PAGE)?;
+        rustix::io::ioctl_fionbio(&writer, true)?;
+        Ok(Self {
+            reader,
+            writer: Some(writer),
+            written: 0,
+            tape: Tape::default(),
+            starved: false,
+            bytewise_below: 0,
+        })
+    }
+
+    pub fn ranks_end(&self) -> io::Result<OwnedFd> {
+        self.reader.try_clone()
+    }
+
+    /// The pipe, if there is anything to do once it is empty.
+    pub fn pipe(&self) -> Option<BorrowedFd<'_>> {
+        self.writer.as_ref().filter(|_| !self.starved || self.written < self.tape.recorded()).map(AsFd::as_fd)
+    }
+
+    pub fn record(&mut self, bytes: &[u8]) -> Result<()> {
+        self.starved = false;
+        self.tape.record(bytes).during("record standard input")
+    }
+
+    /// The pipe is empty. `ask` is told how much is recorded, if more is wanted.
+    pub fn advance(&mut self, ask: impl FnOnce(u64)) -> Result<()> {
+        let mut bytes = [0; PAGE];
+        let most = if self.written < self.bytewise_below { 1 } else { PAGE };
+        match self
+            .tape
+            .read_at(self.written, &mut bytes[..most])
+            .during("read the recorded standard input")?
+        {
+            Next::NotYet if self.starved => {}
+            Next::NotYet => (self.starved, ()) = (true, ask(self.tape.recorded())),
+            Next::End => self.writer = None,
+            Next::Bytes(count) => {
+                let line = bytes[..count].split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+                match self.writer.as_ref().map_or(Ok(0), |writer| rustix::io::write(writer, line)) {
+                    Err(Errno::AGAIN | Errno::INTR) => {}
+                    written => self.written += written.during("pass on standard input")? as u64,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The rank has joined and may take checkpoints. It must be waiting for its agent.
+    pub fn make_exact(&mut self) -> Result<()> {
+        self.bytewise_below = EXACT_BYTES;
+        if self.unread()? > 0 { self.seek(self.position()?) } else { Ok(()) }
+    }
+
+    /// How much the rank has read.
+    pub fn position(&self) -> Result<u64> {
+        Ok(self.written.saturating_sub(self.unread()?))
+    }
+
+    /// The rank must be waiting for its agent, and not reading.
+    pub fn seek(&mut self, position: u64) -> Result<()> {
+        let mut unread = vec![0; self.unread()? as usize];
+        if !unread.is_empty() {
+            rustix::io::read(&self.reader, &mut unread).during("take back standard input")?;
+        }
+        if self.writer.is_none() {
+            let reopened =
+                OpenOptions::new().write(true).open(format!("/proc/self/fd/{}", self.reader.as_raw_fd()));
+            let writer =
+                reopened.and_then(|writer| Ok(rustix::io::ioctl_fionbio(&writer, true).map(|()| writer)?));
+            self.writer = Some(writer.during("reopen standard input")?.into());
+        }
+        self.written = position;
+        Ok(())
+    }
+
+    fn unread(&self) -> Result<u64> {
+        ioctl_fionread(&self.reader).during("measure standard input")
+    }
+}

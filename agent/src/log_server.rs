@@ -1,0 +1,116 @@
+//! The thread around one rank's [`LogServer`].
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, Sender};
+use dalsegno_core::Rank;
+use dalsegno_logging::{DiskFile, EventStore, LogMemory, PayloadStore};
+use dalsegno_os::{Sleep, machine};
+use dalsegno_recovery::RankLogs;
+use dalsegno_recovery::agent::{DueWords, LogServer};
+use dalsegno_recovery::replica::Ticket;
+
+use crate::catalog::RankCatalog;
+use crate::config::{AgentConfig, LogConfig};
+use crate::error::Result;
+use crate::mailbox::{LogHandle, LogJob, Logs};
+use crate::memory::NodeMemory;
+use crate::node::Node;
+
+/// Unless the user has said, the block's logs take at most this fraction of the free disk.
+const DISK_SHARE: u64 = 2;
+
+pub(crate) struct LogThread {
+    server: LogServer<RankCatalog, RankCatalog>,
+    jobs: Receiver<LogJob>,
+    memory: LogMemory,
+    /// Dropping one ends its wait.
+    waiters: Vec<(Ticket, Sender<()>)>,
+    disk_bytes: u64,
+    has_direct_io: bool,
+}
+
+impl LogThread {
+    pub fn new(
+        rank: Rank,
+        (config, log): (&AgentConfig, &LogConfig),
+        memory: &NodeMemory,
+        catalog: RankCatalog,
+        due: &DueWords,
+    ) -> Result<(Self, LogHandle)> {
+        let place = config.place(rank).unwrap_or_default();
+        let (control, memory) = (memory.control(place)?, memory.log(place, log.geometry)?);
+        let disk = DiskFile::create(&log.job_dir.payloads(rank), log.geometry.segment_size)?;
+        let mut payloads = PayloadStore::new(rank, memory.clone(), log.storage, disk, catalog.clone());
+        let share = || Some(machine::free_disk(&log.job_dir.path)? / DISK_SHARE / config.size() as u64);
+        payloads.disk_budget = log.disk_budget.or_else(share).unwrap_or(u64::MAX);
+        let events = EventStore::new(memory.clone(), catalog);
+        let mut logs = RankLogs::new(rank, payloads, events, control, config.reach().eager_limit());
+        if config.memory.is_some() {
+            logs.neighbours = config.range();
+        }
+        let server = LogServer::new(
+            logs,
+            memory.clone(),
+            config.outbox(),
+            log.checkpoints_fall_due.then(|| due.clone()),
+        );
+        let (handle, jobs) = LogHandle::new(memory.clone());
+        Ok((Self { server, jobs, memory, waiters: Vec::new(), disk_bytes: 0, has_direct_io: true }, handle))
+    }
+
+    /// Until it runs.
+    pub fn logs(&mut self) -> &mut Logs {
+        &mut self.server.logs
+    }
+
+    pub fn run(mut self, node: &Node) {
+        // The disk stands still from the end of one write until this thread starts the next.
+        dalsegno_os::run_promptly();
+        let (bell, began) = (self.memory.agent_bell().clone(), Instant::now());
+        loop {
+            // Armed before looking for work, so that a ring from here on cuts the sleep short.
+            bell.arm(Sleep::Futex);
+            let has_done_jobs = self.do_jobs(node);
+            node.post_all(self.server.ship(began.elapsed()));
+            self.waiters.retain(|&(ticket, _)| !self.server.is_secured(ticket));
+            let (messages, has_worked) = self.server.tend(began.elapsed());
+            node.post_all(messages);
+            self.show(node);
+            if has_done_jobs || has_worked {
+                node.rank(self.server.logs.rank()).bell.ring();
+            } else {
+                bell.sleep(self.server.deadline().map(|at| at.saturating_sub(began.elapsed())));
+            }
+        }
+    }
+
+    /// Returns whether there were any.
+    fn do_jobs(&mut self, node: &Node) -> bool {
+        let mut any = false;
+        while let Ok(job) = self.jobs.try_recv() {
+            match job {
+                LogJob::Task(task) => node.post_all(self.server.handle(task)),
+                LogJob::Read(work) => work(&mut self.server.logs),
+                LogJob::Secure(waiter) => self.waiters.push((self.server.demand(), waiter)),
+            }
+            any = true;
+        }
+        any
+    }
+
+    fn show(&mut self, node: &Node) {
+        let (payloads, gauges) = (&self.server.logs.payloads, &node.rank(self.server.logs.rank()).gauges);
+        gauges.log_full.store(payloads.is_full(), Relaxed);
+        gauges.log_budget.store(payloads.budget(), Relaxed);
+        gauges.log_bytes.store(payloads.held_bytes(), Relaxed);
+        let written = payloads.disk_bytes_written();
+        node.uplink.count_disk_bytes(written - std::mem::replace(&mut self.disk_bytes, written));
+        if std::mem::replace(&mut self.has_direct_io, payloads.has_direct_io()) && !self.has_direct_io {
+            node.warn(
+                "the job folder's file system has no direct I/O, so the log goes through the page cache",
+            );
+        }
+    }
+}

@@ -1,0 +1,337 @@
+//! The thread around one rank's [`Supervisor`]. It turns what `poll` finds into inputs, and carries the actions out.
+
+mod core_dump;
+mod journal;
+mod process;
+mod processes;
+mod snapshots;
+mod streams;
+mod welcome;
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use dalsegno_core::Rank;
+use dalsegno_logging::checkpoint_file;
+use dalsegno_os::Gate;
+use dalsegno_recovery::agent::Command;
+use dalsegno_recovery::checkpoint::Record;
+use dalsegno_recovery::link::{Caller, Greeting};
+use dalsegno_recovery::output::Stream;
+use dalsegno_recovery::protocol::Report;
+use dalsegno_recovery::replica::Base;
+use dalsegno_recovery::supervisor::{Action, Arrived, Input, Settings, Supervisor};
+use journal::Journal;
+use processes::Processes;
+use rustix::event::{PollFd, PollFlags};
+use snapshots::Snapshots;
+use streams::Streams;
+use welcome::Reception;
+
+use crate::catalog::RankCatalog;
+use crate::connection::{self, Connection};
+use crate::error::{AgentError, During, Result};
+use crate::mailbox::{Inbox, Mail};
+use crate::node::Node;
+
+pub(crate) struct SupervisorThread<'node> {
+    supervisor: Supervisor,
+    rank: Rank,
+    node: &'node Node,
+    /// Where the rank's processes call, and its name.
+    gate: (Gate, String),
+    processes: Processes<'node>,
+    streams: Streams,
+    snapshots: Snapshots<'node>,
+    journal: Journal<'node>,
+    /// `None` with logging off.
+    catalog: Option<RankCatalog>,
+}
+
+/// Something that `poll` found ready.
+#[derive(Clone, Copy)]
+enum Ready {
+    Mail,
+    Output(Stream),
+    Caller,
+    Link,
+    Stub,
+    Input,
+}
+
+impl<'node> SupervisorThread<'node> {
+    /// `checkpoint` is the one that the rank has come with. Returns when told to stop.
+    pub fn run(
+        node: &'node Node,
+        rank: Rank,
+        catalog: Option<RankCatalog>,
+        checkpoint: Option<Record>,
+        inbox: &Inbox,
+    ) {
+        let (mut thread, actions) = match Self::new(node, rank, catalog, checkpoint) {
+            Ok(started) => started,
+            Err(error) => return node.fail(error),
+        };
+        thread
+            .perform_all(actions)
+            .and_then(|()| thread.serve(inbox))
+            .unwrap_or_else(|error| node.fail(error));
+        // The job is ending, and the first failure has been reported.
+        let _ = thread.feed(Input::Command(Command::Stop));
+    }
+
+    fn new(
+        node: &'node Node,
+        rank: Rank,
+        catalog: Option<RankCatalog>,
+        checkpoint: Option<Record>,
+    ) -> Result<(Self, Vec<Action>)> {
+        let (config, journal) = (&node.config, Journal::import(node, rank, checkpoint.as_ref())?);
+        let settings = Settings { rank, blocks: config.blocks.clone(), log: config.log_settings() };
+        let (has_events, has_early_journal) = journal.found();
+        let (incarnations, restarts) = (config.incarnations.clone(), config.restarts);
+        let arrived = Arrived { checkpoint, has_events, has_early_journal, incarnations, restarts };
+        let (supervisor, actions) = Supervisor::start(settings, node.rank(rank).control.clone(), arrived);
+        let gate = connection::listen(config.secret).during("listen for a rank")?;
+        let (processes, snapshots) = (Processes::new(node, rank), Snapshots::new(node, rank));
+        Ok((
+            Self {
+                supervisor,
+                rank,
+                node,
+                gate,
+                processes,
+                streams: Streams::new(rank)?,
+                snapshots,
+                journal,
+                catalog,
+            },
+            actions,
+        ))
+    }
+
+    fn serve(&mut self, inbox: &Inbox) -> Result<()> {
+        loop {
+            for ready in self.wait(inbox)? {
+                match ready {
+                    Ready::Mail => {
+                        for mail in inbox.take() {
+                            match mail {
+                                Mail::Command(Command::Stop) => return Ok(()),
+                                Mail::Command(command) => self.feed(Input::Command(command))?,
+                                Mail::Exited => {
+                                    let ends = self.processes.ends();
+                                    self.feed(ends)?;
+                                }
+                            }
+                        }
+                    }
+                    Ready::Output(stream) => _ = self.pump(stream)?,
+                    Ready::Caller => self.admit()?,
+                    Ready::Link => self.feed_each(|thread| thread.processes.next_from_link())?,
+                    Ready::Stub => self.feed_each(|thread| thread.processes.next_from_stub())?,
+                    Ready::Input => self
+                        .streams
+                        .advance_input(|position| self.node.report(Report::InputWanted(position)))?,
+                }
+            }
+        }
+    }
+
+    /// Mail comes last: it may replace the incarnation that the rest was found ready for.
+    fn wait(&self, inbox: &Inbox) -> Result<Vec<Ready>> {
+        let mut wanted: Vec<(Ready, BorrowedFd<'_>, PollFlags)> =
+            vec![(Ready::Caller, self.gate.0.as_fd(), PollFlags::IN)];
+        wanted.extend(
+            Stream::BOTH.map(|stream| (Ready::Output(stream), self.streams.output(stream), PollFlags::IN)),
+        );
+        if self.processes.is_running() {
+            wanted.extend(
+                self.processes.link.as_ref().map(|link| (Ready::Link, link.as_fd(), link.interest())),
+            );
+            wanted.extend(self.processes.stub().map(|stub| (Ready::Stub, stub, PollFlags::IN)));
+            wanted.extend(self.streams.input().map(|pipe| (Ready::Input, pipe, PollFlags::OUT)));
+        }
+        wanted.push((Ready::Mail, inbox.as_fd(), PollFlags::IN));
+        let mut polled: Vec<_> =
+            wanted.iter().map(|&(_, fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None)).during("wait for a rank")?;
+        Ok(wanted
+            .iter()
+            .zip(polled)
+            .filter(|(_, fd)| !fd.revents().is_empty())
+            .map(|(want, _)| want.0)
+            .collect())
+    }
+
+    /// Someone is at the rank's gate. A caller that no action takes is hung up on.
+    fn admit(&mut self) -> Result<()> {
+        for (socket, claim) in self.gate.0.admit().during("listen for a rank")? {
+            let Some((mut link, caller)) = Connection::new(socket) else { continue };
+            let pid = caller.as_raw_pid();
+            let input = match Caller::from_claim(claim) {
+                Caller::Rank { can_step_aside } => Some(Input::RankCalls { pid, can_step_aside }),
+                Caller::Stub { rank } => Some(Input::StubCalls { pid, rank: rank.map(|rank| rank as i32) }),
+                Caller::Snapshot(number) => Some(Input::SnapshotCalls(number.into())),
+                Caller::Journal => self.journal.hear(&mut link, caller, self.streams.input_inode()),
+            };
+            self.processes.caller = Some((link, caller));
+            input.map_or(Ok(()), |input| self.feed(input))?;
+            self.processes.caller = None;
+        }
+        Ok(())
+    }
+
+    fn feed(&mut self, input: Input) -> Result<()> {
+        let actions = self.supervisor.handle(input);
+        self.perform_all(actions)
+    }
+
+    fn feed_each(&mut self, next: impl Fn(&mut Self) -> Result<Option<Input>>) -> Result<()> {
+        while let Some(input) = next(self)? {
+            self.feed(input)?;
+        }
+        Ok(())
+    }
+
+    fn perform_all(&mut self, actions: Vec<Action>) -> Result<()> {
+        actions
+            .into_iter()
+            .try_for_each(|action| self.perform(action)?.map_or(Ok(()), |answer| self.feed(answer)))
+    }
+
+    /// Returns its answer, if it has one.
+    fn perform(&mut self, action: Action) -> Result<Option<Input>> {
+        let Self { rank, node, processes, streams, snapshots, journal, catalog, .. } = self;
+        let (rank, node) = (*rank, *node);
+        match action {
+            Action::Post(message) => node.post(message),
+            Action::Fail(fault) => return Err(AgentError::Refused(fault)),
+            Action::Secure => {
+                node.log(rank).filter(|_| node.config.is_mirrored()).into_iter().for_each(|log| log.secure())
+            }
+            Action::Letter(letter) => processes.send(&letter)?,
+
+            Action::DrainOutput => self.drain_output()?,
+            Action::Measure(request) => {
+                self.drain_output()?;
+                return Ok(Some(Input::Measured(request, self.streams.measure(node.ranks.len())?)));
+            }
+            Action::RecordInput(bytes) => streams.record_input(&bytes)?,
+            Action::SeekInput(position) => streams.seek_input(position)?,
+
+            Action::BeginCommand { is_rerun, had_helpers } => journal.begin_command(is_rerun, had_helpers),
+            Action::Spawn => return processes.spawn(&self.gate.1, streams.for_command()?).map(Some),
+            Action::Wake(number) => {
+                let woken = snapshots.wake(number).map(|process| processes.set_process(process));
+                return Ok(Some(woken.unwrap_or_else(|why| Input::NotWoken(why.to_string()))));
+            }
+            Action::Signal { signal, wrapper_too } => processes.signal(signal, wrapper_too),
+            Action::OweSignal(signal) => journal.owe_signal(signal),
+            Action::HoldAsStub => {
+                processes
+                    .caller
+                    .iter_mut()
+                    .try_for_each(|(stub, _)| welcome::greet(node, stub, &Greeting::WaitAsStub, &[]))?;
+                processes.make_wrapper();
+                streams.watch_stub(processes.stub())?;
+            }
+            Action::Adopt(successor) => {
+                processes.adopt(successor)?;
+                streams.watch_stub(processes.stub())?;
+            }
+            Action::BeginEpilogue(code) => {
+                streams.watch_stub(None).and_then(|()| processes.begin_epilogue(code))?
+            }
+            Action::EndWrapper => processes.end_wrapper(),
+            Action::Bury(suspects) => return Ok(processes.bury(&suspects)),
+            Action::NoteDeath { was_live } => journal.note_death(was_live),
+            Action::ReadLastWords => {
+                self.feed_each(|thread| thread.processes.next_request())?;
+                self.processes.link = None;
+            }
+            Action::KeepCoreDump(signal) => processes.keep_core_dump(signal),
+
+            Action::Join { pid, starts_over } => {
+                starts_over.then(|| journal.join(pid));
+                processes.join()?;
+            }
+            Action::StepAside => processes
+                .link
+                .iter_mut()
+                .try_for_each(|link| welcome::greet(node, link, &Greeting::StepAside, &[]))?,
+            Action::Welcome { pid, past, incarnations, kill } => {
+                processes.note_joiner(pid);
+                let reception = Reception { node, rank, streams, journal };
+                processes
+                    .link
+                    .as_mut()
+                    .map_or(Ok(()), |link| reception.welcome(link, *past, incarnations, kill))?;
+            }
+            Action::CloseLink => processes.link = None,
+            Action::Introduce { enrols, is_child } => processes
+                .caller
+                .take()
+                .map_or(Ok(()), |(link, pid)| journal.introduce(link, pid, enrols, is_child))?,
+            Action::HoldCaller => processes.hold_caller(),
+            Action::EndRerun => journal.end_rerun(),
+
+            Action::CommitCheckpoint(record) => {
+                catalog.iter().try_for_each(|catalog| catalog.commit_checkpoint(&record))?
+            }
+            Action::CheckCheckpoint(number, digest) => {
+                let checked = checkpoint_file::check(&node.config.checkpoint(rank, number), digest);
+                return Ok(Some(Input::Checked(checked.err().map(|damage| damage.to_string()))));
+            }
+            Action::RemoveCheckpoint(number) => {
+                catalog.iter().try_for_each(|catalog| catalog.forget_checkpoint(number))?;
+                // A file that stays behind only takes space, and goes with the job's folder.
+                let _ = std::fs::remove_file(node.config.checkpoint(rank, number));
+            }
+            Action::RecordLife(incarnation, life) => {
+                catalog.iter().try_for_each(|catalog| catalog.record_life(incarnation, &life))?
+            }
+            Action::Offer(base) => node.replicator.offer(rank, open(node, rank, base)?),
+            Action::AwaitSnapshot(number) => {
+                return processes
+                    .caller
+                    .take()
+                    .map_or(Ok(None), |(tether, pid)| snapshots.add(number, tether, pid));
+            }
+            Action::KeepSnapshots(kept) => snapshots.keep(&kept),
+        }
+        Ok(None)
+    }
+
+    /// Reads the pipe once, and returns how much there was.
+    fn pump(&mut self, stream: Stream) -> Result<usize> {
+        let (count, bytes) = self.streams.read(stream);
+        bytes.map_or(Ok(()), |bytes| self.feed(Input::Output(stream, bytes))).map(|()| count)
+    }
+
+    /// Reads all that has been written so far. Another thread that keeps writing cannot prolong it.
+    fn drain_output(&mut self) -> Result<()> {
+        for stream in Stream::BOTH {
+            let mut waiting = self.streams.unread(stream);
+            while waiting > 0 {
+                waiting = match self.pump(stream)? {
+                    0 => 0,
+                    count => waiting.saturating_sub(count),
+                };
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open(node: &Node, rank: Rank, base: Base<Record>) -> Result<Base<(Record, Arc<File>)>> {
+    Ok(match base {
+        Base::Checkpoint(record) => {
+            let path = node.config.checkpoint(rank, record.summary.number);
+            Base::Checkpoint((record, Arc::new(File::open(&path).on_file("read", &path)?)))
+        }
+        Base::Beginning => Base::Beginning,
+        Base::Void => Base::Void,
+    })
+}

@@ -1,0 +1,119 @@
+//! One of a rank's processes, with the group that it leads.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use crossbeam_channel::Receiver;
+use dalsegno_core::Rank;
+use dalsegno_os::family::Lifeline;
+use dalsegno_recovery::End;
+use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
+use dalsegno_recovery::link::{AGENT_VARIABLE, SECRET_VARIABLE};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::retry_on_intr;
+use rustix::process::{Pid, PidfdFlags, Signal};
+
+use crate::Result;
+use crate::error::During;
+use crate::mailbox::Mail;
+use crate::node::Node;
+use crate::reaper::REAPER;
+
+/// A child of the agent. Dropping it kills the group.
+pub(super) struct Process {
+    pub pid: Pid,
+    ends: Receiver<End>,
+    end: Option<End>,
+    /// If this is only a wrapper around the process that joined the job: that one, where the kernel
+    /// can name it.
+    inner: Option<Option<OwnedFd>>,
+    lifelines: Vec<Lifeline>,
+}
+
+impl Process {
+    pub fn spawn(node: &Node, rank: Rank, socket: &str, [input, out, err]: [Stdio; 3]) -> Result<Self> {
+        let config = &node.config;
+        let (program, working_dir) = config.program.of_rank(rank, &config.working_dir);
+        let mut command = Command::new(&program.path);
+        if let Some((name, arguments)) = program.argv.split_first() {
+            command.arg0(name).args(arguments);
+        }
+        command
+            .envs(program.environment.iter().cloned())
+            .env(AGENT_VARIABLE, socket)
+            .env(SECRET_VARIABLE, config.secret.to_text());
+        command
+            .env("DALSEGNO_RANK", rank.to_string())
+            .env("DALSEGNO_SIZE", config.blocks.job_size().to_string());
+        working_dir.metadata().on_file("enter the working folder", &working_dir)?;
+        // A job that a rank starts must not take its parent's word for it.
+        command.env_remove(JOURNAL_VARIABLE);
+        if config.log.is_some() {
+            dalsegno_os::process::without_random_addresses(command.env(JOURNAL_VARIABLE, "1"));
+        }
+        // Slurm's own, which another MPI would take for its launcher.
+        command.env_remove("PMI_FD");
+        command.current_dir(&working_dir).stdin(input).stdout(out).stderr(err);
+        dalsegno_os::process::tie_to_this_thread(&mut command);
+        let bound = config.binding.map(|binding| binding.enter(config.place(rank).unwrap_or_default()));
+        let _bound = bound.transpose().during("bind a rank to its processors")?;
+        Self::watch(node, rank, || {
+            command.spawn().map(|child| Pid::from_child(&child)).on_file("start", &program.path)
+        })
+    }
+
+    /// Takes charge of the child that `find` names. The rank's supervisor hears when it ends.
+    pub fn watch(node: &Node, rank: Rank, find: impl FnOnce() -> Result<Pid>) -> Result<Self> {
+        let ((sender, ends), mailbox) = (crossbeam_channel::bounded(1), node.rank(rank).mailbox.clone());
+        let pid = REAPER.watch(find, move |end| {
+            let _ = sender.send(end);
+            mailbox.put(Mail::Exited);
+        })?;
+        let lifelines = vec![Lifeline::of_group(pid).during("make a pipe")?];
+        Ok(Self { pid, ends, end: None, inner: None, lifelines })
+    }
+
+    /// The process with this id has joined the job.
+    pub fn joined_by(&mut self, pid: Pid) -> Result<()> {
+        self.inner = (pid != self.pid).then(|| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+        if self.inner.is_some() {
+            // A wrapper such as timeout(1) puts it in another group.
+            self.lifelines.push(Lifeline::of_process(pid).during("make a pipe")?);
+        }
+        Ok(())
+    }
+
+    pub fn ended(&mut self) -> Option<End> {
+        self.end = self.end.or_else(|| self.ends.try_recv().ok());
+        self.end
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // A group's number is not given to another while it has members, and ids are not reused at once.
+        let _ = rustix::process::kill_process_group(self.pid, signal);
+    }
+
+    /// Kills whatever is left, and returns once none of it can touch the logs again.
+    pub fn end(mut self) -> End {
+        self.kill();
+        if let Some(Some(inner)) = &self.inner {
+            let _ = rustix::process::pidfd_send_signal(inner, Signal::KILL);
+            let _ = retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(inner, PollFlags::IN)], None));
+        }
+        self.ended().or_else(|| self.ends.recv().ok()).unwrap_or(End::Killed(Signal::KILL.as_raw()))
+    }
+
+    fn kill(&self) {
+        self.signal(Signal::KILL);
+        // It may have left its group.
+        REAPER.signal(self.pid, Signal::KILL);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // The lifeline sees to the group.
+        REAPER.signal(self.pid, Signal::KILL);
+    }
+}

@@ -1,0 +1,162 @@
+//! The loop around the coordinator: it waits for the next input, and carries the actions out.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, at, never, select_biased};
+use dalsegno_agent::JobDir;
+use dalsegno_recovery::coordinator::{Action, Config, Coordinator, Event, Exit, Input, Stop, Stored};
+use dalsegno_recovery::line::Manifest;
+use dalsegno_recovery::protocol::Disposal;
+
+use super::agent_link::AgentLink;
+use super::epoch::Epoch;
+use super::folder::Folders;
+use super::outputs::output_failure;
+use super::protection;
+use super::record::JobRecord;
+use super::recorder::Recorder;
+use super::spec::Setup;
+use crate::console::say;
+
+pub(super) struct Driver {
+    setup: Setup,
+    /// `None` with logging off.
+    folders: Option<Folders>,
+    recorder: Recorder,
+    epoch: Option<Epoch>,
+    /// Hears when the ranks' unfinished lines have been passed on.
+    flushed: Receiver<Input>,
+    started: Instant,
+}
+
+impl Driver {
+    pub fn new(setup: Setup, folders: Option<Folders>) -> Self {
+        let (recorder, started) = (Recorder::new(&setup.settings, &setup.program), Instant::now());
+        Self { setup, folders, recorder, epoch: None, flushed: never(), started }
+    }
+
+    pub fn run(mut self, config: Config, stored: Option<Stored>) -> JobRecord {
+        let (mut coordinator, actions) = Coordinator::start(config, stored);
+        let mut actions = VecDeque::from(actions);
+        loop {
+            let input = match actions.pop_front() {
+                Some(Action::Exit(exit)) => return self.exit(exit),
+                Some(action) => self.carry_out(action),
+                None => self.wait(coordinator.deadline().and_then(|since| self.started.checked_add(since))),
+            };
+            if let Some(input) = input {
+                if matches!(input, Input::CannotStart(_)) {
+                    actions.clear();
+                }
+                actions.extend(coordinator.handle(input, self.started.elapsed()));
+            }
+        }
+    }
+
+    /// No flood of reports holds a signal or a deadline up.
+    fn wait(&mut self, deadline: Option<Instant>) -> Option<Input> {
+        let none = never();
+        select_biased! {
+            recv(self.setup.signals) -> signal => signal.ok().map(|signal| Input::Signal(signal.as_raw())),
+            recv(deadline.map_or_else(never, at)) -> _ => Some(Input::Timeout),
+            recv(self.flushed) -> input => {
+                self.flushed = never();
+                Some(input.unwrap_or(Input::OutputFlushed(None)))
+            }
+            recv(self.epoch.as_ref().map_or(&none, |epoch| &epoch.inputs)) -> input => input.ok(),
+        }
+    }
+
+    /// Returns the answer, if there is one at once.
+    fn carry_out(&mut self, action: Action) -> Option<Input> {
+        let (setup, folders) = (&mut self.setup, self.folders.as_ref());
+        match action {
+            Action::BeginEpoch(line) => match Epoch::begin(setup, folders, line) {
+                Ok(epoch) => {
+                    self.epoch = Some(epoch);
+                    let paths = folders.iter().flat_map(|folders| folders.paths(JobDir::status)).collect();
+                    self.recorder.begin_epoch(paths, self.started.elapsed());
+                }
+                Err(failure) => return Some(Input::CannotStart(failure.to_string())),
+            },
+            Action::StartAgent { node, assignment } => {
+                self.recorder.note_place(assignment.id.block, node);
+                self.epoch.as_mut()?.start_agent(setup, folders, node, assignment);
+            }
+            Action::Send(block, order) => self.link(block)?.send(order),
+            Action::Sever(block) => self.link(block)?.sever(),
+            Action::Kill(block) => self.link(block)?.kill(),
+            Action::FeedInput(block, position) => self.epoch.as_ref()?.feed(setup, block, position),
+            Action::StoreFirstLengths(entries) => {
+                let why = folders?.store_first_lengths(&entries).err()?;
+                say(format_args!(
+                    "until there is a recovery line, resume cannot cut protected files back: {why}"
+                ));
+            }
+            Action::StoreLine(line) => return Some(Input::LineStored(self.store_line(*line))),
+            Action::KeepLines { kept, below } => folders?.keep_lines(&kept, below),
+            Action::EndEpoch { all_gone } => {
+                self.epoch = None;
+                folders.filter(|_| all_gone)?.forget_lease();
+            }
+            Action::FlushOutput => {
+                let (outputs, (done, flushed)) = (Arc::clone(&setup.outputs), crossbeam_channel::bounded(1));
+                // The sink may block for good, and a signal must still end the job.
+                std::thread::spawn(move || {
+                    let _ = done.send(Input::OutputFlushed(outputs.finish().err().map(output_failure)));
+                });
+                self.flushed = flushed;
+            }
+            Action::UseResumeCommand => {
+                setup.program = setup.settings.resume_command.clone()?;
+                self.recorder.note_program(&setup.program);
+            }
+            Action::RewindOutput { line, afresh } => setup.outputs.go_back(line.as_deref(), afresh),
+            Action::Say(words) => say(words),
+            Action::Note(Event::Protection { has_checkpoints }) if setup.tells_protection => {
+                say(protection::describe(&setup.settings, has_checkpoints))
+            }
+            Action::Note(event) => self.recorder.note(event, self.started.elapsed()),
+            Action::Exit(_) => {}
+        }
+        None
+    }
+
+    fn link(&self, block: usize) -> Option<&AgentLink> {
+        self.epoch.as_ref()?.link(block)
+    }
+
+    /// Returns why it has failed.
+    fn store_line(&mut self, line: Manifest) -> Option<String> {
+        // What was printed before the line is not printed again after it.
+        self.setup.outputs.sync();
+        let stored = self.folders.as_mut()?.seal(line, &self.setup.input, &self.epoch.as_ref()?.early_clocks);
+        stored.err().map(|why| why.to_string())
+    }
+
+    fn exit(mut self, Exit { stop, disposal, has_lines }: Exit) -> JobRecord {
+        let (code, is_kept) = (stop.exit_code(), disposal != Disposal::Remove);
+        self.recorder.note_exit(&stop);
+        let Some(mut folders) = self.folders else { return self.recorder.record };
+        if is_kept {
+            let (status, history) = self.recorder.summary(self.setup.outputs.last_lines());
+            folders.store_ending(&status, history, &self.setup.input).unwrap_or_else(say);
+        }
+        let resumable = folders.shared.as_ref().unwrap_or(&folders.local).path.clone();
+        if let Some(path) = folders.close(is_kept, code == 0).filter(|_| stop != Stop::KilledByDrill) {
+            let hint = (code != 0 && has_lines).then(|| {
+                format!("; `dalsegno resume {}` goes on from its last recovery line", resumable.display())
+            });
+            say(format_args!("the job's logs are in {}{}", path.display(), hint.unwrap_or_default()));
+            if let Some(rank) = self.recorder.fatal_rank().filter(|_| disposal == Disposal::Keep) {
+                say(format_args!(
+                    "`dalsegno replay {} --rank {rank} -- gdb` runs that rank alone in a debugger",
+                    path.display()
+                ));
+            }
+        }
+        self.recorder.record
+    }
+}

@@ -1,0 +1,112 @@
+//! What the rank's library and the journal know of each other. They may be in different shared objects, each
+//! with a copy of this crate and a heap of its own, so only plain data and bytes cross.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+use dalsegno_recovery::RecordKind;
+use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+static JOINED: AtomicPtr<Host> = AtomicPtr::new(std::ptr::null_mut());
+
+/// What the library does for the journal. Each function acts only for a thread whose standing is `Program`.
+#[repr(C)]
+pub struct Host {
+    pub place: extern "C" fn() -> Place,
+    /// Returns whether the record is in the log.
+    pub append: unsafe extern "C" fn(*const u8, usize, RecordKind) -> bool,
+    /// Waits until the determinants so far would outlive the node.
+    pub secure: extern "C" fn(),
+    /// Takes a clock's number, its real value and the least that it may show. Returns the value to show.
+    pub read_clock: extern "C" fn(u8, u64, u64) -> u64,
+    /// While this is set, the journal is to hear of the end of each library call.
+    pub attention: &'static AtomicBool,
+}
+
+impl Host {
+    /// For those who must not wait for the journal's lock. `None` before the join, and in a child.
+    pub(crate) fn joined() -> Option<&'static Self> {
+        // SAFETY: it is null, or comes from a reference that lives for ever.
+        unsafe { JOINED.load(Acquire).as_ref() }
+    }
+
+    pub(crate) fn set_joined(host: Option<&'static Self>) {
+        JOINED.store(host.map_or(std::ptr::null_mut(), |host| std::ptr::from_ref(host).cast_mut()), Release);
+    }
+
+    pub(crate) fn append(&self, record: &[u8], kind: RecordKind) -> bool {
+        // SAFETY: the bytes outlive the call.
+        unsafe { (self.append)(record.as_ptr(), record.len(), kind) }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Place {
+    pub standing: Standing,
+    /// Whether the message log has steps that are yet to be repeated.
+    pub has_steps: bool,
+    pub calls: u64,
+}
+
+/// Whose code the calling thread is running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Standing {
+    /// The thread that made the last library call, outside the library. Only its calls are recorded.
+    Program,
+    Library,
+    OtherThread,
+}
+
+/// Records, each with the number of library calls before it.
+pub type Records = Vec<(u64, ByteBuf)>;
+
+#[derive(Serialize, Deserialize)]
+pub enum Notice {
+    /// The calling thread is in the library until `Joined`.
+    Joining,
+    Joined {
+        records: Records,
+        has_early_journal: bool,
+        is_before_checkpoint: bool,
+    },
+    /// A checkpoint or a snapshot is being taken. The reply is the state that a checkpoint keeps.
+    Saving,
+    Saved,
+    /// This process is a snapshot, and must not keep files open.
+    Dormant,
+    Woken {
+        records: Records,
+    },
+    /// Start-up is over, and calls on these files are not recorded from here on. A checkpoint has the
+    /// journal's state, and records that follow it.
+    Restored {
+        protected: Vec<ByteBuf>,
+        checkpoint: Option<(ByteBuf, Records)>,
+    },
+    /// The reply has a byte if the rank may change no file.
+    IsReadOnly,
+}
+
+/// Why this process has no journal.
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum NoJournal {
+    /// The journal could not start, for the reason that it gave then.
+    #[error("{0}")]
+    StartFailed(String),
+    #[error("another of its processes has joined")]
+    AnotherJoined,
+    #[error("{JOURNAL_VARIABLE} has been taken out of its environment")]
+    NotNamed,
+    #[error("its environment has lost Dalsegno's variables")]
+    VariablesLost,
+    #[error("the preloaded library is of another release")]
+    OtherRelease,
+    #[error("a notice to the journal is garbled")]
+    Garbled,
+}
+
+pub type Reply = Result<ByteBuf, NoJournal>;

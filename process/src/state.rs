@@ -1,0 +1,194 @@
+//! All that this crate knows in one process. One lock guards it and its heap. A thread that holds the lock
+//! already is running this crate's own code, or a handler that has interrupted that, and is let by.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use dalsegno_recovery::enrolment::{Question, Role};
+
+use crate::error::StartError;
+use crate::heap::Heap;
+use crate::helper::Helper;
+use crate::host::Host;
+use crate::identity::own_id;
+use crate::journal::Journal;
+use crate::launch::Launch;
+use crate::loader;
+use crate::signals::handlers;
+use crate::stack::this_thread;
+
+pub struct Process {
+    pub launch: Launch,
+    /// `None` in a wrapper or a child.
+    pub journal: Option<Box<Journal>>,
+    pub helper: Helper,
+    /// Why this process can have no journal.
+    pub trouble: Option<String>,
+    /// Counts the calls that have been caught.
+    pub calls: u64,
+    /// This process's id, while a child may be running in its memory, and how many may.
+    pub lent: (i32, usize),
+    pub has_forked_unseen: bool,
+}
+
+struct Guarded {
+    holder: AtomicUsize,
+    process: UnsafeCell<Option<Process>>,
+}
+
+/// There is a process behind it.
+pub struct Guard(());
+
+// SAFETY: the process is reached only through a `Guard`, of which there is one at a time.
+unsafe impl Sync for Guarded {}
+
+static STATE: Guarded = Guarded { holder: AtomicUsize::new(0), process: UnsafeCell::new(None) };
+/// Whether there is a journal, for those who must not wait for the lock otherwise.
+static IS_RECORDING: AtomicBool = AtomicBool::new(false);
+
+impl Process {
+    /// Asks the agent for a journal, unless that is settled. `is_first` if no code of the program has run.
+    pub fn enrol(&mut self, is_joining: bool, is_first: bool) {
+        if self.journal.is_some() || self.trouble.is_some() || (self.launch.was_enrolled && !is_joining) {
+            return;
+        }
+        self.launch.was_enrolled = true;
+        let launch @ Launch { agent, program, .. } = &self.launch;
+        let opened = agent.introduce(&Question::Enrol { program: *program, is_joining }).and_then(
+            |(surroundings, role, descriptors)| {
+                let (Role::Candidate(settings), Ok(descriptors)) = (role.clone(), descriptors.try_into())
+                else {
+                    self.helper.learn(surroundings, None, role);
+                    return Ok(None);
+                };
+                self.helper.learn(surroundings.clone(), None, Role::Child);
+                // SAFETY: only the loader's frames are on the stack, and those have no canary.
+                let swap_canary =
+                    |first: Option<u64>| unsafe { loader::swap_canary(first.filter(|_| is_first)) };
+                Journal::open(launch, surroundings, settings, descriptors, swap_canary).map(Some)
+            },
+        );
+        match opened {
+            Ok(journal) => journal.into_iter().for_each(|journal| self.set_journal(journal)),
+            Err(cause) => self.trouble = Some(StartError::from(cause).to_string()),
+        }
+    }
+
+    fn set_journal(&mut self, journal: Journal) {
+        self.journal = Some(Box::new(journal));
+        IS_RECORDING.store(true, Relaxed);
+    }
+
+    /// Whether the caller is a child that runs in this memory.
+    pub fn is_guest(&self) -> bool {
+        self.lent.1 > 0 && own_id() != self.lent.0
+    }
+
+    /// This process is not the rank.
+    pub fn retire(&mut self, role: Role) {
+        IS_RECORDING.store(false, Relaxed);
+        Host::set_joined(None);
+        if let Some(journal) = self.journal.take() {
+            self.helper.learn(journal.surroundings.clone(), Some(journal.identity.clone()), role);
+            handlers::limit_waits();
+        }
+    }
+
+    pub fn become_child(&mut self) {
+        handlers::forget_all();
+        handlers::set_shown_id(-1);
+        self.lent.1 = 0;
+        if Heap::is_in_use() {
+            let role = match &self.journal {
+                Some(journal) if journal.has_joined() => Role::Child,
+                _ => Role::Wrapper { streams: Vec::new() },
+            };
+            // The lifeline must stay open, and so must not be dropped.
+            self.journal
+                .iter_mut()
+                .for_each(|journal| std::mem::forget(std::mem::take(&mut journal.children)));
+            self.retire(role);
+            self.helper.note_forked();
+        } else {
+            std::mem::forget(self.journal.take());
+            self.retire(Role::Child);
+        }
+    }
+
+    pub fn report_unseen_fork(&mut self) {
+        if let Some(journal) = self.journal.as_mut().filter(|_| std::mem::take(&mut self.has_forked_unseen)) {
+            journal
+                .tape
+                .give_up(|| "it forked a child, which the journal follows only if it is preloaded".into());
+        }
+    }
+}
+
+/// Returns false if there is one already.
+pub fn create(launch: Launch) -> bool {
+    let helper = Helper::default();
+    let process = Process {
+        launch,
+        journal: None,
+        helper,
+        trouble: None,
+        calls: 0,
+        lent: (0, 0),
+        has_forked_unseen: false,
+    };
+    // SAFETY: only constructors call this, one at a time, and no call is caught before there is a process.
+    let place = unsafe { &mut *STATE.process.get() };
+    place.is_none() && place.replace(process).is_none()
+}
+
+pub fn lock() -> Option<Guard> {
+    const YIELDS: u32 = 100;
+    let (me, mut tries) = (this_thread(), 0);
+    while let Err(holder) = STATE.holder.compare_exchange(0, me, Acquire, Relaxed) {
+        tries += 1;
+        match tries {
+            _ if holder == me => return None,
+            ..YIELDS => rustix::thread::sched_yield(),
+            _ => _ = rustix::thread::nanosleep(&rustix::thread::Timespec { tv_sec: 0, tv_nsec: 100_000 }),
+        }
+    }
+    let guard = Guard(());
+    // SAFETY: this thread holds the lock.
+    unsafe { (*STATE.process.get()).is_some() }.then_some(guard)
+}
+
+pub fn is_inside() -> bool {
+    STATE.holder.load(Relaxed) == this_thread()
+}
+
+pub fn is_recording() -> bool {
+    IS_RECORDING.load(Relaxed)
+}
+
+pub fn with_journal<T>(work: impl FnOnce(&mut Journal) -> T) -> Option<T> {
+    is_recording().then(lock)??.journal.as_deref_mut().map(work)
+}
+
+impl Deref for Guard {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        // SAFETY: this thread holds the lock, and `lock` has seen the process.
+        unsafe { (*STATE.process.get()).as_ref().unwrap_unchecked() }
+    }
+}
+
+impl DerefMut for Guard {
+    fn deref_mut(&mut self) -> &mut Process {
+        // SAFETY: as in `deref`.
+        unsafe { (*STATE.process.get()).as_mut().unwrap_unchecked() }
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        STATE.holder.store(0, Release);
+    }
+}

@@ -1,0 +1,157 @@
+//! Handing the coordinator's orders to those whom they concern, and gathering the answers. It never waits.
+
+use std::collections::BTreeMap;
+
+use dalsegno_core::{Incarnation, Mail, Rank, Seq};
+use tracing::trace;
+
+use super::due::DueWords;
+use super::message::{Answer, Command, LineTask, LogTask, Message, Outbox, ReplicatorTask};
+use crate::line::{Copying, LineOrder};
+use crate::link::Letter;
+use crate::peer::PeerMessage;
+use crate::protocol::{AgentId, Order, Report};
+
+pub struct Dispatcher {
+    out: Outbox,
+    due: DueWords,
+    /// By the restart's serial number.
+    restarts: BTreeMap<u64, Restart>,
+    /// The line that is being cut, and the shares so far.
+    cutting: Option<(u64, Vec<Copying>)>,
+}
+
+/// What the logs here hold for a restarted rank, as far as they have answered.
+struct Restart {
+    receiver: Rank,
+    incarnation: Incarnation,
+    counts: Vec<(Rank, Seq)>,
+}
+
+impl Dispatcher {
+    pub fn new(out: Outbox, due: DueWords) -> Self {
+        Self { out, due, restarts: BTreeMap::new(), cutting: None }
+    }
+
+    pub fn handle_order(&mut self, order: Order) -> Vec<Message> {
+        trace!(?order);
+        match order {
+            Order::Locate(addresses) => {
+                for address in addresses {
+                    self.out.post(Message::Located(address.clone()));
+                    if address.id.instance > 0 {
+                        self.command_all(&Command::Moved(address));
+                    }
+                }
+            }
+            Order::Buddy { buddy, generation } => self.change_buddy(buddy.map(|buddy| (buddy, generation))),
+            Order::Restarted { rank: receiver, incarnation, serial } => {
+                self.command_all(&Command::Letter(Letter::Restart { rank: receiver, incarnation, serial }));
+                // What the dead incarnations were sent. The log servers tell of what is sent to the dead from here on.
+                self.ask_all(|| LogTask::ReceiverRestarted { receiver, serial });
+                self.restarts.insert(serial, Restart { receiver, incarnation, counts: Vec::new() });
+            }
+            Order::Logged(entries) => self.out.send(
+                entries
+                    .into_iter()
+                    .map(|(sender, receiver, count)| (receiver, PeerMessage::Logged { sender, count })),
+            ),
+            Order::Launch(rank, launch) => self.command(rank, Command::Launch(launch)),
+            Order::Noted(rank, number) => self.command(rank, Command::Noted(number)),
+            Order::LengthsStored(rank) => self.command(rank, Command::LengthsStored),
+            Order::Kill(rank) => self.command(rank, Command::Kill),
+            Order::Input(bytes) => self.command(Rank(0), Command::Input(bytes)),
+            Order::Signal(signal) => self.command_all(&Command::Signal(signal)),
+            Order::ReleaseFinalize => self.command_all(&Command::Letter(Letter::Mail(Mail::AllFinalizing))),
+            Order::Census => self.command_all(&Command::Letter(Letter::Mail(Mail::Census))),
+            Order::CountDueCalls => self.out.report(Report::DueCalls(self.due.lead())),
+            Order::MakeDue { call, pressed } => {
+                self.due.make_due(call);
+                self.command_all(&Command::SnapshotDue { pressed });
+            }
+            Order::Hasten => self.due.hasten(),
+            Order::ExceedDisk(rank) => self.out.post(Message::LogServer(rank, LogTask::ExceedDisk)),
+            Order::Line(number, order) => self.handle_line_order(number, order),
+            Order::KeepLines { kept, below } => {
+                self.out.post(Message::LineWriter(LineTask::Keep { kept, below }))
+            }
+            Order::Finish(_) => {
+                // The last output must not wait for a buddy, which is ending too.
+                self.change_buddy(None);
+                self.command_all(&Command::Stop);
+            }
+        }
+        self.out.take()
+    }
+
+    pub fn handle_answer(&mut self, answer: Answer) -> Vec<Message> {
+        let size = self.out.ranks().count();
+        match answer {
+            Answer::Counted { serial, sender, count } => {
+                let Some(restart) = self.restarts.get_mut(&serial) else { return Vec::new() };
+                restart.counts.push((sender, count));
+                if restart.counts.len() == size
+                    && let Some(Restart { receiver, incarnation, mut counts }) = self.restarts.remove(&serial)
+                {
+                    counts.retain(|&(_, count)| count > 0);
+                    self.out.report(Report::Logged { receiver, incarnation, counts });
+                }
+            }
+            Answer::Cut(line, copying) => {
+                self.cutting
+                    .as_mut()
+                    .filter(|(current, _)| *current == line)
+                    .into_iter()
+                    .zip([copying])
+                    .for_each(|((_, shares), copying)| shares.push(*copying));
+                if let Some((line, mut shares)) = self.cutting.take_if(|(_, shares)| shares.len() == size) {
+                    shares.sort_by_key(|copying| copying.image.rank);
+                    self.out.post(Message::LineWriter(LineTask::Store(line, shares)));
+                }
+            }
+        }
+        self.out.take()
+    }
+
+    fn handle_line_order(&mut self, line: u64, order: LineOrder) {
+        match order {
+            LineOrder::Pin => self.command_all(&Command::Pin(line)),
+            LineOrder::Hold => self.ask_all(|| LogTask::Hold(line)),
+            LineOrder::Copy { shares, clean } => {
+                self.cutting = Some((line, Vec::new()));
+                for share in shares {
+                    self.out.post(Message::LogServer(
+                        share.rank,
+                        LogTask::Cut { line, share: Box::new(share), clean },
+                    ));
+                }
+            }
+            LineOrder::Release => {
+                self.cutting = None;
+                self.ask_all(|| LogTask::Release);
+                self.command_all(&Command::Unpin);
+            }
+        }
+    }
+
+    /// Whatever an earlier buddy holds is of no use from here on.
+    fn change_buddy(&mut self, buddy: Option<(AgentId, u64)>) {
+        if self.out.blocks.count() > 1 {
+            self.command_all(&Command::Buddy(buddy.map(|(_, generation)| generation)));
+            self.ask_all(|| LogTask::Buddy(buddy.map(|(agent, generation)| (agent.block, generation))));
+            self.out.post(Message::Replicator(ReplicatorTask::Buddy(buddy)));
+        }
+    }
+
+    fn command(&mut self, rank: Rank, command: Command) {
+        self.out.post(Message::Supervisor(rank, command));
+    }
+
+    fn command_all(&mut self, command: &Command) {
+        self.out.ranks().for_each(|rank| self.command(rank, command.clone()));
+    }
+
+    fn ask_all(&mut self, task: impl Fn() -> LogTask) {
+        self.out.ranks().for_each(|rank| self.out.post(Message::LogServer(rank, task())));
+    }
+}

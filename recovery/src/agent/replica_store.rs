@@ -1,0 +1,119 @@
+//! The buddy's side: what is kept of other blocks' ranks, and handed to the agent that replaces theirs.
+//! Each replica has a folder, whose files are named here.
+
+use std::collections::BTreeMap;
+
+use dalsegno_core::Rank;
+use dalsegno_logging::{EventBatch, Result};
+
+use crate::image::RankImage;
+use crate::peer::{Parcel, PeerMessage, Shipment};
+use crate::replica::{Absent, Base};
+
+/// By block, each with its generation.
+#[derive(Default)]
+pub struct ReplicaStore(BTreeMap<usize, (u64, BTreeMap<Rank, Held>)>);
+
+struct Held {
+    base: Option<RankImage>,
+    /// Of the last whole shipment. `None` until the events have caught up since the first base.
+    notes: Option<Vec<u8>>,
+    /// Files of sealed batches, each with the end of its last.
+    events: Vec<(String, u64)>,
+    /// A new file begins with each base, so that earlier ones can go.
+    bases_taken: u64,
+}
+
+/// Where a shipment is to be appended, and what is to be sent once it is there.
+pub struct Stored {
+    pub file: String,
+    pub answer: Option<Parcel>,
+}
+
+pub struct HandedOut {
+    pub base: RankImage,
+    /// The files of the batches since, in order.
+    pub events: Vec<String>,
+    pub notes: Vec<u8>,
+}
+
+impl ReplicaStore {
+    /// `None` if a later generation is here. Otherwise the one that this replaces, if any.
+    pub fn open(&mut self, block: usize, generation: u64) -> Option<Option<u64>> {
+        let is_newer = self.0.get(&block).is_none_or(|&(held, _)| held < generation);
+        is_newer.then(|| self.0.insert(block, (generation, BTreeMap::new())).map(|(earlier, _)| earlier))
+    }
+
+    pub fn holds(&self, block: usize, generation: u64) -> bool {
+        self.0.get(&block).is_some_and(|&(held, _)| held == generation)
+    }
+
+    /// Each block and generation.
+    pub fn replicas(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.0.iter().map(|(&block, &(generation, _))| (block, generation))
+    }
+
+    /// The base's files have come. Returns the names of those that are no longer needed.
+    pub fn take_base(
+        &mut self,
+        (block, generation): (usize, u64),
+        rank: Rank,
+        base: Base<RankImage>,
+    ) -> Vec<String> {
+        let Some(ranks) = self.ranks(block, generation) else { return Vec::new() };
+        let base = match base {
+            Base::Beginning => Some(RankImage::beginning(rank)),
+            Base::Checkpoint(image) => Some(image),
+            Base::Void => None,
+        };
+        let held =
+            ranks.entry(rank).or_insert(Held { base: None, notes: None, events: Vec::new(), bases_taken: 0 });
+        let kept: Vec<_> = base.iter().flat_map(RankImage::all_files).map(|(name, _)| name).collect();
+        let floor = base.as_ref().map_or(u64::MAX, |image| image.events);
+        let earlier = std::mem::replace(&mut held.base, base);
+        held.bases_taken += 1;
+        let files = earlier
+            .iter()
+            .flat_map(RankImage::all_files)
+            .map(|(name, _)| name)
+            .filter(|name| !kept.contains(name));
+        files.chain(held.events.extract_if(.., |(_, end)| *end <= floor).map(|(name, _)| name)).collect()
+    }
+
+    /// `None` if they belong to no replica that is held.
+    pub fn take_events(&mut self, block: usize, rank: Rank, shipment: &Shipment) -> Result<Option<Stored>> {
+        let &Shipment { generation, receipt, ref sealed, ref notes } = shipment;
+        let Some(held) = self.ranks(block, generation).and_then(|ranks| ranks.get_mut(&rank)) else {
+            return Ok(None);
+        };
+        let (file, end) =
+            (format!("rank-{rank}.batches-{}", held.bases_taken), EventBatch::open(sealed)?.end());
+        held.events.pop_if(|(last, _)| *last == file);
+        held.events.push((file.clone(), end));
+        if receipt.is_some() {
+            held.notes = Some(notes.clone());
+        }
+        Ok(Some(Stored {
+            file,
+            answer: receipt.map(|receipt| (rank, PeerMessage::Secured { generation, receipt })),
+        }))
+    }
+
+    pub fn hand_out(
+        &self,
+        (block, generation): (usize, u64),
+        rank: Rank,
+    ) -> std::result::Result<HandedOut, Absent> {
+        let ranks = self.0.get(&block).filter(|(held, _)| *held == generation);
+        let held = ranks.and_then(|(_, ranks)| ranks.get(&rank)).ok_or(Absent::NotYetCopied)?;
+        Ok(HandedOut {
+            base: held.base.clone().ok_or(Absent::Void)?,
+            events: held.events.iter().map(|(name, _)| name.clone()).collect(),
+            notes: held.notes.clone().ok_or(Absent::NotYetCopied)?,
+        })
+    }
+
+    fn ranks(&mut self, block: usize, generation: u64) -> Option<&mut BTreeMap<Rank, Held>> {
+        self.0.get_mut(&block).filter(|(held, _)| *held == generation).map(|(_, ranks)| ranks)
+    }
+}

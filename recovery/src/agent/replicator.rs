@@ -1,0 +1,141 @@
+//! Which base goes to the buddy next. `F` is an open checkpoint file, which outlives its name.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use dalsegno_core::Rank;
+use tracing::debug;
+
+use super::message::{Command, LogTask, Message, ReplicatorTask};
+use crate::checkpoint::Record;
+use crate::protocol::{AgentId, Report};
+use crate::replica::{Base, Increments};
+
+pub struct Replicator<F> {
+    size: usize,
+    ranks: BTreeMap<Rank, Bases<F>>,
+    waiting: VecDeque<Rank>,
+    account: Option<Account>,
+}
+
+struct Bases<F> {
+    newest: Base<(Record, F)>,
+    /// The last that a buddy was given. No log is trimmed beyond it.
+    deposited: Option<Base<(Record, F)>>,
+}
+
+/// What one buddy has been sent.
+struct Account {
+    buddy: AgentId,
+    generation: u64,
+    increments: BTreeMap<Rank, Increments>,
+    whole_ranks: usize,
+}
+
+/// One base on its way. It is given back when that has ended.
+pub struct Deposit<F> {
+    pub buddy: AgentId,
+    pub generation: u64,
+    pub rank: Rank,
+    pub base: Base<(Record, F)>,
+    pub increments: Increments,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DepositEnd {
+    Stored,
+    /// The checkpoint's file does not match its checksum, and nothing has been sent.
+    Damaged,
+    Unreachable,
+}
+
+impl<F: Clone> Replicator<F> {
+    /// For a block of so many ranks.
+    pub fn new(size: usize) -> Self {
+        Self { size, ranks: BTreeMap::new(), waiting: VecDeque::new(), account: None }
+    }
+
+    /// Replaces an earlier offer that is still waiting. No base follows a void one.
+    pub fn offer(&mut self, rank: Rank, base: Base<(Record, F)>) {
+        let bases = self.ranks.entry(rank).or_insert(Bases { newest: Base::Beginning, deposited: None });
+        if !matches!(bases.newest, Base::Void) {
+            bases.newest = base;
+            self.queue(rank);
+        }
+    }
+
+    pub fn handle(&mut self, task: ReplicatorTask) -> Option<Message> {
+        match task {
+            ReplicatorTask::Buddy(buddy) => {
+                self.account = buddy.map(|(buddy, generation)| Account {
+                    buddy,
+                    generation,
+                    increments: BTreeMap::new(),
+                    whole_ranks: 0,
+                });
+                self.waiting = self.ranks.keys().copied().collect();
+                None
+            }
+            ReplicatorTask::Whole(generation) => {
+                let account = self.account.as_mut().filter(|account| account.generation == generation)?;
+                account.whole_ranks += 1;
+                (account.whole_ranks == self.size)
+                    .then_some(Message::Coordinator(Report::Protected(generation)))
+            }
+        }
+    }
+
+    /// Of the replica that deposits are for. One of another generation may be cut short.
+    pub fn generation(&self) -> Option<u64> {
+        self.account.as_ref().map(|account| account.generation)
+    }
+
+    /// One deposit is under way at a time.
+    pub fn poll_deposit(&mut self) -> Option<Deposit<F>> {
+        let Account { buddy, generation, increments, .. } = self.account.as_mut()?;
+        let rank = self.waiting.pop_front()?;
+        let (base, increments) =
+            (self.ranks[&rank].newest.clone(), increments.remove(&rank).unwrap_or_default());
+        Some(Deposit { buddy: *buddy, generation: *generation, rank, base, increments })
+    }
+
+    /// The tasks that have come meanwhile must be handled first: a change of buddy cuts a deposit short.
+    pub fn handle_end(&mut self, deposit: Deposit<F>, end: DepositEnd) -> Vec<Message> {
+        let Deposit { buddy, generation, rank, base, increments } = deposit;
+        debug!(%rank, generation, base = ?base.map(|(record, _)| record.summary.number), ?end, "a deposit has ended");
+        let account = self.account.as_mut().filter(|account| account.generation == generation);
+        let Some((account, bases)) = account.zip(self.ranks.get_mut(&rank)) else { return Vec::new() };
+        account.increments.insert(rank, increments);
+        match end {
+            DepositEnd::Stored => {
+                let summary = base.map(|(record, _)| record.summary.clone());
+                bases.deposited = Some(base);
+                // The log server hears first, since the trimming that follows drops events below the floor.
+                vec![
+                    Message::LogServer(rank, LogTask::FollowBase { generation, floor: summary.floor() }),
+                    Message::Supervisor(rank, Command::Replicated(generation, summary)),
+                ]
+            }
+            DepositEnd::Damaged => {
+                let is_it = |other: &Base<(Record, F)>| number(other) == number(&base);
+                bases.deposited.take_if(|deposited| is_it(deposited));
+                if is_it(&bases.newest) {
+                    bases.newest = bases.deposited.clone().unwrap_or(Base::Void);
+                    self.queue(rank);
+                }
+                Vec::new()
+            }
+            DepositEnd::Unreachable => {
+                self.account = None;
+                vec![Message::Coordinator(Report::Unreachable(buddy))]
+            }
+        }
+    }
+
+    fn queue(&mut self, rank: Rank) {
+        self.waiting.extend((!self.waiting.contains(&rank)).then_some(rank));
+    }
+}
+
+fn number<F>(base: &Base<(Record, F)>) -> Option<u64> {
+    if let Base::Checkpoint((record, _)) = base { Some(record.summary.number) } else { None }
+}

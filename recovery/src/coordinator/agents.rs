@@ -1,0 +1,198 @@
+//! The agents of an epoch: starting them, pairing them as buddies, and giving up those that cannot be reached.
+
+use std::time::Duration;
+
+use dalsegno_core::{Incarnation, Rank, Seq};
+use tracing::debug;
+
+use super::interface::{Action, Event};
+use super::job::Job;
+use super::membership::{Membership, Pairing};
+use crate::Lease;
+use crate::protocol::{AgentId, Assignment, BlockAddress, Order, Source};
+
+/// Sender, receiver and count.
+pub(super) type Logged = Vec<(Rank, Rank, Seq)>;
+
+pub(super) struct Agents {
+    membership: Membership,
+    /// One for each block.
+    members: Vec<Member>,
+    has_launched: bool,
+}
+
+#[derive(Clone, Default)]
+struct Member {
+    /// `None` until it is ready.
+    address: Option<BlockAddress>,
+    /// What it came with.
+    logged: Logged,
+    is_gone: bool,
+}
+
+impl Agents {
+    /// Every block must have a node.
+    pub fn start(job: &mut Job) -> Self {
+        let count = job.config.blocks.count();
+        let agents = Self {
+            membership: Membership::new(count),
+            members: vec![Member::default(); count],
+            has_launched: false,
+        };
+        let incarnations = vec![Incarnation::default(); job.config.size()];
+        for block in 0..count {
+            let range = job.config.blocks.range(block);
+            let source = job.lines.kept.last().map_or(Source::Nothing, |line| Source::Line {
+                number: line.number,
+                ranks: line.ranks[range.start as usize..range.end as usize].to_vec(),
+            });
+            agents.start_agent(job, block, source, (incarnations.clone(), 0));
+        }
+        agents
+    }
+
+    /// Whether the ranks have been launched.
+    pub fn has_launched(&self) -> bool {
+        self.has_launched
+    }
+
+    pub fn is_current(&self, agent: AgentId) -> bool {
+        self.membership.instance(agent.block) == agent.instance
+    }
+
+    pub fn is_ready(&self, block: usize) -> bool {
+        self.members[block].address.is_some()
+    }
+
+    pub fn all_ready(&self) -> bool {
+        self.membership.all_ready()
+    }
+
+    pub fn all_protected(&self) -> bool {
+        self.membership.all_protected()
+    }
+
+    /// Those that have yet to be reported gone.
+    pub fn remaining(&self) -> Vec<AgentId> {
+        let blocks = (0..self.members.len()).filter(|&block| !self.members[block].is_gone);
+        blocks.map(|block| AgentId { block, instance: self.membership.instance(block) }).collect()
+    }
+
+    pub fn handle_ready(&mut self, job: &mut Job, address: BlockAddress, logged: Logged) {
+        let block = address.id.block;
+        (self.members[block].address, self.members[block].logged) = (Some(address.clone()), logged);
+        self.membership.handle_ready(block);
+        let all = || Order::Locate(self.members.iter().filter_map(|member| member.address.clone()).collect());
+        if self.has_launched {
+            job.out.send(block, all());
+            job.out.send_all(&Order::Locate(vec![address]));
+            for entry in std::mem::take(&mut self.members[block].logged) {
+                job.out.send_for(entry.1, Order::Logged(vec![entry]));
+            }
+        } else if self.all_ready() {
+            job.out.send_all(&all());
+        } else {
+            return;
+        }
+        self.pair_buddies(job);
+    }
+
+    pub fn handle_protected(&mut self, job: &mut Job, block: usize, generation: u64) {
+        if self.membership.handle_protected(block, generation) && self.has_launched && self.all_protected() {
+            job.out.say("every node's ranks have a copy on another again");
+        }
+    }
+
+    /// Once, when the ranks may be launched: what the agents came with.
+    pub fn take_launch(&mut self) -> Option<Logged> {
+        (self.all_protected() && !std::mem::replace(&mut self.has_launched, true))
+            .then(|| self.members.iter_mut().flat_map(|member| std::mem::take(&mut member.logged)).collect())
+    }
+
+    pub fn note_gone(&mut self, block: usize) {
+        self.members[block].is_gone = true;
+    }
+
+    /// The block's node is never used again.
+    pub fn give_up_node(&self, job: &mut Job, block: usize) {
+        let node = job.placement.node(block);
+        if !job.placement.is_lost(block) {
+            job.out.note(Event::NodeLost(node));
+        }
+        job.placement.lose(node);
+        // Its other blocks may still hold their leases.
+        let blocks = (0..self.members.len()).filter(|&other| job.placement.node(other) == node);
+        blocks.for_each(|other| job.out.push(Action::Sever(other)));
+    }
+
+    /// Where another agent can get the block's ranks from.
+    pub fn replica(&self, block: usize) -> Option<Source> {
+        let (buddy, generation) = self.membership.replica(block)?;
+        Some(Source::Replica { holder: self.members[buddy].address.clone()?, generation })
+    }
+
+    /// `restarts` has each rank's incarnation, and the number of restarts that those reflect.
+    pub fn replace(
+        &mut self,
+        job: &mut Job,
+        block: usize,
+        source: Source,
+        restarts: (Vec<Incarnation>, u64),
+    ) {
+        self.membership.replace(block);
+        self.members[block] = Member::default();
+        self.start_agent(job, block, source, restarts);
+        self.pair_buddies(job);
+    }
+
+    pub fn accuse(&mut self, job: &Job, accuser: usize, accused: AgentId, now: Duration) {
+        debug!(node = job.host(accuser), ?accused, "an agent cannot reach another");
+        let verdict_at = Lease::surely_over(job.config.lease(), now);
+        self.membership.accuse(accuser, accused.block, accused.instance, verdict_at);
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.membership.deadline()
+    }
+
+    pub fn judge_accusations(&mut self, job: &mut Job, now: Duration) {
+        while let Some((accuser, block)) = self.membership.poll_verdict(now, &job.placement) {
+            job.out.say(format!("{} cannot reach {}, which is given up", job.host(accuser), job.host(block)));
+            job.out.push(Action::Sever(block));
+        }
+    }
+
+    fn start_agent(
+        &self,
+        job: &mut Job,
+        block: usize,
+        source: Source,
+        (incarnations, restarts): (Vec<Incarnation>, u64),
+    ) {
+        let (id, node) =
+            (AgentId { block, instance: self.membership.instance(block) }, job.placement.node(block));
+        debug!(node = job.host(block), ?id, %source, "an agent is started");
+        let assignment =
+            Assignment { id, source, incarnations, restarts, is_crowded: job.placement.load(node) > 1 };
+        job.out.push(Action::StartAgent { node, assignment });
+    }
+
+    fn pair_buddies(&mut self, job: &mut Job) {
+        if !job.config.is_logged {
+            return;
+        }
+        for Pairing { block, buddy, generation } in self.membership.pair(&job.placement) {
+            debug!(
+                node = job.host(block),
+                buddy = buddy.map(|buddy| job.host(buddy)),
+                generation,
+                "a block lacks a buddy"
+            );
+            let buddy = buddy.map(|block| AgentId { block, instance: self.membership.instance(block) });
+            job.out.send(block, Order::Buddy { buddy, generation });
+            if buddy.is_none() && self.has_launched {
+                job.out.warn("all ranks are on one node now, so the job will not survive its loss");
+            }
+        }
+    }
+}

@@ -1,0 +1,351 @@
+//! From one start of the whole job to the next. Each input goes to the part that it concerns, and what
+//! concerns several is decided here: a lost node, a fault, and a signal.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
+
+use dalsegno_core::Rank;
+use tracing::debug;
+
+use super::agents::Agents;
+use super::ending::{Ending, Flow, OWN_FAILURE, Requested, Stop, signalled, stop};
+use super::interface::{Action, Event, Input};
+use super::job::Job;
+use super::lines::LineMaker;
+use super::ranks::Ranks;
+use super::rollback::Cause;
+use super::rounds::Rounds;
+use super::watchdog::Watchdog;
+use crate::protocol::{Fault, FaultKind, Order, RankReport, RankSample, Ready, Report, SAMPLE_PERIOD};
+use crate::{RestartPoint, signal};
+
+/// How long the ranks have to end by themselves after an interrupt.
+const GRACE: Duration = Duration::from_secs(3);
+/// A program that has not called `restore` after so long is taken to have no checkpoints.
+const START_UP: Duration = SAMPLE_PERIOD.saturating_mul(20);
+
+pub(super) struct Epoch {
+    pub agents: Agents,
+    pub ranks: Ranks,
+    rounds: Rounds,
+    lines: LineMaker,
+    watchdog: Watchdog,
+    began: Duration,
+    /// The signal that is ending the job, and when its grace ends.
+    interrupt: Option<(i32, Duration)>,
+}
+
+impl Epoch {
+    /// Every block must have a node.
+    pub fn start(job: &mut Job, now: Duration) -> Self {
+        job.out.push(Action::BeginEpoch(job.lines.kept.last().map(|line| line.number)));
+        job.has_started = true;
+        job.first_lengths.forget_waiting();
+        Self {
+            agents: Agents::start(job),
+            ranks: Ranks::new(job),
+            rounds: Rounds::new(job, now),
+            lines: LineMaker::new(job),
+            watchdog: Watchdog::new(job),
+            began: now,
+            interrupt: None,
+        }
+    }
+
+    pub fn deadline(&self, job: &Job) -> Option<Duration> {
+        let deadlines = [
+            self.interrupt.map(|(_, end)| end),
+            job.config.drill.time_limit,
+            job.first_lengths.deadline(),
+            self.agents.deadline(),
+            self.rounds.deadline(),
+            self.lines.deadline(self.agents.all_ready()),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Returns an ending once the epoch's fate is settled. Some ranks may still be running.
+    pub fn handle(&mut self, job: &mut Job, input: Input, now: Duration) -> Option<Ending> {
+        match (self.route(job, input, now), self.interrupt) {
+            (Continue(()), None) if self.is_time_to_kill_all(job) => {
+                (0..job.config.blocks.count()).for_each(|block| job.out.push(Action::Kill(block)));
+                Some(Ending::Stop(Stop::KilledByDrill))
+            }
+            (Continue(()), Some(_)) if self.ranks.any_running() => None,
+            (Continue(()), None) => None,
+            (Break(ending @ Ending::Stop(_)), _) | (Break(ending), None) => Some(ending),
+            (_, Some((signal, _))) => Some(Ending::Stop(Stop::Interrupted(signal))),
+        }
+    }
+
+    fn route(&mut self, job: &mut Job, input: Input, now: Duration) -> Flow {
+        match input {
+            Input::Report(agent, _) | Input::Marked(agent, ..) | Input::Gone { agent, .. }
+                if !self.agents.is_current(agent) => {}
+            Input::Report(agent, report) => self.handle_report(job, agent.block, report, now)?,
+            Input::Marked(_, rank, marked) => self.lines.handle_marked(rank, marked),
+            Input::Gone { agent, why, had_started } => {
+                self.handle_gone(job, agent.block, why, had_started, now)?
+            }
+            Input::Signal(signal) => self.handle_signal(job, signal, now)?,
+            Input::Timeout => self.handle_timeout(job, now)?,
+            Input::LineStored(failure) => self.lines.handle_stored(job, failure)?,
+            Input::StreamFailed(why) => stop(why)?,
+            Input::OutputFlushed(_) | Input::CannotStart(_) => {}
+        }
+        Continue(())
+    }
+
+    fn handle_report(&mut self, job: &mut Job, block: usize, report: Report, now: Duration) -> Flow {
+        match report {
+            Report::Ready(ready) => self.handle_ready(job, block, ready, now),
+            Report::Protected(generation) => {
+                self.agents.handle_protected(job, block, generation);
+                self.launch_when_protected(job);
+            }
+            Report::Unreachable(accused) => self.agents.accuse(job, block, accused, now),
+            Report::Rank(rank, report) => self.handle_rank(job, rank, report, now)?,
+            Report::Logged { receiver, incarnation, counts } => {
+                self.ranks.handle_logged(job, block, (receiver, incarnation), counts)
+            }
+            Report::Samples(samples) => self.handle_samples(job, block, samples, now)?,
+            Report::DueCalls(calls) => self.rounds.handle_due_calls(job, &self.agents, block, calls, now),
+            Report::Pressure { urgent } => self.watchdog.handle_pressure(job, &mut self.rounds, urgent),
+            Report::Line(number, rank, report) => {
+                self.lines.handle_report(job, (number, rank), report, self.ranks.logs_have_gaps, now)
+            }
+            Report::LineFailed(number, why) => self.lines.handle_failure(job, number, &why, now),
+            Report::InputWanted(position) => job.out.push(Action::FeedInput(block, position)),
+            Report::Warning(words) => job.out.warn(words),
+            Report::Failed(fault) => self.handle_fault(job, block, fault)?,
+            Report::DiskBytes(_) | Report::Trace(_) | Report::Farewell(..) | Report::Finished(_) => {}
+        }
+        Continue(())
+    }
+
+    fn handle_rank(&mut self, job: &mut Job, rank: Rank, report: RankReport, now: Duration) -> Flow {
+        match report {
+            RankReport::Attached(from) => self.ranks.handle_attached(job, rank, from)?,
+            RankReport::Finalizing => self.ranks.handle_finalizing(job, rank)?,
+            RankReport::Aborted(code) => self.ranks.handle_abort(job, rank, code)?,
+            RankReport::Ended(life) => {
+                self.watchdog.forget(rank);
+                self.ranks.handle_end(job, rank, life)?;
+            }
+            RankReport::Started(files) => {
+                job.first_lengths.handle_start(rank, files, now);
+                if job.first_lengths.all_use_checkpoints() {
+                    job.tell_protection();
+                }
+            }
+            RankReport::Progressed => self.ranks.note_progress(rank),
+            RankReport::Gaps(gaps) => self.ranks.note_gaps(rank, gaps),
+            RankReport::Appends(path) => job.out.note(Event::Appends(path)),
+            RankReport::CaughtUp { replayed } => {
+                self.rounds.handle_caught_up(job, job.config.blocks.block_of(rank), now);
+                job.out.note(Event::CaughtUp { rank, replayed });
+            }
+            RankReport::Saved { point, cost } => {
+                job.out.note(Event::Saved(rank, point));
+                self.rounds.handle_saved(cost);
+                if let RestartPoint::Checkpoint(number) = point {
+                    self.lines.handle_checkpoint(job, rank, number);
+                }
+            }
+            RankReport::PayloadDiffered(what) => {
+                job.out.note(Event::Diverged);
+                job.out.say(format_args!("{what}; going on, as --on-divergence is ignore"));
+            }
+            RankReport::Output(_) => {}
+        }
+        Continue(())
+    }
+
+    fn handle_ready(
+        &mut self,
+        job: &mut Job,
+        block: usize,
+        Ready { address, logged, checkpoints }: Ready,
+        now: Duration,
+    ) {
+        let arrivals = job.config.blocks.ranks(block).zip(checkpoints);
+        arrivals.for_each(|(rank, checkpoint)| self.lines.handle_arrival(rank, checkpoint));
+        self.agents.handle_ready(job, address, logged);
+        if self.agents.has_launched() {
+            self.rounds.handle_move(job, block, now);
+            self.ranks.restart_block(job, block);
+        }
+        self.launch_when_protected(job);
+    }
+
+    fn launch_when_protected(&mut self, job: &mut Job) {
+        if let Some(logged) = self.agents.take_launch() {
+            self.ranks.launch_all(job, logged);
+        }
+    }
+
+    fn handle_gone(
+        &mut self,
+        job: &mut Job,
+        block: usize,
+        why: String,
+        had_started: bool,
+        now: Duration,
+    ) -> Flow {
+        debug!(node = job.host(block), block, why, "an agent is gone");
+        let has_launched = self.agents.has_launched();
+        self.agents.note_gone(block);
+        if let Some((signal, _)) = self.interrupt {
+            return stop(Stop::Interrupted(signal));
+        }
+        // A host that cannot be used at all is more likely a mistake than a failure.
+        let is_unusable = !had_started && !has_launched && !job.has_gone_back() && !job.placement.has_spare();
+        if is_unusable || (has_launched && !job.config.is_logged) {
+            return stop(Stop::Failed(why));
+        }
+        if job.config.nodes.is_none() {
+            return Break(Ending::GoBack(Cause::NoRestartPoint, why, OWN_FAILURE));
+        }
+        self.agents.give_up_node(job, block);
+        if !has_launched {
+            return Break(Ending::NotStarted(why));
+        }
+        let Some(source) = self.agents.replica(block) else {
+            return lose_replica(job, format!("{why}, and no other node had a copy of its ranks"));
+        };
+        if job.placement.settle(block).is_none() {
+            return stop(Stop::NoNodeLeft(Some(why)));
+        }
+        let range = job.config.blocks.range(block);
+        job.out.say(format!("{why}; ranks {} to {} move to {}", range.start, range.end - 1, job.host(block)));
+        self.lines.abandon(job, now);
+        for rank in range.map(Rank) {
+            self.watchdog.forget(rank);
+            if self.agents.is_ready(block) {
+                job.out.note(Event::LostWithNode(rank));
+            }
+        }
+        self.ranks.abandon_block(job, block);
+        self.agents.replace(job, block, source, self.ranks.incarnations());
+        Continue(())
+    }
+
+    fn handle_fault(&mut self, job: &mut Job, block: usize, Fault { kind, message }: Fault) -> Flow {
+        debug!(node = job.host(block), ?kind, why = message, "an agent cannot go on as it is");
+        let why =
+            if job.config.nodes.is_some() { format!("on {}: {message}", job.host(block)) } else { message };
+        let (has_launched, killed) = (self.agents.has_launched(), signalled(signal::KILL));
+        let (cause, code) = match kind {
+            FaultKind::Divergence => return self.diverge(job, why),
+            FaultKind::Unrepeatable => (self.ranks.cause_of_divergence(), OWN_FAILURE),
+            FaultKind::Damage if has_launched => (Cause::Damage, OWN_FAILURE),
+            FaultKind::Damage if !job.lines.kept.is_empty() => return Break(Ending::LineUnusable(why)),
+            FaultKind::Unprotected => (Cause::Damage, killed),
+            FaultKind::NoSnapshot => (Cause::NoRestartPoint, killed),
+            FaultKind::NoReplica => return lose_replica(job, why),
+            FaultKind::Damage | FaultKind::Fatal => return stop(Stop::Failed(why)),
+        };
+        Break(Ending::GoBack(cause, why, code))
+    }
+
+    fn diverge(&self, job: &mut Job, why: String) -> Flow {
+        job.out.note(Event::Diverged);
+        if job.config.stops_on_divergence {
+            return stop(Stop::Failed(why));
+        }
+        Break(Ending::GoBack(self.ranks.cause_of_divergence(), why, OWN_FAILURE))
+    }
+
+    fn handle_samples(
+        &mut self,
+        job: &mut Job,
+        block: usize,
+        mut samples: Vec<RankSample>,
+        now: Duration,
+    ) -> Flow {
+        samples.retain(|sample| self.ranks.is_running(sample.rank));
+        let mut observed = Vec::new();
+        for sample in samples {
+            self.ranks.note_counts(sample.rank, sample.sample.counts);
+            observed.push(self.watchdog.observe(job, &self.ranks, sample, self.lines.is_sealing()));
+            if sample.sample.log_full {
+                self.watchdog.handle_pressure(job, &mut self.rounds, true);
+            }
+        }
+        job.out.note(Event::Sampled { block, ranks: observed });
+        // Once a period is enough, and no rank is judged while a node is being replaced.
+        if block > 0 || !self.agents.all_ready() || self.interrupt.is_some() {
+            return Continue(());
+        }
+        if now - self.began > START_UP {
+            job.tell_protection();
+        }
+        match self.watchdog.check(job)? {
+            // Without gaps, a replay that waits in vain finds that out itself.
+            true if self.ranks.logs_have_gaps => self.diverge(
+                job,
+                "after the loss of a node, every rank waits for a message that none sends again".into(),
+            )?,
+            true => job.out.warn(
+                "every rank has been waiting in a call for 10 s, so the program is probably deadlocked",
+            ),
+            false => {}
+        }
+        Continue(())
+    }
+
+    fn handle_timeout(&mut self, job: &mut Job, now: Duration) -> Flow {
+        if let Some((signal, _)) = self.interrupt.filter(|&(_, end)| now >= end) {
+            return stop(Stop::Interrupted(signal));
+        }
+        if job.config.drill.time_limit.is_some_and(|limit| now >= limit) {
+            return stop(Stop::TimedOut);
+        }
+        self.agents.judge_accusations(job, now);
+        let (unstored, released) = job.first_lengths.release();
+        unstored.into_iter().for_each(|entries| job.out.push(Action::StoreFirstLengths(entries)));
+        released.into_iter().for_each(|rank| job.out.send_for(rank, Order::LengthsStored(rank)));
+        self.rounds.poll(job, &self.agents, now);
+        self.lines.poll(job, self.agents.all_ready(), now)
+    }
+
+    /// The first ending signal goes to the ranks, and a second ends the job at once.
+    fn handle_signal(&mut self, job: &mut Job, signal: i32, now: Duration) -> Flow {
+        if Some(signal) == job.config.stop_signal {
+            if !self.lines.can_stop_at_a_line(job) {
+                return stop(Stop::Requested(Requested::WithoutCheckpoints));
+            }
+            if self.lines.begin_stopping(job, now) {
+                job.out.say("stopping at the next recovery line");
+                self.rounds.demand();
+            }
+            return Continue(());
+        }
+        if signal::ENDING.contains(&signal) {
+            if let Some((first, _)) = self.interrupt {
+                return stop(Stop::InterruptedTwice(first));
+            }
+            (self.interrupt, self.ranks.are_ending) = (Some((signal, now + GRACE)), true);
+        }
+        debug!(signal, "a signal is passed on to the ranks");
+        job.out.send_all(&Order::Signal(signal));
+        Continue(())
+    }
+
+    fn is_time_to_kill_all(&self, job: &Job) -> bool {
+        let drill = &job.config.drill;
+        drill.kill_after_lines.is_some_and(|lines| {
+            let is_due = job.lines.sealed >= lines && drill.kills.iter().all(VecDeque::is_empty);
+            // A short job would else be over before it has a line to be resumed from.
+            is_due || (self.ranks.all_finalizing() && !self.lines.awaits_first_line())
+        })
+    }
+}
+
+fn lose_replica(job: &Job, why: String) -> Flow {
+    if !job.lines.kept.is_empty() && !job.config.has_shared_dir {
+        return stop(Stop::LinesOnLostNode(why));
+    }
+    Break(Ending::GoBack(Cause::NoRestartPoint, why, OWN_FAILURE))
+}

@@ -1,0 +1,201 @@
+//! Sealing recovery lines of the ranks' checkpoints, and stopping at one.
+
+use std::ops::ControlFlow::Continue;
+use std::time::Duration;
+
+use dalsegno_core::Rank;
+use tracing::debug;
+
+use super::ending::{Flow, Requested, Stop, stop};
+use super::interface::{Action, Event};
+use super::job::Job;
+use super::sealer::{Sealer, Sealing};
+use crate::RestartPoint;
+use crate::line::{self, LineOrder, LineReport, Manifest, Share};
+use crate::output::{Marked, Marks, OutputMark};
+use crate::protocol::Order;
+
+pub(super) struct LineMaker {
+    sealer: Sealer,
+    /// For each rank, where its output stood at its checkpoints.
+    marks: Vec<Marks>,
+    /// And at the one in the line that is being sealed.
+    chosen_marks: Vec<[OutputMark; 2]>,
+    /// For each rank, one more than its newest checkpoint.
+    taken: Vec<u64>,
+    /// Its manifest is being written.
+    storing: Option<Manifest>,
+    /// After the stop signal: what `taken` was, and when a line beyond that is no longer waited for.
+    stopping: Option<(Vec<u64>, Duration)>,
+}
+
+impl LineMaker {
+    pub fn new(job: &Job) -> Self {
+        let (size, line) = (job.config.size(), job.lines.kept.last());
+        Self {
+            sealer: Sealer::new(size, job.lines.next_number),
+            marks: Rank::all(size)
+                .map(|rank| Marks::of(line.map(|line| line.marked(rank)).unwrap_or_default()))
+                .collect(),
+            chosen_marks: Vec::new(),
+            taken: vec![0; size],
+            storing: None,
+            stopping: None,
+        }
+    }
+
+    pub fn is_sealing(&self) -> bool {
+        self.sealer.current().is_some()
+    }
+
+    /// Whether the job's first line is being sealed, or is about to be.
+    pub fn awaits_first_line(&self) -> bool {
+        let next = self.sealer.deadline().map(|_| self.sealer.next_number());
+        self.storing.as_ref().map(|line| line.number).or(self.sealer.current()).or(next) == Some(1)
+    }
+
+    pub fn deadline(&self, can_seal: bool) -> Option<Duration> {
+        let stopping = self.stopping.as_ref().map(|&(_, limit)| limit);
+        self.sealer.deadline().filter(|_| can_seal).into_iter().chain(stopping).min()
+    }
+
+    pub fn poll(&mut self, job: &mut Job, can_seal: bool, now: Duration) -> Flow {
+        if self.stopping.as_ref().is_some_and(|&(_, limit)| now >= limit) {
+            return stop(Stop::Requested(Requested::CheckpointsTooLate));
+        }
+        if let Some(Sealing::Order(number, order)) = can_seal.then(|| self.sealer.poll(now)).flatten() {
+            debug!(line = number, "every rank has a new checkpoint, so a line is begun");
+            job.lines.next_number = self.sealer.next_number();
+            job.out.send_all(&Order::Line(number, order));
+        }
+        Continue(())
+    }
+
+    pub fn handle_marked(&mut self, rank: Rank, marked: Marked) {
+        self.marks[rank.index()].insert(marked);
+    }
+
+    pub fn handle_checkpoint(&mut self, job: &mut Job, rank: Rank, number: u64) {
+        self.taken[rank.index()] = number + 1;
+        self.sealer.handle_checkpoint(rank, number);
+        if job.config.blocks.count() > 1 {
+            job.out.send_for(rank, Order::Noted(rank, number));
+        }
+    }
+
+    /// The rank's agent is new, and has only this checkpoint.
+    pub fn handle_arrival(&mut self, rank: Rank, checkpoint: Option<u64>) {
+        let next = checkpoint.map_or(0, |number| number + 1);
+        self.taken[rank.index()] = next;
+        self.stopping.iter_mut().for_each(|(taken, _)| taken[rank.index()] = next);
+        self.sealer.handle_move(rank, next);
+    }
+
+    pub fn handle_report(
+        &mut self,
+        job: &mut Job,
+        (number, rank): (u64, Rank),
+        report: LineReport,
+        logs_have_gaps: bool,
+        now: Duration,
+    ) {
+        match self.sealer.handle(number, rank, report, now) {
+            None => {}
+            Some(Sealing::Order(number, LineOrder::Copy { shares, clean })) => {
+                self.copy(job, number, shares, clean)
+            }
+            Some(Sealing::Order(number, order)) => job.out.send_all(&Order::Line(number, order)),
+            Some(Sealing::Done { number, clean, ranks }) => {
+                let (output, first_lengths) =
+                    (std::mem::take(&mut self.chosen_marks), job.first_lengths.entries());
+                let line = Manifest {
+                    number,
+                    clean,
+                    logs_have_gaps,
+                    ranks,
+                    output,
+                    first_lengths,
+                    ..Manifest::default()
+                };
+                job.out.push(Action::StoreLine(Box::new(line.clone())));
+                self.storing = Some(line);
+            }
+        }
+    }
+
+    pub fn handle_stored(&mut self, job: &mut Job, failure: Option<String>) -> Flow {
+        let Some(line) = self.storing.take() else { return Continue(()) };
+        if let Some(why) = failure {
+            give_up(job, &why);
+            return Continue(());
+        }
+        let (number, clean) = (line.number, line.clean);
+        debug!(line = number, clean, "every share is on disk, so the line is sealed");
+        let numbers =
+            line.ranks.iter().map(|image| image.record.as_ref().map_or(0, |record| record.summary.number));
+        let is_last = self
+            .stopping
+            .as_ref()
+            .is_some_and(|(taken, _)| numbers.zip(taken).all(|(number, &taken)| number >= taken));
+        job.lines.kept.push(line);
+        job.lines.sealed += 1;
+        line::retain(&mut job.lines.kept);
+        prune(job);
+        job.out.note(Event::LineSealed { clean });
+        if is_last { stop(Stop::Requested(Requested::AtLine(number))) } else { Continue(()) }
+    }
+
+    pub fn handle_failure(&mut self, job: &mut Job, number: u64, why: &str, now: Duration) {
+        if self.sealer.current() == Some(number) {
+            self.abandon(job, now);
+            give_up(job, why);
+        }
+    }
+
+    pub fn abandon(&mut self, job: &mut Job, now: Duration) {
+        if let Some(Sealing::Order(number, order)) = self.sealer.give_up(now) {
+            debug!(line = number, "a share cannot be had, so the line is given up");
+            job.out.send_all(&Order::Line(number, order));
+        }
+    }
+
+    /// Whether the program takes checkpoints, as far as is known yet.
+    pub fn can_stop_at_a_line(&self, job: &Job) -> bool {
+        job.first_lengths.all_use_checkpoints() || !self.taken.contains(&0)
+    }
+
+    /// Returns whether this is the first request to stop.
+    pub fn begin_stopping(&mut self, job: &Job, now: Duration) -> bool {
+        let is_first = self.stopping.is_none();
+        self.stopping
+            .get_or_insert_with(|| (self.taken.clone(), now.saturating_add(job.config.stop_timeout)));
+        is_first
+    }
+
+    fn copy(&mut self, job: &mut Job, number: u64, shares: Vec<Share>, clean: bool) {
+        let marks = |share: &Share| {
+            self.marks[share.rank.index()].get(RestartPoint::Checkpoint(share.record.summary.number))
+        };
+        self.chosen_marks = shares.iter().map(marks).collect();
+        let mut shares = shares.into_iter();
+        for block in 0..job.config.blocks.count() {
+            let shares = shares.by_ref().take(job.config.blocks.range(block).len()).collect();
+            job.out.send(block, Order::Line(number, LineOrder::Copy { shares, clean }));
+        }
+    }
+}
+
+fn give_up(job: &mut Job, why: &str) {
+    // Once for each cause, whichever line's file it names.
+    let subject = why.replace(|letter: char| letter.is_ascii_digit(), "");
+    job.out
+        .warn_of(subject, format_args!("a recovery line is given up, and the ones before it stand: {why}"));
+    prune(job);
+}
+
+fn prune(job: &mut Job) {
+    let kept = job.prune_lines();
+    if job.config.nodes.is_some() {
+        job.out.send_all(&Order::KeepLines { kept, below: job.lines.next_number });
+    }
+}

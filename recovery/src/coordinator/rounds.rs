@@ -1,0 +1,106 @@
+//! Requesting checkpoints, at the same `checkpoint_due` call on every rank.
+
+use std::time::Duration;
+
+use tracing::debug;
+
+use super::agents::Agents;
+use super::job::Job;
+use super::schedule::{Due, Schedule};
+use crate::protocol::Order;
+
+/// How long an order may take to reach every node. A round is aimed so far ahead.
+const ORDER_DELAY: Duration = Duration::from_millis(10);
+
+pub(super) struct Rounds {
+    schedule: Schedule,
+    /// Whether a log has been under pressure.
+    is_pressed: bool,
+    /// For each block, its answer to the count of `checkpoint_due` calls.
+    due_calls: Vec<Option<u64>>,
+    last_count: (u64, Duration),
+    /// For each block that has moved, until when no checkpoint is requested of it. Its ranks must answer
+    /// `checkpoint_due` as they did before, and their last noes may have been lost.
+    calm_until: Vec<Option<Duration>>,
+}
+
+impl Rounds {
+    pub fn new(job: &Job, now: Duration) -> Self {
+        Self {
+            schedule: Schedule::new(job.config.checkpoint_every, now),
+            is_pressed: false,
+            due_calls: Vec::new(),
+            last_count: (0, now),
+            calm_until: vec![None; job.config.blocks.count()],
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.schedule.deadline()
+    }
+
+    pub fn handle_pressure(&mut self, urgent: bool) {
+        self.is_pressed = true;
+        self.schedule.handle_pressure(urgent);
+    }
+
+    pub fn handle_saved(&mut self, cost: Duration) {
+        self.schedule.handle_checkpoint(cost);
+    }
+
+    pub fn handle_move(&mut self, job: &Job, block: usize, now: Duration) {
+        self.calm_until[block] = Some(now + job.config.lease());
+    }
+
+    pub fn handle_caught_up(&mut self, job: &Job, block: usize, now: Duration) {
+        self.calm_until[block] = self.calm_until[block].map(|_| now + job.config.lease());
+    }
+
+    /// The next round is at once, and for every rank.
+    pub fn demand(&mut self) {
+        self.calm_until.fill(None);
+        self.schedule.demand();
+    }
+
+    pub fn poll(&mut self, job: &mut Job, agents: &Agents, now: Duration) {
+        match self.schedule.poll(now) {
+            Some(Due::Together) if self.calm_until.len() == 1 => self.make_due(job, agents, None, now),
+            Some(Due::Together) => {
+                self.due_calls = vec![None; self.calm_until.len()];
+                job.out.send_all(&Order::CountDueCalls);
+            }
+            Some(Due::AtOnce) => job.out.send_all(&Order::Hasten),
+            None => {}
+        }
+    }
+
+    pub fn handle_due_calls(
+        &mut self,
+        job: &mut Job,
+        agents: &Agents,
+        block: usize,
+        calls: u64,
+        now: Duration,
+    ) {
+        let Some(count) = self.due_calls.get_mut(block) else { return };
+        *count = Some(calls);
+        let Some(lead) = self.due_calls.iter().try_fold(0, |lead, count| Some(lead.max((*count)?))) else {
+            return;
+        };
+        let (before, then) = std::mem::replace(&mut self.last_count, (lead, now));
+        let margin =
+            lead.saturating_sub(before) as f64 * ORDER_DELAY.div_duration_f64((now - then).max(ORDER_DELAY));
+        self.due_calls.clear();
+        self.make_due(job, agents, Some(lead + 2 + margin as u64), now);
+    }
+
+    fn make_due(&mut self, job: &mut Job, agents: &Agents, call: Option<u64>, now: Duration) {
+        debug!(call, log_is_filling = self.is_pressed, "checkpoints are requested");
+        for (block, calm_until) in self.calm_until.iter_mut().enumerate() {
+            calm_until.take_if(|until| now >= *until);
+            if calm_until.is_none() && agents.is_ready(block) {
+                job.out.send(block, Order::MakeDue { call, pressed: self.is_pressed });
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! When checkpoints fall due. Times are counted from the job's start.
+
+use std::time::Duration;
+
+/// Taken for a checkpoint's cost until one has been measured.
+const ASSUMED_COST: Duration = Duration::from_secs(1);
+/// How long ranks are given to get to the same call, before any call will do.
+const GRACE: Duration = Duration::from_millis(250);
+/// Pressure never makes checkpoints take more than about a tenth of the time.
+const COSTS_BETWEEN: u32 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interval {
+    /// Young and Daly's optimum, √(2 · cost · mean time between failures).
+    Auto {
+        mtbf: Duration,
+    },
+    Every(Duration),
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Due {
+    /// At the same `checkpoint_due` call on every rank, so that the checkpoints fit together.
+    Together,
+    /// At the next call, on every rank for which one is still due.
+    AtOnce,
+}
+
+#[derive(Debug)]
+pub struct Schedule {
+    interval: Interval,
+    last_round: Duration,
+    /// The dearest checkpoint of the latest round that had any.
+    cost: Option<Duration>,
+    cost_is_current: bool,
+    /// A log is filling up, and whether its disk budget is too.
+    pressed: Option<bool>,
+    grace_ends: Option<Duration>,
+    demanded: bool,
+}
+
+impl Schedule {
+    pub fn new(interval: Interval, now: Duration) -> Self {
+        Self {
+            interval,
+            last_round: now,
+            cost: None,
+            cost_is_current: false,
+            pressed: None,
+            grace_ends: None,
+            demanded: false,
+        }
+    }
+
+    pub fn handle_checkpoint(&mut self, cost: Duration) {
+        let others = self.cost.filter(|_| self.cost_is_current).unwrap_or_default();
+        (self.cost, self.cost_is_current) = (Some(cost.max(others)), true);
+    }
+
+    /// An `urgent` round does not wait, whatever it costs.
+    pub fn handle_pressure(&mut self, urgent: bool) {
+        self.pressed = self.pressed.max(Some(urgent));
+    }
+
+    /// The next round is at once, whatever the interval.
+    pub fn demand(&mut self) {
+        self.demanded = true;
+    }
+
+    /// When [`Schedule::poll`] next has something.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.next_round().into_iter().chain(self.grace_ends).min()
+    }
+
+    pub fn poll(&mut self, now: Duration) -> Option<Due> {
+        if self.grace_ends.take_if(|end| now >= *end).is_some() {
+            return Some(Due::AtOnce);
+        }
+        if now < self.next_round()? {
+            return None;
+        }
+        // Urgent rounds can follow so closely that a rank which asks seldom would never be hastened.
+        self.grace_ends = self.grace_ends.filter(|_| self.pressed == Some(true)).or(Some(now + GRACE));
+        (self.last_round, self.pressed, self.cost_is_current) = (now, None, false);
+        self.demanded = false;
+        Some(Due::Together)
+    }
+
+    fn next_round(&self) -> Option<Duration> {
+        let mut interval = match self.interval {
+            _ if self.demanded => Duration::ZERO,
+            Interval::Never => return None,
+            Interval::Every(interval) => interval,
+            Interval::Auto { mtbf } => Duration::from_secs_f64(
+                (2.0 * self.cost.unwrap_or(ASSUMED_COST).as_secs_f64() * mtbf.as_secs_f64()).sqrt(),
+            ),
+        };
+        if let Some(urgent) = self.pressed {
+            interval = interval.min(self.cost.filter(|_| !urgent).unwrap_or_default() * COSTS_BETWEEN);
+        }
+        Some(self.last_round.saturating_add(interval))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const fn seconds(count: u64) -> Duration {
+        Duration::from_secs(count)
+    }
+
+    #[test]
+    fn urgent_rounds_do_not_put_the_end_of_the_grace_off() {
+        let mut schedule = Schedule::new(Interval::Every(Duration::from_secs(60)), Duration::ZERO);
+        let dues = [0, 100, 200, 250].map(|millis| {
+            schedule.handle_pressure(true);
+            schedule.poll(Duration::from_millis(millis)).unwrap()
+        });
+        assert_eq!(dues, [Due::Together, Due::Together, Due::Together, Due::AtOnce]);
+    }
+
+    #[test]
+    fn auto_follows_the_dearest_measured_cost() {
+        let mut schedule = Schedule::new(Interval::Auto { mtbf: seconds(10_000) }, Duration::ZERO);
+        schedule.handle_checkpoint(seconds(2));
+        schedule.handle_checkpoint(seconds(1));
+        assert_eq!(schedule.poll(seconds(199)), None);
+        assert_eq!(schedule.poll(seconds(200)), Some(Due::Together));
+        assert_eq!(schedule.poll(seconds(201)), Some(Due::AtOnce));
+        assert_eq!(schedule.deadline(), Some(seconds(400)));
+    }
+
+    #[test]
+    fn pressure_hastens_a_round_unless_checkpoints_are_off() {
+        let (mut timed, mut never) = (
+            Schedule::new(Interval::Every(seconds(500)), Duration::ZERO),
+            Schedule::new(Interval::Never, Duration::ZERO),
+        );
+        for schedule in [&mut timed, &mut never] {
+            schedule.handle_checkpoint(seconds(1));
+            schedule.handle_pressure(false);
+        }
+        assert_eq!((timed.deadline(), never.deadline()), (Some(seconds(10)), None));
+    }
+}

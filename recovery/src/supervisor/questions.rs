@@ -1,0 +1,82 @@
+//! Answering the journals of a rank's processes.
+
+use super::incarnation::{Incarnation, Stage};
+use super::interface::{Action, LogSettings, Questioner};
+use super::processes::{Processes, RankState};
+use super::refusal::Refusal;
+use crate::enrolment::{Enrolment, Failure, Question};
+use crate::output::OutputReport;
+use crate::protocol::{RankReport, Report};
+
+pub(super) fn answer(
+    rank: &mut RankState,
+    processes: &mut Processes,
+    log: LogSettings,
+    question: Question,
+    from: Questioner,
+) {
+    let Some(running) = &mut processes.running else { return };
+    let is_child =
+        processes.has_command_joined && running.stage != Stage::Epilogue && from.descends_from_rank;
+    match question {
+        Question::Enrol { program, is_joining } if !processes.has_command_joined => {
+            rank.recording.has_early_journal = true;
+            running.suspects.extend((from.pid != running.process).then_some(from.pid));
+            let enrols = Some((program, is_joining, enrolment(rank, running, log)));
+            rank.out.push(Action::Introduce { enrols, is_child });
+        }
+        Question::Enrol { .. } => rank.out.push(Action::Introduce { enrols: None, is_child }),
+        Question::Role => {
+            rank.recording.has_helpers = true;
+            rank.out.push(Action::Introduce { enrols: None, is_child });
+        }
+        Question::Leaves => running.suspects.retain(|&suspect| suspect != from.pid),
+        Question::Unrepeatable { cause, lasts } => note_unrepeatable(rank, cause, lasts),
+        Question::ReadsPipe { .. } if from.names_input && is_child => {
+            note_unrepeatable(rank, "a child read its standard input".into(), false);
+        }
+        Question::WrapperChanges(path) => {
+            rank.recording.change_gaps(&mut rank.out, |gaps| _ = gaps.wrapper_changed.get_or_insert(path))
+        }
+        Question::ChangesEarly => rank.recording.change_gaps(&mut rank.out, |gaps| gaps.changed_early = true),
+        Question::Appends(path) => rank.out.tell(RankReport::Appends(path)),
+        Question::Live { skipped_children } if from.is_last => {
+            rank.recording.is_replaying = false;
+            rank.out.push(Action::EndRerun);
+            rank.out.push(Action::DrainOutput);
+            rank.out.tell_of_output(OutputReport::Live { skipped_children });
+        }
+        Question::ReadsPipe { .. } | Question::Live { .. } => {}
+        Question::Failed(failure) => {
+            let number = rank.out.rank;
+            let refusal = match failure {
+                Failure::Diverged(how) => {
+                    Refusal::Diverged(format!("rank {number} departed from its history: {how}"))
+                }
+                Failure::Unrepeatable(cause) => Refusal::Unrepeatable(number, cause),
+                Failure::Damaged(what) => Refusal::DamagedJournal(number, what),
+            };
+            rank.out.push(Action::HoldCaller);
+            rank.out.report(Report::Failed(refusal.into()));
+        }
+    }
+}
+
+/// The rank is about to do what its journal cannot hold. If that `lasts`, the checkpoint that it is taking
+/// does not lie beyond it.
+fn note_unrepeatable(rank: &mut RankState, cause: String, lasts: bool) {
+    let Some(points) = &rank.points else { return };
+    let (checkpoint, snapshot) = (points.next_number() + u64::from(lasts), points.snapshots.next_number());
+    rank.recording.change_gaps(&mut rank.out, |gaps| gaps.add(cause, checkpoint, snapshot));
+}
+
+fn enrolment(rank: &RankState, running: &Incarnation, log: LogSettings) -> Enrolment {
+    Enrolment {
+        from: rank.points.as_ref().map(|points| points.newest()).unwrap_or_default(),
+        is_first_incarnation: running.launch.incarnation.0 == 0 && !rank.recording.is_replaying,
+        is_mirrored: rank.out.is_mirrored(),
+        ignores_payloads: log.ignores_payloads,
+        code_may_differ: log.code_may_differ,
+        ..Enrolment::default()
+    }
+}

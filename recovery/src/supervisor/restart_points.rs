@@ -1,0 +1,212 @@
+//! Where one rank can start again, here and with its buddy, and the trimming which that allows.
+
+use std::collections::BTreeMap;
+
+use dalsegno_core::{Rank, SeqSet};
+use tracing::debug;
+
+use super::buddy_copy::BuddyCopy;
+use super::interface::{Action, LogSettings};
+use super::outbox::Outbox;
+use super::refusal::{Refusal, Result};
+use super::retention::Retention;
+use super::snapshots::Snapshots;
+use crate::checkpoint::{Record, Startup, Summary};
+use crate::journal::EventPosition;
+use crate::life::RestartPoint;
+use crate::line::LineReport;
+use crate::output::OutputReport;
+use crate::peer::PeerMessage;
+use crate::protocol::Report;
+use crate::replica::Base;
+
+pub(super) struct RestartPoints {
+    pub snapshots: Snapshots,
+    retention: Retention,
+    /// Of the checkpoints that still have their files.
+    records: BTreeMap<u64, Record>,
+    buddy: BuddyCopy,
+    keeps_all: bool,
+    /// While a line is being copied, nothing is trimmed.
+    is_pinned: bool,
+    /// Whether a log has been under pressure.
+    is_pressed: bool,
+    /// Known once the rank has called `restore`.
+    startup: Option<Startup>,
+    /// Its messages were trimmed before the rank called `restore`, so no checkpoint can be restored.
+    is_startup_lost: bool,
+    /// What has been delivered, once the job has given up its protection.
+    census: Option<Summary>,
+}
+
+impl RestartPoints {
+    /// `checkpoint` is the one that the rank has come with.
+    pub fn new(out: &mut Outbox, settings: LogSettings, checkpoint: Option<Record>) -> Self {
+        let number = checkpoint.as_ref().map(|record| record.summary.number);
+        checkpoint.iter().for_each(|record| out.push(Action::CommitCheckpoint(record.clone())));
+        let mut points = Self {
+            snapshots: Snapshots::new(settings.snapshot_limit.filter(|_| checkpoint.is_none())),
+            retention: number.map(Retention::starting_at).unwrap_or_default(),
+            startup: checkpoint.as_ref().map(|record| record.summary.startup.clone()),
+            records: number.into_iter().zip(checkpoint).collect(),
+            buddy: BuddyCopy::new(out.is_mirrored()),
+            keeps_all: settings.keeps_all,
+            is_pinned: false,
+            is_pressed: false,
+            is_startup_lost: false,
+            census: None,
+        };
+        match number {
+            Some(number) => points.offer(out, number),
+            None if points.buddy.wants_bases() => out.push(Action::Offer(Base::Beginning)),
+            None => {}
+        }
+        points
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.retention.next_number()
+    }
+
+    /// Where the rank will go on from, unless that turns out to be damaged.
+    pub fn newest(&self) -> RestartPoint {
+        let snapshot = self.snapshots.newest().map(|record| RestartPoint::Snapshot(record.summary.number));
+        snapshot.or(self.retention.newest()).unwrap_or_default()
+    }
+
+    /// The newest checkpoint, or `None` for the beginning.
+    pub fn newest_checkpoint(&self, rank: Rank) -> Result<Option<&Record>> {
+        match self.retention.newest() {
+            Some(point) => Ok(point.checkpoint().and_then(|number| self.records.get(&number))),
+            None if self.census.is_some() => Err(Refusal::Unprotected(rank)),
+            None if self.startup.is_none() || self.is_startup_lost => Err(Refusal::NoSnapshot(rank)),
+            None => Err(Refusal::NoCheckpoint(rank)),
+        }
+    }
+
+    pub fn discard_damaged(&mut self, out: &mut Outbox, damage: &str) {
+        out.warn(format!("rank {} goes further back, as {damage}", out.rank));
+        self.retention.discard_newest();
+    }
+
+    /// The rank has called `restore`, so checkpoints take the place of snapshots if they still can.
+    pub fn end_startup(&mut self, out: &mut Outbox, startup: Startup) {
+        if self.startup.replace(startup).is_some() {
+            return;
+        }
+        self.is_startup_lost = !self.retention.reaches_the_beginning();
+        if self.is_startup_lost {
+            out.warn(format!(
+                "rank {} received so much before it called restore that its start-up has been trimmed, so its checkpoints \
+                 cannot be used; raise --log-memory, or set --snapshots off",
+                out.rank
+            ));
+        } else {
+            self.snapshots.take_no_more(out);
+        }
+    }
+
+    /// Makes the checkpoint exist.
+    pub fn commit(&mut self, out: &mut Outbox, record: Record) -> Result {
+        let number = record.summary.number;
+        // A rank that is woken from a snapshot counts on from there.
+        if number != self.next_number() && !self.is_startup_lost {
+            return Err(Refusal::Rank(out.rank, "its checkpoints are out of order".into()));
+        }
+        out.push(Action::CommitCheckpoint(record.clone()));
+        self.records.insert(number, record);
+        self.retention.add();
+        if self.is_startup_lost {
+            self.retention.discard_newest();
+        }
+        // No restart or line, here or on another node, goes on from a checkpoint below this.
+        let oldest = self.records.keys().copied().take(1).chain(self.buddy.oldest()).min().unwrap_or(number);
+        out.tell_of_output(OutputReport::Mark { point: RestartPoint::Checkpoint(number), oldest });
+        Ok(())
+    }
+
+    /// `pressed` says that a log is under pressure.
+    pub fn rely_on_snapshots(&mut self, out: &mut Outbox, pressed: bool) {
+        self.is_pressed |= pressed;
+        // Until a log is under pressure the beginning is kept too, which a later `restore` needs.
+        if self.snapshots.has_fallback() && self.is_pressed && !self.keeps_all {
+            self.retention.discard(RestartPoint::Beginning);
+            self.declare_void(out);
+        }
+        self.trim(out);
+    }
+
+    /// The job goes on unprotected: nothing that this rank has been delivered is kept for it.
+    pub fn give_up(&mut self, out: &mut Outbox, consumed: Vec<(Rank, SeqSet)>) {
+        while self.retention.newest().is_some() {
+            self.retention.discard_newest();
+        }
+        self.snapshots.take_no_more(out);
+        let (startup, events) =
+            (self.startup.clone().unwrap_or_default(), EventPosition { event: u64::MAX, misses: 0 });
+        self.census = Some(Summary { startup, events, consumed, ..Summary::default() });
+        self.declare_void(out);
+        self.trim(out);
+    }
+
+    pub fn pin(&mut self, out: &mut Outbox, line: u64) {
+        self.is_pinned = true;
+        let records = self.retention.numbers().filter_map(|number| self.records.get(&number).cloned());
+        out.report(Report::Line(line, out.rank, LineReport::Pinned(records.collect())));
+    }
+
+    pub fn unpin(&mut self, out: &mut Outbox) {
+        self.is_pinned = false;
+        self.trim(out);
+    }
+
+    /// Has a checkpoint replicated, unless it is gone already.
+    pub fn offer(&mut self, out: &mut Outbox, number: u64) {
+        let is_wanted = self.buddy.wants_bases() && self.retention.numbers().any(|kept| kept == number);
+        if let Some(record) =
+            self.records.get(&number).filter(|record| is_wanted && self.buddy.admit(&record.summary))
+        {
+            out.push(Action::Offer(Base::Checkpoint(record.clone())));
+        }
+    }
+
+    pub fn change_buddy(&mut self, out: &mut Outbox, generation: Option<u64>) {
+        self.buddy.change_buddy(generation);
+        self.trim(out);
+    }
+
+    pub fn note_replicated(&mut self, out: &mut Outbox, generation: u64, base: Base<Summary>) {
+        self.buddy.note_replicated(generation, base);
+        self.trim(out);
+    }
+
+    /// Frees what no restart point here or with the buddy can ask for: files, this rank's events, and
+    /// its senders' messages.
+    pub fn trim(&mut self, out: &mut Outbox) {
+        if self.keeps_all || self.is_pinned {
+            return;
+        }
+        let first_kept = self.retention.numbers().next().unwrap_or(self.next_number());
+        let kept = self.records.split_off(&first_kept);
+        std::mem::replace(&mut self.records, kept)
+            .into_keys()
+            .for_each(|spent| out.push(Action::RemoveCheckpoint(spent)));
+        let checkpoint = self.retention.trim_point().and_then(|number| self.records.get(&number));
+        let here =
+            checkpoint.map(|record| &record.summary).or(self.census.as_ref()).or(self.snapshots.oldest());
+        let here = here.filter(|_| !self.retention.reaches_the_beginning());
+        if let Some(oldest) = here.and_then(|here| self.buddy.bound(here)) {
+            let rank = out.rank;
+            debug!(%rank, event = oldest.events.event, "no restart point needs what came before, so the logs are trimmed");
+            out.send(
+                oldest.trims(rank).map(|(sender, part)| (sender, PeerMessage::Trim(rank, Box::new(part)))),
+            );
+        }
+    }
+
+    fn declare_void(&mut self, out: &mut Outbox) {
+        if self.buddy.declare_void() {
+            out.push(Action::Offer(Base::Void));
+        }
+    }
+}
