@@ -1,4 +1,4 @@
-//! The simulator's seeds. `SIMULATOR_SEEDS=FIRST-LAST` chooses them.
+//! The simulator's seeds. `SIMULATOR_SEEDS=FIRST-LAST` chooses them, and `DALSEGNO_TRACE` shows their decisions.
 
 use std::ops::RangeInclusive;
 
@@ -55,6 +55,9 @@ fn run_schedule(schedule: Schedule, moves_in_each: u64) -> Marks {
 #[test]
 fn every_seed_ends_right_and_every_rare_branch_runs() {
     let seeds = dalsegno_tests::seeds("SIMULATOR_SEEDS", 1..=5000);
+    if let Ok(filter) = std::env::var("DALSEGNO_TRACE") {
+        dalsegno_agent::trace_to(&filter, |line| println!("{line}")).unwrap();
+    }
     let repeat = |seed| {
         format!("SIMULATOR_SEEDS={seed}-{seed} cargo test --workspace --features verbs --test simulator")
     };

@@ -28,6 +28,8 @@ struct Account {
     buddy: AgentId,
     generation: u64,
     increments: BTreeMap<Rank, Increments>,
+    /// Each rank's newest checkpoint there. A second deposit of it would replace its messages with none.
+    held: BTreeMap<Rank, u64>,
     whole_ranks: usize,
 }
 
@@ -70,6 +72,7 @@ impl<F: Clone> Replicator<F> {
                     buddy,
                     generation,
                     increments: BTreeMap::new(),
+                    held: BTreeMap::new(),
                     whole_ranks: 0,
                 });
                 self.waiting = self.ranks.keys().copied().collect();
@@ -91,8 +94,10 @@ impl<F: Clone> Replicator<F> {
 
     /// One deposit is under way at a time.
     pub fn poll_deposit(&mut self) -> Option<Deposit<F>> {
-        let Account { buddy, generation, increments, .. } = self.account.as_mut()?;
-        let rank = self.waiting.pop_front()?;
+        let Account { buddy, generation, increments, held, .. } = self.account.as_mut()?;
+        let is_new =
+            |rank: &Rank| held.get(rank).is_none_or(|&held| Some(held) != number(&self.ranks[rank].newest));
+        let rank = std::iter::from_fn(|| self.waiting.pop_front()).find(is_new)?;
         let (base, increments) =
             (self.ranks[&rank].newest.clone(), increments.remove(&rank).unwrap_or_default());
         Some(Deposit { buddy: *buddy, generation: *generation, rank, base, increments })
@@ -108,6 +113,7 @@ impl<F: Clone> Replicator<F> {
         match end {
             DepositEnd::Stored => {
                 let summary = base.map(|(record, _)| record.summary.clone());
+                account.held.extend(number(&base).map(|number| (rank, number)));
                 bases.deposited = Some(base);
                 // The log server hears first, since the trimming that follows drops events below the floor.
                 vec![
@@ -138,4 +144,25 @@ impl<F: Clone> Replicator<F> {
 
 fn number<F>(base: &Base<(Record, F)>) -> Option<u64> {
     if let Base::Checkpoint((record, _)) = base { Some(record.summary.number) } else { None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::Summary;
+
+    #[test]
+    fn the_base_before_a_damaged_one_goes_to_a_new_buddy_and_not_again_to_the_old() {
+        let (mut replicator, buddy) = (Replicator::new(1), AgentId { block: 1, instance: 0 });
+        replicator.handle(ReplicatorTask::Buddy(Some((buddy, 1))));
+        for (number, end) in [(0, DepositEnd::Stored), (1, DepositEnd::Damaged)] {
+            let record = Record { summary: Summary { number, ..Summary::default() }, input: 0 };
+            replicator.offer(Rank(0), Base::Checkpoint((record, ())));
+            let deposit = replicator.poll_deposit().unwrap();
+            replicator.handle_end(deposit, end);
+        }
+        assert!(replicator.poll_deposit().is_none());
+        replicator.handle(ReplicatorTask::Buddy(Some((buddy, 2))));
+        assert_eq!(number(&replicator.poll_deposit().unwrap().base), Some(0));
+    }
 }
