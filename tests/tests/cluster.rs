@@ -552,3 +552,18 @@ fn hard_schedule_07_a_node_is_lost_between_an_effect_and_the_copy_of_its_record(
         }
     }
 }
+
+#[test]
+fn a_damaged_checkpoint_is_not_given_to_a_new_buddy() {
+    let run = cluster(4).paused_ledger("--ppn 2 --spares 2 --shared-dir shared", "2 false");
+    let files = std::fs::read_dir(run.sandbox.path("job/rank-0")).unwrap().map(|entry| entry.unwrap().path());
+    let newest = files.filter(|path| path.to_string_lossy().contains("checkpoint")).max().unwrap();
+    dalsegno_tests::running::flip_a_bit(&newest);
+    signal_node(&run, 1, Signal::KILL);
+    await_words(&run, "stderr", "a checkpoint of rank 0 is damaged", 1);
+    await_words(&run, "stderr", PROTECTED, 1);
+    signal_node(&run, 0, Signal::KILL);
+    await_words(&run, "stderr", "ranks 0 to 1 move", 1);
+    let run = run.go_on().succeeded().with_whole_ledger();
+    assert!(!run.stderr.contains("does not match its checksum"));
+}

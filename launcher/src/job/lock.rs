@@ -38,6 +38,8 @@ struct Holder {
     machine: String,
     pid: i32,
     started: Option<u64>,
+    /// Of the lock file. A copy of the folder has no holder.
+    inode: u64,
     beat: u64,
 }
 
@@ -58,7 +60,7 @@ impl Lock {
         if locked == Err(Errno::WOULDBLOCK) || has_live_holder(&path) {
             return Err(Failure::usage(format!("the job in {} is still running", dir.path.display())));
         }
-        let holder = Holder::this_process();
+        let holder = Holder::this_process(&path);
         holder.write(&path).map_err(failed)?;
         let (stop, stopped) = crossbeam_channel::bounded(0);
         let thread = std::thread::spawn(move || holder.beat(path, || stopped.recv_timeout(HEARTBEAT)));
@@ -82,7 +84,7 @@ pub fn is_running(dir: &JobDir) -> bool {
 }
 
 fn has_live_holder(path: &Path) -> bool {
-    let Some(holder) = Holder::read(path) else { return false };
+    let Some(holder) = Holder::read(path).filter(|holder| holder.inode == inode(path)) else { return false };
     if holder.machine == family::process_space() {
         return holder.started.is_some()
             && Pid::from_raw(holder.pid).and_then(family::start_time) == holder.started;
@@ -96,13 +98,18 @@ fn has_live_holder(path: &Path) -> bool {
         })
 }
 
+fn inode(path: &Path) -> u64 {
+    rustix::fs::stat(path).map_or(0, |status| status.st_ino)
+}
+
 impl Holder {
-    fn this_process() -> Self {
+    fn this_process(path: &Path) -> Self {
         let pid = getpid();
         Self {
             machine: family::process_space(),
             pid: pid.as_raw_pid(),
             started: family::start_time(pid),
+            inode: inode(path),
             beat: 0,
         }
     }
@@ -144,8 +151,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (dir, (stop, stopped)) =
             (JobDir { path: folder.path().into(), id: 1 }, crossbeam_channel::bounded(0));
-        let holder = Holder { machine: "elsewhere".into(), ..Holder::this_process() };
-        File::create(dir.lock()).and_then(|_| holder.write(&dir.lock())).unwrap();
+        File::create(dir.lock()).unwrap();
+        let holder = Holder { machine: "elsewhere".into(), ..Holder::this_process(&dir.lock()) };
+        holder.write(&dir.lock()).unwrap();
         std::thread::scope(|scope| {
             scope.spawn(|| holder.clone().beat(dir.lock(), || stopped.recv_timeout(HEARTBEAT / 10)));
             assert!(is_running(&dir) && Lock::take(&dir).is_err());
@@ -154,5 +162,14 @@ mod tests {
         // As it would stand after a kill.
         holder.write(&dir.lock()).unwrap();
         assert!(Lock::take(&dir).is_ok());
+    }
+
+    #[test]
+    fn a_copy_of_a_running_jobs_folder_is_free() {
+        let folders = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [live, copy] = folders.each_ref().map(|folder| JobDir { path: folder.path().into(), id: 1 });
+        let _lock = Lock::take(&live).unwrap();
+        std::fs::copy(live.lock(), copy.lock()).unwrap();
+        assert!(is_running(&live) && !is_running(&copy));
     }
 }

@@ -41,6 +41,7 @@ impl ReplicaStore {
     /// `None` if a later generation is here. Otherwise the one that this replaces, if any.
     pub fn open(&mut self, block: usize, generation: u64) -> Option<Option<u64>> {
         let is_newer = self.0.get(&block).is_none_or(|&(held, _)| held < generation);
+        tracing::debug!(block, generation, is_newer, "a replica is offered");
         is_newer.then(|| self.0.insert(block, (generation, BTreeMap::new())).map(|(earlier, _)| earlier))
     }
 

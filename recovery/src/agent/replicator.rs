@@ -128,7 +128,13 @@ impl<F: Clone> Replicator<F> {
                     bases.newest = bases.deposited.clone().unwrap_or(Base::Void);
                     self.queue(rank);
                 }
-                Vec::new()
+                let words = match self.ranks[&rank].newest {
+                    Base::Void => "so the loss of its node would take the whole job back",
+                    _ => "and is not copied to another node",
+                };
+                vec![Message::Coordinator(Report::Warning(format!(
+                    "a checkpoint of rank {rank} is damaged, {words}"
+                )))]
             }
             DepositEnd::Unreachable => {
                 self.account = None;

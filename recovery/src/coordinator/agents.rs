@@ -186,7 +186,7 @@ impl Agents {
                 node = job.host(block),
                 buddy = buddy.map(|buddy| job.host(buddy)),
                 generation,
-                "a block lacks a buddy"
+                "a block is told its buddy, if it can have one"
             );
             let buddy = buddy.map(|block| AgentId { block, instance: self.membership.instance(block) });
             job.out.send(block, Order::Buddy { buddy, generation });

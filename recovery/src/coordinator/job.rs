@@ -22,6 +22,8 @@ pub(super) struct Job {
     pub is_resumed: bool,
     /// Whether any epoch has begun.
     pub has_started: bool,
+    /// Whether any rank has been launched.
+    pub has_launched: bool,
     /// Whether any rank has used the library.
     pub has_joined: bool,
     /// Whether `--stop-signal` has come.
@@ -52,6 +54,7 @@ impl Job {
             first_lengths: FirstLengths::new(config.size(), stored.first_lengths),
             is_resumed,
             has_started: false,
+            has_launched: false,
             has_joined: false,
             is_told_to_stop: false,
             rollbacks: Rollbacks::new(config.max_restarts),

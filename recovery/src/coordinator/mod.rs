@@ -147,6 +147,7 @@ impl Coordinator {
     /// No phase may lose a signal. Returns it if it is one of those that end a job.
     fn note_signal(&mut self, input: &Input) -> Option<i32> {
         let &Input::Signal(signal) = input else { return None };
+        debug!(signal, "a signal has come");
         let ending = signal::ENDING.contains(&signal).then_some(signal);
         if Some(signal) == self.job.config.stop_signal {
             self.job.is_told_to_stop = true;
@@ -214,8 +215,11 @@ impl Coordinator {
 
     fn start_from(&mut self, name: &str, afresh: bool, now: Duration) {
         let job = &mut self.job;
-        let words =
-            if job.is_resumed && !job.has_started { "resuming from" } else { "the whole job goes back to" };
+        let words = match (job.is_resumed && !job.has_started, job.has_launched) {
+            (true, _) => "resuming from",
+            (false, true) => "the whole job goes back to",
+            (false, false) => "the job starts again from",
+        };
         job.out.push(Action::RewindOutput { line: job.lines.kept.last().cloned().map(Box::new), afresh });
         job.out.say(format_args!("{words} {name}"));
         self.begin_epoch(now);
@@ -224,7 +228,9 @@ impl Coordinator {
     /// No agent runs.
     fn fail(&mut self, stop: Stop, now: Duration) {
         self.job.out.note(Event::EpochEnded(Ending::Stop(stop.clone())));
-        self.flush(AfterFlush::Exit { words: stop.words(), stop, disposal: Disposal::Leave }, now);
+        let has_run = self.job.has_joined || self.job.is_resumed || self.job.config.keeps_folder;
+        let disposal = if has_run { Disposal::Leave } else { Disposal::Remove };
+        self.flush(AfterFlush::Exit { words: stop.words(), stop, disposal }, now);
     }
 
     fn flush(&mut self, then: AfterFlush, now: Duration) {

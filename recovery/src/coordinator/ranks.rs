@@ -92,6 +92,7 @@ impl Ranks {
     }
 
     pub fn launch_all(&mut self, job: &mut Job, logged: Logged) {
+        job.has_launched = true;
         let mut logged_from = vec![Vec::new(); self.states.len()];
         logged
             .into_iter()

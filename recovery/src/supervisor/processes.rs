@@ -14,6 +14,9 @@ use crate::life::{End, Life, RestartPoint};
 use crate::output::OutputReport;
 use crate::protocol::{Launch, RankReport};
 
+/// What happens more often in a row is the wrapper's own doing, as with `program --help | head`.
+const MOST_VANISHINGS: u32 = 2;
+
 /// What the processes' course depends on, and changes.
 pub(super) struct RankState {
     pub out: Outbox,
@@ -37,6 +40,8 @@ pub(super) struct Processes {
     pub has_command_joined: bool,
     /// Its process is being killed.
     dying: Option<Incarnation>,
+    /// How many incarnations in a row have lost a suspect, and never joined.
+    vanishings: u32,
 }
 
 /// What is left to do for a process that has called as the rank.
@@ -186,10 +191,11 @@ impl Processes {
     /// Takes all that the incarnation has left, and reports it.
     pub fn handle_dead(&mut self, rank: &mut RankState, end: End, has_vanished: bool) {
         let Some(dead) = self.dying.take() else { return };
+        self.vanishings = if has_vanished && !dead.has_joined() { self.vanishings + 1 } else { 0 };
         let seen = Circumstances {
             is_exiting: rank.control.is_exiting(),
             was_wrapped: self.was_wrapped,
-            has_vanished,
+            has_vanished: has_vanished && (self.vanishings <= MOST_VANISHINGS || self.was_wrapped),
         };
         let (shown, end) = (end, dead.true_end(end, seen));
         debug!(rank = %rank.out.rank, ?end, of_its_command = ?shown, stage = ?dead.stage, "an incarnation has ended");

@@ -19,6 +19,7 @@ static void before_joining(void) {}
 int main(int argc, char **argv) {
     rank = atoi(getenv("DALSEGNO_RANK"));
     if (!strcmp(argv[1], "before_joining")) die_once();
+    if (!strcmp(argv[1], "never_joining")) wait_for_the_test();
     start();
     CASE(while_writing);
     CASE(at_the_same_line);

@@ -64,6 +64,7 @@ pub struct Faults {
     pub damaged_checkpoints: usize,
     pub killed_an_agent: bool,
     pub nodes_struck: usize,
+    kills_before_joining: usize,
     /// Whether the job may be stopped, and resumed.
     stops: bool,
     /// Whether checkpoints may be damaged as they are written.
@@ -230,6 +231,13 @@ impl World {
     fn kill(&mut self, rank: Rank) -> bool {
         if !self.site.running[rank.index()] {
             return false;
+        }
+        // Behind a wrapper, a third such death in a row counts as the wrapper's doing.
+        if self.site.plan.wrapper_status.is_some() && self.rank(rank).process.incarnation.is_none() {
+            self.faults.kills_before_joining += 1;
+            if self.faults.kills_before_joining > 2 {
+                return false;
+            }
         }
         let counts = self.logs(rank).control.counts();
         if self.witness.reached[rank.index()].is_beyond(&counts) {
