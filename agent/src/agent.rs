@@ -26,6 +26,7 @@ use crate::peers::Peers;
 use crate::rank_handle::RankHandle;
 use crate::replica_store::ReplicaFolders;
 use crate::supervisor::SupervisorThread;
+use crate::undo::UndoLog;
 use crate::uplink::Uplink;
 use crate::{import, listener, replicator, sampler};
 
@@ -58,14 +59,27 @@ impl Agent {
             inboxes.push(inbox);
         }
         let due = DueWords::new(ranks.iter().map(|rank| rank.control.clone()));
+        let board = SharedBoard::create(config.size())?;
         let log_thread = |rank| {
             let (log, catalog) = config.log.as_ref().zip(catalog.as_ref())?;
-            Some(LogThread::new(rank, (&config, log), &memory, catalog.of_rank(rank), &due))
+            Some(LogThread::new(rank, (&config, log), (&memory, &board.board), catalog.of_rank(rank), &due))
         };
         let (mut log_threads, logs): (Vec<_>, _) =
             config.ranks().filter_map(log_thread).collect::<Result<_>>()?;
         let images =
             import::fill(&config, &mut log_threads.iter_mut().map(LogThread::logs).collect::<Vec<_>>())?;
+        let disk_budget = log_threads.first_mut().map_or(0, |thread| thread.logs().payloads.disk_budget);
+        let undo = config
+            .log
+            .as_ref()
+            .map(|log| UndoLog::open(&config, log, &board.board, disk_budget))
+            .transpose()?;
+        let plans = undo
+            .as_ref()
+            .zip(config.files.as_ref())
+            .map(|(undo, target)| undo.plan(&config, target))
+            .transpose()?;
+        let (undo_tasks, queued) = crossbeam_channel::unbounded();
         let own = listen(config.blocks.count() > 1)?;
         let address = address_of(&config, own.as_ref(), &ranks).during("listen on the network")?;
         let ((dispatcher, answers), (line_writer, line_tasks)) =
@@ -75,7 +89,9 @@ impl Agent {
             transport: Plan { memory: memory.rings, network: network(&config)?, solo: None },
             peers: Peers::new(&config, &address, uplink.clone()),
             replicas: ReplicaFolders::new(config.log.as_ref().map(|log| log.job_dir.clone())),
-            board: SharedBoard::create(config.size())?,
+            board,
+            undo,
+            undo_tasks,
             config,
             memory,
             ranks,
@@ -101,9 +117,16 @@ impl Agent {
             node.spawn("replicator", move |node| replicator::run(node, &replications))?;
         }
         node.spawn("sampler", |node| sampler::run(node))?;
+        node.spawn("undo", move |node| {
+            node.undo
+                .iter()
+                .zip([plans])
+                .for_each(|(undo, plans)| undo.run(node, plans.unwrap_or_default(), &queued))
+        })?;
         let (line_writer, dispatcher) =
             (LineWriter::start(&node, line_tasks)?, Dispatcher::new(node.config.outbox(), due));
-        node.report(Report::Ready(Ready::new(address, &images)));
+        let has_own_undo_log = node.undo.as_ref().is_some_and(|undo| undo.is_own);
+        node.report(Report::Ready(Ready { has_own_undo_log, ..Ready::new(address, &images) }));
         Ok(Self { node, dispatcher, answers, supervisors, line_writer, catalog, _lock: lock })
     }
 
@@ -121,6 +144,7 @@ impl Agent {
         self.supervisors.drain(..).for_each(|thread| _ = thread.join());
         self.line_writer.stop(&self.node);
         self.node.replicas.close();
+        self.node.undo.iter().for_each(|undo| undo.finish(&self.node.config, disposal));
         let mut totals: Vec<_> = self.node.ranks.iter().map(totals_of).collect();
         for (log, totals) in self.node.logs.iter().zip(&mut totals) {
             let (node, catalog) =

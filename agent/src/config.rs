@@ -11,6 +11,7 @@ use dalsegno_os::Secret;
 use dalsegno_recovery::agent::Outbox;
 use dalsegno_recovery::protocol::{AgentId, Blocks, Source};
 use dalsegno_recovery::supervisor::LogSettings;
+use dalsegno_recovery::undo::{Generation, Target};
 use dalsegno_transports::{Kind, Reach, Tuning, verbs};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,10 @@ pub struct AgentConfig {
     pub incarnations: Vec<Incarnation>,
     /// How many restarts those reflect.
     pub restarts: u64,
+    /// Whether the job runs on a cluster, where it may have several.
+    pub has_other_nodes: bool,
+    pub generation: Generation,
+    pub files: Option<Target>,
     /// The filter for what is reported of its decisions.
     pub trace: Option<String>,
 }
@@ -95,6 +100,8 @@ pub struct LogConfig {
     pub job_dir: JobDir,
     /// Lines are copied here too.
     pub shared_dir: Option<JobDir>,
+    pub undo_folder: PathBuf,
+    pub may_go_unprotected: bool,
     /// False if only the program decides when it takes checkpoints.
     pub checkpoints_fall_due: bool,
     /// Trim nothing.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use dalsegno_logging::LogError;
 use dalsegno_recovery::codec::CodecError;
 use dalsegno_recovery::protocol::{Fault, FaultKind};
+use dalsegno_undo::Conflict;
 
 pub type Result<T> = std::result::Result<T, AgentError>;
 
@@ -36,8 +37,24 @@ pub enum AgentError {
     Locked(PathBuf),
     #[error("the buddy's copy of the lost ranks cannot be used: {0}")]
     NoReplica(String),
+    #[error(
+        "{0}; `dalsegno resume` goes on once it is as the job left it, or leaves it with --allow-changed-files"
+    )]
+    NotPutBack(dalsegno_undo::Error),
+    #[error(transparent)]
+    Undo(dalsegno_undo::Error),
     #[error("one of the agent's threads has failed")]
     ThreadLost,
+}
+
+impl From<dalsegno_undo::Error> for AgentError {
+    fn from(error: dalsegno_undo::Error) -> Self {
+        if matches!(error, dalsegno_undo::Error::Conflict(..)) {
+            Self::NotPutBack(error)
+        } else {
+            Self::Undo(error)
+        }
+    }
 }
 
 impl From<AgentError> for Fault {
@@ -46,6 +63,9 @@ impl From<AgentError> for Fault {
             AgentError::Refused(fault) => fault.kind,
             AgentError::Log(cause) if cause.is_damage() => FaultKind::Damage,
             AgentError::Damaged { .. } | AgentError::Catalog { .. } => FaultKind::Damage,
+            AgentError::NotPutBack(dalsegno_undo::Error::Conflict(_, Conflict::Tangled)) => {
+                FaultKind::Tangled
+            }
             AgentError::NoReplica(_) => FaultKind::NoReplica,
             _ => FaultKind::Fatal,
         };

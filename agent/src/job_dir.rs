@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use dalsegno_core::Rank;
+use dalsegno_undo::Folder;
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -24,8 +25,8 @@ const MADE: &str = "job-made-this-folder";
 const FILES: [&str; 7] =
     ["job-lock", "job-description", "job-input", "job-lengths", "job-lease", "job-status", "job-history"];
 /// And its folders these, each with so many numbers.
-const FOLDERS: [(&str, usize); 5] =
-    [("catalog", 0), ("catalog", 1), ("rank", 1), ("replica", 2), ("lines", 0)];
+const FOLDERS: [(&str, usize); 6] =
+    [("job-undo", 0), ("catalog", 0), ("catalog", 1), ("rank", 1), ("replica", 2), ("lines", 0)];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobDir {
@@ -67,6 +68,7 @@ impl JobDir {
     /// Removes what the job put here. What cannot be removed only takes space.
     pub fn remove(&self) {
         if Self::find(&self.path).is_some_and(|found| found.id == self.id) {
+            self.undo_log().remove_stashes();
             // The program may have written here too.
             for (entry, is_folder) in self.entries() {
                 let _ = match is_folder {
@@ -103,6 +105,10 @@ impl JobDir {
     /// Only in format 1.
     pub(crate) fn early_clocks(&self, rank: Rank) -> PathBuf {
         self.rank(rank).join("early-clocks")
+    }
+
+    pub fn undo_log(&self) -> Folder {
+        Folder { path: self.path.join("job-undo"), job: self.id }
     }
 
     pub fn lines(&self) -> PathBuf {

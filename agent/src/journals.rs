@@ -13,6 +13,7 @@ use dalsegno_os::{Extent, SharedFile, socket};
 use dalsegno_recovery::Board;
 use dalsegno_recovery::enrolment::{Answer, CandidateId, Enrolment, Question, Role};
 use dalsegno_recovery::link::VERSION;
+use dalsegno_recovery::undo::UndoSettings;
 use rustix::fs::MemfdFlags;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::Pid;
@@ -57,7 +58,7 @@ pub(crate) struct EarlySearch {
 
 impl SharedBoard {
     pub fn create(ranks: usize) -> Result<Self> {
-        let extent = Extent::first(ranks * Board::SIZE_PER_RANK);
+        let extent = Extent::first(Board::size(ranks));
         let made = SharedFile::create("dalsegno-board", extent.len as u64)
             .and_then(|file| Ok((file.map(extent)?, file)));
         made.map(|(memory, file)| Self { file, board: Board::new(memory) })
@@ -69,7 +70,7 @@ impl SharedBoard {
         &self,
         mut link: Connection,
         place: usize,
-        unrecorded: &[PathBuf],
+        (unrecorded, undo): (&[PathBuf], Option<UndoSettings>),
         role: Role,
         more: &[OwnedFd],
     ) -> Result<()> {
@@ -77,7 +78,7 @@ impl SharedBoard {
             [self.file.as_fd()].into_iter().chain(more.iter().map(AsFd::as_fd)).collect();
         let _ = socket::send_descriptors(&link, &descriptors);
         link.queue(&VERSION)?;
-        link.queue(&Answer { place, unrecorded: unrecorded.into(), role })?;
+        link.queue(&Answer { place, unrecorded: unrecorded.into(), undo, role })?;
         link.write_some();
         Ok(())
     }

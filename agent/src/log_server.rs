@@ -7,13 +7,13 @@ use crossbeam_channel::{Receiver, Sender};
 use dalsegno_core::Rank;
 use dalsegno_logging::{DiskFile, EventStore, LogMemory, PayloadStore};
 use dalsegno_os::{Sleep, machine};
-use dalsegno_recovery::RankLogs;
 use dalsegno_recovery::agent::{DueWords, LogServer};
 use dalsegno_recovery::replica::Ticket;
+use dalsegno_recovery::{Board, RankLogs};
 
 use crate::catalog::RankCatalog;
 use crate::config::{AgentConfig, LogConfig};
-use crate::error::Result;
+use crate::error::{AgentError, Result};
 use crate::mailbox::{LogHandle, LogJob, Logs};
 use crate::memory::NodeMemory;
 use crate::node::Node;
@@ -35,7 +35,7 @@ impl LogThread {
     pub fn new(
         rank: Rank,
         (config, log): (&AgentConfig, &LogConfig),
-        memory: &NodeMemory,
+        (memory, board): (&NodeMemory, &Board),
         catalog: RankCatalog,
         due: &DueWords,
     ) -> Result<(Self, LogHandle)> {
@@ -53,6 +53,7 @@ impl LogThread {
         let server = LogServer::new(
             logs,
             memory.clone(),
+            board.of(place).ok_or(AgentError::ThreadLost)?.generations(),
             config.outbox(),
             log.checkpoints_fall_due.then(|| due.clone()),
         );

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::Sender;
 use dalsegno_core::Rank;
-use dalsegno_recovery::agent::{Answer, LineTask, Message};
+use dalsegno_recovery::agent::{Answer, LineTask, Message, UndoTask};
 use dalsegno_recovery::protocol::Report;
 use dalsegno_transports::Plan;
 
@@ -17,6 +17,7 @@ use crate::memory::NodeMemory;
 use crate::peers::Peers;
 use crate::rank_handle::RankHandle;
 use crate::replica_store::ReplicaFolders;
+use crate::undo::UndoLog;
 use crate::uplink::Uplink;
 
 pub(crate) struct Node {
@@ -35,6 +36,9 @@ pub(crate) struct Node {
     /// Other blocks'.
     pub replicas: ReplicaFolders,
     pub board: SharedBoard,
+    /// `None` with logging off.
+    pub undo: Option<UndoLog>,
+    pub undo_tasks: Sender<UndoTask>,
 }
 
 impl Node {
@@ -78,6 +82,7 @@ impl Node {
                 }
             }
             Message::LineWriter(task) => _ = self.line_writer.send(Some(task)),
+            Message::UndoLog(task) => _ = self.undo_tasks.send(task),
         }
     }
 

@@ -16,9 +16,12 @@ use crate::agent::Agent;
 use crate::error::During;
 use crate::reaper::REAPER;
 use crate::uplink::Uplink;
-use crate::{AgentConfig, AgentError, JobDir, Result, trace_to};
+use crate::{AgentConfig, AgentError, JobDir, Result, job_clock, trace_to};
 
-/// The right to run ranks, which the coordinator renews by echoing a byte. It replaces an agent only
+/// The first renewals follow each other at once, so that the job's clock is soon known well.
+const QUICK_ROUNDS: u64 = 8;
+
+/// The right to run ranks, which the coordinator renews by answering a byte with its time. It replaces an agent only
 /// when that right has surely run out, so two incarnations of a rank never run at once.
 pub struct Lease {
     pub link: TcpStream,
@@ -89,16 +92,19 @@ impl Lease {
     fn hold(&mut self) -> io::Result<()> {
         let (began, deadline) = (Instant::now(), Deadline::new());
         let mut lease = dalsegno_recovery::Lease::held(self.term, Duration::ZERO);
-        loop {
-            let asked = began.elapsed();
+        for round in 0.. {
+            let (asked, mut theirs) = (began.elapsed(), [0; 8]);
             // The kernel kills an agent that is stopped, and its ranks with it.
             deadline.iter().for_each(|deadline| deadline.set(lease.left_to_die(asked)));
             self.link.set_read_timeout(Some(lease.left(asked)))?;
+            let sent = job_clock::now();
             self.link.write_all(&[0])?;
-            self.link.read_exact(&mut [0])?;
+            self.link.read_exact(&mut theirs)?;
+            job_clock::note(sent, u64::from_le_bytes(theirs));
             lease.renew(asked);
-            std::thread::sleep(self.term / 10);
+            std::thread::sleep(if round < QUICK_ROUNDS { Duration::from_millis(1) } else { self.term / 10 });
         }
+        Ok(())
     }
 }
 

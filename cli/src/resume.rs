@@ -60,6 +60,7 @@ pub fn prepare(
         find_program(argv)?
     };
     let changed = description.changed_file(&program, &working_dir);
+    let has_other_arguments = description.argv.get(1..) != program.argv.get(1..);
     (description.path, description.argv) = (program.path.clone().into(), program.argv.clone());
     description.parts = program.parts.clone();
     (description.working_dir, description.options) = (working_dir.clone().into(), settings.given.clone());
@@ -73,7 +74,7 @@ pub fn prepare(
         )));
     }
     let spec = JobSpec { output: output(&settings), settings, program, input };
-    Job::resume(spec, folders, working_dir)
+    Job::resume(spec, folders, working_dir, has_other_arguments)
 }
 
 /// The job's local folder and its shared one. `found` is either.

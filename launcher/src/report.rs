@@ -4,7 +4,7 @@ use dalsegno_recovery::RestartPoint;
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
-use crate::job::JobRecord;
+use crate::job::{JobRecord, Rollback};
 
 pub fn json(contents: &impl Serialize) -> Result<String> {
     serde_json::to_string_pretty(contents).map(|text| text + "\n").map_err(Failure::own)
@@ -14,6 +14,8 @@ pub fn json(contents: &impl Serialize) -> Result<String> {
 pub struct Report {
     exit_code: u8,
     whole_job_rollbacks: u64,
+    rollbacks: Vec<Rollback>,
+    files_put_back: u64,
     divergences: u64,
     elapsed_seconds: f64,
     recovery_lines: u64,
@@ -89,7 +91,9 @@ impl Report {
         });
         Self {
             exit_code: record.exit_code,
-            whole_job_rollbacks: record.whole_job_rollbacks,
+            whole_job_rollbacks: record.rollbacks.len() as u64,
+            rollbacks: record.rollbacks.clone(),
+            files_put_back: record.files_put_back,
             recovery_lines: record.lines,
             lost_nodes: record.lost_nodes.clone(),
             divergences: record.divergences,

@@ -31,6 +31,7 @@ pub struct Settings {
     pub snapshot_limit: Option<u64>,
     pub unrecorded: Vec<PathBuf>,
     pub allows_changed_program: bool,
+    pub allows_changed_files: bool,
     pub max_restarts: u32,
     pub hang_timeout: Option<Duration>,
     pub stop_signal: Option<Signal>,

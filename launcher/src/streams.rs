@@ -1,7 +1,7 @@
 //! This process's standard streams as a job's.
 
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use dalsegno_core::Rank;
 use dalsegno_recovery::output::Stream;
@@ -21,6 +21,13 @@ impl OutputSink for Console {
             }
             Stream::Err => io::stderr().write_all(bytes),
         })
+    }
+
+    fn descriptor(&self, stream: Stream) -> Option<OwnedFd> {
+        match stream {
+            Stream::Out => io::stdout().as_fd().try_clone_to_owned().ok(),
+            Stream::Err => io::stderr().as_fd().try_clone_to_owned().ok(),
+        }
     }
 
     fn sync(&self) {

@@ -29,6 +29,11 @@ pub fn address(len: usize) -> *mut c_void {
     }
 }
 
+/// Whether the library has mapped this address for itself.
+pub fn holds(address: usize) -> bool {
+    (AREA..AREA + AREA_SIZE).contains(&address)
+}
+
 /// The same file under a high number, if one is free.
 pub fn descriptor(descriptor: OwnedFd) -> OwnedFd {
     if USED.load(Relaxed) == 0 {

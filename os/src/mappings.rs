@@ -16,15 +16,19 @@ use crate::proc_file;
 pub struct Mapping {
     pub addresses: Range<usize>,
     pub is_shared_and_writable: bool,
+    pub offset: u64,
     pub inode: u64,
     /// A path, a name such as `[heap]`, or empty.
     pub name: PathBuf,
 }
 
-/// procfs's parser is not used: it makes a `HashMap` for each line, and refuses a name that is not UTF-8.
+/// The library's own are left out. procfs's parser is not used: it makes a `HashMap` for each line, and refuses a name that is not UTF-8.
 pub fn all() -> Vec<Mapping> {
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    maps.split(|&byte| byte == b'\n').filter_map(parse).collect()
+    maps.split(|&byte| byte == b'\n')
+        .filter_map(parse)
+        .filter(|mapping| !crate::aside::holds(mapping.addresses.start))
+        .collect()
 }
 
 /// The resident bytes that no file backs.
@@ -36,11 +40,12 @@ pub fn anonymous_bytes() -> Option<u64> {
 fn parse(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
-    let (addresses, access, _offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
+    let (addresses, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
     let (start, end) = addresses.split_once('-')?;
     Some(Mapping {
         addresses: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
         is_shared_and_writable: access.contains('w') && access.ends_with('s'),
+        offset: u64::from_str_radix(offset, 16).ok()?,
         inode: inode.parse().ok()?,
         name: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
     })
@@ -52,11 +57,17 @@ mod tests {
 
     #[test]
     fn a_name_comes_back_byte_for_byte() {
-        let mapping = parse(b"7f00-7f80 rw-s 00000000 08:01 42      /data/caf\xe9 au lait ");
+        let mapping = parse(b"7f00-7f80 rw-s 00001000 08:01 42      /data/caf\xe9 au lait ");
         let name = OsStr::from_bytes(b"/data/caf\xe9 au lait ").into();
         assert_eq!(
             mapping,
-            Some(Mapping { addresses: 0x7f00..0x7f80, is_shared_and_writable: true, inode: 42, name })
+            Some(Mapping {
+                addresses: 0x7f00..0x7f80,
+                is_shared_and_writable: true,
+                offset: 0x1000,
+                inode: 42,
+                name
+            })
         );
     }
 

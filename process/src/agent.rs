@@ -11,6 +11,7 @@ use dalsegno_os::{Extent, Knock, Secret, SharedFile, aside, socket};
 use dalsegno_recovery::codec::{self, Unframer};
 use dalsegno_recovery::enrolment::{Answer, Failure, Question, Role};
 use dalsegno_recovery::link::{Caller, VERSION};
+use dalsegno_recovery::undo::UndoSettings;
 use dalsegno_recovery::{Board, Notices};
 
 /// The status of a process whose replay cannot go on, where no agent kills it.
@@ -28,6 +29,7 @@ pub struct Surroundings {
     pub board: Board,
     pub notices: Notices,
     pub unrecorded: Vec<PathBuf>,
+    pub undo: Option<UndoSettings>,
 }
 
 impl Agent {
@@ -43,13 +45,13 @@ impl Agent {
         if incoming.read_from(&stream)? != Some(VERSION) || descriptors.is_empty() {
             return Err(io::Error::other("the dalsegno command is of another release"));
         }
-        let Answer { place, unrecorded, role } =
+        let Answer { place, unrecorded, undo, role } =
             incoming.read_from(&stream)?.ok_or(io::ErrorKind::UnexpectedEof)?;
         let memory = descriptors.remove(0);
         let len = rustix::fs::fstat(&memory)?.st_size as usize;
         let board = Board::new(SharedFile::adopt(memory)?.map(Extent::first(len))?);
         let notices = board.of(place).ok_or(io::ErrorKind::InvalidData)?;
-        Ok((Surroundings { board, notices, unrecorded }, role, descriptors))
+        Ok((Surroundings { board, notices, unrecorded, undo }, role, descriptors))
     }
 
     /// Returns once the agent has acted on it, and hung up. One that is gone is noticed in other ways.

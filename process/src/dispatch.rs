@@ -5,8 +5,10 @@ use std::path::Path;
 use dalsegno_os::originals;
 use dalsegno_recovery::codec;
 use dalsegno_recovery::enrolment::{Question, Role};
+use dalsegno_undo::Pending;
 
 use crate::call::Call;
+use crate::files::is_clone;
 use crate::heap::Heap;
 use crate::host::{Host, NoJournal, Notice, Reply, Standing};
 use crate::identity::own_id;
@@ -14,10 +16,10 @@ use crate::journal::Journal;
 use crate::signals::handlers::{self, Arrival, Decision};
 use crate::stack::STACK;
 use crate::state::{Guard, Process, is_recording, lock, with_journal};
-use crate::step::{Step, Verdict};
+use crate::step::{Step, Then, Verdict};
 use crate::table::{self, Kind, Row};
 use crate::wanted::SPAWNED;
-use crate::{children, clocks};
+use crate::{children, clocks, undo};
 
 const MAP_DROPPABLE: i32 = 8;
 
@@ -31,6 +33,7 @@ pub fn handle(call: &Call) -> Verdict {
         // Without such memory, glibc's `getrandom` asks the kernel, and does not make up bytes by itself.
         Kind::Map if call.int(3) & libc::MAP_TYPE == MAP_DROPPABLE => Some(-i64::from(libc::EINVAL)),
         Kind::Map if call.int(3) & libc::MAP_ANONYMOUS != 0 => return Verdict::Pass,
+        Kind::Remap if !undo::has_mapped() || !Heap::is_in_use() => return Verdict::Pass,
         Kind::Spawn if children::manner(call).is_none() => return Verdict::Pass,
         Kind::Futex => return clocks::wait_until(call).map_or(Verdict::Pass, Verdict::Done),
         Kind::Sleep(_) => clocks::wait_until(call),
@@ -57,7 +60,8 @@ fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
     let position = |process: &Guard| process.journal.as_ref().map(|journal| journal.tape.position);
     process.report_unseen_fork();
     let before = position(&process);
-    let (step, is_recorded) = begin(&mut process, call, row);
+    let (step, standing) = begin(&mut process, call, row);
+    let (step, pending) = prepare_undoing(&mut process, step, standing, call, row);
     let verdict = match step {
         Step::Now(Verdict::Spawn) => {
             process.lent = (own_id(), process.lent.1 + 1);
@@ -78,10 +82,14 @@ fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
             drop(process);
             let result = real.call.make();
             let Some(again) = lock() else {
-                std::mem::forget((real, then));
+                std::mem::forget((real, then, pending));
                 return Verdict::Done(result);
             };
             process = again;
+            pending
+                .zip(process.undo_so_far())
+                .into_iter()
+                .for_each(|(pending, undo)| undo.after(pending, &real.call, result));
             match &mut process.journal {
                 Some(journal) => journal.finish(call, then, result),
                 None => drop(then),
@@ -89,7 +97,7 @@ fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
             Verdict::Done(result)
         }
     };
-    if is_recorded {
+    if standing == Some(Standing::Program) {
         let at_point = position(&process) != before;
         run_handlers(process, |journal| match verdict {
             Verdict::Done(_) => journal.leave(at_point),
@@ -99,8 +107,8 @@ fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
     verdict
 }
 
-/// Also returns whether the call is the recorded thread's.
-fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, bool) {
+/// Also returns whose call it is, if the process has a journal.
+fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standing>) {
     process.calls += 1;
     let is_guest = process.is_guest();
     if !is_guest && process.journal.as_ref().is_some_and(|journal| journal.is_superseded()) {
@@ -149,7 +157,48 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, bool) {
         }
         (_, None, _) => process.helper.handle(&process.launch.agent, call, row),
     };
-    (step, standing == Some(Standing::Program))
+    (step, standing)
+}
+
+/// For a call that is still to be made for real. The journal sees to those that it makes itself.
+fn prepare_undoing(
+    process: &mut Process,
+    step: Step,
+    standing: Option<Standing>,
+    call: &Call,
+    row: &Row,
+) -> (Step, Option<Pending>) {
+    let real = match &step {
+        Step::Now(Verdict::Pass) => *call,
+        Step::Blocking(real, _) => real.call,
+        _ => return (step, None),
+    };
+    // Inside the library, only a reduction's operation or a signal's handler has the program's files.
+    let is_librarys =
+        |journal: &Journal| !matches!(row.kind, Kind::Write(_)) || !journal.has_file(call.int(0));
+    if process.trouble.is_some()
+        || standing == Some(Standing::Library) && process.journal.as_deref().is_some_and(is_librarys)
+    {
+        return (step, None);
+    }
+    let is_guest = process.is_guest();
+    let Process { journal, helper, launch, .. } = process;
+    let undo = match (row.kind, journal) {
+        (Kind::List, _) => return (Step::done(undo::list(&real)), None),
+        // Callers copy the bytes instead.
+        (Kind::Ioctl, _) if is_clone(call) => return (Step::done(-i64::from(libc::EOPNOTSUPP)), None),
+        (Kind::Exit | Kind::Exec(_), _) if !is_guest => {
+            process.undo_so_far().into_iter().for_each(undo::Undo::close);
+            return (step, None);
+        }
+        (kind, _) if !undo::may_change(&real, kind) => None,
+        (_, Some(journal)) => Some(&mut journal.tape.undo),
+        (kind, None) => helper.undo(&launch.agent, &real, kind),
+    };
+    match (undo.and_then(|undo| undo.before(&real, row)), step) {
+        (Some(pending), Step::Now(_)) => (Step::Blocking(real.into(), Then::Nothing), Some(pending)),
+        (pending, step) => (step, pending),
+    }
 }
 
 /// A drill puts back what the job has changed.

@@ -4,7 +4,6 @@
 //! rank has gone on from them. So until the rank has joined, it changes no file that was there before.
 
 use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use dalsegno_recovery::enrolment::{Question, Role};
@@ -12,10 +11,11 @@ use rustix::fs::{FileType, SeekFrom};
 
 use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, Rewritten, borrowed};
-use crate::files::{Paths, identify, is_kernels, open_flags, would_change};
+use crate::files::{Paths, absolute, identify, is_kernels, open_flags, would_change};
 use crate::identity::{Identity, names_process};
 use crate::step::{Step, Then};
 use crate::table::{Doubt, Kind, Object, Row};
+use crate::undo::Undo;
 
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
 
@@ -26,6 +26,7 @@ pub struct Helper {
     /// What the last `exec` was given, if this process had to change that.
     environment: (Vec<u64>, Vec<u8>),
     has_read_input: bool,
+    undo: Option<Undo>,
 }
 
 struct Known {
@@ -52,6 +53,23 @@ impl Helper {
         self.known.iter_mut().flatten().for_each(|known| known.identity = known.identity.of_child());
     }
 
+    /// For a call that may change a file.
+    pub fn undo(&mut self, agent: &Agent, call: &Call, kind: Kind) -> Option<&mut Undo> {
+        // Most commands write only to pipes.
+        let is_file = |status: rustix::fs::Stat| FileType::from_raw_mode(status.st_mode).is_file();
+        if self.undo.is_none()
+            && (!matches!(kind, Kind::Write(_))
+                || rustix::fs::fstat(borrowed(call.int(0))).is_ok_and(is_file))
+        {
+            self.undo = self.know(agent).map(|known| Undo::new(agent.clone(), known.surroundings.clone()));
+        }
+        self.undo.as_mut()
+    }
+
+    pub fn undo_so_far(&mut self) -> Option<&mut Undo> {
+        self.undo.as_mut()
+    }
+
     pub fn handle(&mut self, agent: &Agent, call: &Call, row: &Row) -> Step {
         let handled = match row.kind {
             Kind::Open(object, fixed) if would_change(open_flags(call, object, fixed).0) => {
@@ -73,6 +91,7 @@ impl Helper {
             Kind::Copy { to: (to, _), .. } => {
                 self.write(agent, call.int(to), 0).map(|_| Step::done(-i64::from(libc::EINVAL)))
             }
+            Kind::Absent => Some(Step::done(-i64::from(libc::ENOSYS))),
             Kind::Kill => self
                 .know(agent)
                 .and_then(|known| known.identity.translate(call, row))
@@ -211,19 +230,4 @@ impl Helper {
 /// A file system that does not date its files' birth makes them all look old.
 fn is_older(path: &Path, than: u64) -> bool {
     identify(path).is_some_and(|file| file.born.is_none_or(|born| born < than))
-}
-
-fn absolute(call: &Call, object: Object) -> Option<PathBuf> {
-    let (Object::Descriptor(at) | Object::At(at) | Object::Path(at)) = object;
-    let path = object.path_at(call).map_or(Some(Path::new("")), |at| call.path(at))?;
-    let folder = match object {
-        _ if path.is_absolute() => return Some(path.into()),
-        Object::Descriptor(_) | Object::At(_) if call.int(at) != libc::AT_FDCWD => {
-            std::fs::read_link(format!("/proc/self/fd/{}", call.int(at)))
-                .ok()
-                .filter(|target| target.is_absolute())?
-        }
-        _ => Paths::real_folder(),
-    };
-    Some(if path.as_os_str().as_bytes().is_empty() { folder } else { folder.join(path) })
 }

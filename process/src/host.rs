@@ -87,6 +87,11 @@ pub enum Notice {
         protected: Vec<ByteBuf>,
         checkpoint: Option<(ByteBuf, Records)>,
     },
+    /// A protected file is about to be cut back.
+    Cutting {
+        path: ByteBuf,
+        len: u64,
+    },
     /// The reply has a byte if the rank may change no file.
     IsReadOnly,
 }

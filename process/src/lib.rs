@@ -33,6 +33,7 @@ mod step;
 mod table;
 mod tape;
 mod trap;
+mod undo;
 mod wanted;
 mod words;
 

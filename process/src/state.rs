@@ -18,6 +18,7 @@ use crate::launch::Launch;
 use crate::loader;
 use crate::signals::handlers;
 use crate::stack::this_thread;
+use crate::undo::Undo;
 
 pub struct Process {
     pub launch: Launch,
@@ -86,6 +87,11 @@ impl Process {
         self.lent.1 > 0 && own_id() != self.lent.0
     }
 
+    /// `None` until the process has changed a file, unless it has a journal.
+    pub fn undo_so_far(&mut self) -> Option<&mut Undo> {
+        self.journal.as_mut().map(|journal| &mut journal.tape.undo).or(self.helper.undo_so_far())
+    }
+
     /// This process is not the rank.
     pub fn retire(&mut self, role: Role) {
         IS_RECORDING.store(false, Relaxed);
@@ -111,8 +117,10 @@ impl Process {
                 .for_each(|journal| std::mem::forget(std::mem::take(&mut journal.children)));
             self.retire(role);
             self.helper.note_forked();
+            self.helper.undo_so_far().into_iter().for_each(Undo::forget);
         } else {
             std::mem::forget(self.journal.take());
+            self.helper.undo_so_far().into_iter().for_each(Undo::abandon);
             self.retire(Role::Child);
         }
     }

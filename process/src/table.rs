@@ -88,6 +88,7 @@ pub enum Kind {
     Flock,
     Ioctl,
     Map,
+    Remap,
     Enter(Object),
     WorkingFolder,
     /// The argument that gets the two ends.
@@ -127,7 +128,7 @@ pub struct Row {
     pub ids: &'static [usize],
 }
 
-const STAT: usize = 144;
+pub const STAT: usize = 144;
 const STATFS: usize = 120;
 const PLAIN: Transfer = Transfer { is_vector: false, has_offset: false };
 const PLACED: Transfer = Transfer { is_vector: false, has_offset: true };
@@ -179,6 +180,7 @@ pub const ROWS: &[Row] = &[
     row(326, "copy to", Copy { from: (0, 1), to: (2, Some(3)), len: 4 }),
     row(8, "seek in", Seek),
     row(9, "map", Map),
+    row(25, "remap", Remap),
     row(76, "truncate", Change(&[Path(0)], Repeatable)),
     row(77, "truncate", Change(&[Descriptor(0)], Repeatable)),
     row(285, "allocate in", Change(&[Descriptor(0)], Repeatable)),

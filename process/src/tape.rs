@@ -12,6 +12,7 @@ use crate::early::EarlyJournal;
 use crate::history::History;
 use crate::host::Host;
 use crate::record::{Detail, Intent, Label, Record};
+use crate::undo::Undo;
 
 /// Why a call cannot be handled as things stand. Nothing has been done for it yet.
 pub enum Stop {
@@ -64,6 +65,8 @@ pub struct Tape {
     /// Counts the records that have been made or met.
     pub position: u64,
     pub agent: Agent,
+    /// Every change that is made for real goes through it.
+    pub undo: Undo,
     is_live: bool,
     /// The call in which the last incarnation died.
     in_doubt: Option<(Label, Intent)>,
@@ -78,6 +81,7 @@ pub struct Tape {
 impl Tape {
     pub fn new(
         agent: Agent,
+        undo: Undo,
         settings: Enrolment,
         early: EarlyJournal,
         planned_death: Option<PlannedDeath>,
@@ -89,6 +93,7 @@ impl Tape {
             has_more: settings.has_joined,
             position: 0,
             agent,
+            undo,
             is_live: false,
             in_doubt: None,
             unrepeatable: None,

@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use dalsegno_os::Region;
 
+use crate::undo::Generations;
+
 const PHASE: usize = 0;
 const RERUN_AT: usize = 8;
 const DIED_AT: usize = 16;
@@ -13,6 +15,10 @@ const DROPPED_WRITE: usize = 40;
 const RECEIPT_SUBJECT: usize = 48;
 /// The process that has opened it, and then its state.
 const RECEIPT: usize = 56;
+const GENERATIONS: usize = 64;
+const SIZE_PER_RANK: usize = 128;
+/// The undo log's words come before the ranks'.
+const UNDO_SIZE: usize = 32 << 10;
 const PENDING: i32 = i32::MIN;
 const CANCELLED: i32 = i32::MIN + 1;
 
@@ -36,21 +42,26 @@ pub enum Receipt {
 }
 
 impl Board {
-    pub const SIZE_PER_RANK: usize = 64;
+    pub fn size(ranks: usize) -> usize {
+        UNDO_SIZE + ranks * SIZE_PER_RANK
+    }
 
     pub fn new(memory: Region) -> Self {
         Self(memory)
     }
 
     pub fn of(&self, place: usize) -> Option<Notices> {
-        let at =
-            place.checked_mul(Self::SIZE_PER_RANK).filter(|&at| self.0.holds(at, Self::SIZE_PER_RANK))?;
-        Some(Notices(self.0.part(at, Self::SIZE_PER_RANK)))
+        let at = place.checked_mul(SIZE_PER_RANK)?.checked_add(UNDO_SIZE)?;
+        self.0.holds(at, SIZE_PER_RANK).then(|| Notices(self.0.part(at, SIZE_PER_RANK)))
+    }
+
+    pub fn for_the_undo_log(&self) -> Region {
+        self.0.part(0, UNDO_SIZE)
     }
 
     /// The process of the rank that is shown this id. It is zero while that rank has none.
     pub fn process_shown_as(&self, id: i32) -> Option<i32> {
-        let words = (0..self.0.size()).step_by(Self::SIZE_PER_RANK).map(|at| self.0.word(at + PROCESS));
+        let words = (UNDO_SIZE..self.0.size()).step_by(SIZE_PER_RANK).map(|at| self.0.word(at + PROCESS));
         words
             .map(|word| word.load(SeqCst))
             .find(|word| id > 0 && (word >> 32) as i32 == id)
@@ -59,6 +70,10 @@ impl Board {
 }
 
 impl Notices {
+    pub fn generations(&self) -> Generations {
+        Generations::new(self.0.part(GENERATIONS, Generations::SIZE))
+    }
+
     /// The rank's command starts. It is a `rerun` if its wrapper has made all its preparations before.
     pub fn begin(&self, rerun: Option<u64>) {
         self.word(RERUN_AT).store(rerun.unwrap_or(0), SeqCst);

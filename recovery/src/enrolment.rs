@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::life::RestartPoint;
+use crate::undo::UndoSettings;
 
 /// Set in the environment of a rank that has a log.
 pub const JOURNAL_VARIABLE: &str = "_DALSEGNO_JOURNAL";
@@ -26,8 +27,6 @@ pub enum Question {
     ChangesEarly,
     /// A child or a wrapper is about to read its standard input, which may be the rank's.
     ReadsPipe { inode: u64 },
-    /// It is about to append to this file for the first time.
-    Appends(String),
     /// The rank's history is used up.
     Live { skipped_children: bool },
     /// The rank cannot go on. It is killed instead of being answered.
@@ -41,6 +40,8 @@ pub enum Failure {
     /// The journal does not hold all that a replay needs.
     Unrepeatable(String),
     Damaged(String),
+    /// It is about to change a file, and what would undo that cannot be stored.
+    NoUndo(String),
 }
 
 /// The node's [`Board`](crate::Board) comes before it. With an enrolment, the early journal and the
@@ -50,6 +51,8 @@ pub struct Answer {
     /// The rank's place on the board.
     pub place: usize,
     pub unrecorded: Vec<PathBuf>,
+    /// `None` if no file is changed at all.
+    pub undo: Option<UndoSettings>,
     pub role: Role,
 }
 
@@ -125,6 +128,12 @@ impl Gaps {
             );
         }
         gaps
+    }
+
+    /// What a replay from this checkpoint would do again for real, in a rank that has a journal.
+    pub fn beyond(&self, checkpoint: u64) -> Option<&str> {
+        let latest = self.latest.as_ref().filter(|&&(_, first, _)| checkpoint < first && first != u64::MAX);
+        latest.map(|(cause, ..)| &cause[..])
     }
 
     /// Why the rank cannot go on alone from this point.

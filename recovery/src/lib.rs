@@ -27,6 +27,7 @@ pub mod replica;
 mod ring_sink;
 pub mod signal;
 pub mod supervisor;
+pub mod undo;
 
 pub use board::{Board, Notices, Receipt};
 pub use control::Control;

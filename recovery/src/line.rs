@@ -15,6 +15,7 @@ use crate::image::{Excerpt, Item, RankImage};
 use crate::life::RestartPoint;
 use crate::logs::RankLogs;
 use crate::output::{Marked, OutputMark};
+use crate::undo::{Generation, LineGenerations};
 
 /// What makes a line exist. It is written last.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub struct Manifest {
     pub input_ended: bool,
     /// Each protected file, and its length at the first `restore`.
     pub first_lengths: Vec<(Rank, PathBuf, u64)>,
+    /// Format 1 ends before this.
+    pub generations: LineGenerations,
 }
 
 /// One rank's share of a line that is being sealed.
@@ -60,7 +63,8 @@ pub enum LineOrder {
 pub enum LineReport {
     /// The checkpoints that the rank could restart from, oldest first.
     Pinned(Vec<Record>),
-    Held,
+    /// The changes to files that lie beyond the cut are of this generation on.
+    Held(Generation),
     Copied,
     Stored(Box<RankImage>),
 }

@@ -186,6 +186,12 @@ fn cut(runtime: &Runtime, path: &Path, len: u64) -> Result<()> {
         return Err(file_error("restore", path)(io::Error::other(cause)));
     }
     if now > len {
+        runtime.tell_journal(&Notice::Cutting {
+            path: path.as_os_str().as_encoded_bytes().to_vec().into(),
+            len,
+        })?;
+    }
+    if length(path)? > len {
         OpenOptions::new()
             .write(true)
             .open(path)

@@ -79,6 +79,7 @@ pub struct Sandbox {
     dir: TempDir,
     environment: Vec<(String, String)>,
     input: Option<String>,
+    keeps_output: bool,
 }
 
 impl Default for Sandbox {
@@ -94,7 +95,7 @@ impl Sandbox {
         let make = |parent| tempfile::Builder::new().prefix("sandbox-").tempdir_in(parent);
         let dir = make(binary("")).or_else(|_| make(std::env::temp_dir())).unwrap();
         std::fs::create_dir(dir.path().join("tmp")).unwrap();
-        Self { dir, environment: Vec::new(), input: None }
+        Self { dir, environment: Vec::new(), input: None, keeps_output: false }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -109,6 +110,11 @@ impl Sandbox {
 
     pub fn with_input(self, text: &str) -> Self {
         Self { input: Some("stdin".into()), ..self.with_file("stdin", text) }
+    }
+
+    /// Each command appends to the standard output of the one before, as with `>>`.
+    pub fn keeping_output(self) -> Self {
+        Self { keeps_output: true, ..self }
     }
 
     pub fn with_variable(mut self, name: &str, value: &str) -> Self {
@@ -146,8 +152,10 @@ impl Sandbox {
         command.stdin(
             self.input.as_ref().map_or_else(Stdio::null, |name| File::open(self.path(name)).unwrap().into()),
         );
+        let appended =
+            self.keeps_output.then(|| File::options().append(true).create(true).open(self.path("stdout")));
         command
-            .stdout(File::create(self.path("stdout")).unwrap())
+            .stdout(appended.unwrap_or_else(|| File::create(self.path("stdout"))).unwrap())
             .stderr(File::create(self.path("stderr")).unwrap());
         dalsegno_os::process::tie_to_this_thread(&mut command);
         Started { child: command.spawn().unwrap(), description: format!("{command:?}"), sandbox: self }

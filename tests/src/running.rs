@@ -93,16 +93,30 @@ impl Started {
     }
 
     pub fn agent(&self) -> Pid {
+        self.find_agent().expect("an agent")
+    }
+
+    pub fn find_agent(&self) -> Option<Pid> {
         let names = std::fs::read_dir("/proc").unwrap().flatten();
         let mut all = names.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
         let is_agent = |pid| about(pid, "cmdline").split('\0').nth(1) == Some("agent");
-        all.find(|&pid| family::parent(pid) == Some(self.launcher()) && is_agent(pid)).expect("an agent")
+        all.find(|&pid| family::parent(pid) == Some(self.launcher()) && is_agent(pid))
     }
 
     pub fn kill_agent(&self) {
         let agent = self.agent();
         kill_process(agent, Signal::KILL).unwrap();
         await_that("the agent is gone", || !is_alive(agent));
+    }
+
+    /// Returns once the agent has gone too.
+    pub fn kill_launcher(self) -> Sandbox {
+        let agent = self.find_agent();
+        self.signal(Signal::KILL);
+        let killed = self.finish();
+        assert_eq!(killed.code, None, "the job ended before its kill");
+        await_that("the agent is gone", || !agent.is_some_and(is_alive));
+        killed.sandbox
     }
 
     pub fn signal_rank(&self, rank: usize, signal: Signal) {

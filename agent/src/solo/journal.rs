@@ -62,6 +62,6 @@ impl KeptJournal {
         let identity = |stream| rustix::fs::stat(stream).map(|status| (status.st_dev, status.st_ino));
         let streams = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().flat_map(identity).collect();
         let (role, descriptors) = enrolled.unwrap_or((Role::Wrapper { streams }, &[]));
-        self.board.answer(link, 0, &self.unrecorded, role, descriptors).map(|()| None)
+        self.board.answer(link, 0, (&self.unrecorded, None), role, descriptors).map(|()| None)
     }
 }

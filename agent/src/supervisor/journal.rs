@@ -10,6 +10,7 @@ use dalsegno_recovery::Notices;
 use dalsegno_recovery::checkpoint::Record;
 use dalsegno_recovery::enrolment::{Enrolment, Question, Role};
 use dalsegno_recovery::supervisor::{Input, Questioner};
+use dalsegno_recovery::undo::Generations;
 use rustix::process::Pid;
 
 use crate::connection::Connection;
@@ -50,6 +51,10 @@ impl<'node> Journal<'node> {
     /// Whether there were events, and an early journal among them.
     pub fn found(&self) -> (bool, bool) {
         (self.journals.has_joined, !self.journals.is_empty())
+    }
+
+    pub fn generations(&self) -> Generations {
+        self.notices.generations()
     }
 
     pub fn begin_command(&mut self, is_rerun: bool, had_helpers: bool) {
@@ -115,6 +120,7 @@ impl<'node> Journal<'node> {
         });
         let other = || (if is_child { Role::Child } else { Role::Wrapper { streams: Vec::new() } }, &[][..]);
         let (role, descriptors) = enrolled.transpose()?.flatten().unwrap_or_else(other);
-        self.node.board.answer(link, self.place, &log.unrecorded, role, descriptors)
+        let undo = self.node.undo.as_ref().map(|undo| undo.settings(&self.node.config, log, self.rank));
+        self.node.board.answer(link, self.place, (&log.unrecorded, undo), role, descriptors)
     }
 }

@@ -92,7 +92,8 @@ impl<'node> SupervisorThread<'node> {
         let (has_events, has_early_journal) = journal.found();
         let (incarnations, restarts) = (config.incarnations.clone(), config.restarts);
         let arrived = Arrived { checkpoint, has_events, has_early_journal, incarnations, restarts };
-        let (supervisor, actions) = Supervisor::start(settings, node.rank(rank).control.clone(), arrived);
+        let (supervisor, actions) =
+            Supervisor::start(settings, node.rank(rank).control.clone(), journal.generations(), arrived);
         let gate = connection::listen(config.secret).during("listen for a rank")?;
         let (processes, snapshots) = (Processes::new(node, rank), Snapshots::new(node, rank));
         Ok((

@@ -106,7 +106,7 @@ impl Drill {
             code @ 1.. if ending_signal().is_some() => {
                 return Err(Failure::with_code(code, "it was interrupted"));
             }
-            0 if second.record.whole_job_rollbacks == 0 => {
+            0 if second.record.rollbacks.is_empty() => {
                 plan.check_deaths(&second.record).map_err(fault)?;
                 let mut differing = self.judge.differing(&self.first, &second)?;
                 if !differing.iter().all(|path| self.varying.covers(path, &self.first.written)) {

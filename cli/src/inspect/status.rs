@@ -96,7 +96,9 @@ pub fn headline(status: &Status) -> String {
         counted(status.recovery_lines, "recovery line"),
         counted(status.whole_job_rollbacks, "rollback"),
     ];
-    format!("{state}: {}", counts.join(", "))
+    let files =
+        (status.files_put_back > 0).then(|| format!(", {} put back", counted(status.files_put_back, "file")));
+    format!("{state}: {}{}", counts.join(", "), files.unwrap_or_default())
 }
 
 fn describe(dir: &JobDir, status: &Status) -> String {

@@ -14,8 +14,15 @@ const PREFIX: &str = "DALSEGNO_";
 /// Set for every rank, which may itself start a job.
 const NOT_OPTIONS: [&str; 2] = ["RANK", "SIZE"];
 /// A resumed job does not inherit these. It keeps its folders by other means.
-const OF_ONE_RUN: [Key; 6] =
-    [Key::Config, Key::Report, Key::JobDir, Key::SharedDir, Key::AllowChangedProgram, Key::Trace];
+const OF_ONE_RUN: [Key; 7] = [
+    Key::Config,
+    Key::Report,
+    Key::JobDir,
+    Key::SharedDir,
+    Key::AllowChangedProgram,
+    Key::AllowChangedFiles,
+    Key::Trace,
+];
 
 /// Texts are parsed only after this merging, so one that is overridden need not be valid.
 #[derive(Clone, Debug, Default)]

@@ -41,6 +41,7 @@ pub fn settings(options: &Options) -> Result<Settings> {
         snapshot_limit: snapshots.then(|| options.snapshot_memory.map_or(u64::MAX, |bytes| bytes as u64)),
         unrecorded: options.unrecorded.clone(),
         allows_changed_program: options.allow_changed_program,
+        allows_changed_files: options.allow_changed_files,
         max_restarts: options.max_restarts,
         hang_timeout: options.hang_timeout,
         stop_signal: options.stop_signal,

@@ -185,6 +185,9 @@ options! {
     AllowChangedProgram => allow_changed_program: bool = or(false, switch),
         flag("allow-changed-program", "Resume even if the program's file has changed")
             .only(Subcommand::Resume);
+    AllowChangedFiles => allow_changed_files: bool = or(false, switch),
+        flag("allow-changed-files", "Resume even if some files cannot be put back, and leave those as they are")
+            .only(Subcommand::Resume);
     Quiet => quiet: bool = or(false, switch),
         flag("quiet", "Do not say what the job is protected against");
     Trace => trace: Option<String> = optional(name),

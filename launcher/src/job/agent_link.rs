@@ -206,7 +206,7 @@ fn renew(mut stream: &TcpStream, term: Duration, is_wanted: impl Fn() -> bool) -
             Ok(_) if is_wanted() => {
                 heard = began.elapsed();
                 lease.renew(heard);
-                let _ = stream.write(&[0]);
+                let _ = stream.write_all(&dalsegno_agent::job_time().to_le_bytes());
             }
             Ok(_) => {}
             Err(cause) if matches!(cause.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {}

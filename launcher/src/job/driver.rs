@@ -33,6 +33,7 @@ pub(super) struct Driver {
 
 impl Driver {
     pub fn new(setup: Setup, folders: Option<Folders>) -> Self {
+        folders.iter().for_each(|folders| setup.outputs.index_in(&folders.undo.path));
         let (recorder, started) = (Recorder::new(&setup.settings, &setup.program), Instant::now());
         Self { setup, folders, recorder, epoch: None, flushed: never(), started }
     }
@@ -73,7 +74,7 @@ impl Driver {
     fn carry_out(&mut self, action: Action) -> Option<Input> {
         let (setup, folders) = (&mut self.setup, self.folders.as_ref());
         match action {
-            Action::BeginEpoch(line) => match Epoch::begin(setup, folders, line) {
+            Action::BeginEpoch { number, line } => match Epoch::begin(setup, folders, number, line) {
                 Ok(epoch) => {
                     self.epoch = Some(epoch);
                     let paths = folders.iter().flat_map(|folders| folders.paths(JobDir::status)).collect();
@@ -114,6 +115,7 @@ impl Driver {
                 self.recorder.note_program(&setup.program);
             }
             Action::RewindOutput { line, afresh } => setup.outputs.go_back(line.as_deref(), afresh),
+            Action::PutBackOutput { line, keeps_all } => setup.outputs.put_back(line.as_deref(), keeps_all),
             Action::Say(words) => say(words),
             Action::Note(Event::Protection { has_checkpoints }) if setup.tells_protection => {
                 say(protection::describe(&setup.settings, has_checkpoints))

@@ -25,7 +25,8 @@ pub(super) struct Epoch {
 }
 
 impl Epoch {
-    pub fn begin(setup: &Setup, folders: Option<&Folders>, line: Option<u64>) -> Result<Self> {
+    pub fn begin(setup: &Setup, folders: Option<&Folders>, number: u32, line: Option<u64>) -> Result<Self> {
+        folders.map(|folders| folders.store_epoch(number)).transpose()?;
         if let Some((folders, remote)) = folders.zip(setup.settings.cluster.remote.as_ref()) {
             folders.store_lease(remote.lease)?;
         }

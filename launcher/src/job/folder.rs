@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use dalsegno_agent::{EarlyClocks, JobDir, Program};
+use dalsegno_agent::{EPOCH_FILE, EarlyClocks, JobDir, Program};
 use dalsegno_logging::{DigestWriter, FileDigest};
 use dalsegno_recovery::coordinator::{FirstLength, Stored};
 use dalsegno_recovery::line::Manifest;
+use dalsegno_undo::Folder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -26,6 +27,7 @@ use crate::failure::{Failure, Result};
 pub struct Folders {
     pub local: JobDir,
     pub shared: Option<JobDir>,
+    pub(super) undo: Folder,
     /// The lines that it was opened with, and the number of the next.
     found: Stored,
     description: Description,
@@ -65,7 +67,7 @@ impl Folders {
         for &number in &numbers {
             let manifests = dirs.iter().map(|dir| dir.manifest(number)).filter(|path| path.exists());
             let mut read =
-                manifests.map(|path| stored::read(&path).map_err(|why| say(complaint.insert(why))));
+                manifests.map(|path| stored::read_extended(&path).map_err(|why| say(complaint.insert(why))));
             lines.extend(read.find_map(std::result::Result::ok));
         }
         if lines.is_empty() && complaint.is_some() {
@@ -73,6 +75,7 @@ impl Folders {
         }
         let next_line = numbers.last().map_or(1, |last| last + 1);
         Ok(Self {
+            undo: local.undo_log(),
             local,
             shared,
             found: Stored { lines, next_line, ..Stored::default() },
@@ -81,6 +84,29 @@ impl Folders {
             input: FileDigest::default(),
             _locks: locks,
         })
+    }
+
+    /// Finds the job's undo log, or else chooses a folder for it that every node should see. Returns how many epochs the
+    /// job has had, if it has such a log.
+    pub(super) fn place_undo_log(&mut self, has_other_nodes: bool) -> Option<u32> {
+        let (job, own) = (self.local.id, self.local.undo_log());
+        let beside =
+            Folder { path: Path::new(&self.description.working_dir).join(Folder::hidden_name(job)), job };
+        let shared = self.shared.as_ref().map(JobDir::undo_log);
+        let is_there = |folder: &&Folder| folder.path.join(EPOCH_FILE).exists();
+        if let Some(found) = shared.iter().chain([&beside, &own]).find(is_there) {
+            self.undo = found.clone();
+            // A loss of power may have torn it. The lines tell the number then.
+            return Some(stored::read(&found.path.join(EPOCH_FILE)).unwrap_or(0));
+        }
+        self.undo =
+            shared.or_else(|| (has_other_nodes && beside.create().is_ok()).then_some(beside)).unwrap_or(own);
+        None
+    }
+
+    pub(super) fn store_epoch(&self, number: u32) -> Result<()> {
+        self.undo.create().map_err(Failure::own)?;
+        stored::write(&self.undo.path.join(EPOCH_FILE), &number, false).map_err(Failure::own)
     }
 
     /// Stores the description without holding the job up, and has the input's opening kept beside it.
@@ -196,6 +222,9 @@ impl Folders {
     pub(super) fn close(mut self, keep: bool, finished: bool) -> Option<PathBuf> {
         self.await_description();
         self.description.finished = finished;
+        if !keep || finished {
+            self.undo.remove();
+        }
         if !keep {
             self.dirs().for_each(JobDir::remove);
             return None;
@@ -254,7 +283,7 @@ impl Folders {
 }
 
 pub fn read_manifest(dir: &JobDir, line: u64) -> std::result::Result<Manifest, StoreError> {
-    stored::read(&dir.manifest(line))
+    stored::read_extended(&dir.manifest(line))
 }
 
 /// Copies the part of the recorded input that `digest` is of, and checks it.

@@ -2,7 +2,6 @@
 //! [`dalsegno_recovery::coordinator`], and this module is the processes, files and signals around them.
 
 mod agent_link;
-mod appended;
 mod description;
 mod driver;
 mod epoch;
@@ -10,6 +9,7 @@ mod folder;
 mod history;
 mod input;
 mod lock;
+mod output_index;
 mod outputs;
 mod protection;
 mod record;
@@ -31,7 +31,7 @@ pub use history::{History, MOST_LOG_SERIES};
 pub use input::Input;
 pub use lock::is_running;
 pub use outputs::OutputSink;
-pub use record::{CutShort, JobRecord};
+pub use record::{CutShort, JobRecord, Rollback};
 pub use spec::JobSpec;
 use spec::Setup;
 pub use status::{JobState, RankState, RankStatus, Status, Waiting};
@@ -69,16 +69,34 @@ impl Job {
                 fingerprints: Vec::new(),
                 finished: false,
             };
-            job.folders.insert(Folders::open(local, shared, description)?).describe(program, input, false);
+            let folders = job.folders.insert(Folders::open(local, shared, description)?);
+            folders.place_undo_log(settings.cluster.remote.is_some());
+            folders.describe(program, input, false);
         }
         Ok(job)
     }
 
-    /// Prepares a stopped job to go on from the newest line in its folders.
-    pub fn resume(spec: JobSpec, mut folders: Folders, working_dir: PathBuf) -> Result<Self> {
+    /// Prepares a stopped job to go on from the newest line in its folders. Without a line, a program that
+    /// `has_other_arguments` finds the files as they are.
+    pub fn resume(
+        spec: JobSpec,
+        mut folders: Folders,
+        working_dir: PathBuf,
+        has_other_arguments: bool,
+    ) -> Result<Self> {
         let mut job = Self::without_folders(spec, working_dir)?;
         let Setup { settings, program, input, .. } = &mut job.setup;
         let stored = folders.restore(input, settings.resume_command.is_none())?;
+        let epochs = folders.place_undo_log(settings.cluster.remote.is_some());
+        if epochs.is_none()
+            && !settings.allows_changed_files
+            && stored.lines.iter().any(|line| !line.generations.0.is_empty())
+        {
+            return Err(Failure::own(
+                "the job's undo log is gone, so its files cannot be put back; --allow-changed-files resumes all the same",
+            ));
+        }
+        let stored = Stored { epochs: epochs.unwrap_or(0), keeps_files: has_other_arguments, ..stored };
         folders.describe(program, input, !stored.lines.is_empty());
         settings.shared_dir = folders.shared.as_ref().map(|shared| shared.path.clone());
         Ok(Self { folders: Some(folders), stored: Some(stored), ..job })

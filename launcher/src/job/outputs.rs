@@ -1,6 +1,9 @@
 //! The ranks' output, filtered so that it appears once. The filters outlive agents and their nodes.
 
 use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,8 +12,9 @@ use dalsegno_os::locked;
 use dalsegno_recovery::End;
 use dalsegno_recovery::coordinator::Stop;
 use dalsegno_recovery::line::Manifest;
-use dalsegno_recovery::output::{Fresh, Marked, OutputMark, OutputReport, RankOutput, Stream};
+use dalsegno_recovery::output::{Fresh, Marked, OutputReport, RankOutput, Stream};
 
+use super::output_index::OutputIndex;
 use crate::console::say;
 
 /// How long an unfinished line waits before a person at a terminal is shown it.
@@ -28,6 +32,11 @@ pub trait OutputSink: Send + Sync {
         false
     }
 
+    /// What the stream is written to, if that gets each byte as it is.
+    fn descriptor(&self, _stream: Stream) -> Option<OwnedFd> {
+        None
+    }
+
     /// Makes what was written outlive a loss of power, where it is in a file.
     fn sync(&self) {}
 
@@ -41,6 +50,10 @@ pub(super) struct Outputs {
     ranks: Vec<Mutex<Filtered>>,
     /// The end of what the sink was given.
     tail: Mutex<Vec<u8>>,
+    /// `None` with logging off. It is held while a file is written to.
+    index: Mutex<Option<OutputIndex>>,
+    /// For each stream, whether the sink has been given any since the job last went back.
+    has_printed: [AtomicBool; 2],
 }
 
 #[derive(Default)]
@@ -63,6 +76,8 @@ impl Outputs {
         let outputs = Arc::new(Self {
             sink,
             tail: Mutex::default(),
+            index: Mutex::default(),
+            has_printed: Default::default(),
             ranks: std::iter::repeat_with(Mutex::default).take(size).collect(),
         });
         if Stream::BOTH.iter().any(|&stream| outputs.sink.is_watched(stream)) {
@@ -74,6 +89,12 @@ impl Outputs {
             });
         }
         outputs
+    }
+
+    /// Output that goes to a file can be taken back from here on.
+    pub fn index_in(&self, folder: &Path) {
+        let files = Stream::BOTH.map(|stream| self.sink.descriptor(stream));
+        *locked(&self.index) = Some(OutputIndex::new(folder.join("output"), files, self.ranks.len()));
     }
 
     /// A mark is returned, for the coordinator's lines.
@@ -97,14 +118,32 @@ impl Outputs {
         for (rank, filtered) in Rank::all(self.ranks.len()).zip(&self.ranks) {
             let marked = line.map(|line| line.marked(rank)).unwrap_or_default();
             if afresh {
-                let OutputMark { place, unfinished } = &marked.marks[Stream::Out as usize];
-                self.sink.goes_on_from(
-                    rank,
-                    place.line,
-                    place.column.saturating_sub(unfinished.len() as u64),
-                );
+                let shown = marked.marks[Stream::Out as usize].shown();
+                self.sink.goes_on_from(rank, shown.line, shown.column);
+                locked(&self.index).iter_mut().for_each(|index| index.go_on_from(rank, &marked.marks));
             }
             locked(filtered).output.go_back(marked, afresh);
+        }
+    }
+
+    /// Takes what lies beyond the line out of the files that it was written to, unless the job `keeps_all`. Where that
+    /// cannot be done, a line says where it ends.
+    pub fn put_back(&self, line: Option<&Manifest>, keeps_all: bool) {
+        let marked = |rank| line.map(|line| line.marked(rank)).unwrap_or_default();
+        let marks: Vec<_> = Rank::all(self.ranks.len()).map(|rank| marked(rank).marks).collect();
+        let has_printed = self.has_printed.each_ref().map(|has_printed| has_printed.swap(false, Relaxed));
+        let cut = locked(&self.index).as_mut().map(|index| index.cut_back((!keeps_all).then_some(&marks)));
+        let is_cut = cut.unwrap_or_default().map(|cut| cut == Some(true));
+        for (rank, filtered) in Rank::all(self.ranks.len()).zip(&self.ranks) {
+            locked(filtered).output.cut_back(marked(rank), is_cut);
+        }
+        let stays =
+            |stream: usize| cut.and_then(|cut| cut[stream]).map_or(has_printed[stream], |is_cut| !is_cut);
+        if !keeps_all && (stays(0) || stays(1)) {
+            let name = line.map_or("the beginning".into(), |line| format!("recovery line {}", line.number));
+            say(format_args!(
+                "the abandoned history ends here: what the ranks printed since {name} may differ from what follows"
+            ));
         }
     }
 
@@ -157,6 +196,13 @@ impl Outputs {
         let streams = Stream::BOTH.into_iter().zip(&fresh).filter(|(_, bytes)| !bytes.is_empty());
         let written = streams.map(|(stream, bytes)| {
             self.keep_tail(bytes);
+            self.has_printed[stream as usize].store(true, Relaxed);
+            let mut index = Some(locked(&self.index))
+                .filter(|index| index.as_ref().is_some_and(|index| index.has(stream)));
+            index
+                .iter_mut()
+                .flat_map(|index| index.as_mut())
+                .for_each(|index| index.note(rank, stream, bytes));
             self.sink.write(rank, stream, bytes)
         });
         (result, written.fold(Ok(()), io::Result::and))

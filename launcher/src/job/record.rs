@@ -20,7 +20,9 @@ pub struct JobRecord {
     /// Whether any rank used the library.
     pub joined: bool,
     pub divergences: u64,
-    pub whole_job_rollbacks: u64,
+    pub rollbacks: Vec<Rollback>,
+    /// By those, and by a resume.
+    pub files_put_back: u64,
     /// How many recovery lines were sealed.
     pub lines: u64,
     pub lost_nodes: Vec<String>,
@@ -28,6 +30,15 @@ pub struct JobRecord {
     pub elapsed: Duration,
     pub ranks: Vec<RankRecord>,
     pub deaths: Vec<Death>,
+}
+
+/// As the report has it.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Rollback {
+    pub cause: String,
+    /// `None` for the beginning.
+    pub line: Option<u64>,
+    pub files_put_back: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -87,7 +98,8 @@ impl JobRecord {
         }
         Self {
             divergences: self.divergences + killed.divergences,
-            whole_job_rollbacks: self.whole_job_rollbacks + killed.whole_job_rollbacks,
+            rollbacks: killed.rollbacks.into_iter().chain(self.rollbacks).collect(),
+            files_put_back: self.files_put_back + killed.files_put_back,
             lines: self.lines + killed.lines,
             elapsed: self.elapsed + killed.elapsed,
             deaths: killed.deaths,

@@ -10,14 +10,13 @@ use dalsegno_recovery::coordinator::{Event, Fate, Observed, Stop};
 use dalsegno_recovery::protocol::{Farewell, RankSample};
 use dalsegno_recovery::{Counts, End, RestartPoint};
 
-use super::appended::Appended;
 use super::history::{History, Outage};
-use super::record::{CutShort, Death, JobRecord, Recovery};
+use super::record::{CutShort, Death, JobRecord, Recovery, Rollback};
 use super::status::{
     JobState, LastCheckpoint, Publisher, RankState, RankStatus, ReplayProgress, Status, Waiting,
 };
 use crate::cluster::Cluster;
-use crate::console::{duration, say, shell_line};
+use crate::console::{counted, duration, say, shell_line};
 use crate::report::{Report, json};
 use crate::settings::Settings;
 
@@ -28,7 +27,6 @@ pub(super) struct Recorder {
     pub record: JobRecord,
     status: Status,
     history: History,
-    appended: Appended,
     /// The first death that was not followed by a restart.
     fatal: Option<Outage>,
     /// While an epoch runs.
@@ -51,7 +49,6 @@ impl Recorder {
                 ..Status::default()
             },
             history: History::new(settings.ranks),
-            appended: Appended::default(),
             fatal: None,
             publisher: None,
             epoch_began: Duration::ZERO,
@@ -63,7 +60,6 @@ impl Recorder {
 
     /// The status is stored at `paths` from here on.
     pub fn begin_epoch(&mut self, paths: Vec<PathBuf>, now: Duration) {
-        self.appended.warning().into_iter().for_each(say);
         (self.publisher, self.epoch_began, self.rounds) = (Some(Publisher::start(paths)), now, 0);
     }
 
@@ -84,7 +80,6 @@ impl Recorder {
                 self.record.joined = true;
                 self.last_death(rank).into_iter().for_each(|death| death.from = from);
             }
-            Event::Appends(path) => self.appended.note(path),
             Event::Saved(rank, point) => self.note_saved(rank, point, now),
             Event::LineSealed { .. } => {
                 self.record.lines += 1;
@@ -127,7 +122,16 @@ impl Recorder {
                 // The agents may be about to remove the folders.
                 self.publisher.take().into_iter().for_each(Publisher::stop);
             }
-            Event::Rollback => self.record.whole_job_rollbacks += 1,
+            Event::Rollback { cause, line } => {
+                self.record.rollbacks.push(Rollback { cause, line, files_put_back: 0 })
+            }
+            Event::PutBack { line, files } => {
+                self.record.files_put_back += files;
+                if let Some(rollback) = self.record.rollbacks.last_mut() {
+                    (rollback.line, rollback.files_put_back) = (line, rollback.files_put_back + files);
+                }
+                (files > 0).then(|| say(format_args!("{} put back", counted(files, "file"))));
+            }
             Event::WentBack => {
                 self.history.rollbacks.push(now.as_secs_f64());
                 for status in &mut self.status.ranks {
@@ -178,7 +182,8 @@ impl Recorder {
         let mut status = Status {
             elapsed_seconds: now.as_secs_f64(),
             recovery_lines: self.record.lines,
-            whole_job_rollbacks: self.record.whole_job_rollbacks,
+            whole_job_rollbacks: self.record.rollbacks.len() as u64,
+            files_put_back: self.record.files_put_back,
             ..self.status.clone()
         };
         for (status, record) in status.ranks.iter_mut().zip(&self.record.ranks) {

@@ -71,6 +71,7 @@ impl Setup {
             is_logged: settings.log.is_some(),
             has_shared_dir: settings.shared_dir.is_some(),
             has_resume_command: settings.resume_command.is_some(),
+            allows_changed_files: settings.allows_changed_files,
             keeps_folder: settings.keep,
             stops_on_divergence: settings.on_divergence == OnDivergence::Stop,
             may_go_unprotected: settings.on_log_full == OnLogFull::Unprotected,
@@ -86,7 +87,7 @@ impl Setup {
     /// `early_clocks` has an entry for each of the job's ranks.
     pub fn agent_config(
         &self,
-        Assignment { id, source, incarnations, restarts, is_crowded }: Assignment,
+        Assignment { id, source, incarnations, restarts, is_crowded, generation, files }: Assignment,
         folders: Option<&Folders>,
         secret: Secret,
         early_clocks: &[EarlyClocks],
@@ -99,6 +100,8 @@ impl Setup {
             disk_budget: settings.log_disk,
             job_dir: folders.local.clone(),
             shared_dir: folders.shared.clone(),
+            undo_folder: folders.undo.path.clone(),
+            may_go_unprotected: settings.on_log_full == OnLogFull::Unprotected,
             checkpoints_fall_due: settings.checkpoint_every != Interval::Never,
             keep_all: settings.keep_all,
             snapshot_limit: settings.snapshot_limit,
@@ -125,6 +128,9 @@ impl Setup {
             source,
             incarnations,
             restarts,
+            has_other_nodes: settings.cluster.remote.is_some(),
+            generation,
+            files,
             trace: settings.trace.clone(),
         }
     }

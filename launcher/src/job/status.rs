@@ -21,6 +21,8 @@ pub struct Status {
     pub recovery_lines: u64,
     pub whole_job_rollbacks: u64,
     pub ranks: Vec<RankStatus>,
+    /// Format 1 ends before this.
+    pub files_put_back: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,7 +93,7 @@ pub struct Waiting {
 
 impl Status {
     pub fn read(dir: &JobDir) -> Result<Self, stored::StoreError> {
-        stored::read(&dir.status())
+        stored::read_extended(&dir.status())
     }
 }
 

@@ -4,11 +4,9 @@ use std::fs::File;
 use std::os::fd::RawFd;
 use std::os::unix::fs::FileExt;
 
-use dalsegno_recovery::enrolment::Question;
 use rustix::fs::SeekFrom;
 
 use super::description::Description;
-use super::paths::Paths;
 use crate::call::{Call, borrowed};
 use crate::drill::Moment;
 use crate::record::{Detail, Intent, Label, Record};
@@ -17,14 +15,11 @@ use crate::tape::{Result, Tape};
 
 /// So much is searched at a time.
 const BLOCK: usize = 1 << 20;
-const MOST_ANNOUNCED: usize = 32;
 
 #[derive(Default)]
 pub struct Appends {
     /// Where the dead incarnation's descriptor stood, if it died in an append.
     pub offset_at_death: Option<u64>,
-    /// The keys of the files that the agent has been told of.
-    announced: Vec<u32>,
 }
 
 impl Appends {
@@ -33,7 +28,6 @@ impl Appends {
         &mut self,
         tape: &mut Tape,
         (file, descriptor): (&mut Description, RawFd),
-        paths: &Paths,
         label: Label,
         call: &Call,
         transfer: Transfer,
@@ -49,19 +43,15 @@ impl Appends {
             let done = done.map_err(|cause| file.lost(format!("may end with half of an append: {cause}")))?;
             if done > 0 {
                 file.opened.len = moved_to.map_or(len, |end| end.saturating_sub(done as u64));
-                let done = done as i64 + plain_write(descriptor, &bytes[done..]).make().max(0);
+                let done = done as i64 + tape.undo.make(&plain_write(descriptor, &bytes[done..])).max(0);
                 let offset = if moves { file.opened.len + done as u64 } else { file.opened.offset };
                 let _ = rustix::fs::seek(real, SeekFrom::Start(offset));
                 return Ok(done);
             }
         }
-        if self.announced.len() < MOST_ANNOUNCED && !self.announced.contains(&file.key) {
-            self.announced.push(file.key);
-            tape.agent.tell(&Question::Appends(paths.shorten(&file.path).display().to_string()));
-        }
         file.opened.len = rustix::fs::seek(real, SeekFrom::End(0)).unwrap_or(file.opened.len);
         tape.intend(&Record::new(label, 0, Detail::Intent(Intent::Append(file.opened.len))), "append");
-        let result = call.make();
+        let result = tape.undo.make(call);
         tape.pass(Moment::After, "append");
         if result <= 0 || !moves {
             let _ = rustix::fs::seek(real, SeekFrom::Start(file.opened.offset));

@@ -1,7 +1,7 @@
 //! What C++ streams hold at a checkpoint. Flushing one could race with another thread, so the checkpoint keeps
 //! a copy, and only a restored rank writes that.
 
-use std::io::Write;
+use std::os::fd::AsRawFd;
 
 use super::append::plain_write;
 use super::paths::name_of;
@@ -27,17 +27,19 @@ impl Files {
 
     /// What start-up has put into streams again is in the files by now, or in `buffered`. The protected files
     /// have been cut back.
-    pub fn restore_buffers(&mut self, tape: &Tape, mut buffered: Vec<Buffered>) {
+    pub fn restore_buffers(&mut self, tape: &mut Tape, mut buffered: Vec<Buffered>) {
         let is_recorded = |stream: &streams::Unflushed| self.descriptors.file_at(stream.descriptor).is_some();
         streams::unflushed().into_iter().filter(is_recorded).for_each(|stream| stream.discard());
         buffered.retain(|Buffered { file, bytes }| {
             let Target::Protected(path) = file else { return true };
-            if !tape.settings.is_read_only {
-                // The program's own next write meets the same error.
-                let _ = std::fs::File::options()
-                    .append(true)
-                    .open(to_path(path))
-                    .and_then(|mut file| file.write_all(bytes));
+            // The program's own next write meets any error again.
+            if let (false, Ok(file)) =
+                (tape.settings.is_read_only, std::fs::File::options().append(true).open(to_path(path)))
+            {
+                let mut rest = &bytes[..];
+                while let written @ 1.. = tape.undo.make(&plain_write(file.as_raw_fd(), rest)) {
+                    rest = &rest[written as usize..];
+                }
             }
             false
         });

@@ -16,6 +16,10 @@ impl Files {
         self.restored.awaits_checkpoint(tape)
     }
 
+    pub fn has_writes_to_repeat(&self) -> bool {
+        self.restored.has_any_to_repeat()
+    }
+
     /// The replay has passed this record without meeting it.
     pub fn note_missed(&mut self, record: &Record) {
         if record.label == closing(record.label.file) {

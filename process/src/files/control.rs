@@ -21,6 +21,10 @@ const STATUS_FLAGS: i32 =
 /// They share a file's blocks. Callers copy the bytes where these fail.
 const CLONES: [u32; 2] = [libc::FICLONE as u32, libc::FICLONERANGE as u32];
 
+pub fn is_clone(call: &Call) -> bool {
+    CLONES.contains(&(call.args[1] as u32))
+}
+
 /// With `records` false, another thread makes these calls, and does so again in a replay.
 impl Files {
     pub fn close(&mut self, tape: &mut Tape, call: &Call, records: bool) -> Result<Step> {

@@ -4,6 +4,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
 use dalsegno_recovery::enrolment::Failure;
+use dalsegno_undo::Handle;
 use rustix::fs::{Mode, OFlags, SeekFrom, Stat};
 
 use super::lock_set::Locks;
@@ -30,6 +31,9 @@ pub struct Description {
     /// It goes on from a checkpoint, and has not written anything new. The file may be longer than it knows.
     pub follows_checkpoint: bool,
     pub locks: Locks,
+    /// Another thread has used it, so its offset may be anywhere.
+    pub has_other_user: bool,
+    pub undo: Option<Handle>,
 }
 
 impl Description {
@@ -45,6 +49,8 @@ impl Description {
             is_from_startup: false,
             follows_checkpoint: false,
             locks: Locks::default(),
+            has_other_user: false,
+            undo: None,
         }
     }
 

@@ -35,7 +35,7 @@ impl Once {
         self.deputy.prepare(label);
         let intent = Detail::Intent(Intent::Name(identify(&paths[0])));
         tape.intend(&Record::new(label, 0, intent).named(&joined(paths)), name);
-        let result = self.deputy.make(call);
+        let result = tape.undo.around(call, |call| self.deputy.make(call));
         tape.pass(Moment::After, name);
         result
     }

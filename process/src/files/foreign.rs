@@ -87,6 +87,7 @@ impl Files {
         match self.descriptors.get(descriptor) {
             Some(Entry::File(id)) => {
                 tape.give_up(|| format!("{who} {verb} {}", self.descriptors[id].path.display()));
+                self.descriptors[id].has_other_user = true;
                 if !self.descriptors[id].is_real {
                     self.descriptors.real(id, tape)?;
                 }

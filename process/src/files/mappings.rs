@@ -1,6 +1,7 @@
 //! Mapped files and shared memory. What goes through a mapping is not recorded, so the file must be as it was.
 
 use std::collections::BTreeMap;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use dalsegno_os::mappings::Mapping;
@@ -26,14 +27,23 @@ pub struct Mappings {
     pub has_mapped: bool,
     /// By inode.
     mapped: BTreeMap<u64, Version>,
+    /// Shared mappings that a start-up has made again, each with its address and its file. They are private until the
+    /// checkpoint is restored, as start-up has done its work there.
+    withheld: Vec<(Call, u64, OwnedFd)>,
 }
 
 impl Mappings {
     pub fn new(began: u64) -> Self {
-        Self { began, has_mapped: false, mapped: BTreeMap::new() }
+        Self { began, has_mapped: false, mapped: BTreeMap::new(), withheld: Vec::new() }
     }
 
-    pub fn map(&mut self, descriptors: &mut Descriptors, tape: &mut Tape, call: &Call) -> Result<Step> {
+    pub fn map(
+        &mut self,
+        descriptors: &mut Descriptors,
+        tape: &mut Tape,
+        call: &Call,
+        is_start_up: bool,
+    ) -> Result<Step> {
         let Some(id) = descriptors.file_at(call.int(4)) else {
             return descriptors.pass_foreign(tape, call.int(4), true);
         };
@@ -54,14 +64,48 @@ impl Mappings {
             Recall::Recorded(record) if record.filled() != version && !is_shared => {
                 Err(descriptors[id].lost(CHANGED.into()))
             }
-            _ if is_shared && tape.settings.is_read_only => Ok(Step::done(
-                call.with(3, (call.int(3) & !libc::MAP_TYPE | libc::MAP_PRIVATE) as u64).make(),
-            )),
+            _ if is_shared && (tape.settings.is_read_only || is_start_up) => {
+                let address = call.with(3, (call.int(3) & !libc::MAP_TYPE | libc::MAP_PRIVATE) as u64).make();
+                let file = borrowed(call.int(4))
+                    .try_clone_to_owned()
+                    .ok()
+                    .filter(|_| address >= 0 && !tape.settings.is_read_only);
+                self.withheld
+                    .extend(file.map(|file| (*call, address as u64, dalsegno_os::aside::descriptor(file))));
+                Ok(Step::done(address))
+            }
             _ => {
                 tape.note(label, 0, Detail::Filled(version.to_vec().into()));
                 Ok(Step::PASS)
             }
         }
+    }
+
+    /// The checkpoint has been restored.
+    pub fn share_again(&mut self, tape: &mut Tape) -> Result<()> {
+        let all = if self.withheld.is_empty() { Vec::new() } else { mappings() };
+        for (call, address, file) in std::mem::take(&mut self.withheld).into_iter().rev() {
+            let inode = rustix::fs::fstat(&file).map_or(0, |status| status.st_ino);
+            let (start, end) = (address as usize, address.saturating_add(call.args[1]) as usize);
+            let is_its = |mapping: &&Mapping| {
+                mapping.inode == inode && mapping.addresses.start < end && start < mapping.addresses.end
+            };
+            for mapping in all.iter().filter(is_its) {
+                let (first, fixed) = (mapping.addresses.start as u64, (call.int(3) | libc::MAP_FIXED) as u64);
+                let arguments = [
+                    first,
+                    mapping.addresses.len() as u64,
+                    call.args[2],
+                    fixed,
+                    file.as_raw_fd() as u64,
+                    mapping.offset,
+                ];
+                if tape.undo.make(&Call::new(libc::SYS_mmap, arguments)) < 0 {
+                    return unrepeatable(format!("{} cannot be mapped again", mapping.name.display()));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn note_loaded(&self, paths: &Paths, tape: &mut Tape, path: &Path) {

@@ -27,14 +27,16 @@ use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 
 use append::Appends;
+pub use control::is_clone;
 use dalsegno_recovery::Notices;
 use descriptors::Descriptors;
+pub use descriptors::Entry;
 use doubt::Once;
 use locks::LockTaker;
 use mappings::Mappings;
 pub use mappings::has_unrecorded_channel;
 pub use open::{open_flags, would_change};
-pub use paths::{Paths, identify, is_kernels};
+pub use paths::{Paths, absolute, identify, is_kernels, name_of};
 use restored::Restored;
 pub use restored::{Buffered, Carried};
 

@@ -58,7 +58,14 @@ impl Files {
         let targets = [(object, target)];
         let mut real = self.rewrite(tape, call, &targets)?;
         identity.translate_path(&mut real, object);
-        let result = real.call.make();
+        let result = match fill {
+            Fill::Fixed(at, size) if SIZE_AT.iter().any(|&(known, _)| known == size) => {
+                let descriptor =
+                    if let Target::Open(id) = targets[0].1 { self.descriptors.number_of(id) } else { None };
+                tape.undo.examine(&real.call, (at, size), descriptor)
+            }
+            _ => real.call.make(),
+        };
         let (name, len) = match &targets[0].1 {
             &Target::Open(id) if self.descriptors[id].follows_checkpoint => {
                 (Default::default(), Some(self.descriptors[id].opened.len))
@@ -119,7 +126,8 @@ impl Files {
                 if !tape.makes_extra(row.name, &paths[0], doubt != Doubt::Creates && !is_new)? {
                     return Ok(Step::done(0));
                 }
-                self.rewrite(tape, call, &targets)?.call.make()
+                let real = self.rewrite(tape, call, &targets)?;
+                tape.undo.make(&real.call)
             }
             Recall::Live => {
                 let real = self.rewrite(tape, call, &targets)?;
@@ -127,7 +135,7 @@ impl Files {
                     Some(result) => result,
                     None if doubt == Doubt::Repeatable => {
                         tape.secure();
-                        real.call.make()
+                        tape.undo.make(&real.call)
                     }
                     None => self.once.make(tape, &real.call, label, &paths, row.name),
                 };

@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use crate::call::{Call, failure};
 use crate::record::{FileId, key, to_path};
+use crate::table::Object;
 use crate::tape::{Result, unrepeatable};
 
 /// LLVM's OpenMP library maps a file of this name for a moment, to see if it is loaded twice.
@@ -140,6 +141,22 @@ pub fn identify(path: &Path) -> Option<FileId> {
         }
         Err(_) => None,
     }
+}
+
+/// The path that a call names, as things really stand.
+pub fn absolute(call: &Call, object: Object) -> Option<PathBuf> {
+    let (Object::Descriptor(at) | Object::At(at) | Object::Path(at)) = object;
+    let path = object.path_at(call).map_or(Some(Path::new("")), |at| call.path(at))?;
+    let folder = match object {
+        _ if path.is_absolute() => return Some(path.into()),
+        Object::Descriptor(_) | Object::At(_) if call.int(at) != libc::AT_FDCWD => {
+            std::fs::read_link(format!("/proc/self/fd/{}", call.int(at)))
+                .ok()
+                .filter(|target| target.is_absolute())?
+        }
+        _ => Paths::real_folder(),
+    };
+    Some(if path.as_os_str().is_empty() { folder } else { folder.join(path) })
 }
 
 pub fn name_of(descriptor: RawFd) -> PathBuf {

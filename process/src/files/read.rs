@@ -86,7 +86,7 @@ impl Files {
             }
             _ => {
                 self.descriptors.real(id, tape)?;
-                let record = fill.record(call, label, call.make());
+                let record = fill.record(call, label, crate::undo::list(call));
                 tape.record(&record);
                 record
             }

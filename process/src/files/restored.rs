@@ -145,6 +145,11 @@ impl Restored {
         self.streams.get(&key).is_some_and(|stream| !stream.writes.is_empty())
     }
 
+    /// To files that the program has open, or may open again.
+    pub fn has_any_to_repeat(&self) -> bool {
+        self.streams.values().any(|stream| !stream.writes.is_empty())
+    }
+
     pub fn horizon(&mut self, tape: &Tape, key: u32) -> Horizon {
         let mut horizon = match self.streams.get(&key).filter(|stream| !stream.writes.is_empty()) {
             Some(stream) => stream.end.map_or(Horizon::Closed, Horizon::At),

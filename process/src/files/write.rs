@@ -62,7 +62,7 @@ impl Files {
                         self.descriptors.real(source, tape)?;
                         self.descriptors.real(sink, tape)?;
                         tape.secure();
-                        let result = call.make();
+                        let result = tape.undo.make(call);
                         tape.note(label, result, Detail::changed_unless_failed(result))
                     }
                 };
@@ -149,17 +149,13 @@ impl Files {
                     && tape.is_live()
                     && self.descriptors[id].opened.class == Class::File;
                 let result = if appends {
-                    self.appends.make(
-                        tape,
-                        (&mut self.descriptors[id], descriptor),
-                        &self.paths,
-                        label,
-                        call,
-                        transfer,
-                    )?
+                    self.appends.make(tape, (&mut self.descriptors[id], descriptor), label, call, transfer)?
                 } else {
                     tape.secure();
-                    call.make()
+                    let is_certain = !is_appended
+                        && !self.descriptors.has_children
+                        && !self.descriptors[id].has_other_user;
+                    tape.undo.write(call, transfer, is_certain.then_some(at), &mut self.descriptors[id].undo)
                 };
                 let file = &mut self.descriptors[id];
                 file.follows_checkpoint = false;
@@ -231,7 +227,7 @@ impl Files {
                 result
             }
             Step::Blocking(_, Then::Answer(label, _)) => tape.note(label, call.make(), Detail::nothing()),
-            _ => call.make(),
+            _ => tape.undo.make(call),
         })
     }
 }

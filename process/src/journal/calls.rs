@@ -9,7 +9,7 @@ use crate::files::pipes;
 use crate::record::Label;
 use crate::step::{Step, Then};
 use crate::table::{Fill, Kind, Row};
-use crate::tape::{Recall, Result};
+use crate::tape::{Extras, Recall, Result};
 
 use super::{Journal, Phase};
 
@@ -31,7 +31,10 @@ impl Journal {
             Kind::Fcntl => files.fcntl(tape, call),
             Kind::Flock => files.locks.lock_whole(&mut files.descriptors, tape, call),
             Kind::Ioctl => files.ioctl(tape, call),
-            Kind::Map => files.mappings.map(&mut files.descriptors, tape, call),
+            Kind::Map => {
+                let is_start_up = files.awaits_checkpoint(tape) && tape.extras != Extras::Make;
+                files.mappings.map(&mut files.descriptors, tape, call, is_start_up)
+            }
             Kind::Enter(object) => files.enter(tape, call, object),
             Kind::WorkingFolder => Ok(files.paths.tell_folder(call).map_or(Step::PASS, Step::done)),
             Kind::Spawn => children.spawn(tape, files, call),

@@ -7,10 +7,11 @@ use dalsegno_recovery::codec;
 use dalsegno_recovery::enrolment::{Failure, Question};
 use serde_bytes::ByteBuf;
 
+use crate::call::Call;
 use crate::files::{Buffered, Carried};
 use crate::host::{Host, Notice, Records};
 use crate::identity::own_id;
-use crate::record::{Record, to_path};
+use crate::record::{Detail, Record, to_path};
 use crate::signals::{Timers, handlers};
 use crate::stack::this_thread;
 use crate::tape::{Extras, Result, Stop, unrepeatable};
@@ -34,10 +35,12 @@ impl Journal {
             Notice::Saved => {
                 self.tape.pass_restart_point();
                 self.files.pass_restart_point();
+                self.tape.undo.save_mappings();
                 Ok(())
             }
             Notice::Dormant => {
                 self.files.descriptors.let_go();
+                self.tape.undo.forget();
                 Ok(())
             }
             Notice::Woken { records } => {
@@ -48,6 +51,12 @@ impl Journal {
                 self.files.mappings.check().and_then(|()| self.load(records))
             }
             Notice::Restored { protected, checkpoint } => self.restore(&protected, checkpoint),
+            Notice::Cutting { path, len } => {
+                let path = [&path[..], b"\0"].concat();
+                // The library tries again, and reports the failure.
+                self.tape.undo.make(&Call::new(libc::SYS_truncate, [path.as_ptr() as u64, len]));
+                Ok(())
+            }
             Notice::IsReadOnly => {
                 reply.extend(self.tape.settings.is_read_only.then_some(1));
                 Ok(())
@@ -118,6 +127,11 @@ impl Journal {
             .for_each(|cause| self.tape.agent.tell(&Question::Unrepeatable { cause, lasts: true }));
         self.files.write_buffers(&mut self.tape)?;
         let (files, timers) = (self.files.carry(&self.tape)?, self.signals.timers.saved(self.tape.is_live()));
+        let is_ahead = |record: &Record| record.is_change() || matches!(record.detail, Detail::Intent(_));
+        let is_behind = self.tape.history.records().any(is_ahead)
+            || self.tape.doubt().is_some()
+            || self.files.has_writes_to_repeat();
+        self.surroundings.notices.generations().set_behind(is_behind);
         let state = (files, timers, self.files.copy_buffers());
         codec::encode(&state).map_err(damaged)
     }
@@ -132,7 +146,8 @@ impl Journal {
             self.tape.history.advance(self.tape.host().map_or(0, |host| (host.place)().calls));
             (self.phase, self.tape.extras, carried) = (Phase::Joined, Extras::SpareExisting, Some(files));
             self.children.restore(&mut self.files);
-            self.files.restore_buffers(&self.tape, buffered);
+            self.files.mappings.share_again(&mut self.tape)?;
+            self.files.restore_buffers(&mut self.tape, buffered);
             self.signals.timers.restore(timers);
             self.load(records)?;
         }

@@ -5,6 +5,7 @@ mod calls;
 mod life;
 mod opening;
 
+use std::os::fd::RawFd;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -14,7 +15,7 @@ use crate::agent::Surroundings;
 use crate::call::Call;
 use crate::children::Children;
 use crate::early_clocks::EarlyClocks;
-use crate::files::{Files, locks, pipes};
+use crate::files::{Entry, Files, locks, pipes};
 use crate::host::Standing;
 use crate::identity::Identity;
 use crate::record::{Detail, Record};
@@ -79,6 +80,11 @@ impl Journal {
         }
         let result = self.files.write_file(&mut self.tape, id, call, transfer);
         Some(result.unwrap_or_else(|stop| stopped(&self.tape, stop)))
+    }
+
+    /// Whether the program has opened this descriptor, for a file.
+    pub fn has_file(&self, descriptor: RawFd) -> bool {
+        matches!(self.files.descriptors.get(descriptor), Some(Entry::File(_) | Entry::Foreign))
     }
 
     pub fn has_signals(&self) -> bool {

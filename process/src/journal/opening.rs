@@ -18,6 +18,7 @@ use crate::record::{Detail, Record, Start, to_bytes, to_path};
 use crate::signals::{Signals, handlers};
 use crate::stack::this_thread;
 use crate::tape::{Extras, Result, Tape, unrepeatable};
+use crate::undo::Undo;
 
 use super::life::decode;
 use super::{Journal, Phase};
@@ -31,7 +32,7 @@ struct Past {
 }
 
 impl Past {
-    fn load(launch: &Launch, mut settings: Enrolment, early: OwnedFd) -> std::io::Result<Self> {
+    fn load(launch: &Launch, undo: Undo, mut settings: Enrolment, early: OwnedFd) -> std::io::Result<Self> {
         let (mut early, bytes) = EarlyJournal::open(early)?;
         let records = early::records(&bytes).map(decode).collect::<Result<Vec<_>>>();
         let mut records = records.unwrap_or_else(|stop| launch.agent.fail(stop.into()));
@@ -43,7 +44,7 @@ impl Past {
         let mut readings: Vec<_> = old_readings
             .flat_map(|(clock, values)| (0..).zip(values).map(move |(index, value)| (clock, index, value)))
             .collect();
-        let mut tape = Tape::new(launch.agent.clone(), settings, early, launch.planned_death.clone());
+        let mut tape = Tape::new(launch.agent.clone(), undo, settings, early, launch.planned_death.clone());
         let mut start = None;
         for record in records {
             match record.detail {
@@ -70,7 +71,8 @@ impl Journal {
         [early, sender, receiver]: [OwnedFd; 3],
         swap_canary: impl FnOnce(Option<u64>) -> u64,
     ) -> std::io::Result<Self> {
-        let Past { tape, clocks, start } = Past::load(launch, settings, early)?;
+        let undo = Undo::new(launch.agent.clone(), surroundings.clone());
+        let Past { tape, clocks, start } = Past::load(launch, undo, settings, early)?;
         let mut paths = Paths::new(surroundings.unrecorded.clone());
         paths.spares_code = tape.settings.code_may_differ;
         let given_folder = paths.folder.clone();

@@ -6,7 +6,7 @@ use dalsegno_core::{Incarnation, Mail, Rank, Seq};
 use tracing::trace;
 
 use super::due::DueWords;
-use super::message::{Answer, Command, LineTask, LogTask, Message, Outbox, ReplicatorTask};
+use super::message::{Answer, Command, LineTask, LogTask, Message, Outbox, ReplicatorTask, UndoTask};
 use crate::line::{Copying, LineOrder};
 use crate::link::Letter;
 use crate::peer::PeerMessage;
@@ -56,6 +56,8 @@ impl Dispatcher {
                     .into_iter()
                     .map(|(sender, receiver, count)| (receiver, PeerMessage::Logged { sender, count })),
             ),
+            Order::PutBack => self.out.post(Message::UndoLog(UndoTask::PutBack)),
+            Order::ForgetChanges(oldest) => self.out.post(Message::UndoLog(UndoTask::ForgetBefore(oldest))),
             Order::Launch(rank, launch) => self.command(rank, Command::Launch(launch)),
             Order::Noted(rank, number) => self.command(rank, Command::Noted(number)),
             Order::LengthsStored(rank) => self.command(rank, Command::LengthsStored),

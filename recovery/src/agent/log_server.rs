@@ -13,6 +13,7 @@ use crate::logs::RankLogs;
 use crate::peer::PeerMessage;
 use crate::protocol::{RankReport, Report};
 use crate::replica::{Mirror, Ticket};
+use crate::undo::Generations;
 
 /// A sender that stays away for one to two ticks has its backlog delivered without it.
 const TICK: Duration = Duration::from_millis(1);
@@ -25,6 +26,7 @@ pub struct LogServer<I, A> {
     pub logs: RankLogs<I, A>,
     mirror: Mirror,
     memory: LogMemory,
+    generations: Generations,
     out: Outbox,
     /// Set if checkpoints may be requested without the coordinator. Several nodes must agree on the call.
     due: Option<DueWords>,
@@ -36,12 +38,19 @@ pub struct LogServer<I, A> {
 
 impl<I: SpanIndex, A: EventArchive> LogServer<I, A> {
     /// `due` is `None` if only the program decides when it takes checkpoints.
-    pub fn new(logs: RankLogs<I, A>, memory: LogMemory, out: Outbox, due: Option<DueWords>) -> Self {
+    pub fn new(
+        logs: RankLogs<I, A>,
+        memory: LogMemory,
+        generations: Generations,
+        out: Outbox,
+        due: Option<DueWords>,
+    ) -> Self {
         let is_mirrored = out.blocks.count() > 1;
         Self {
             logs,
             mirror: Mirror::new(memory.clone(), is_mirrored),
             memory,
+            generations,
             out,
             due: due.filter(|_| !is_mirrored),
             next_tick: Duration::ZERO,
@@ -86,7 +95,7 @@ impl<I: SpanIndex, A: EventArchive> LogServer<I, A> {
     }
 
     fn carry_out(&mut self, task: LogTask) -> Result<()> {
-        let Self { logs, mirror, memory, out, .. } = self;
+        let Self { logs, mirror, memory, generations, out, .. } = self;
         let rank = logs.rank();
         match task {
             LogTask::Serve(asker, fetch) => out.send(logs.serve(asker, fetch)?),
@@ -112,7 +121,8 @@ impl<I: SpanIndex, A: EventArchive> LogServer<I, A> {
             }
             LogTask::Hold(line) => {
                 memory.set_on_hold(true);
-                out.report(Report::Line(line, rank, LineReport::Held));
+                // A change that is under way counts as before the cut. It can depend on nothing that is sent after it.
+                out.report(Report::Line(line, rank, LineReport::Held(generations.advance())));
             }
             LogTask::Cut { line, share, clean } => {
                 match share.cut(clean, logs) {

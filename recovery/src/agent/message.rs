@@ -9,6 +9,7 @@ use crate::link::Letter;
 use crate::peer::{Asker, Parcel, PeerMessage, Receipt, Shipment};
 use crate::protocol::{AgentId, BlockAddress, Blocks, Launch, RankReport, Report};
 use crate::replica::Base;
+use crate::undo::LineGenerations;
 
 #[derive(Debug)]
 pub enum Message {
@@ -23,6 +24,7 @@ pub enum Message {
     Replicator(ReplicatorTask),
     ReplicaStore(Rank, Shipment),
     LineWriter(LineTask),
+    UndoLog(UndoTask),
 }
 
 /// From a log server.
@@ -103,6 +105,12 @@ pub enum LineTask {
     Store(u64, Vec<Copying>),
     /// Removes the files of all other lines below this number.
     Keep { kept: Vec<u64>, below: u64 },
+}
+
+#[derive(Debug)]
+pub enum UndoTask {
+    PutBack,
+    ForgetBefore(LineGenerations),
 }
 
 /// The messages that one of a block's machines has for the others.

@@ -22,7 +22,7 @@ pub use dispatcher::Dispatcher;
 pub use due::DueWords;
 pub use line_files::{LineFile, LineStep};
 pub use log_server::LogServer;
-pub use message::{Answer, Command, LineTask, LogTask, Message, Outbox, ReplicatorTask};
+pub use message::{Answer, Command, LineTask, LogTask, Message, Outbox, ReplicatorTask, UndoTask};
 pub use replica_store::{HandedOut, ReplicaStore, Stored};
 pub use replicator::{Deposit, DepositEnd, Replicator};
 pub use routes::Routes;

@@ -10,6 +10,7 @@ use super::job::Job;
 use super::membership::{Membership, Pairing};
 use crate::Lease;
 use crate::protocol::{AgentId, Assignment, BlockAddress, Order, Source};
+use crate::undo::{Generation, Target};
 
 /// Sender, receiver and count.
 pub(super) type Logged = Vec<(Rank, Rank, Seq)>;
@@ -27,12 +28,13 @@ struct Member {
     address: Option<BlockAddress>,
     /// What it came with.
     logged: Logged,
+    has_own_undo_log: bool,
     is_gone: bool,
 }
 
 impl Agents {
     /// Every block must have a node.
-    pub fn start(job: &mut Job) -> Self {
+    pub fn start(job: &mut Job, files: Option<&Target>) -> Self {
         let count = job.config.blocks.count();
         let agents = Self {
             membership: Membership::new(count),
@@ -46,7 +48,7 @@ impl Agents {
                 number: line.number,
                 ranks: line.ranks[range.start as usize..range.end as usize].to_vec(),
             });
-            agents.start_agent(job, block, source, (incarnations.clone(), 0));
+            agents.start_agent(job, block, source, (incarnations.clone(), 0), files.cloned());
         }
         agents
     }
@@ -78,9 +80,16 @@ impl Agents {
         blocks.map(|block| AgentId { block, instance: self.membership.instance(block) }).collect()
     }
 
-    pub fn handle_ready(&mut self, job: &mut Job, address: BlockAddress, logged: Logged) {
+    pub fn handle_ready(
+        &mut self,
+        job: &mut Job,
+        address: BlockAddress,
+        logged: Logged,
+        has_own_undo_log: bool,
+    ) {
         let block = address.id.block;
-        (self.members[block].address, self.members[block].logged) = (Some(address.clone()), logged);
+        self.members[block] =
+            Member { address: Some(address.clone()), logged, has_own_undo_log, is_gone: false };
         self.membership.handle_ready(block);
         let all = || Order::Locate(self.members.iter().filter_map(|member| member.address.clone()).collect());
         if self.has_launched {
@@ -119,6 +128,9 @@ impl Agents {
         if !job.placement.is_lost(block) {
             job.out.note(Event::NodeLost(node));
         }
+        if self.members[block].has_own_undo_log && job.has_launched {
+            job.lost_undo_log = Some(job.host(block).into());
+        }
         job.placement.lose(node);
         // Its other blocks may still hold their leases.
         let blocks = (0..self.members.len()).filter(|&other| job.placement.node(other) == node);
@@ -141,7 +153,7 @@ impl Agents {
     ) {
         self.membership.replace(block);
         self.members[block] = Member::default();
-        self.start_agent(job, block, source, restarts);
+        self.start_agent(job, block, source, restarts, None);
         self.pair_buddies(job);
     }
 
@@ -168,12 +180,14 @@ impl Agents {
         block: usize,
         source: Source,
         (incarnations, restarts): (Vec<Incarnation>, u64),
+        files: Option<Target>,
     ) {
         let (id, node) =
             (AgentId { block, instance: self.membership.instance(block) }, job.placement.node(block));
         debug!(node = job.host(block), ?id, %source, "an agent is started");
-        let assignment =
-            Assignment { id, source, incarnations, restarts, is_crowded: job.placement.load(node) > 1 };
+        let generation = Generation::starting(job.epoch, id.instance, matches!(source, Source::Nothing));
+        let is_crowded = job.placement.load(node) > 1;
+        let assignment = Assignment { id, source, incarnations, restarts, is_crowded, generation, files };
         job.out.push(Action::StartAgent { node, assignment });
     }
 

@@ -18,6 +18,8 @@ pub struct Config {
     pub has_shared_dir: bool,
     pub has_resume_command: bool,
     pub keeps_folder: bool,
+    /// Whether a resume leaves the files that it cannot put back.
+    pub allows_changed_files: bool,
     pub stops_on_divergence: bool,
     /// Whether a full log lets the job go on unprotected, rather than stop it.
     pub may_go_unprotected: bool,
@@ -54,6 +56,10 @@ pub struct Stored {
     /// Oldest first.
     pub lines: Vec<Manifest>,
     pub next_line: u64,
+    /// How many it has had.
+    pub epochs: u32,
+    /// Whether its files stay as they are if it has no line, since it goes on with other arguments.
+    pub keeps_files: bool,
     pub first_lengths: Vec<FirstLength>,
     /// The term of the leases that its agents may still hold.
     pub lease: Option<Duration>,

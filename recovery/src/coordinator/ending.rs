@@ -32,6 +32,8 @@ pub enum Stop {
     NoNodeLeft(Option<String>),
     /// The lines on the nodes' own disks lack the lost node's share.
     LinesOnLostNode(String),
+    /// With this node, which did not see the job's own.
+    UndoLogLost(String),
     LogFull(Rank),
     NoWholeLine,
     /// The cause has been named already, and has this status.
@@ -88,6 +90,7 @@ impl Stop {
             Self::Failed(_)
             | Self::NoNodeLeft(_)
             | Self::LinesOnLostNode(_)
+            | Self::UndoLogLost(_)
             | Self::LogFull(_)
             | Self::NoWholeLine => OWN_FAILURE,
         }
@@ -112,6 +115,9 @@ impl Stop {
             Self::LinesOnLostNode(why) => {
                 format!("{why}; with --shared-dir the job could have gone back to a recovery line")
             }
+            Self::UndoLogLost(host) => format!(
+                "what {host} changed in files cannot be put back, as it saw neither the working folder nor a --shared-dir"
+            ),
             Self::LogFull(rank) => format!(
                 "{}; raise --log-disk, take checkpoints, or set --on-log-full unprotected",
                 log_is_full(*rank)

@@ -10,6 +10,7 @@ use tracing::debug;
 
 use super::agents::Agents;
 use super::ending::{Ending, Flow, OWN_FAILURE, Requested, Stop, signalled, stop};
+use super::files::PuttingBack;
 use super::interface::{Action, Event, Input};
 use super::job::Job;
 use super::lines::LineMaker;
@@ -28,6 +29,7 @@ const START_UP: Duration = SAMPLE_PERIOD.saturating_mul(20);
 pub(super) struct Epoch {
     pub agents: Agents,
     pub ranks: Ranks,
+    files: PuttingBack,
     rounds: Rounds,
     lines: LineMaker,
     watchdog: Watchdog,
@@ -39,11 +41,17 @@ pub(super) struct Epoch {
 impl Epoch {
     /// Every block must have a node.
     pub fn start(job: &mut Job, now: Duration) -> Self {
-        job.out.push(Action::BeginEpoch(job.lines.kept.last().map(|line| line.number)));
+        job.epoch += 1;
+        job.out.push(Action::BeginEpoch {
+            number: job.epoch,
+            line: job.lines.kept.last().map(|line| line.number),
+        });
         job.has_started = true;
         job.first_lengths.forget_waiting();
+        let files = PuttingBack::new(job);
         Self {
-            agents: Agents::start(job),
+            agents: Agents::start(job, files.target()),
+            files,
             ranks: Ranks::new(job),
             rounds: Rounds::new(job, now),
             lines: LineMaker::new(job),
@@ -100,6 +108,10 @@ impl Epoch {
     fn handle_report(&mut self, job: &mut Job, block: usize, report: Report, now: Duration) -> Flow {
         match report {
             Report::Ready(ready) => self.handle_ready(job, block, ready, now),
+            Report::PutBack(count) => {
+                self.files.handle_done(job, count);
+                self.launch_when_protected(job);
+            }
             Report::Protected(generation) => {
                 self.agents.handle_protected(job, block, generation);
                 self.launch_when_protected(job);
@@ -113,7 +125,7 @@ impl Epoch {
             Report::DueCalls(calls) => self.rounds.handle_due_calls(job, &self.agents, block, calls, now),
             Report::Pressure { urgent } => self.watchdog.handle_pressure(job, &mut self.rounds, urgent),
             Report::Line(number, rank, report) => {
-                self.lines.handle_report(job, (number, rank), report, self.ranks.logs_have_gaps, now)
+                self.lines.handle_report(job, (number, rank), report, &self.ranks, now)
             }
             Report::LineFailed(number, why) => self.lines.handle_failure(job, number, &why, now),
             Report::InputWanted(position) => job.out.push(Action::FeedInput(block, position)),
@@ -141,16 +153,15 @@ impl Epoch {
             }
             RankReport::Progressed => self.ranks.note_progress(rank),
             RankReport::Gaps(gaps) => self.ranks.note_gaps(rank, gaps),
-            RankReport::Appends(path) => job.out.note(Event::Appends(path)),
             RankReport::CaughtUp { replayed } => {
                 self.rounds.handle_caught_up(job, job.config.blocks.block_of(rank), now);
                 job.out.note(Event::CaughtUp { rank, replayed });
             }
-            RankReport::Saved { point, cost } => {
+            RankReport::Saved { point, cost, generation } => {
                 job.out.note(Event::Saved(rank, point));
                 self.rounds.handle_saved(cost);
                 if let RestartPoint::Checkpoint(number) = point {
-                    self.lines.handle_checkpoint(job, rank, number);
+                    self.lines.handle_checkpoint(job, rank, number, generation);
                 }
             }
             RankReport::PayloadDiffered(what) => {
@@ -166,12 +177,15 @@ impl Epoch {
         &mut self,
         job: &mut Job,
         block: usize,
-        Ready { address, logged, checkpoints }: Ready,
+        Ready { address, logged, checkpoints, has_own_undo_log }: Ready,
         now: Duration,
     ) {
         let arrivals = job.config.blocks.ranks(block).zip(checkpoints);
         arrivals.for_each(|(rank, checkpoint)| self.lines.handle_arrival(rank, checkpoint));
-        self.agents.handle_ready(job, address, logged);
+        self.agents.handle_ready(job, address, logged, has_own_undo_log);
+        if self.agents.all_ready() {
+            self.files.begin(job);
+        }
         if self.agents.has_launched() {
             self.rounds.handle_move(job, block, now);
             self.ranks.restart_block(job, block);
@@ -180,7 +194,7 @@ impl Epoch {
     }
 
     fn launch_when_protected(&mut self, job: &mut Job) {
-        if let Some(logged) = self.agents.take_launch() {
+        if let Some(logged) = self.files.target().is_none().then(|| self.agents.take_launch()).flatten() {
             self.ranks.launch_all(job, logged);
         }
     }
@@ -240,11 +254,13 @@ impl Epoch {
             FaultKind::Divergence => return self.diverge(job, why),
             FaultKind::Unrepeatable => (self.ranks.cause_of_divergence(), OWN_FAILURE),
             FaultKind::Damage if has_launched => (Cause::Damage, OWN_FAILURE),
-            FaultKind::Damage if !job.lines.kept.is_empty() => return Break(Ending::LineUnusable(why)),
+            FaultKind::Damage | FaultKind::Tangled if !job.lines.kept.is_empty() => {
+                return Break(Ending::LineUnusable(why));
+            }
             FaultKind::Unprotected => (Cause::Damage, killed),
             FaultKind::NoSnapshot => (Cause::NoRestartPoint, killed),
             FaultKind::NoReplica => return lose_replica(job, why),
-            FaultKind::Damage | FaultKind::Fatal => return stop(Stop::Failed(why)),
+            FaultKind::Damage | FaultKind::Tangled | FaultKind::Fatal => return stop(Stop::Failed(why)),
         };
         Break(Ending::GoBack(cause, why, code))
     }

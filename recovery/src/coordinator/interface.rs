@@ -40,7 +40,10 @@ pub enum Input {
 #[derive(Debug)]
 pub enum Action {
     /// New agents follow, and nothing from earlier ones is to be heard. They start from this line.
-    BeginEpoch(Option<u64>),
+    BeginEpoch {
+        number: u32,
+        line: Option<u64>,
+    },
     StartAgent {
         node: usize,
         assignment: Assignment,
@@ -75,6 +78,12 @@ pub enum Action {
         line: Option<Box<Manifest>>,
         afresh: bool,
     },
+    /// The files are back at this line, or at the beginning, and output that is in a file follows them. With `keeps_all`
+    /// it stays, and another program's comes after it.
+    PutBackOutput {
+        line: Option<Box<Manifest>>,
+        keeps_all: bool,
+    },
     Say(String),
     Note(Event),
     /// The last.
@@ -96,7 +105,6 @@ pub enum Event {
     Protection {
         has_checkpoints: bool,
     },
-    Appends(String),
     Saved(Rank, RestartPoint),
     LineSealed {
         clean: bool,
@@ -126,7 +134,15 @@ pub enum Event {
     /// Comes before the agents are told to finish.
     EpochEnded(Ending),
     /// The whole job will go back over what its ranks have done.
-    Rollback,
+    Rollback {
+        cause: String,
+        line: Option<u64>,
+    },
+    /// After a rollback, or as the job is resumed.
+    PutBack {
+        line: Option<u64>,
+        files: u64,
+    },
     /// It is starting again.
     WentBack,
     Farewell(Rank, Farewell),

@@ -20,6 +20,12 @@ pub(super) struct Job {
     pub lines: Lines,
     pub first_lengths: FirstLengths,
     pub is_resumed: bool,
+    /// The number of the latest, over all runs of the job.
+    pub epoch: u32,
+    /// Whether the next start from the beginning is another program's, which may need the files.
+    pub keeps_files: bool,
+    /// A node that has taken its undo log along.
+    pub lost_undo_log: Option<String>,
     /// Whether any epoch has begun.
     pub has_started: bool,
     /// Whether any rank has been launched.
@@ -47,7 +53,12 @@ impl Job {
         config.drill.kills.resize(config.size(), Default::default());
         let (is_resumed, stored) = (stored.is_some(), stored.unwrap_or_default());
         let nodes = config.nodes.as_ref().map_or(1, |nodes| nodes.hosts.len());
+        let of_lines =
+            stored.lines.iter().flat_map(|line| line.generations.0.first()).map(|first| first.epoch());
         Self {
+            epoch: of_lines.fold(stored.epochs, u32::max),
+            keeps_files: stored.keeps_files,
+            lost_undo_log: None,
             out: Outbox::new(config.blocks.clone()),
             placement: Placement::new(config.blocks.count(), nodes),
             lines: Lines { kept: stored.lines, next_number: stored.next_line.max(1), sealed: 0 },
@@ -81,7 +92,7 @@ impl Job {
             Ending::Stop(stop) => return Some(stop),
             Ending::NotStarted(_) => return None,
             Ending::LineUnusable(_) => self.skip_line()?,
-            Ending::GoBack(cause, _, code) => self.go_back(cause, code, progress)?,
+            Ending::GoBack(cause, why, code) => self.go_back(cause, why, code, progress)?,
         };
         stop.words().into_iter().for_each(|words| self.out.say(words));
         Some(stop)
@@ -126,7 +137,7 @@ impl Job {
         self.lines.kept.is_empty().then_some(Stop::NoWholeLine)
     }
 
-    fn go_back(&mut self, cause: Cause, code: u8, progress: u64) -> Option<Stop> {
+    fn go_back(&mut self, cause: Cause, why: String, code: u8, progress: u64) -> Option<Stop> {
         if cause == Cause::Damage && self.lines.kept.is_empty() {
             return Some(Stop::NowhereToGoBack(code));
         }
@@ -146,7 +157,7 @@ impl Job {
         if target == Target::Stop {
             return Some(Stop::NowhereToGoBack(code));
         }
-        self.out.note(Event::Rollback);
+        self.out.note(Event::Rollback { cause: why, line: self.lines.kept.last().map(|line| line.number) });
         None
     }
 }

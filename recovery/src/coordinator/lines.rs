@@ -1,5 +1,6 @@
 //! Sealing recovery lines of the ranks' checkpoints, and stopping at one.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow::Continue;
 use std::time::Duration;
 
@@ -9,11 +10,17 @@ use tracing::debug;
 use super::ending::{Flow, Requested, Stop, stop};
 use super::interface::{Action, Event};
 use super::job::Job;
+use super::ranks::Ranks;
 use super::sealer::{Sealer, Sealing};
 use crate::RestartPoint;
+use crate::image::RankImage;
 use crate::line::{self, LineOrder, LineReport, Manifest, Share};
 use crate::output::{Marked, Marks, OutputMark};
 use crate::protocol::Order;
+use crate::undo::{Generation, LineGenerations};
+
+/// Of a rank's checkpoints, so many of the newest may yet be chosen for a line.
+const GENERATIONS_KEPT: usize = 2;
 
 pub(super) struct LineMaker {
     sealer: Sealer,
@@ -21,6 +28,9 @@ pub(super) struct LineMaker {
     marks: Vec<Marks>,
     /// And at the one in the line that is being sealed.
     chosen_marks: Vec<[OutputMark; 2]>,
+    /// For each rank, the generations that its checkpoints began, and the one at the line that is being sealed.
+    generations: Vec<BTreeMap<u64, Generation>>,
+    chosen_generations: Vec<Generation>,
     /// For each rank, one more than its newest checkpoint.
     taken: Vec<u64>,
     /// Its manifest is being written.
@@ -38,6 +48,8 @@ impl LineMaker {
                 .map(|rank| Marks::of(line.map(|line| line.marked(rank)).unwrap_or_default()))
                 .collect(),
             chosen_marks: Vec::new(),
+            generations: vec![BTreeMap::new(); size],
+            chosen_generations: vec![Generation::default(); size],
             taken: vec![0; size],
             storing: None,
             stopping: None,
@@ -75,9 +87,23 @@ impl LineMaker {
         self.marks[rank.index()].insert(marked);
     }
 
-    pub fn handle_checkpoint(&mut self, job: &mut Job, rank: Rank, number: u64) {
+    pub fn handle_checkpoint(
+        &mut self,
+        job: &mut Job,
+        rank: Rank,
+        number: u64,
+        generation: Option<Generation>,
+    ) {
         self.taken[rank.index()] = number + 1;
-        self.sealer.handle_checkpoint(rank, number);
+        if let Some(generation) = generation {
+            let (generations, is_sealing) =
+                (&mut self.generations[rank.index()], self.sealer.current().is_some());
+            generations.insert(number, generation);
+            while generations.len() > GENERATIONS_KEPT && !is_sealing {
+                generations.pop_first();
+            }
+            self.sealer.handle_checkpoint(rank, number);
+        }
         if job.config.blocks.count() > 1 {
             job.out.send_for(rank, Order::Noted(rank, number));
         }
@@ -88,6 +114,7 @@ impl LineMaker {
         let next = checkpoint.map_or(0, |number| number + 1);
         self.taken[rank.index()] = next;
         self.stopping.iter_mut().for_each(|(taken, _)| taken[rank.index()] = next);
+        self.generations[rank.index()].clear();
         self.sealer.handle_move(rank, next);
     }
 
@@ -95,10 +122,19 @@ impl LineMaker {
         &mut self,
         job: &mut Job,
         (number, rank): (u64, Rank),
-        report: LineReport,
-        logs_have_gaps: bool,
+        mut report: LineReport,
+        running: &Ranks,
         now: Duration,
     ) {
+        match &mut report {
+            LineReport::Pinned(records) => {
+                records.retain(|record| self.generations[rank.index()].contains_key(&record.summary.number))
+            }
+            LineReport::Held(generation) if self.sealer.current() == Some(number) => {
+                self.chosen_generations[rank.index()] = *generation
+            }
+            _ => {}
+        }
         match self.sealer.handle(number, rank, report, now) {
             None => {}
             Some(Sealing::Order(number, LineOrder::Copy { shares, clean })) => {
@@ -106,12 +142,20 @@ impl LineMaker {
             }
             Some(Sealing::Order(number, order)) => job.out.send_all(&Order::Line(number, order)),
             Some(Sealing::Done { number, clean, ranks }) => {
+                let gap = |image: &RankImage| {
+                    let cause = running.gaps(image.rank).beyond(image.record.as_ref()?.summary.number)?;
+                    Some(format!("rank {} could not be replayed up to its cut: {cause}", image.rank))
+                };
+                if let Some(why) = ranks.iter().filter(|_| !clean).find_map(gap) {
+                    return give_up(job, &why);
+                }
                 let (output, first_lengths) =
                     (std::mem::take(&mut self.chosen_marks), job.first_lengths.entries());
                 let line = Manifest {
                     number,
                     clean,
-                    logs_have_gaps,
+                    logs_have_gaps: running.logs_have_gaps,
+                    generations: LineGenerations(self.chosen_generations.clone()),
                     ranks,
                     output,
                     first_lengths,
@@ -141,6 +185,7 @@ impl LineMaker {
         job.lines.sealed += 1;
         line::retain(&mut job.lines.kept);
         prune(job);
+        job.out.send_all(&Order::ForgetChanges(oldest_generations(&job.lines.kept)));
         job.out.note(Event::LineSealed { clean });
         if is_last { stop(Stop::Requested(Requested::AtLine(number))) } else { Continue(()) }
     }
@@ -177,12 +222,24 @@ impl LineMaker {
             self.marks[share.rank.index()].get(RestartPoint::Checkpoint(share.record.summary.number))
         };
         self.chosen_marks = shares.iter().map(marks).collect();
+        for Share { rank, record, .. } in shares.iter().filter(|_| clean) {
+            self.chosen_generations[rank.index()] = self.generations[rank.index()][&record.summary.number];
+        }
         let mut shares = shares.into_iter();
         for block in 0..job.config.blocks.count() {
             let shares = shares.by_ref().take(job.config.blocks.range(block).len()).collect();
             job.out.send(block, Order::Line(number, LineOrder::Copy { shares, clean }));
         }
     }
+}
+
+/// The cut of an earlier line may lie beyond the checkpoints of a later one.
+fn oldest_generations(lines: &[Manifest]) -> LineGenerations {
+    let all = lines.iter().map(|line| line.generations.0.clone());
+    let least = |one: Vec<Generation>, other: Vec<Generation>| {
+        one.into_iter().zip(other).map(|(one, other)| one.min(other)).collect()
+    };
+    LineGenerations(all.reduce(least).unwrap_or_default())
 }
 
 fn give_up(job: &mut Job, why: &str) {

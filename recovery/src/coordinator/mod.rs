@@ -11,6 +11,7 @@ mod closing;
 mod config;
 mod ending;
 mod epoch;
+mod files;
 mod first_lengths;
 mod interface;
 mod job;
@@ -207,6 +208,9 @@ impl Coordinator {
         if job.config.has_resume_command && job.lines.kept.is_empty() && (job.is_resumed || job.has_joined) {
             return self.flush(AfterFlush::ResumeCommand, now);
         }
+        if let Some(host) = &job.lost_undo_log {
+            return self.fail(Stop::UndoLogLost(host.clone()), now);
+        }
         let line = job.lines.kept.last();
         let name = line.map_or("the beginning".into(), |line| format!("recovery line {}", line.number));
         // Until a resumed job has run, only the lines know what it has printed.
@@ -250,6 +254,7 @@ impl Coordinator {
             AfterFlush::ResumeCommand => match self.signalled_stop() {
                 Some(stop) => self.exit(stop, Disposal::Leave),
                 None => {
+                    self.job.keeps_files = true;
                     self.job.out.push(Action::UseResumeCommand);
                     self.start_from("what --resume-command starts", true, now);
                 }

@@ -87,6 +87,10 @@ impl Ranks {
         self.lifecycles.note_progress(rank);
     }
 
+    pub fn gaps(&self, rank: Rank) -> &Gaps {
+        &self.states[rank.index()].gaps
+    }
+
     pub fn note_gaps(&mut self, rank: Rank, gaps: Gaps) {
         self.states[rank.index()].gaps = gaps;
     }

@@ -116,7 +116,7 @@ impl Sealer {
                 is_last(&mut current.pinned)?;
                 self.settle_on_checkpoints(now)
             }
-            LineReport::Held => is_last(&mut current.held).map(|()| current.copy()),
+            LineReport::Held(_) => is_last(&mut current.held).map(|()| current.copy()),
             LineReport::Copied => {
                 is_last(&mut current.copied).map(|()| Sealing::Order(number, LineOrder::Release))
             }

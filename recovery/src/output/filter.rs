@@ -69,13 +69,17 @@ impl OutputFilter {
         };
         self.guessed.insert(line);
         let own = &self.incarnation.line;
-        OutputMark { place: OutputPlace { line, column: own.len() }, unfinished: own.text.clone() }
+        OutputMark {
+            place: OutputPlace { line, column: own.len() },
+            unfinished: own.text.clone(),
+            shown_sum: own.forgotten_sum,
+        }
     }
 
     /// The whole job goes back to `mark`. What it prints from there is dropped only as long as it is
     /// the same as before.
     pub fn doubt_from(&mut self, mark: OutputMark) {
-        self.writer.doubt_from(mark.place.line);
+        self.writer.doubt_from(mark.shown());
         (self.first_line, self.incarnation) = (mark.place.line, Incarnation::default());
     }
 

@@ -2,6 +2,8 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
+use dalsegno_core::checksum;
+
 /// So much of an unfinished line is kept. It is held back for so long, so that ranks do not interleave
 /// inside lines.
 pub const LONGEST_HELD: usize = 1 << 20;
@@ -11,6 +13,8 @@ pub const LONGEST_HELD: usize = 1 << 20;
 pub struct Line {
     /// How many bytes come before `text`. They have been shown, and are not known any more.
     pub forgotten: u64,
+    /// Their checksum. What an earlier run of the job has shown counts as nothing.
+    pub forgotten_sum: u32,
     pub text: Vec<u8>,
 }
 
@@ -51,8 +55,14 @@ impl Line {
 
     pub fn forget_before(&mut self, column: u64) {
         let count = self.offset(column);
+        self.forgotten_sum = checksum(self.forgotten_sum, &self.text[..count]);
         self.text.drain(..count);
         self.forgotten += count as u64;
+    }
+
+    /// The checksum of all before this column, as far as the line has got.
+    pub fn sum_before(&self, column: u64) -> u32 {
+        checksum(self.forgotten_sum, &self.text[..self.offset(column)])
     }
 
     pub fn truncate(&mut self, column: u64) {

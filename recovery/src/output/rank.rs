@@ -131,6 +131,14 @@ impl RankOutput {
         self.marks = Marks::of(marked);
     }
 
+    /// After [`RankOutput::go_back`]: what these streams had shown beyond that point is gone.
+    pub fn cut_back(&mut self, marked: Marked, is_cut: [bool; 2]) {
+        let streams = self.filters.iter_mut().zip(marked.marks).zip(is_cut);
+        streams
+            .filter(|&(_, is_cut)| is_cut)
+            .for_each(|((filter, mark), _)| *filter = OutputFilter::resumed(mark));
+    }
+
     /// For a person who is waiting for a prompt.
     pub fn show_unfinished(&mut self, stream: Stream, fresh: &mut Fresh) {
         self.filters[stream as usize].show_unfinished(&mut fresh[stream as usize]);

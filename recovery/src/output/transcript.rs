@@ -15,6 +15,8 @@ pub struct Transcript {
     lines: u64,
     /// Of the lines just before the open one.
     digests: VecDeque<Digests>,
+    /// For the same lines, the checksum of all their bytes.
+    sums: VecDeque<u32>,
     /// The end of those lines' text, newlines included.
     recent: VecDeque<u8>,
     /// Whether `recent` may begin inside a line.
@@ -57,6 +59,13 @@ impl Transcript {
         self.digests.get(line.checked_sub(self.first_known())? as usize).copied()
     }
 
+    /// Whether the line of this number was shown as `line`, of which only the end may be at hand.
+    pub fn has_as(&self, number: u64, line: &Line) -> bool {
+        let sum = number.checked_sub(self.first_known()).and_then(|at| self.sums.get(at as usize).copied());
+        self.digests(number) == Some(line.digests())
+            || line.forgotten > 0 && sum == Some(line.sum_before(line.len()))
+    }
+
     /// All from this line on, the open one included, unless that is more than is kept.
     pub fn text_from(&self, line: u64) -> Option<Vec<u8>> {
         let after_newlines = (1..).zip(&self.recent).filter(|(_, byte)| **byte == b'\n').map(|(end, _)| end);
@@ -87,8 +96,10 @@ impl Transcript {
         out.push(b'\n');
         if self.digests.len() == DIGESTS_KEPT {
             self.digests.pop_front();
+            self.sums.pop_front();
         }
         self.digests.push_back(self.open.digests());
+        self.sums.push_back(self.open.sum_before(self.open.len()));
         self.recent.extend(&self.open.text);
         self.recent.push_back(b'\n');
         let surplus = self.recent.len().saturating_sub(TEXT_KEPT);
@@ -96,7 +107,7 @@ impl Transcript {
         self.is_recent_cut |= surplus > 0;
         self.has_long_line |= self.open.len() > LONGEST_HELD as u64;
         self.open.text.clear();
-        (self.lines, self.shown, self.open.forgotten) = (self.lines + 1, 0, 0);
+        (self.lines, self.shown, self.open.forgotten, self.open.forgotten_sum) = (self.lines + 1, 0, 0, 0);
     }
 
     /// Shows a whole line at once. The open line stays open if it can, unless this one completes it.
@@ -124,6 +135,7 @@ impl Transcript {
         }
         if line < self.lines {
             self.digests.truncate(line.saturating_sub(self.first_known()) as usize);
+            self.sums.truncate(self.digests.len());
             self.recent.clear();
             (self.lines, self.is_recent_cut) = (line, false);
         }

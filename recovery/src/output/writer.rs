@@ -9,6 +9,8 @@ pub struct Writer {
     pub transcript: Transcript,
     /// The lines from this one on belong to a history that has been given up. Each stands if it comes again.
     doubted_from: Option<u64>,
+    /// What was shown before this place belongs to both histories.
+    common: OutputPlace,
     /// The incarnation's own unfinished line, until it has joined the transcript's open line.
     pending: Option<Line>,
 }
@@ -27,8 +29,8 @@ impl Writer {
         self.doubted_from.is_some()
     }
 
-    pub fn doubt_from(&mut self, line: u64) {
-        self.doubted_from = Some(line.min(self.trusted()));
+    pub fn doubt_from(&mut self, place: OutputPlace) {
+        (self.doubted_from, self.common) = (Some(place.line.min(self.trusted())), place);
         self.pending = Some(Line::default());
     }
 
@@ -42,7 +44,7 @@ impl Writer {
         let own = self.pending.as_ref().unwrap_or(self.transcript.open());
         let shown = if self.is_at_open_line() { self.transcript.shown() } else { 0 };
         let place = OutputPlace { line: self.trusted(), column: own.len() };
-        OutputMark { place, unfinished: own.rest(shown).to_vec() }
+        OutputMark { place, unfinished: own.rest(shown).to_vec(), shown_sum: own.sum_before(shown) }
     }
 
     /// `text` has no newline.
@@ -53,7 +55,8 @@ impl Writer {
             Some(own) if is_at_open_line => {
                 let was_behind = own.len() <= open.len();
                 own.text.extend(text);
-                if own.text.len() > LONGEST_HELD {
+                // Another history's text is shown again rather than dropped unseen.
+                if own.text.len() > LONGEST_HELD && self.doubted_from.is_none() {
                     own.forget_before(open.forgotten);
                 }
                 // Another text waits for its end, by which its shape is known.
@@ -64,8 +67,7 @@ impl Writer {
             }
             Some(own) => {
                 own.text.extend(text);
-                let shown = self.transcript.digests(self.doubted_from.unwrap_or_default());
-                if ends_line && (own.forgotten > 0 || shown == Some(own.digests())) {
+                if ends_line && self.transcript.has_as(self.doubted_from.unwrap_or_default(), own) {
                     return self.begin(self.trusted() + 1, Line::default());
                 }
                 if ends_line || own.text.len() > LONGEST_HELD {
@@ -123,10 +125,15 @@ impl Writer {
         }
         let Some(own) = self.pending.take() else { return };
         let transcript = &mut self.transcript;
+        let (is_doubted, common) = (self.doubted_from.take().is_some(), self.common);
         let continues = |transcript: &Transcript| {
-            own.len() >= transcript.open().len() && own.agrees(transcript.open(), u64::MAX)
+            let open = transcript.open();
+            let has_same_start = !is_doubted
+                || own.forgotten >= open.forgotten
+                || OutputPlace { line: transcript.lines(), column: open.forgotten } <= common
+                || own.sum_before(open.forgotten) == open.forgotten_sum;
+            own.len() >= open.len() && own.agrees(open, u64::MAX) && has_same_start
         };
-        let is_doubted = self.doubted_from.take().is_some();
         if !continues(transcript)
             && (is_doubted || may_be_changed && transcript.open().is_shaped_like_start_of(&own))
         {

@@ -15,6 +15,8 @@ pub enum FaultKind {
     Unrepeatable,
     /// Something stored is damaged or gone.
     Damage,
+    /// The files cannot be put back to the line, but may be to an earlier one.
+    Tangled,
     NoSnapshot,
     NoReplica,
     Unprotected,

@@ -20,6 +20,7 @@ use crate::life::{Life, RestartPoint};
 use crate::line::{LineOrder, LineReport};
 use crate::output::OutputReport;
 use crate::progress::{Counts, KillPoint};
+use crate::undo::{Generation, LineGenerations, Target};
 
 pub const SAMPLE_PERIOD: Duration = Duration::from_millis(250);
 
@@ -41,6 +42,10 @@ pub struct Assignment {
     pub restarts: u64,
     /// Whether the node runs another block too.
     pub is_crowded: bool,
+    /// The one that its ranks start in.
+    pub generation: Generation,
+    /// It is ready only once it knows how to put the files back there.
+    pub files: Option<Target>,
 }
 
 /// Where a new agent gets its ranks' logs and checkpoints.
@@ -74,6 +79,10 @@ pub enum Order {
     },
     /// A log that has moved holds these messages: sender, receiver and count.
     Logged(Vec<(Rank, Rank, Seq)>),
+    /// Every agent knows how. Answered by [`Report::PutBack`].
+    PutBack,
+    /// No line before this one is kept any more.
+    ForgetChanges(LineGenerations),
     Launch(Rank, Box<Launch>),
     /// The output before this checkpoint has been passed on, so it may be replicated.
     Noted(Rank, u64),
@@ -121,6 +130,8 @@ pub enum Disposal {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Report {
     Ready(Ready),
+    /// So many files and folders.
+    PutBack(u64),
     Rank(Rank, RankReport),
     /// Of the ranks that run, every [`SAMPLE_PERIOD`].
     Samples(Vec<RankSample>),
@@ -162,6 +173,8 @@ pub struct Ready {
     pub logged: Vec<(Rank, Rank, Seq)>,
     /// For each of its ranks, the checkpoint that it came with.
     pub checkpoints: Vec<Option<u64>>,
+    /// Whether its undo log is on its own node, as it does not see the job's.
+    pub has_own_undo_log: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -182,13 +195,13 @@ pub enum RankReport {
     Attached(RestartPoint),
     /// The coordinator keeps them for the agent that may take the rank over.
     Gaps(Gaps),
-    /// It appends to this file, which a rollback of the whole job does not put back.
-    Appends(String),
     /// It uses checkpoints, and its protected files had these lengths at first.
     Started(Vec<(PathBuf, u64)>),
     Saved {
         point: RestartPoint,
         cost: Duration,
+        /// The one that begins there, if it can be part of a line.
+        generation: Option<Generation>,
     },
     /// It is back where it was, having received so many messages again.
     CaughtUp {
@@ -278,7 +291,12 @@ impl Ready {
             .flat_map(|image| image.whole.iter().map(|&(receiver, count)| (image.rank, receiver, count)));
         let checkpoints =
             images.iter().map(|image| image.record.as_ref().map(|record| record.summary.number));
-        Self { address, logged: logged.collect(), checkpoints: checkpoints.collect() }
+        Self {
+            address,
+            logged: logged.collect(),
+            checkpoints: checkpoints.collect(),
+            has_own_undo_log: false,
+        }
     }
 }
 

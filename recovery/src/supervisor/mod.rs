@@ -35,6 +35,7 @@ use crate::life::RestartPoint;
 use crate::link::{Letter, Past};
 use crate::output::OutputReport;
 use crate::protocol::RankReport;
+use crate::undo::Generations;
 
 pub struct Supervisor {
     rank: RankState,
@@ -49,6 +50,7 @@ impl Supervisor {
     pub fn start(
         Settings { rank, blocks, log }: Settings,
         control: Control,
+        generations: Generations,
         arrived: Arrived,
     ) -> (Self, Vec<Action>) {
         let fetches = Fetches::new(blocks.range(blocks.block_of(rank)));
@@ -56,7 +58,7 @@ impl Supervisor {
         let points = log.map(|log| RestartPoints::new(&mut out, log, arrived.checkpoint));
         let (recording, actions) =
             (Recording::new(arrived.has_events, arrived.has_early_journal), out.take());
-        let rank = RankState { out, control, points, recording, replayed_before: 0 };
+        let rank = RankState { out, control, generations, points, recording, replayed_before: 0 };
         let view = JobView::new(arrived.incarnations, arrived.restarts);
         (Self { rank, processes: Processes::default(), fetches, view, log }, actions)
     }

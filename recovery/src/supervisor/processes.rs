@@ -13,6 +13,7 @@ use crate::control::Control;
 use crate::life::{End, Life, RestartPoint};
 use crate::output::OutputReport;
 use crate::protocol::{Launch, RankReport};
+use crate::undo::Generations;
 
 /// What happens more often in a row is the wrapper's own doing, as with `program --help | head`.
 const MOST_VANISHINGS: u32 = 2;
@@ -21,6 +22,7 @@ const MOST_VANISHINGS: u32 = 2;
 pub(super) struct RankState {
     pub out: Outbox,
     pub control: Control,
+    pub generations: Generations,
     /// `None` with logging off.
     pub points: Option<RestartPoints>,
     pub recording: Recording,

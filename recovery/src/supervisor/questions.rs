@@ -6,7 +6,7 @@ use super::processes::{Processes, RankState};
 use super::refusal::Refusal;
 use crate::enrolment::{Enrolment, Failure, Question};
 use crate::output::OutputReport;
-use crate::protocol::{RankReport, Report};
+use crate::protocol::Report;
 
 pub(super) fn answer(
     rank: &mut RankState,
@@ -39,7 +39,6 @@ pub(super) fn answer(
             rank.recording.change_gaps(&mut rank.out, |gaps| _ = gaps.wrapper_changed.get_or_insert(path))
         }
         Question::ChangesEarly => rank.recording.change_gaps(&mut rank.out, |gaps| gaps.changed_early = true),
-        Question::Appends(path) => rank.out.tell(RankReport::Appends(path)),
         Question::Live { skipped_children } if from.is_last => {
             rank.recording.is_replaying = false;
             rank.out.push(Action::EndRerun);
@@ -55,6 +54,7 @@ pub(super) fn answer(
                 }
                 Failure::Unrepeatable(cause) => Refusal::Unrepeatable(number, cause),
                 Failure::Damaged(what) => Refusal::DamagedJournal(number, what),
+                Failure::NoUndo(why) => Refusal::Rank(number, why),
             };
             rank.out.push(Action::HoldCaller);
             rank.out.report(Report::Failed(refusal.into()));

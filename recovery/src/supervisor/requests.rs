@@ -43,7 +43,9 @@ pub(super) fn serve(
         }
         (Request::Census(delivered), Some(_), Some(points)) => points.give_up(out, delivered),
         (Request::NoJournal(why), ..) => {
-            out.warn(format_args!("a rank has no journal, so the whole job goes back if it dies: {why}"));
+            out.warn(format_args!(
+                "a rank has no journal, so the whole job goes back if it dies, without its files: {why}"
+            ));
             recording
                 .change_gaps(out, |gaps| gaps.add(format!("it has no journal: {why}"), u64::MAX, u64::MAX));
         }
@@ -91,12 +93,13 @@ pub(super) fn serve_measured(
         }
         _ if has_lost_stub => {}
         Request::Checkpoint { summary, cost } => {
-            let (RankState { out, points, control, .. }, point) =
+            let (RankState { out, points, control, generations, .. }, point) =
                 (rank, RestartPoint::Checkpoint(summary.number));
             points.as_mut().map_or(Ok(()), |points| points.commit(out, Record { summary, input }))?;
             control.clear_due();
+            let generation = generations.pass_checkpoint();
             out.push(Action::Letter(Letter::Done));
-            out.tell(RankReport::Saved { point, cost });
+            out.tell(RankReport::Saved { point, cost, generation });
             points.iter_mut().for_each(|points| points.trim(out));
         }
         Request::Snapshot(plan) => {

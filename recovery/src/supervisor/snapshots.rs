@@ -99,7 +99,7 @@ impl Snapshots {
         self.kept.push_back(record);
         self.kept.drain(..self.kept.len().saturating_sub(KEPT));
         self.end_others(out);
-        out.tell(RankReport::Saved { point, cost });
+        out.tell(RankReport::Saved { point, cost, generation: None });
     }
 
     /// It could not be woken.

@@ -1,6 +1,7 @@
 /* What the cases in C and C++ share. Each runs 50 steps. With DIE set, rank 0 is killed once, late. With
  * TRAFFIC set, large messages come early, so that it goes on from a snapshot. FLAGS names a folder that
- * the journal leaves alone. */
+ * the journal leaves alone. With FICKLE set, a replay departs from its history. With STALL, rank 0 waits once to be
+ * killed with the whole job. */
 #ifndef CASE_H
 #define CASE_H
 
@@ -77,7 +78,10 @@ static inline void traffic(void) {
 
 static inline void end_step(int step) {
     if (step == TRAFFIC_STEP && getenv("TRAFFIC")) traffic();
+    int has_died = step == FATAL_STEP - 1 && getenv("FICKLE") && is_raised("died");
+    if (step == FATAL_STEP - 1 && getenv("FICKLE")) MPI_Bcast(&has_died, 1, MPI_INT, 0, WORLD);
     MPI_Barrier(WORLD);
+    if (step == FATAL_STEP && !rank && getenv("STALL") && raise_flag("stalled")) await_flag("never");
     if (step == FATAL_STEP) die_once();
 }
 

@@ -45,6 +45,7 @@ impl Launcher {
             has_shared_dir: plan.shared_dir,
             has_resume_command: false,
             keeps_folder: false,
+            allows_changed_files: false,
             stops_on_divergence: false,
             may_go_unprotected: false,
             max_restarts: u32::MAX,
@@ -182,7 +183,8 @@ impl World {
         self.judge(&action);
         let (launcher, folder) = (&mut self.launcher, &mut self.folder);
         match action {
-            Action::BeginEpoch(_) => {
+            Action::BeginEpoch { number, .. } => {
+                folder.epochs = number;
                 assert!(
                     self.agents.drain(..).all(|agent| !agent.alive),
                     "an epoch begins beside an earlier one"
@@ -216,7 +218,8 @@ impl World {
                 }
             }
             Action::Exit(exit) => launcher.exit = Some(exit),
-            Action::Say(_) | Action::Note(_) => {}
+            // The output is a pipe.
+            Action::PutBackOutput { .. } | Action::Say(_) | Action::Note(_) => {}
             Action::Kill(_) | Action::FeedInput(..) | Action::UseResumeCommand => {
                 panic!("{action:?} was not asked for")
             }

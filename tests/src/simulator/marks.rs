@@ -62,6 +62,9 @@ marks! {
     BackForDamage,
     StoppedWithNoLineLeft,
     CheckpointsRequested,
+    AppendUndone,
+    AgentLostPuttingBack,
+    CheckpointBehindFiles,
     // Endings
     Success,
     Interrupted,

@@ -20,6 +20,7 @@ mod random;
 mod scheduler;
 mod schedules;
 mod site;
+mod user_file;
 mod verdict;
 mod witness;
 mod world;

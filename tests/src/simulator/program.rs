@@ -118,6 +118,11 @@ impl<'a> Program<'a> {
             files: vec![],
         };
         let summary = Summary::new(&mut self.engine, number, startup.clone(), &library.pml);
+        let (rank, mut world) = (Rank(self.process.rank as u32), self.process.world());
+        let is_behind = world.site.user_file.reaches(rank, self.state.round);
+        is_behind.then(|| world.site.marks.hit(Mark::CheckpointBehindFiles));
+        world.logs(rank).generations.set_behind(is_behind);
+        drop(world);
         let is_damaged = self.process.world().damages_checkpoint();
         let file = Saved { contents: Rc::new((library, self.state.clone())), is_damaged };
         self.process.supervision().checkpoints.insert(number, file);
@@ -200,9 +205,23 @@ impl<'a> Program<'a> {
 
         self.process.world().oracle.note_view(me, number, self.state.view);
         self.process.supervision().process.output.extend(format!("{number} {}\n", self.state.view).bytes());
+        self.append_to_the_file()?;
         self.state.ledger.views.push(self.state.view);
         self.state.round += 1;
         Ok(())
+    }
+
+    /// As the journal does it: after the determinants are safe, before its own record, and not again in a replay.
+    fn append_to_the_file(&mut self) -> Result<()> {
+        let (rank, State { round, view, .. }) = (Rank(self.process.rank as u32), &self.state);
+        self.engine.replay().secure_determinants()?;
+        if !self.process.world().site.user_file.reaches(rank, *round) {
+            assert!(!self.engine.replay().is_replaying(), "a file lacks what a replay will not write again");
+            let generation = self.process.world().logs(rank).generations.current();
+            self.process.maybe_pause();
+            self.process.world().site.user_file.append(rank, generation, *round, *view);
+        }
+        self.engine.first_file_length(0).map(drop)
     }
 
     fn receive_all(&mut self, mut expected: Expected, Style { any_source, method }: Style) -> Result<()> {

@@ -15,6 +15,7 @@ use super::network::Network;
 use super::oracle::State;
 use super::plan::Plan;
 use super::random::Random;
+use super::user_file::UserFile;
 
 pub struct Site {
     pub plan: Rc<Plan>,
@@ -27,6 +28,7 @@ pub struct Site {
     pub running: Vec<bool>,
     /// By disk and number.
     pub lines: BTreeMap<(Disk, u64), Folder>,
+    pub user_file: UserFile,
     /// The generations that their agents have called whole.
     pub whole_replicas: BTreeSet<u64>,
 }
@@ -61,6 +63,7 @@ impl Site {
             marks: Marks::default(),
             cluster: Cluster::default(),
             lines: BTreeMap::new(),
+            user_file: UserFile::default(),
             whole_replicas: BTreeSet::new(),
         }
     }

@@ -41,6 +41,13 @@ impl World {
                 .blocks
                 .ranks(assignment.id.block)
                 .for_each(|rank| self.oracle.forget_views(rank.index())),
+            Action::PutBackOutput { line, .. } if line.as_ref().is_none_or(|line| line.clean) => {
+                for (&rank, thread) in self.agents.iter().flat_map(|agent| &agent.ranks) {
+                    let ledger =
+                        thread.checkpoints.values().next().map(|file| file.contents.1.ledger.clone());
+                    self.site.user_file.check(rank, &ledger.unwrap_or_default());
+                }
+            }
             Action::Exit(exit) if exit.stop.exit_code() == 0 => self.check_success(),
             _ => {}
         }
@@ -97,6 +104,7 @@ impl World {
         assert!(self.faults.script.is_empty(), "the job ended before its schedule");
         let ledgers = self.oracle.check_ending(&self.site.plan);
         for (rank, ledger) in Rank::all(self.site.plan.size).zip(ledgers) {
+            self.site.user_file.check(rank, ledger);
             let (text, mut standing, mut taken_back) =
                 (String::from_utf8_lossy(&self.printed[rank.index()]), Vec::new(), 0);
             for (round, view) in text.lines().map(|line| line.split_once(' ').unwrap()) {

@@ -33,7 +33,7 @@ impl Witness {
         let is_move = actions.iter().any(|action| matches!(action, Action::StartAgent { .. }));
         for action in actions {
             match action {
-                Action::BeginEpoch(_) => {
+                Action::BeginEpoch { .. } => {
                     assert!(self.signals.is_empty(), "the job starts again after a signal");
                     *self = Self { epochs: self.epochs + 1, ..Self::default() };
                 }

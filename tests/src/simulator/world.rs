@@ -125,6 +125,7 @@ impl World {
         if !std::mem::take(&mut agent.alive) {
             return;
         }
+        agent.is_putting_back().then(|| site.marks.hit(Mark::AgentLostPuttingBack));
         agent.reports.truncate(site.random.below(agent.reports.len() + 1));
         site.cluster.lose_unsent(agent.id, &mut site.random);
         for rank in agent.logs.keys() {

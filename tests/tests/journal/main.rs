@@ -11,5 +11,6 @@ mod languages;
 mod limits;
 mod processes;
 mod random_kills;
+mod rollbacks;
 mod schedules;
 mod wrappers;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use dalsegno_examples::mix;
 use dalsegno_tests::mpi::{Program, from_python_environment, recovered, source};
 use dalsegno_tests::running::is_alive;
-use dalsegno_tests::{Finished, Started, seeds};
+use dalsegno_tests::{Finished, Started, await_that, binary, seeds};
 use rustix::process::{Signal, kill_process};
 
 use crate::case::{SMALL_LOG, assert_same, await_in, program, sandbox};
@@ -26,9 +26,7 @@ struct Rounds {
 impl Rounds {
     /// `play` opens the round.
     fn run(&self, mut play: impl FnMut(&Started, usize)) -> Finished {
-        let Self { rounds, ranks, transport, options, .. } = *self;
-        let words = format!("run -n {ranks} --transport {transport} --max-restarts {rounds} {options}");
-        let run = self.program.clone().with(rounds.to_string()).start_in(sandbox(), &words);
+        let (run, rounds) = (self.start(""), self.rounds);
         for round in 0..rounds {
             self.await_round(&run, round);
             play(&run, round);
@@ -37,13 +35,20 @@ impl Rounds {
         run.finish()
     }
 
+    fn start(&self, more: &str) -> Started {
+        let Self { rounds, ranks, transport, options, .. } = *self;
+        let words =
+            format!("run -n {ranks} --transport {transport} --max-restarts {rounds} {options} {more}");
+        self.program.clone().with(rounds.to_string()).start_in(sandbox().keeping_output(), &words)
+    }
+
     fn await_round(&self, run: &Started, round: usize) {
         let has_reached = |rank| run.sandbox.path(format!("flags/reached-{round}-{rank}")).exists();
         await_in(run, &format!("round {round}"), || (0..self.ranks).all(has_reached));
     }
 
-    /// Kills a rank in each round, within the time that the round takes undisturbed. Returns the deaths.
-    fn survive(&self, seed: u64) -> Vec<serde_json::Value> {
+    /// Also returns how long each round has taken.
+    fn undisturbed(&self) -> (Finished, Vec<Duration>) {
         let mut lengths: Vec<Duration> = Vec::new();
         let expected = self.run(|run, round| {
             let began = Instant::now();
@@ -51,8 +56,47 @@ impl Rounds {
             self.await_round(run, round + 1);
             lengths.push(began.elapsed());
         });
-        let expected = recovered(expected, 0);
+        (recovered(expected, 0), lengths)
+    }
 
+    /// In each round the agent is killed, or the launcher is and the job is resumed, perhaps with a death while files
+    /// are put back. Returns how many deaths of that kind there were.
+    fn go_back(&self, seed: u64) -> usize {
+        let ((expected, lengths), mut run, mut interrupted) =
+            (self.undisturbed(), self.start("--job-dir job"), 0);
+        for (round, length) in lengths.into_iter().enumerate() {
+            self.await_round(&run, round);
+            await_in(&run, "the job was described", || run.sandbox.path("job/job-description").exists());
+            let draw = mix(seed << 32 | round as u64);
+            open(&run, round);
+            std::thread::sleep(length * (draw >> 54) as u32 / 1024);
+            if draw.is_multiple_of(3) {
+                await_in(&run, "there was an agent", || run.find_agent().is_some());
+                run.kill_agent();
+                continue;
+            }
+            let (sandbox, command) =
+                (run.kill_launcher(), binary("dalsegno-under-test").display().to_string());
+            let dying =
+                (draw % 3 == 1).then(|| format!("_DALSEGNO_DIE_PUTTING_BACK={}", 1 + (draw >> 8) % 6));
+            run = sandbox
+                .start_program("env", dying.iter().cloned().chain([command, "resume".into(), "job".into()]));
+            if dying.is_some() {
+                await_that("it has died or gone on", || {
+                    !is_alive(run.launcher()) || !run.sandbox.processes_named("seeded-c").is_empty()
+                });
+                interrupted += usize::from(!is_alive(run.launcher()));
+                run = run.kill_launcher().start("resume job");
+            }
+        }
+        open(&run, self.rounds);
+        assert_same(&run.finish().succeeded(), &expected);
+        interrupted
+    }
+
+    /// Kills a rank in each round, within the time that the round takes undisturbed. Returns the deaths.
+    fn survive(&self, seed: u64) -> Vec<serde_json::Value> {
+        let (expected, lengths) = self.undisturbed();
         let name = self.program.path().file_name().unwrap().to_str().unwrap();
         let mut kills = vec![0; self.ranks];
         let killed = self.run(|run, round| {
@@ -87,6 +131,19 @@ fn random_programs_of_file_calls_end_the_same() {
             Rounds { program, rounds: 6, ranks: 3, victims: 3, transport, options: SMALL_LOG }.survive(seed);
         assert!(seed % 3 != 1 || deaths.iter().any(|death| death["from_snapshot"].is_u64()));
     }
+}
+
+#[test]
+fn random_programs_end_the_same_after_rollbacks_and_resumes() {
+    let (seeds, mut interrupted) = (seeds("JOURNAL_SEEDS", 1..=12), 0);
+    for seed in seeds.clone() {
+        println!("seed {seed}");
+        let program = program("seeded.c").with(seed.to_string());
+        interrupted +=
+            Rounds { program, rounds: 6, ranks: 3, victims: 0, transport: "shm", options: SMALL_LOG }
+                .go_back(seed);
+    }
+    assert!(interrupted > 0 || seeds.count() < 12);
 }
 
 fn survives_fifty_kills(store: &str, options: &'static str) {

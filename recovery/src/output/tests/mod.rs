@@ -3,7 +3,8 @@ mod replays;
 
 use super::*;
 
-const START: OutputMark = OutputMark { place: OutputPlace { line: 0, column: 0 }, unfinished: Vec::new() };
+const START: OutputMark =
+    OutputMark { place: OutputPlace { line: 0, column: 0 }, unfinished: Vec::new(), shown_sum: 0 };
 
 fn shown_by(step: impl FnOnce(&mut Vec<u8>)) -> String {
     let mut out = Vec::new();
@@ -144,7 +145,7 @@ fn an_exit_before_the_restore_does_not_cost_a_checkpoint_the_start_of_its_line()
 
 #[test]
 fn a_prompt_from_before_a_resume_is_not_repeated_by_a_rollback() {
-    let mark = OutputMark { place: OutputPlace { line: 0, column: 4 }, unfinished: Vec::new() };
+    let mark = OutputMark { place: OutputPlace { line: 0, column: 4 }, unfinished: Vec::new(), shown_sum: 0 };
     let mut filter = OutputFilter::resumed(mark.clone());
     filter.doubt_from(mark.clone());
     seek(&mut filter, &START);
@@ -155,7 +156,7 @@ fn a_prompt_from_before_a_resume_is_not_repeated_by_a_rollback() {
 
 #[test]
 fn a_line_that_replaces_the_one_of_a_resume_is_compared_like_any_other() {
-    let mark = OutputMark { place: OutputPlace { line: 1, column: 4 }, unfinished: Vec::new() };
+    let mark = OutputMark { place: OutputPlace { line: 1, column: 4 }, unfinished: Vec::new(), shown_sum: 0 };
     let (mut filter, mut out) = (OutputFilter::resumed(mark), Vec::new());
     for history in ["first\nresult 41", "first\nresult 1234"] {
         filter.doubt_from(OutputMark::default());
@@ -174,4 +175,44 @@ fn a_resumed_stream_goes_on_inside_its_line() {
     assert_eq!(feed(&mut second, "start\n"), "");
     seek(&mut second, &mark_of(&mut first));
     assert_eq!(feed(&mut second, " line\n"), "half a line\n");
+}
+
+#[test]
+fn a_line_that_was_under_way_at_the_restart_point_is_compared_after_a_rollback() {
+    let long = "x".repeat(line::LONGEST_HELD + 1);
+    for (start, is_prompt, is_replayed) in
+        [(&long[..], false, false), ("value: ", true, false), ("value: ", false, true)]
+    {
+        for (rest, shown) in [("old\n", ""), ("new\n", "new\n")] {
+            let mut filter = OutputFilter::default();
+            if is_replayed {
+                feed(&mut filter, &format!("{start}old\n"));
+                seek(&mut filter, &START);
+            }
+            feed(&mut filter, start);
+            if is_prompt {
+                shown_by(|out| filter.show_unfinished(out));
+            }
+            let mark = mark_of(&mut filter);
+            feed(&mut filter, "old\n");
+            filter.doubt_from(mark.clone());
+            seek(&mut filter, &mark);
+            let printed = feed(&mut filter, rest);
+            assert!(
+                printed.ends_with(shown) && printed.is_empty() == shown.is_empty(),
+                "{}: {printed:?}",
+                start.len()
+            );
+        }
+    }
+}
+
+#[test]
+fn a_long_line_that_is_unfinished_at_a_rollback_is_not_continued_by_another() {
+    let mut filter = OutputFilter::default();
+    feed(&mut filter, &"x".repeat(2 * line::LONGEST_HELD));
+    filter.doubt_from(START);
+    seek(&mut filter, &START);
+    let other = format!("y{}\n", "x".repeat(2 * line::LONGEST_HELD));
+    assert!(feed(&mut filter, &other) == format!("\n{other}"));
 }

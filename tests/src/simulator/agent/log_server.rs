@@ -7,6 +7,7 @@ use dalsegno_core::{Fetch, Mail, Rank};
 use dalsegno_logging::{Cursor, DiskFile, DiskSpan, EventStore, LogMemory, PayloadStore};
 use dalsegno_os::{Extent, Region, SharedFile};
 use dalsegno_recovery::agent::{Command, LogServer, LogTask, Message, Outbox};
+use dalsegno_recovery::undo::{Generation, Generations};
 use dalsegno_recovery::{Control, PeerMessage, RankLogs};
 
 use super::Agent;
@@ -25,6 +26,7 @@ pub struct Logs {
     pub disk: FakeDisk,
     pub control: Control,
     pub memory: LogMemory,
+    pub generations: Generations,
     pub is_on_hold: bool,
     pub(super) server: LogServer<Spans, BTreeMap<u64, Vec<u8>>>,
     pub(super) tasks: VecDeque<LogTask>,
@@ -35,12 +37,16 @@ pub(super) fn shared_memory(len: usize) -> Region {
 }
 
 impl Logs {
-    pub(super) fn new(rank: Rank, plan: &Plan, out: Outbox) -> Self {
+    pub(super) fn new(rank: Rank, plan: &Plan, out: Outbox, generation: Generation) -> Self {
         let (geometry, disk) = (plan.geometry, FakeDisk::default());
-        let all = shared_memory(geometry.pool_size() + geometry.ledger_size() + Control::SIZE);
+        let all =
+            shared_memory(geometry.pool_size() + geometry.ledger_size() + Generations::SIZE + Control::SIZE);
         let (pool, ledger) =
             (all.part(0, geometry.pool_size()), all.part(geometry.pool_size(), geometry.ledger_size()));
         let control = Control::new(all.part(all.size() - Control::SIZE, Control::SIZE));
+        let generations =
+            Generations::new(all.part(all.size() - Control::SIZE - Generations::SIZE, Generations::SIZE));
+        generations.start(generation);
         let memory = LogMemory::new(geometry, ledger, pool.clone());
         let file = DiskFile::on(Box::new(disk.clone()), Path::new(FakeDisk::NAME), geometry.segment_size);
         let payloads = PayloadStore::new(rank, memory.clone(), plan.storage, file, BTreeMap::new());
@@ -49,8 +55,8 @@ impl Logs {
         if plan.wires(rank.index(), rank.index()) == Wires::Rings {
             logs.neighbours = plan.blocks.range(out.block);
         }
-        let server = LogServer::new(logs, memory.clone(), out, None);
-        Self { server, tasks: VecDeque::new(), is_on_hold: false, pool, disk, control, memory }
+        let server = LogServer::new(logs, memory.clone(), generations.clone(), out, None);
+        Self { server, tasks: VecDeque::new(), is_on_hold: false, pool, disk, control, memory, generations }
     }
 }
 

@@ -7,8 +7,9 @@ mod supervisor;
 use std::collections::{BTreeMap, VecDeque};
 
 use dalsegno_core::Rank;
-use dalsegno_recovery::agent::{Answer, Dispatcher, DueWords, Message, Outbox, Routes};
+use dalsegno_recovery::agent::{Answer, Dispatcher, DueWords, Message, Outbox, Routes, UndoTask};
 use dalsegno_recovery::protocol::{AgentId, Assignment, BlockAddress, Fault, Order, Ready, Report};
+use dalsegno_recovery::undo::Target;
 use dalsegno_recovery::{Lease, Parcel};
 
 pub use self::files::{Found, find_line};
@@ -35,6 +36,8 @@ pub struct Agent {
     answers: VecDeque<Answer>,
     routes: Routes<()>,
     lines: LineWriter,
+    /// Where the user's file goes back to, and whether it has been told to begin.
+    files: (Option<Target>, bool),
     is_finishing: bool,
 }
 
@@ -42,12 +45,15 @@ impl Agent {
     pub fn new(assignment: Assignment, site: &Site) -> Self {
         let (id, blocks) = (assignment.id, &site.plan.blocks);
         let outbox = || Outbox::new(blocks.clone(), id.block);
-        let logs: BTreeMap<_, _> =
-            blocks.ranks(id.block).map(|rank| (rank, Logs::new(rank, &site.plan, outbox()))).collect();
+        let logs: BTreeMap<_, _> = blocks
+            .ranks(id.block)
+            .map(|rank| (rank, Logs::new(rank, &site.plan, outbox(), assignment.generation)))
+            .collect();
         Self {
             id,
             alive: site.cluster.exists(id),
             lease: Lease::held(TERM, site.now),
+            files: (assignment.files.clone(), false),
             assignment: Some(assignment),
             orders: VecDeque::new(),
             reports: VecDeque::new(),
@@ -70,6 +76,10 @@ impl Agent {
         self.alive && !self.ranks.is_empty()
     }
 
+    pub fn is_putting_back(&self) -> bool {
+        self.files.1
+    }
+
     pub fn rank(&mut self, rank: Rank) -> &mut Supervision {
         self.ranks.get_mut(&rank).unwrap()
     }
@@ -86,8 +96,8 @@ impl Agent {
             Err(fault) => return self.reports.push_back(Report::Failed(fault)),
         };
         for image in &images {
-            let control = self.logs(image.rank).control.clone();
-            self.ranks.insert(image.rank, Supervision::new(image, &files, &assignment, control, &site.plan));
+            let logs = &self.logs[&image.rank];
+            self.ranks.insert(image.rank, Supervision::new(image, &files, &assignment, logs, &site.plan));
         }
         if assignment.id.instance > 0 {
             site.marks.hit(if images[0].record.is_some() {
@@ -107,6 +117,18 @@ impl Agent {
                 self.reports.push_back(Report::Finished(Ok(Vec::new())));
                 self.alive = false;
             }
+        } else if self.is_putting_back() {
+            // The first block's agent looks after the file.
+            if self
+                .files
+                .0
+                .as_ref()
+                .is_some_and(|target| self.id.block == 0 && site.user_file.undo_one(target))
+            {
+                return site.marks.hit(Mark::AppendUndone);
+            }
+            self.files = (None, false);
+            self.reports.push_back(Report::PutBack(0));
         } else if !self.answers.is_empty() && site.random.one_in(2) {
             let answer = self.answers.pop_front().unwrap();
             let messages = self.dispatcher.handle_answer(answer);
@@ -162,6 +184,7 @@ impl Agent {
                 );
             }
             Message::LineWriter(task) => self.lines.tasks.push_back(task),
+            Message::UndoLog(task) => self.files.1 |= matches!(task, UndoTask::PutBack),
         }
     }
 }

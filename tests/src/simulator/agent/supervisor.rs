@@ -14,10 +14,10 @@ use dalsegno_recovery::replica::Ticket;
 use dalsegno_recovery::supervisor::{
     Action, Arrived, Input, LogSettings, Measures, Pid, Questioner, Settings, Supervisor,
 };
-use dalsegno_recovery::{Control, End, signal};
+use dalsegno_recovery::{End, signal};
 
 use super::Agent;
-use super::log_server::shared_memory;
+use super::log_server::{Logs, shared_memory};
 use crate::simulator::Mark;
 use crate::simulator::plan::Plan;
 use crate::simulator::site::{Folder, Saved, Site};
@@ -90,7 +90,7 @@ impl Supervision {
         image: &RankImage,
         files: &Folder,
         assignment: &Assignment,
-        control: Control,
+        logs: &Logs,
         plan: &Plan,
     ) -> Self {
         let settings =
@@ -102,7 +102,8 @@ impl Supervision {
             incarnations: assignment.incarnations.clone(),
             restarts: assignment.restarts,
         };
-        let (supervisor, actions) = Supervisor::start(settings, control, arrived);
+        let (supervisor, actions) =
+            Supervisor::start(settings, logs.control.clone(), logs.generations.clone(), arrived);
         let file = image.checkpoint_file().map(|(name, _)| files[&name].checkpoint().clone());
         Self {
             process: Process::default(),

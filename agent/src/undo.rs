@@ -1,0 +1,205 @@
+//! The thread that looks after the undo log: it puts files back, frees old records, and keeps them within the budget.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use dalsegno_core::Rank;
+use dalsegno_os::{clock, locked};
+use dalsegno_recovery::Board;
+use dalsegno_recovery::agent::UndoTask;
+use dalsegno_recovery::protocol::{Disposal, Report};
+use dalsegno_recovery::undo::{LineGenerations, Target, UndoSettings};
+use dalsegno_undo::{Folder, Plan, Volume, Words};
+
+use crate::config::{AgentConfig, LogConfig};
+use crate::error::Result;
+use crate::job_clock;
+use crate::node::Node;
+
+/// The coordinator puts this file into the job's undo log, so a node that finds it sees that folder.
+pub const EPOCH_FILE: &str = "epoch";
+/// For a drill: the agent kills itself and its coordinator after so many steps of putting files back.
+const DIE_AFTER_STEPS: &str = "_DALSEGNO_DIE_PUTTING_BACK";
+const PERIOD: Duration = Duration::from_millis(500);
+/// For each rank, so that records can be stored however small or full the payload log is.
+const LEAST_BUDGET: u64 = 4 << 20;
+/// Freeing old records takes at most one part in so many of the time.
+const REST_FACTOR: u32 = 50;
+
+pub(crate) struct UndoLog {
+    folder: Folder,
+    /// Whether it is in this node's job folder, for want of the job's own.
+    pub is_own: bool,
+    host: Option<String>,
+    words: Words,
+    /// For each rank.
+    disk_budget: u64,
+    /// Held while the folder is being changed. It is set when the agent ends.
+    has_ended: Mutex<bool>,
+}
+
+#[derive(Default)]
+pub(crate) struct Plans {
+    waiting: Vec<Plan>,
+    /// How many files are back already.
+    count: u64,
+}
+
+/// What the thread keeps from one round to the next.
+#[derive(Default)]
+struct Upkeep {
+    oldest: LineGenerations,
+    rests_until: Option<Instant>,
+    synced_at: u64,
+    /// How much was stored when checkpoints were last asked for, or has been since if that is less.
+    pressed_at: u64,
+}
+
+impl UndoLog {
+    pub fn open(config: &AgentConfig, log: &LogConfig, board: &Board, disk_budget: u64) -> Result<Self> {
+        let is_own = !log.undo_folder.join(EPOCH_FILE).exists();
+        let folder = if is_own {
+            log.job_dir.undo_log()
+        } else {
+            Folder { path: log.undo_folder.clone(), job: log.job_dir.id }
+        };
+        folder.create()?;
+        let host =
+            config.has_other_nodes.then(|| rustix::system::uname().nodename().to_string_lossy().into());
+        let words = Words::new(board.for_the_undo_log());
+        (0..config.size())
+            .filter_map(|place| board.of(place))
+            .for_each(|notices| notices.generations().start(config.generation));
+        let undo = Self { folder, is_own, host, words, disk_budget, has_ended: Mutex::new(false) };
+        undo.words.set_room(disk_budget.max(LEAST_BUDGET).saturating_mul(config.size() as u64));
+        undo.set_clock(config);
+        Ok(undo)
+    }
+
+    pub fn settings(&self, config: &AgentConfig, log: &LogConfig, rank: Rank) -> UndoSettings {
+        let (Folder { path: folder, job }, host) = (self.folder.clone(), self.host.clone());
+        UndoSettings {
+            folder,
+            job,
+            rank,
+            block: config.id.block,
+            host,
+            may_go_unprotected: log.may_go_unprotected,
+        }
+    }
+
+    /// Fails if a file cannot be put back. What an earlier agent had begun is finished first.
+    pub fn plan(&self, config: &AgentConfig, target: &Target) -> Result<Plans> {
+        let mut plans = Plans::default();
+        for volume in self.claim(config)? {
+            plans.count += volume.interrupted(target)?.map_or(Ok(0), |plan| carry_out(config, plan))?;
+            plans.waiting.push(volume.plan(target)?);
+        }
+        Ok(plans)
+    }
+
+    /// Every rank has ended.
+    pub fn finish(&self, config: &AgentConfig, disposal: Disposal) {
+        *locked(&self.has_ended) = true;
+        match disposal {
+            Disposal::Remove => self.folder.remove_stashes(),
+            Disposal::Keep | Disposal::Leave => {
+                _ = self.folder.tend(self.host.as_deref(), config.id.block, 0)
+            }
+        }
+    }
+
+    pub fn run(&self, node: &Arc<Node>, mut plans: Plans, tasks: &Receiver<UndoTask>) {
+        let (mut upkeep, mut next) = (Upkeep::default(), Instant::now() + PERIOD);
+        loop {
+            let task = tasks.recv_deadline(next);
+            let has_ended = locked(&self.has_ended);
+            match task {
+                _ if *has_ended => return,
+                Ok(UndoTask::PutBack) => match put_back(node, std::mem::take(&mut plans)) {
+                    Ok(count) => node.report(Report::PutBack(count)),
+                    Err(error) => node.fail(error),
+                },
+                Ok(UndoTask::ForgetBefore(oldest)) => upkeep.oldest = oldest,
+                Err(RecvTimeoutError::Timeout) => {
+                    self.set_clock(&node.config);
+                    if node.ranks.iter().any(|rank| rank.gauges.process.load(Relaxed) != 0) {
+                        self.free_old_records(node, &mut upkeep);
+                        // A sync may take long, and the job's end does not wait for it.
+                        drop(has_ended);
+                        self.measure(node, &mut upkeep);
+                    }
+                    next = Instant::now() + PERIOD;
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    /// The volumes that this agent looks after.
+    fn claim(&self, config: &AgentConfig) -> Result<Vec<Volume>> {
+        let mut volumes = Vec::new();
+        for host in [None].into_iter().chain(self.host.as_deref().map(Some)) {
+            let volume = self.folder.volume(host);
+            volumes.extend(volume.claim(config.generation.epoch(), config.id.block)?.then_some(volume));
+        }
+        Ok(volumes)
+    }
+
+    fn set_clock(&self, config: &AgentConfig) {
+        if config.has_other_nodes {
+            let (offset, error) = job_clock::offset();
+            self.words.set_clock(offset, if config.blocks.count() > 1 { error } else { 0 });
+        }
+    }
+
+    fn free_old_records(&self, node: &Node, upkeep: &mut Upkeep) {
+        let began = Instant::now();
+        if upkeep.rests_until.is_none_or(|until| began >= until) {
+            let free = |volumes: Vec<Volume>| {
+                Ok(volumes.iter().try_for_each(|volume| volume.forget_before(&upkeep.oldest))?)
+            };
+            self.claim(&node.config)
+                .and_then(free)
+                .unwrap_or_else(|error| node.warn(format_args!("old undo records stay: {error}")));
+            upkeep.rests_until = Some(began + began.elapsed() * REST_FACTOR);
+        }
+    }
+
+    fn measure(&self, node: &Node, upkeep: &mut Upkeep) {
+        let since = std::mem::replace(&mut upkeep.synced_at, clock::file_time());
+        let stored = self.folder.tend(self.host.as_deref(), node.config.id.block, since);
+        let free = node.ranks.iter().map(|rank| {
+            rank.gauges.log_budget.load(Relaxed).saturating_sub(rank.gauges.log_bytes.load(Relaxed))
+        });
+        let budget =
+            free.map(|free| free.min(self.disk_budget).max(LEAST_BUDGET)).fold(0, u64::saturating_add);
+        self.words.set_room(budget.saturating_sub(stored));
+        upkeep.pressed_at = upkeep.pressed_at.min(stored);
+        if stored - upkeep.pressed_at > budget / 4 {
+            upkeep.pressed_at = stored;
+            node.report(Report::Pressure { urgent: stored > budget / 2 });
+        }
+    }
+}
+
+fn put_back(node: &Node, Plans { waiting, count }: Plans) -> Result<u64> {
+    waiting.into_iter().try_fold(count, |count, plan| {
+        plan.conflicts.iter().for_each(|conflict| node.warn(format_args!("{conflict}; it is left as it is")));
+        Ok(count + carry_out(&node.config, plan)?)
+    })
+}
+
+fn carry_out(config: &AgentConfig, plan: Plan) -> Result<u64> {
+    let drill = std::env::var(DIE_AFTER_STEPS).ok().filter(|_| !config.has_other_nodes);
+    let mut steps_left = drill.and_then(|steps| steps.parse::<u64>().ok());
+    Ok(plan.carry_out_watched(|| {
+        steps_left = steps_left.map(|left| left.saturating_sub(1));
+        if let Some(coordinator) = rustix::process::getppid().filter(|_| steps_left == Some(0)) {
+            let _ = rustix::process::kill_process(coordinator, rustix::process::Signal::KILL);
+            dalsegno_os::process::kill_self();
+        }
+    })?)
+}

@@ -1,0 +1,271 @@
+//! Where each rank's output is in the files that it has gone to, so that what lies beyond a line can be taken out.
+//!
+//! Whatever is not in the index stays: Dalsegno's own words, and those of the job's script.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::ops::Range;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use bytemuck::{Pod, Zeroable};
+use dalsegno_core::{Rank, checksum};
+use dalsegno_recovery::output::{OutputMark, OutputPlace, Stream};
+use dalsegno_undo::FileId;
+
+/// So much of what is not in the index may lie between two pieces.
+const MOST_BETWEEN: u64 = 1 << 20;
+/// Lines that begin otherwise are another process's, which may be writing still.
+const OWN_WORDS: [&str; 3] = ["dalsegno: ", "srun: ", "slurmstepd"];
+
+pub(super) struct OutputIndex {
+    path: PathBuf,
+    /// Open from the first piece on.
+    log: Option<File>,
+    /// For each stream that goes to a regular file, for as long as all that it has been given is in the index.
+    sinks: [Option<Sink>; 2],
+    /// For each rank and stream, how far it has been written.
+    places: Vec<[OutputPlace; 2]>,
+    /// Whether the index is still that of an earlier run.
+    is_inherited: bool,
+}
+
+struct Sink {
+    file: File,
+    id: FileId,
+    /// When this process began.
+    first_len: u64,
+}
+
+/// One write. It is entered just before, so it may not have been made, and Dalsegno's own words may have come first.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Piece {
+    file: FileId,
+    offset: u64,
+    line: u64,
+    column: u64,
+    len: u32,
+    digest: u32,
+    rank: u32,
+    stream: u32,
+}
+
+impl OutputIndex {
+    pub fn new(path: PathBuf, descriptors: [Option<OwnedFd>; 2], ranks: usize) -> Self {
+        let sink = |descriptor: Option<OwnedFd>| {
+            let file = File::from(descriptor?);
+            let first_len = file.metadata().ok().filter(|about| about.is_file())?.len();
+            Some(Sink { id: FileId::of(&file)?, file, first_len })
+        };
+        Self {
+            path,
+            log: None,
+            sinks: descriptors.map(sink),
+            places: vec![Default::default(); ranks],
+            is_inherited: true,
+        }
+    }
+
+    pub fn has(&self, stream: Stream) -> bool {
+        self.sinks[stream as usize].is_some()
+    }
+
+    pub fn go_on_from(&mut self, rank: Rank, marks: &[OutputMark; 2]) {
+        self.places[rank.index()] = marks.each_ref().map(OutputMark::shown);
+    }
+
+    /// Comes just before the write.
+    pub fn note(&mut self, rank: Rank, stream: Stream, bytes: &[u8]) {
+        let Some(sink) = &self.sinks[stream as usize] else { return };
+        let place = &mut self.places[rank.index()][stream as usize];
+        let OutputPlace { line, column } = std::mem::replace(place, place.after(bytes));
+        let (file, offset) = (sink.id, sink.file.metadata().map_or(0, |about| about.len()));
+        let (len, digest) = (bytes.len() as u32, checksum(0, bytes));
+        let piece = Piece { file, offset, line, column, len, digest, rank: rank.0, stream: stream as u32 };
+        self.is_inherited = false;
+        if self.append(&[piece]).is_err() {
+            self.sinks = [None, None];
+        }
+    }
+
+    /// `marks` has each rank's. Without them all stays for good. For each stream, returns whether nothing beyond the
+    /// marks is left, or `None` if the index does not know.
+    pub fn cut_back(&mut self, marks: Option<&Vec<[OutputMark; 2]>>) -> [Option<bool>; 2] {
+        let stored = std::fs::read(&self.path).unwrap_or_default();
+        let pieces: Vec<Piece> =
+            stored.chunks_exact(size_of::<Piece>()).map(bytemuck::pod_read_unaligned).collect();
+        let (mut outcomes, mut left) = (BTreeMap::new(), Vec::<Piece>::new());
+        for sink in self.sinks.iter().flatten() {
+            outcomes.entry(sink.id).or_insert_with(|| {
+                let own = pieces.iter().copied().filter(|piece| piece.file == sink.id).collect();
+                let kept = marks.map_or(Some(Vec::new()), |marks| sink.cut_back(own, marks).ok().flatten());
+                left.extend(kept.iter().flatten());
+                // A resumed job's file may have been emptied, or be another.
+                kept.is_some() || self.is_inherited && sink.first_len == 0
+            });
+        }
+        let is_cut = self.sinks.each_ref().map(|sink| Some(outcomes[&sink.as_ref()?.id]));
+        for (stream, sink) in self.sinks.iter_mut().enumerate() {
+            // What is repeated is not written again, so the index would have gaps.
+            sink.take_if(|_| is_cut[stream] == Some(false) && !self.is_inherited);
+            sink.iter_mut().for_each(|sink| {
+                sink.first_len = sink.file.seek(io::SeekFrom::End(0)).unwrap_or(0);
+                marks
+                    .into_iter()
+                    .flatten()
+                    .zip(&mut self.places)
+                    .for_each(|(marks, places)| places[stream] = marks[stream].shown());
+            });
+        }
+        (self.log, self.is_inherited) = (None, false);
+        let draft = self.path.with_extension("draft");
+        let replaced = dalsegno_agent::create_private(&draft)
+            .and_then(|mut file| file.write_all(bytemuck::cast_slice(&left)));
+        if replaced.and_then(|()| std::fs::rename(draft, &self.path)).is_err() {
+            self.sinks = [None, None];
+        }
+        is_cut
+    }
+
+    fn append(&mut self, pieces: &[Piece]) -> io::Result<()> {
+        let log = match &mut self.log {
+            Some(log) => log,
+            None => self.log.insert(File::options().append(true).create(true).mode(0o600).open(&self.path)?),
+        };
+        log.write_all(bytemuck::cast_slice(pieces))
+    }
+}
+
+impl Sink {
+    /// Returns the pieces that are left. `None` if the file is not as the job has written it, and is left alone.
+    fn cut_back(&self, mut pieces: Vec<Piece>, marks: &[[OutputMark; 2]]) -> io::Result<Option<Vec<Piece>>> {
+        // Its own descriptor may append whatever the offset, and may not read.
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?;
+        let len = file.metadata()?.len();
+        let mark = |piece: &Piece| {
+            marks
+                .get(piece.rank as usize)
+                .and_then(|marks| marks.get(piece.stream as usize))
+                .map(OutputMark::shown)
+                .unwrap_or_default()
+        };
+        let mut settled = BTreeMap::new();
+        for (at, piece) in pieces.iter().enumerate() {
+            let first = settled.entry((piece.rank, piece.stream)).or_insert(at);
+            *first = if piece.place() <= mark(piece) { at } else { *first };
+        }
+        let reaches_beyond = |at: usize| {
+            let bytes = self.find(&file, &pieces[at], len).ok().flatten();
+            at + 1 == pieces.len()
+                || bytes.is_none_or(|(_, bytes)| pieces[at].place().after(&bytes) > mark(&pieces[at]))
+        };
+        let first = settled.into_values().filter(|&at| reaches_beyond(at)).min().unwrap_or(pieces.len());
+        let (doubted, mut removed, mut end) = (pieces.split_off(first), Vec::<Range<u64>>::new(), None);
+        let mut removed_len = 0;
+        for (at, piece) in doubted.iter().enumerate() {
+            let Some((offset, bytes)) = self.find(&file, piece, len)? else {
+                // A kill may have come between the last entry and its write.
+                if at + 1 == doubted.len() && piece.offset == self.first_len.min(len) {
+                    break;
+                }
+                return Ok(None);
+            };
+            if !self.is_own(&file, end.filter(|_| !removed.is_empty()).unwrap_or(offset)..offset)? {
+                return Ok(None);
+            }
+            let places = bytes
+                .iter()
+                .scan(piece.place(), |place, &byte| Some(std::mem::replace(place, place.after(&[byte]))));
+            let kept = places.take_while(|&place| place < mark(piece)).count();
+            let (moved_to, digest) = (offset - removed_len, checksum(0, &bytes[..kept]));
+            removed_len += (bytes.len() - kept) as u64;
+            pieces.extend((kept > 0).then_some(Piece {
+                offset: moved_to,
+                len: kept as u32,
+                digest,
+                ..*piece
+            }));
+            let range = offset + kept as u64..offset + bytes.len() as u64;
+            end = Some(range.end);
+            match removed.last_mut() {
+                Some(last) if last.end == range.start => last.end = range.end,
+                _ => removed.extend((!range.is_empty()).then_some(range)),
+            }
+        }
+        if !removed.is_empty() {
+            if !self.is_own(&file, end.unwrap_or(len)..len)? {
+                return Ok(None);
+            }
+            remove(&file, &removed)?;
+        }
+        Ok(Some(pieces))
+    }
+
+    /// Where the piece is, and its bytes.
+    fn find(&self, file: &File, piece: &Piece, len: u64) -> io::Result<Option<(u64, Vec<u8>)>> {
+        let mut offset = piece.offset;
+        while offset + u64::from(piece.len) <= len {
+            let bytes = read(file, offset..offset + u64::from(piece.len))?;
+            if checksum(0, &bytes) == piece.digest {
+                return Ok(Some((offset, bytes)));
+            }
+            let text = read(file, offset..len.min(offset + MOST_BETWEEN))?;
+            let Some(line) =
+                text.split_inclusive(|&byte| byte == b'\n').next().filter(|line| is_own_line(line))
+            else {
+                break;
+            };
+            offset += line.len() as u64;
+        }
+        Ok(None)
+    }
+
+    /// Whether these bytes were there before this process began, or are the job's own words.
+    fn is_own(&self, file: &File, range: Range<u64>) -> io::Result<bool> {
+        let since = range.start.max(self.first_len)..range.end;
+        Ok(since.is_empty()
+            || since.end - since.start <= MOST_BETWEEN
+                && read(file, since)?.split_inclusive(|&byte| byte == b'\n').all(is_own_line))
+    }
+}
+
+impl Piece {
+    fn place(&self) -> OutputPlace {
+        OutputPlace { line: self.line, column: self.column }
+    }
+}
+
+fn is_own_line(line: &[u8]) -> bool {
+    OWN_WORDS.iter().any(|words| line.starts_with(words.as_bytes()))
+}
+
+fn read(file: &File, range: Range<u64>) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
+}
+
+/// The file is cut last, so a death in here loses nothing.
+fn remove(file: &File, ranges: &[Range<u64>]) -> io::Result<()> {
+    let mut to = ranges[0].start;
+    for (at, range) in ranges.iter().enumerate() {
+        let mut from = range.end;
+        loop {
+            let end = ranges
+                .get(at + 1)
+                .map_or_else(|| file.metadata().map(|about| about.len()), |next| Ok(next.start))?;
+            if from >= end {
+                break;
+            }
+            let bytes = read(file, from..end.min(from + MOST_BETWEEN))?;
+            file.write_all_at(&bytes, to)?;
+            (from, to) = (from + bytes.len() as u64, to + bytes.len() as u64);
+        }
+    }
+    file.set_len(to)
+}

@@ -1,0 +1,311 @@
+//! Putting each call that changes a file to the undo log, just before it is made for real.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use dalsegno_core::checksum;
+use dalsegno_recovery::enrolment::Failure;
+use dalsegno_undo::{FileId, HIDDEN, Handle, NameChange, Pending, Result, Words, Writer};
+use rustix::fs::{Mode, OFlags};
+
+use crate::agent::{Agent, Surroundings};
+use crate::call::{Call, borrowed};
+use crate::files::{absolute, name_of, open_flags, would_change};
+use crate::table::{self, Doubt, Kind, Object, Row, Transfer};
+
+const NANOSECONDS: u64 = 1_000_000_000;
+/// In a `stat` and in a `statx`.
+const LINKS_AT: usize = 16;
+/// Whether any file has been mapped for writing, for those who must not wait for the lock otherwise.
+static HAS_MAPPED: AtomicBool = AtomicBool::new(false);
+
+pub struct Undo {
+    agent: Agent,
+    surroundings: Surroundings,
+    /// Made for the first change.
+    writer: Option<Box<Writer>>,
+    /// The inodes of the files that it has mapped for writing.
+    mapped: BTreeSet<u64>,
+}
+
+/// Whether the call may change a file. It makes no system call.
+pub fn may_change(call: &Call, kind: Kind) -> bool {
+    match kind {
+        Kind::Write(_) | Kind::Copy { .. } | Kind::Change(..) | Kind::Remap => true,
+        Kind::Open(object, fixed) => {
+            let path = object.path_at(call).and_then(|at| call.path(at));
+            would_change(open_flags(call, object, fixed).0) && path != Some(Path::new("/dev/null"))
+        }
+        Kind::Map => call.int(3) & libc::MAP_SHARED != 0,
+        _ => false,
+    }
+}
+
+pub fn has_mapped() -> bool {
+    HAS_MAPPED.load(Relaxed)
+}
+
+/// Makes a `getdents`, and leaves the job's own folders out.
+pub fn list(call: &Call) -> i64 {
+    // The name follows the length, and in the newer call the type.
+    let name_at = if call.number == libc::SYS_getdents64 as u64 { 19 } else { 18 };
+    loop {
+        let result = call.make();
+        let mut entries = call.bytes(1, result.max(0) as usize);
+        if memchr::memmem::find(entries, HIDDEN.as_bytes()).is_none() {
+            return result;
+        }
+        let mut shown = Vec::new();
+        while let Some(&[.., low, high]) = entries.first_chunk::<18>() {
+            let (entry, rest) =
+                entries.split_at(usize::from(u16::from_ne_bytes([low, high])).clamp(18, entries.len()));
+            if !entry.get(name_at..).is_some_and(|name| name.starts_with(HIDDEN.as_bytes())) {
+                shown.extend(entry);
+            }
+            entries = rest;
+        }
+        if !shown.is_empty() {
+            call.fill(1, &shown);
+            return shown.len() as i64;
+        }
+    }
+}
+
+impl Undo {
+    pub fn new(agent: Agent, surroundings: Surroundings) -> Self {
+        Self { agent, surroundings, writer: None, mapped: BTreeSet::new() }
+    }
+
+    /// For a call that the journal makes itself.
+    pub fn make(&mut self, call: &Call) -> i64 {
+        self.around(call, Call::make)
+    }
+
+    pub fn around(&mut self, call: &Call, make: impl FnOnce(&Call) -> i64) -> i64 {
+        let pending = table::find(call.number).and_then(|row| self.before(call, row));
+        let result = make(call);
+        pending.into_iter().for_each(|pending| self.after(pending, call, result));
+        result
+    }
+
+    /// A write to one of the journal's files. `at` is where it goes, if that is certain.
+    #[inline]
+    pub fn write(
+        &mut self,
+        call: &Call,
+        transfer: Transfer,
+        at: Option<u64>,
+        handle: &mut Option<Handle>,
+    ) -> i64 {
+        let buffers = call.buffers(transfer.is_vector);
+        let digest = |sum, len| buffers.parts(len).fold(sum, checksum);
+        if let (Some(writer), Some(handle), Some(at)) =
+            (&mut self.writer, *handle, at.filter(|_| !appends(call)))
+            && let Some(result) = writer.write_on(handle, at, buffers.len() as u64, || call.make(), digest)
+        {
+            return result;
+        }
+        let pending = table::find(call.number).and_then(|row| self.before(call, row));
+        let result = call.make();
+        *handle = pending.as_ref().and_then(Pending::handle);
+        pending.into_iter().for_each(|pending| self.after(pending, call, result));
+        result
+    }
+
+    /// `None` if there is nothing to do after the call. If the change cannot be recorded, the job stops here.
+    pub fn before(&mut self, call: &Call, row: &Row) -> Option<Pending> {
+        let pending = may_change(call, row.kind).then(|| self.record(call, row))?;
+        pending
+            .unwrap_or_else(|cause| self.fail(cause))
+            .filter(|pending| !pending.is_empty() || matches!(row.kind, Kind::Remap))
+    }
+
+    pub fn after(&mut self, pending: Pending, call: &Call, result: i64) {
+        let kind = table::find(call.number).map(|row| row.kind);
+        let digest = |sum| match kind {
+            Some(Kind::Write(transfer)) => {
+                Some(call.buffers(transfer.is_vector).parts(result as usize).fold(sum, checksum))
+            }
+            _ => None,
+        };
+        if let Some(Err(cause)) = self.writer.as_mut().map(|writer| writer.finish(pending, result, digest)) {
+            self.fail(cause);
+        }
+        if matches!(kind, Some(Kind::Remap)) {
+            self.save_mappings();
+        }
+    }
+
+    /// Makes a `stat` or a `statx` that fills this argument, and leaves the undo log's own links out of the count.
+    /// `descriptor` is the file's, if the call names it so.
+    pub fn examine(&mut self, call: &Call, (at, size): (usize, usize), descriptor: Option<RawFd>) -> i64 {
+        let mut own = 0;
+        loop {
+            let result = call.make();
+            let Some(mut status) = (result == 0).then(|| call.bytes(at, size).to_vec()) else {
+                return result;
+            };
+            let (inode_at, mode_at) = if size == table::STAT { (8, 24) } else { (32, 28) };
+            let links: u32 = bytemuck::pod_read_unaligned(&status[LINKS_AT..][..4]);
+            let mode = u32::from(bytemuck::pod_read_unaligned::<u16>(&status[mode_at..][..2]));
+            let is_removed =
+                |descriptor| name_of(descriptor).as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
+            let may_have_own = mode & libc::S_IFMT != libc::S_IFDIR
+                && (links > 1 || links == 1 && descriptor.is_some_and(is_removed));
+            let inode = bytemuck::pod_read_unaligned(&status[inode_at..][..8]);
+            let Some(writer) = may_have_own.then(|| self.writer()).flatten() else { return result };
+            // The agent may free one at any time, so they are counted before the call and after it.
+            if std::mem::replace(&mut own, writer.own_links(inode) as u32 + 1) == own {
+                status[LINKS_AT..][..4].copy_from_slice(&links.saturating_sub(own - 1).to_ne_bytes());
+                call.fill(at, &status);
+                return result;
+            }
+        }
+    }
+
+    /// A generation has begun, or a mapping has grown.
+    pub fn save_mappings(&mut self) {
+        let all = if self.mapped.is_empty() { Vec::new() } else { dalsegno_os::mappings::all() };
+        self.mapped.retain(|&inode| all.iter().any(|mapping| mapping.inode == inode));
+        for mapping in all {
+            let file = self.mapped.contains(&mapping.inode).then(|| find(&mapping.name)).flatten();
+            let file = file.filter(|file| FileId::of(file).is_some_and(|id| id.inode() == mapping.inode));
+            let range = mapping.offset..mapping.offset + mapping.addresses.len() as u64;
+            if let Some(Err(cause)) =
+                file.zip(self.writer()).map(|(file, writer)| writer.rewrite(file.as_fd(), range, true))
+            {
+                self.fail(cause);
+            }
+        }
+    }
+
+    /// This process is a copy, and the original's records are not its own.
+    pub fn forget(&mut self) {
+        self.writer = None;
+    }
+
+    /// The same, while the locks of `malloc` are held.
+    pub fn abandon(&mut self) {
+        std::mem::forget(self.writer.take());
+    }
+
+    pub fn close(&mut self) {
+        self.writer.iter_mut().for_each(|writer| writer.close());
+    }
+
+    fn fail(&self, cause: dalsegno_undo::Error) -> ! {
+        self.agent.fail(Failure::NoUndo(format!(
+            "a change to a file was not made, as it could not be undone: {cause}"
+        )))
+    }
+
+    fn writer(&mut self) -> Option<&mut Writer> {
+        let Surroundings { undo, board, notices, unrecorded } = &self.surroundings;
+        let settings = undo.as_ref()?;
+        let new = || {
+            Writer::new(
+                settings.clone(),
+                Words::new(board.for_the_undo_log()),
+                notices.generations(),
+                unrecorded,
+            )
+        };
+        Some(self.writer.get_or_insert_with(|| Box::new(new())))
+    }
+
+    fn record(&mut self, call: &Call, row: &Row) -> Result<Option<Pending>> {
+        let descriptor = |at| borrowed(call.int(at));
+        if let Kind::Map = row.kind {
+            let is_writable =
+                rustix::fs::fcntl_getfl(descriptor(4)).is_ok_and(|flags| flags.contains(OFlags::RDWR));
+            let Some(file) = FileId::of(descriptor(4)).filter(|_| is_writable) else { return Ok(None) };
+            self.mapped.insert(file.inode());
+            HAS_MAPPED.store(true, Relaxed);
+        }
+        let Some(writer) = self.writer() else { return Ok(None) };
+        Ok(Some(match row.kind {
+            Kind::Write(transfer) => {
+                let len = call.buffers(transfer.is_vector).len() as u64;
+                writer.write(descriptor(0), transfer.offset(call), len, appends(call))?
+            }
+            Kind::Copy { to: (to, to_at), len, .. } => {
+                // No call copies more, whatever it is asked for.
+                let len = call.args[len].min(i32::MAX as u64);
+                writer.write(descriptor(to), to_at.and_then(|at| call.get(at)), len, false)?
+            }
+            Kind::Map => {
+                let len = call.args[1].next_multiple_of(dalsegno_os::PAGE as u64);
+                writer.rewrite(descriptor(4), call.args[5]..call.args[5].saturating_add(len), true)?
+            }
+            Kind::Open(object, fixed) => {
+                let flags = OFlags::from_bits_retain(open_flags(call, object, fixed).0 as u32);
+                let Some(path) = absolute(call, object) else { return Ok(None) };
+                writer.change_name(NameChange::Open(&path, flags))?
+            }
+            Kind::Change(&[object], Doubt::Repeatable) => {
+                let found = object.path_at(call).and_then(|_| find(&absolute(call, object)?));
+                let (Object::Descriptor(at) | Object::At(at) | Object::Path(at)) = object;
+                match (&found, object.path_at(call)) {
+                    (Some(file), _) => change_file(writer, call, row, file.as_fd())?,
+                    (None, None) => change_file(writer, call, row, descriptor(at))?,
+                    (None, Some(_)) => return Ok(None),
+                }
+            }
+            Kind::Change(objects, doubt) => {
+                let paths: Option<Vec<_>> = objects.iter().map(|&object| absolute(call, object)).collect();
+                let exchanges = call.number == libc::SYS_renameat2 as u64
+                    && call.int(4) as u32 & libc::RENAME_EXCHANGE != 0;
+                writer.change_name(match (paths.as_deref(), doubt, row.name) {
+                    (Some([from, to]), ..) => NameChange::Rename { from, to, exchanges },
+                    (Some([path]), Doubt::Removes, _) => NameChange::Remove(path),
+                    (Some([path]), _, "mkdir") => NameChange::MakeFolder(path),
+                    (Some([path]), _, "link") => NameChange::Link(path),
+                    (Some([path]), ..) => NameChange::Create(path),
+                    _ => return Ok(None),
+                })?
+            }
+            _ => Pending::default(),
+        }))
+    }
+}
+
+/// A call that changes a file's length or its attributes.
+fn change_file(writer: &mut Writer, call: &Call, row: &Row, file: BorrowedFd<'_>) -> Result<Pending> {
+    match row.name {
+        "truncate" if call.args[1] as i64 >= 0 => writer.resize(file, call.args[1], false),
+        "allocate in" => {
+            let (mode, range) = (call.int(1), call.args[2]..call.args[2].saturating_add(call.args[3]));
+            let size = || rustix::fs::fstat(file).map_or(0, |status| status.st_size as u64);
+            match mode & !libc::FALLOC_FL_KEEP_SIZE {
+                0 => writer.resize(file, if mode == 0 { range.end } else { 0 }, true),
+                libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE => writer.rewrite(file, range, false),
+                libc::FALLOC_FL_COLLAPSE_RANGE => writer.resize(file, range.start, false).and_then(|cut| {
+                    writer.finish(cut, 0, |_| None)?;
+                    writer.rewrite(file, range.start..size(), false)
+                }),
+                _ => writer.rewrite(file, range.start..size().saturating_add(call.args[3]), false),
+            }
+        }
+        "chmod" => writer.set_permissions(file),
+        "set the times of" => {
+            // `utime` takes two seconds, and the others two pairs of seconds and a fraction.
+            let seconds = match call.number as i64 {
+                libc::SYS_utime => call.get::<[i64; 2]>(1).map(|times| times[1]),
+                libc::SYS_utimes => call.get::<[i64; 4]>(1).map(|times| times[2]),
+                _ => call.get::<[i64; 4]>(2).map(|times| times[2]),
+            };
+            writer.set_time(file, (seconds.unwrap_or(0).max(0) as u64 + 1).saturating_mul(NANOSECONDS))
+        }
+        _ => Ok(Pending::default()),
+    }
+}
+
+fn appends(call: &Call) -> bool {
+    call.number == libc::SYS_pwritev2 as u64 && call.int(5) & libc::RWF_APPEND != 0
+}
+
+fn find(path: &Path) -> Option<std::os::fd::OwnedFd> {
+    rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
+}

@@ -1,0 +1,104 @@
+//! Which changes to files lie beyond a recovery line. The undo log itself is in the crate `dalsegno-undo`.
+//!
+//! Each change is recorded with its rank's *generation*. A rank begins a new one at each checkpoint, and at the cut of a
+//! line that is not clean. A line holds the generation that each rank began there.
+
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::SeqCst;
+
+use dalsegno_core::Rank;
+use dalsegno_os::Region;
+use serde::{Deserialize, Serialize};
+
+const COUNT_BITS: u32 = 28;
+const INSTANCE_BITS: u32 = 12;
+
+/// The epoch, the agent's instance, and a count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Generation(pub u64);
+
+/// One rank's, in memory that its processes share with its agent.
+#[derive(Clone, Debug)]
+pub struct Generations(Region);
+
+/// For each rank. It is empty for the beginning, and for a line from before the job had an undo log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LineGenerations(pub Vec<Generation>);
+
+/// Where the files go back to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Target {
+    /// With `None` they stay as they are, and that is the beginning from here on.
+    pub line: Option<LineGenerations>,
+    /// Whether those that cannot be put back are left as they are.
+    pub allows_changes: bool,
+}
+
+/// What each of a rank's processes is told.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UndoSettings {
+    pub folder: PathBuf,
+    pub job: u128,
+    pub rank: Rank,
+    pub block: usize,
+    /// This machine's name, in a job on several.
+    pub host: Option<String>,
+    /// Whether a full log lets a change be made without what it takes to undo that.
+    pub may_go_unprotected: bool,
+}
+
+impl Generation {
+    /// The one that an agent's ranks start in.
+    pub fn starting(epoch: u32, instance: u32, is_the_beginning: bool) -> Self {
+        let agent = u64::from(epoch) << INSTANCE_BITS | u64::from(instance);
+        Self(agent << COUNT_BITS | u64::from(!is_the_beginning))
+    }
+
+    pub fn epoch(self) -> u32 {
+        (self.0 >> (INSTANCE_BITS + COUNT_BITS)) as u32
+    }
+
+    /// Whether it comes before every checkpoint, and so is undone only by going back to the beginning.
+    pub fn is_first(self) -> bool {
+        self.0.trailing_zeros() >= COUNT_BITS
+    }
+}
+
+impl Generations {
+    pub const SIZE: usize = 16;
+
+    pub fn new(memory: Region) -> Self {
+        Self(memory)
+    }
+
+    pub fn start(&self, generation: Generation) {
+        self.0.word(0).store(generation.0, SeqCst);
+    }
+
+    #[inline]
+    pub fn current(&self) -> Generation {
+        Generation(self.0.word(0).load(SeqCst))
+    }
+
+    /// Returns the new one.
+    pub fn advance(&self) -> Generation {
+        Generation(self.0.word(0).fetch_add(1, SeqCst) + 1)
+    }
+
+    /// The rank is taking a checkpoint. It `is_behind` its files if it has yet to replay changes that it has made.
+    pub fn set_behind(&self, is_behind: bool) {
+        self.0.word(8).store(is_behind.into(), SeqCst);
+    }
+
+    /// The generation that begins at that checkpoint. `None` if the files cannot be put back to it.
+    pub fn pass_checkpoint(&self) -> Option<Generation> {
+        (self.0.word(8).load(SeqCst) == 0).then(|| self.advance())
+    }
+}
+
+impl LineGenerations {
+    /// Whether the line lies before a change that the rank made in this generation.
+    pub fn is_before(&self, rank: Rank, generation: Generation) -> bool {
+        self.0.get(rank.index()).is_none_or(|&first| first <= generation)
+    }
+}

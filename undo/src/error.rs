@@ -1,0 +1,41 @@
+//! Why a change cannot be recorded, or a file cannot be put back.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{} is damaged", .0.display())]
+    Damaged(PathBuf),
+    #[error("the undo log has used up --log-disk; raise that, or set --on-log-full unprotected")]
+    Full,
+    #[error("{} cannot be put back, as {}", .0.display(), .1)]
+    Conflict(PathBuf, Conflict),
+}
+
+/// Why a file is left as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Conflict {
+    #[error("someone else has changed it")]
+    Changed,
+    #[error("it is gone")]
+    Gone,
+    #[error("what it held could not be kept")]
+    NotKept,
+    #[error("one rank changed it before the recovery line, after another had changed it beyond the line")]
+    Tangled,
+}
+
+pub(crate) trait OnFile<T> {
+    fn on_file(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> OnFile<T> for std::result::Result<T, E> {
+    fn on_file(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::File { action, path: path.into(), cause: cause.into() })
+    }
+}

@@ -1,0 +1,71 @@
+//! Where a job's undo log is.
+
+use std::path::PathBuf;
+
+use rustix::fs::OFlags;
+
+use crate::error::{OnFile, Result};
+use crate::file::{self, children};
+use crate::stash;
+use crate::volume::Volume;
+
+/// How the name begins of each folder that a job keeps among the user's files. Its processes are not shown those.
+pub const HIDDEN: &str = ".dalsegno-undo-";
+pub(crate) const SHARED: &str = "shared";
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    pub path: PathBuf,
+    pub job: u128,
+}
+
+impl Folder {
+    pub fn hidden_name(job: u128) -> String {
+        format!("{HIDDEN}{:016x}", job as u64)
+    }
+
+    pub fn create(&self) -> Result<()> {
+        file::make_folder(&self.path).on_file("create", &self.path)
+    }
+
+    /// The files that every node sees. With a host's name, those on its own disks.
+    pub fn volume(&self, host: Option<&str>) -> Volume {
+        Volume { path: self.path.join(volume_name(host)), job: self.job }
+    }
+
+    /// How much a block's processes have stored. What was written `since` that time is synced.
+    pub fn tend(&self, host: Option<&str>, block: usize, since: u64) -> u64 {
+        let folders = [None].into_iter().chain(host.map(Some)).map(|host| self.volume(host).block(block));
+        let tend = |path: PathBuf| {
+            let version = file::Status::at(&path).ok()??.version;
+            if version.modified >= since {
+                // What cannot be synced is still in memory, where a rollback finds it.
+                let _ = file::open(&path, OFlags::RDWR).and_then(rustix::fs::fdatasync);
+            }
+            Some(version.len)
+        };
+        let stored = |folder: PathBuf| {
+            let bytes: u64 = children(&folder).into_iter().filter_map(tend).sum();
+            let _ = file::open(
+                &folder.join(crate::volume::ALIVE),
+                OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC,
+            );
+            bytes
+        };
+        folders.map(stored).sum()
+    }
+
+    /// Removes the links that it keeps elsewhere on this node. What cannot be removed only takes space.
+    pub fn remove_stashes(&self) {
+        children(&self.path).iter().for_each(|volume| stash::remove_all(volume, self.job));
+    }
+
+    pub fn remove(&self) {
+        self.remove_stashes();
+        let _ = std::fs::remove_dir_all(&self.path);
+    }
+}
+
+pub(crate) fn volume_name(host: Option<&str>) -> String {
+    host.map_or(SHARED.into(), |host| format!("on-{}", host.replace('/', "-")))
+}

@@ -1,0 +1,261 @@
+//! Storing one process's records, and the bytes and the files that they keep.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use dalsegno_core::checksum;
+use dalsegno_recovery::undo::{Generation, UndoSettings};
+use rustix::fs::OFlags;
+
+use crate::entry::{Change, Entry, Progress, Source, UNDER_WAY};
+use crate::error::{Error, OnFile, Result};
+use crate::file::{self, FileId, Status};
+use crate::folder::volume_name;
+use crate::segment::{Segment, Slot};
+use crate::stash;
+use crate::volume::{SEGMENT, block_name};
+use crate::words::Words;
+
+/// A record with two of the longest paths fits into the smallest.
+const SEGMENT_SIZES: Range<usize> = 12 << 10..1 << 20;
+/// How long a full log is given to shrink, as a line is sealed.
+const PATIENCE: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(20);
+
+/// Which volume a file belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Shared,
+    Host,
+}
+
+pub struct Log {
+    pub settings: UndoSettings,
+    pub words: Words,
+    pub generation: Generation,
+    /// Changes when a segment is closed, whose slots are then out of date.
+    pub serial: u64,
+    segments: [Option<Segment>; 2],
+    sides: BTreeMap<(u32, u32), Side>,
+    /// Whether the folder is on a server, which a lost node's memory never reaches.
+    is_remote: bool,
+    /// What [`Log::secure`] has yet to do.
+    unsynced: [bool; 2],
+    latest: u64,
+    has_given_up: bool,
+}
+
+/// Another name of a file that is about to lose one.
+pub struct Stashed {
+    pub path: PathBuf,
+    slot: Slot,
+}
+
+impl Stashed {
+    /// The call has returned.
+    pub fn settle(self, is_made: bool) {
+        self.slot.set_failed(u64::from(!is_made));
+        self.slot.set_doubt(0);
+        if !is_made {
+            stash::remove(&self.path);
+        }
+    }
+}
+
+impl Log {
+    pub fn new(settings: UndoSettings, words: Words, generation: Generation) -> Self {
+        let own = Status::at(&settings.folder).ok().flatten().map(|folder| (folder.device, Side::Shared));
+        let (segments, serial, unsynced, latest, has_given_up) = Default::default();
+        let (sides, is_remote) = (own.into_iter().collect(), !file::is_local(&settings.folder));
+        Self {
+            settings,
+            words,
+            generation,
+            serial,
+            segments,
+            sides,
+            is_remote,
+            unsynced,
+            latest,
+            has_given_up,
+        }
+    }
+
+    /// `status` is of the path, or of its folder.
+    pub fn side(&mut self, status: &Status, path: &Path) -> Side {
+        let is_hosts = || self.settings.host.is_some() && file::is_local(path);
+        *self.sides.entry(status.device).or_insert_with(|| if is_hosts() { Side::Host } else { Side::Shared })
+    }
+
+    pub fn now(&mut self) -> u64 {
+        self.latest = self.words.now().max(self.latest + 1);
+        self.latest
+    }
+
+    pub fn append(&mut self, side: Side, path: &Path, change: Change, progress: Progress) -> Result<Slot> {
+        let (at, touched) = (self.now(), dalsegno_os::clock::file_time());
+        let progress = Progress { last: at, touched, ..progress };
+        let entry = Entry {
+            rank: self.settings.rank,
+            generation: self.generation,
+            at,
+            path: path.into(),
+            change,
+            progress,
+        };
+        self.unsynced[side as usize] = true;
+        let current = &mut self.segments[side as usize];
+        if let Some(slot) = current.as_mut().and_then(|segment| segment.append(&entry)) {
+            return Ok(slot);
+        }
+        let size =
+            current.as_ref().map_or(SEGMENT_SIZES.start, |full| SEGMENT_SIZES.end.min(4 * full.size()));
+        if let Some(full) = current.take() {
+            self.is_remote.then(|| full.sync()).transpose()?;
+            full.close();
+            self.serial += 1;
+        }
+        self.take_room(size as u64)?;
+        let name = self.new_file(side, SEGMENT)?;
+        let segment =
+            self.segments[side as usize].insert(Segment::create(self.volume(side).join(name), size)?);
+        segment.append(&entry).ok_or_else(|| Error::Damaged(segment.path.clone()))
+    }
+
+    /// Makes the records so far as safe as a recovery line, and dates them before all that follows from them.
+    pub fn secure(&mut self) -> Result<()> {
+        let unsynced = std::mem::take(&mut self.unsynced);
+        let segments =
+            self.segments.iter().zip(unsynced).filter(|&(_, is_unsynced)| is_unsynced && self.is_remote);
+        segments.filter_map(|(segment, _)| segment.as_ref()).try_for_each(Segment::sync)?;
+        if unsynced.contains(&true) {
+            self.words.outwait(self.latest);
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self) {
+        self.segments.iter_mut().filter_map(Option::take).for_each(Segment::close);
+        self.serial += 1;
+    }
+
+    /// Keeps these bytes of a file. `store` is where this process keeps that file's in this generation, and its length.
+    pub fn save(
+        &mut self,
+        (side, path, file): (Side, &Path, FileId),
+        descriptor: BorrowedFd<'_>,
+        ranges: Vec<Range<u64>>,
+        store: &mut Option<(PathBuf, u64)>,
+    ) -> Result<()> {
+        if ranges.is_empty() {
+            return Ok(());
+        }
+        let (reader, mut writer) = (file::open(&file::through_proc(descriptor), OFlags::RDONLY), None);
+        for range in ranges.into_iter().flat_map(file::blocks) {
+            let bytes = reader
+                .as_ref()
+                .ok()
+                .and_then(|reader| file::read_at(reader, range.start, range.end - range.start).ok());
+            let range =
+                bytes.as_ref().map_or(range.clone(), |bytes| range.start..range.start + bytes.len() as u64);
+            let source = match bytes {
+                Some(bytes) if bytes.iter().all(|&byte| byte == 0) => Source::Zeros,
+                Some(bytes) if self.take_room(bytes.len() as u64)? => {
+                    let (name, len) = match store {
+                        Some(store) => store,
+                        None => store.insert((self.new_file(side, "saved")?, 0)),
+                    };
+                    let full = self.volume(side).join(&name);
+                    let (_, kept) = match &mut writer {
+                        Some(writer) => writer,
+                        None => {
+                            let opened = if *len == 0 {
+                                file::create(&full)
+                            } else {
+                                file::open(&full, OFlags::WRONLY)
+                            };
+                            writer.insert((full.clone(), opened.on_file("open", &full)?))
+                        }
+                    };
+                    file::write_at(kept, *len, &bytes).on_file("write", &full)?;
+                    let offset = std::mem::replace(len, *len + bytes.len() as u64);
+                    Source::File { path: name.clone().into(), offset, digest: checksum(0, &bytes) }
+                }
+                _ => Source::Missing,
+            };
+            self.append(side, path, Change::Saved { file, range, source }, Progress::default())?;
+        }
+        let unsynced = writer.filter(|_| self.is_remote);
+        unsynced.map_or(Ok(()), |(full, kept)| rustix::fs::fdatasync(kept).on_file("sync", &full))
+    }
+
+    /// Gives a file another name. With `may_copy`, a copy will do where there can be no link.
+    pub fn stash(
+        &mut self,
+        side: Side,
+        path: &Path,
+        status: &Status,
+        may_copy: bool,
+    ) -> Result<Option<Stashed>> {
+        let (name, volume) = (self.new_name()?, self.volume(side));
+        file::make_folder(&volume).on_file("create", &volume)?;
+        let kept = match stash::link(&volume, self.settings.job, (path, status.id.inode()), &name) {
+            None if may_copy && self.take_room(status.version.len)? => {
+                match stash::copy(&volume, path, &name) {
+                    Err(cause @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) => {
+                        return Err(cause).on_file("keep a copy of", path);
+                    }
+                    copied => copied.ok(),
+                }
+            }
+            linked => linked,
+        };
+        let Some(path) = kept else { return Ok(None) };
+        let (change, progress) = (
+            Change::Stashed { file: status.id, was_last: status.links == 1 },
+            Progress { doubt: UNDER_WAY, ..Progress::default() },
+        );
+        let slot = self.append(side, path.strip_prefix(&volume).unwrap_or(&path), change, progress)?;
+        Ok(Some(Stashed { path, slot }))
+    }
+
+    pub fn count_stashed(&self, inode: u64) -> usize {
+        let sides = [Side::Shared].into_iter().chain(self.settings.host.as_ref().map(|_| Side::Host));
+        sides.map(|side| stash::count(&self.volume(side), self.settings.job, inode)).sum()
+    }
+
+    pub fn new_name(&self) -> Result<String> {
+        let random = dalsegno_os::random().on_file("name a file in", &self.settings.folder)?;
+        Ok(format!("{}-{:016x}", self.settings.rank, random as u64))
+    }
+
+    fn volume(&self, side: Side) -> PathBuf {
+        self.settings.folder.join(volume_name(self.settings.host.as_deref().filter(|_| side == Side::Host)))
+    }
+
+    /// From the volume's folder.
+    fn new_file(&self, side: Side, ending: &str) -> Result<PathBuf> {
+        let (volume, block) = (self.volume(side), PathBuf::from(block_name(self.settings.block)));
+        [&volume, &volume.join(&block)]
+            .into_iter()
+            .try_for_each(|path| file::make_folder(path).on_file("create", path))?;
+        Ok(block.join(self.new_name()?).with_extension(ending))
+    }
+
+    /// False if the job goes on without.
+    fn take_room(&mut self, bytes: u64) -> Result<bool> {
+        for _ in 0..PATIENCE.as_millis() / PAUSE.as_millis() {
+            if self.words.take_room(bytes) {
+                return Ok(true);
+            } else if self.has_given_up {
+                break;
+            }
+            let _ = rustix::thread::nanosleep(&PAUSE.try_into().unwrap_or_default());
+        }
+        self.has_given_up = self.settings.may_go_unprotected;
+        if self.has_given_up { Ok(false) } else { Err(Error::Full) }
+    }
+}

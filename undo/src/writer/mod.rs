@@ -1,0 +1,169 @@
+//! Recording one process's changes. Each method comes just before a call, and [`Writer::finish`] just after it.
+
+mod contents;
+mod log;
+mod names;
+mod replace;
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+
+pub use contents::Handle;
+use contents::{Known, Write};
+use dalsegno_recovery::undo::{Generation, Generations, UndoSettings};
+use log::Log;
+pub use names::NameChange;
+use names::{Named, Naming};
+
+use crate::error::Result;
+use crate::file::{self, FileId, Status};
+use crate::folder::HIDDEN;
+use crate::segment::Slot;
+use crate::words::Words;
+
+/// A process that has changed more files or names in one generation forgets them, and records some again.
+const MOST_KNOWN: usize = 4096;
+
+pub struct Writer {
+    log: Log,
+    generations: Generations,
+    /// Without symbolic links.
+    unrecorded: Vec<PathBuf>,
+    files: Vec<Known>,
+    places: BTreeMap<FileId, usize>,
+    /// Changes when `files` is emptied.
+    edition: u64,
+    /// By their folder's inode and their path.
+    names: BTreeMap<(u64, PathBuf), Named>,
+}
+
+/// A change that has been recorded, and is about to be made.
+#[derive(Default)]
+#[must_use]
+pub struct Pending {
+    write: Option<Write>,
+    namings: Vec<Naming>,
+    /// Records that stand or fall with the call.
+    others: Vec<Slot>,
+    turn: Option<std::os::fd::OwnedFd>,
+}
+
+impl Pending {
+    pub fn is_empty(&self) -> bool {
+        self.write.is_none() && self.namings.is_empty() && self.others.is_empty() && self.turn.is_none()
+    }
+}
+
+/// What the processes on a node know of a file in a generation.
+#[derive(Clone, Copy)]
+enum Fact {
+    /// It is removed by any rollback that undoes the generation.
+    Born,
+    /// All that it held before has been saved.
+    Emptied,
+}
+
+impl Writer {
+    pub fn new(
+        settings: UndoSettings,
+        words: Words,
+        generations: Generations,
+        unrecorded: &[PathBuf],
+    ) -> Self {
+        let real =
+            |path: &PathBuf| names::real_path(path).map(|(_, real)| real).unwrap_or_else(|| path.clone());
+        Self {
+            log: Log::new(settings, words, generations.current()),
+            generations,
+            unrecorded: unrecorded
+                .iter()
+                .flat_map(|path| [path.clone(), real(&path.join("x")).with_file_name("")])
+                .collect(),
+            files: Vec::new(),
+            places: BTreeMap::new(),
+            edition: 0,
+            names: BTreeMap::new(),
+        }
+    }
+
+    /// `result` is the call's, and `digest` carries a checksum on over the bytes that it has written, if it can.
+    pub fn finish(
+        &mut self,
+        pending: Pending,
+        result: i64,
+        digest: impl Fn(u32) -> Option<u32>,
+    ) -> Result<()> {
+        let Pending { write, namings, others, .. } = pending;
+        for slot in others {
+            slot.set_failed(u64::from(result < 0));
+            slot.touch(dalsegno_os::clock::file_time());
+            slot.set_doubt(0);
+        }
+        write.map_or(Ok(()), |write| self.finish_write(write, result.max(0) as u64, digest))?;
+        namings.into_iter().try_for_each(|naming| self.finish_naming(naming, result >= 0))
+    }
+
+    /// How many of this inode's links are the undo log's own.
+    pub fn own_links(&self, inode: u64) -> usize {
+        self.log.count_stashed(inode)
+    }
+
+    /// The process is about to end, or to become another program. A later change begins a new segment.
+    pub fn close(&mut self) {
+        self.log.close();
+    }
+
+    /// Every method begins with this.
+    fn begin(&mut self) {
+        let generation = self.generations.current();
+        if generation != self.log.generation {
+            self.log.close();
+            self.log.generation = generation;
+            self.names.clear();
+            self.files.iter_mut().for_each(Known::begin_generation);
+        }
+        if self.files.len().max(self.names.len()) > MOST_KNOWN {
+            self.forget_files();
+            self.names.clear();
+        }
+    }
+
+    fn forget_files(&mut self) {
+        self.files.clear();
+        self.places.clear();
+        self.edition += 1;
+    }
+
+    fn is_recorded(&self, path: &Path) -> bool {
+        let is_kernels = ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top))
+            && !path.starts_with("/dev/shm");
+        let is_ours = path.starts_with(&self.log.settings.folder)
+            || path.iter().any(|part| part.as_encoded_bytes().starts_with(HIDDEN.as_bytes()));
+        path.is_absolute()
+            && !is_kernels
+            && !is_ours
+            && !self.unrecorded.iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// The status and the path of a file that the job answers for.
+    fn examine(&self, descriptor: BorrowedFd<'_>) -> Option<(Status, PathBuf)> {
+        let status = Status::of(descriptor).ok().filter(|status| status.links > 0)?;
+        Some((
+            status,
+            file::read_link(&file::through_proc(descriptor)).ok().filter(|path| self.is_recorded(path))?,
+        ))
+    }
+
+    fn fact(&self, fact: Fact, file: FileId) -> [u64; 5] {
+        let Generation(generation) = self.log.generation;
+        // Every rank's first generation is undone by the same rollback, the one to the beginning.
+        let rank = if self.log.generation.is_first() { u64::MAX } else { self.log.settings.rank.0.into() };
+        let [inode, born] = bytemuck::cast(file);
+        [fact as u64, rank, generation, inode, born]
+    }
+
+    fn knows(&self, fact: Fact, file: FileId) -> bool {
+        self.log.words.knows(&self.fact(fact, file))
+    }
+}
