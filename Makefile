@@ -78,6 +78,7 @@ soak: test-deps test-packages
 	SOAK=1 DRILL_SEEDS=$(SEEDS) $(CARGO) test --locked --workspace --features verbs --test snapshots
 	$(CARGO) test --locked --workspace --features systems --test packaged -- --ignored --nocapture
 	JOURNAL_SEEDS=$(JOURNAL_SEEDS) $(CARGO) test --locked --workspace --features verbs --test journal -- random_programs
+	UNDO_SEEDS=20000 $(CARGO) test --locked --workspace --features verbs --lib -- random_calls_are_undone
 	SIMULATOR_SEEDS=$(SIMULATED) $(CARGO) test --locked --workspace --features verbs --test simulator
 
 fuzz: deps

@@ -49,7 +49,7 @@ pub enum AgentError {
 
 impl From<dalsegno_undo::Error> for AgentError {
     fn from(error: dalsegno_undo::Error) -> Self {
-        if matches!(error, dalsegno_undo::Error::Conflict(..)) {
+        if matches!(error, dalsegno_undo::Error::Conflict(_, why) if why != Conflict::Tangled) {
             Self::NotPutBack(error)
         } else {
             Self::Undo(error)
@@ -63,9 +63,7 @@ impl From<AgentError> for Fault {
             AgentError::Refused(fault) => fault.kind,
             AgentError::Log(cause) if cause.is_damage() => FaultKind::Damage,
             AgentError::Damaged { .. } | AgentError::Catalog { .. } => FaultKind::Damage,
-            AgentError::NotPutBack(dalsegno_undo::Error::Conflict(_, Conflict::Tangled)) => {
-                FaultKind::Tangled
-            }
+            AgentError::Undo(dalsegno_undo::Error::Conflict(_, Conflict::Tangled)) => FaultKind::Tangled,
             AgentError::NoReplica(_) => FaultKind::NoReplica,
             _ => FaultKind::Fatal,
         };

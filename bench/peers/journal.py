@@ -1,4 +1,4 @@
-"""What recording a rank's file calls costs, beside another build of Dalsegno or MPICH."""
+"""What recording and undoing a rank's file calls costs, beside another build of Dalsegno or MPICH."""
 
 import os
 import re
@@ -32,11 +32,13 @@ def works(folder: Path, shrink: int) -> Iterator[Work]:
     variables = ("-var", "folder", folder, "-var", "steps", 1000 // shrink)
     arguments = ("-in", PROGRAMS / "in.dumps", "-log", folder / "log", *variables)
     lammps = Launch(DALSEGNO, str(Path(sys.executable).with_name("lmp")), arguments, bind_to="core")
-    yield Work("LAMMPS with dumps", lammps, 1.02, lambda run: run.seconds)
+    yield Work("LAMMPS with dumps and restart files", lammps, 1.02, lambda run: run.seconds)
     lines, mebibytes = 1_000_000 // shrink, max(1024 // shrink, 1)
     for kind, name in (("write", "write"), ("append", "O_APPEND"), ("print", "fprintf and fflush")):
         yield Work(f"{lines:,} small writes, {name}", calls(kind, lines), 1.3, has_bound=kind != "print")
     yield Work(f"writing {size(mebibytes * MIB)}", calls("write-large", mebibytes), 1.05, has_bound=True)
+    rewriting = calls("rewrite-large", mebibytes)
+    yield Work(f"rewriting {size(mebibytes * MIB)} in place", rewriting, None, input_mebibytes=mebibytes)
     yield Work(
         f"reading {size(mebibytes * MIB)}",
         calls("read-large", mebibytes),
@@ -49,7 +51,7 @@ def works(folder: Path, shrink: int) -> Iterator[Work]:
 
 def files(bench: Bench, only: re.Pattern[str], shrink: int) -> Iterator[str]:
     baseline = BASELINE if BASELINE in bench.builds else MPICH
-    yield heading("The journal, in s", ["work", DALSEGNO, baseline, "ratio", "target", "bound", "journal"])
+    yield heading("The journal and the undo log, in s", ["work", DALSEGNO, baseline, "ratio", "target", "bound", "journal"])
     with tempfile.TemporaryDirectory(dir=bench.folder) as name:
         folder = Path(name)
         for work in filter(lambda work: only.search(work.name), works(folder, shrink)):

@@ -1,4 +1,4 @@
-/* files KIND COUNT PATH [bound]: rank 0 writes so many lines, writes or reads so many MiB, or makes and removes
+/* files KIND COUNT PATH [bound]: rank 0 writes so many lines, writes, overwrites or reads so many MiB, or makes and removes
  * so many files, and prints the time. With `bound` it also does the least that any journal must: it looks at
  * each byte once, and asks where each append goes. */
 #include "bench.h"
@@ -56,6 +56,7 @@ int main(int argc, char **argv) {
         else if (!strcmp(kind, "append")) write_pieces(path, O_APPEND, piece, LINE, count);
         else if (!strcmp(kind, "print")) print_lines(path, count);
         else if (!strcmp(kind, "write-large")) write_pieces(path, O_TRUNC, piece, MIB, count);
+        else if (!strcmp(kind, "rewrite-large")) write_pieces(path, 0, piece, MIB, count);
         else if (!strcmp(kind, "read-large")) read_pieces(path, piece, count);
         else if (!strcmp(kind, "names")) make_and_remove(path, count);
         else require(0, "no such kind");

@@ -33,7 +33,7 @@ pub fn handle(call: &Call) -> Verdict {
         // Without such memory, glibc's `getrandom` asks the kernel, and does not make up bytes by itself.
         Kind::Map if call.int(3) & libc::MAP_TYPE == MAP_DROPPABLE => Some(-i64::from(libc::EINVAL)),
         Kind::Map if call.int(3) & libc::MAP_ANONYMOUS != 0 => return Verdict::Pass,
-        Kind::Remap if !undo::has_mapped() || !Heap::is_in_use() => return Verdict::Pass,
+        Kind::Remap if !undo::may_widen_a_mapping(call) || !Heap::is_in_use() => return Verdict::Pass,
         Kind::Spawn if children::manner(call).is_none() => return Verdict::Pass,
         Kind::Futex => return clocks::wait_until(call).map_or(Verdict::Pass, Verdict::Done),
         Kind::Sleep(_) => clocks::wait_until(call),
@@ -133,7 +133,7 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standin
                 Some(journal) if has_joined => journal.tape.give_up(|| "it became another program".into()),
                 _ => {}
             }
-            if has_joined { Step::PASS } else { process.helper.exec(call, at, &process.launch.preloaded) }
+            process.helper.exec(&process.launch, call, at, has_joined)
         }
         // glibc's `fork` holds the locks of `malloc`, which this copy of the journal allocates with.
         (Kind::Spawn, Some(_), Some(Standing::Program | Standing::OtherThread))

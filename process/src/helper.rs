@@ -6,18 +6,19 @@
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 
-use dalsegno_recovery::enrolment::{Question, Role};
+use dalsegno_recovery::enrolment::{JOURNAL_VARIABLE, Question, Role};
 use rustix::fs::{FileType, SeekFrom};
 
 use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, Rewritten, borrowed};
 use crate::files::{Paths, absolute, identify, is_kernels, open_flags, would_change};
 use crate::identity::{Identity, names_process};
+use crate::launch::Launch;
 use crate::step::{Step, Then};
-use crate::table::{Doubt, Kind, Object, Row};
-use crate::undo::Undo;
+use crate::table::{Doubt, Fill, Kind, Object, Row};
+use crate::undo::{self, Undo};
 
-const PRELOAD: &[u8] = b"LD_PRELOAD=";
+const PRELOAD: &str = "LD_PRELOAD";
 
 #[derive(Default)]
 pub struct Helper {
@@ -75,6 +76,13 @@ impl Helper {
             Kind::Open(object, fixed) if would_change(open_flags(call, object, fixed).0) => {
                 self.open(agent, call, object, fixed)
             }
+            Kind::Examine(object, Fill::Fixed(at, size)) if row.name == "stat" => {
+                self.look_in_proc(agent, call, object).or_else(|| {
+                    let descriptor = object.path_at(call).is_none().then(|| call.int(0));
+                    let own_links = |inode| self.undo(agent, call, row.kind)?.own_links(inode);
+                    Some(Step::done(undo::examine(call, (at, size), descriptor, own_links)))
+                })
+            }
             Kind::Open(object, _) | Kind::Examine(object, _) => self.look_in_proc(agent, call, object),
             Kind::Change(objects, doubt) => self.change(agent, call, objects, doubt),
             Kind::Read(_) if call.int(0) == 0 && !std::mem::replace(&mut self.has_read_input, true) => {
@@ -108,24 +116,32 @@ impl Helper {
         handled.unwrap_or(Step::PASS)
     }
 
-    /// A wrapper that sets `LD_PRELOAD` for a tool of its own must not cost the rank its journal. One that
-    /// removes the variable means it.
-    pub fn exec(&mut self, call: &Call, at: usize, ours: &[u8]) -> Step {
-        let lacks_ours = |entry: &[u8]| {
-            entry
-                .strip_prefix(PRELOAD)
-                .is_some_and(|list| !list.split(|byte| b" :".contains(byte)).any(|library| library == ours))
+    /// A process that sets `LD_PRELOAD` for a tool of its own must not cost the rank its journal, and one that gives a
+    /// child an environment of its own must not hide that child's changes. One that removes just that variable means it.
+    pub fn exec(&mut self, launch: &Launch, call: &Call, at: usize, has_joined: bool) -> Step {
+        let find = |name: &str| {
+            call.strings(at).find_map(|(address, entry)| {
+                Some((address, entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?))
+            })
         };
-        let Some((replaced, theirs)) =
-            call.strings(at).find(|(_, entry)| lacks_ours(entry) && !ours.is_empty())
-        else {
+        let (ours, theirs) = (&launch.preloaded[..], find(PRELOAD));
+        let is_cleared = find(JOURNAL_VARIABLE).is_none()
+            && (has_joined
+                || self.know(&launch.agent).is_some_and(|known| known.surroundings.notices.has_joined()));
+        let lacks_ours = theirs.map_or(is_cleared, |(_, list)| {
+            !list.split(|byte| b" :".contains(byte)).any(|library| library == ours)
+        });
+        if ours.is_empty() || !lacks_ours && !is_cleared {
             return Step::PASS;
-        };
-        let entry = [PRELOAD, ours, b":", &theirs[PRELOAD.len()..], b"\0"].concat();
-        let addresses = call
-            .strings(at)
-            .map(|(address, _)| if address == replaced { entry.as_ptr() as u64 } else { address });
-        self.environment = (addresses.chain([0]).collect(), entry);
+        }
+        let (replaced, list) = theirs.unwrap_or((0, b""));
+        let libraries: Vec<_> =
+            [if lacks_ours { ours } else { b"" }, list].into_iter().filter(|list| !list.is_empty()).collect();
+        let entry = [PRELOAD.as_bytes(), b"=", &libraries.join(&b':'), b"\0"].concat();
+        let kept = call.strings(at).map(|(address, _)| address).filter(|&address| address != replaced);
+        let added =
+            launch.variables.iter().filter(|_| is_cleared).chain([&entry]).map(|entry| entry.as_ptr() as u64);
+        self.environment = (kept.chain(added).chain([0]).collect(), entry);
         Step::make(call.with(at, self.environment.0.as_ptr() as u64).into())
     }
 

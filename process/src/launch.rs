@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use dalsegno_core::checksum;
 use dalsegno_os::originals;
+use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
 use dalsegno_recovery::link::{AGENT_VARIABLE, SECRET_VARIABLE};
 
 use crate::agent::Agent;
@@ -21,6 +22,8 @@ pub struct Launch {
     pub arguments: u32,
     /// Our entry in `LD_PRELOAD`.
     pub preloaded: Vec<u8>,
+    /// The job's variables, each as `NAME=VALUE` and a zero.
+    pub variables: Vec<Vec<u8>>,
     /// Where a drill wants copies of the files that are about to change.
     pub originals: Option<PathBuf>,
     pub planned_death: Option<PlannedDeath>,
@@ -46,10 +49,20 @@ pub fn read(call: &Call) -> Option<Launch> {
             .find(|library| library.ends_with(b"libdalsegno_shim.so"))
             .unwrap_or_default()
             .into(),
+        variables: call
+            .strings(1)
+            .filter(|(_, entry)| is_the_jobs(entry))
+            .map(|(_, entry)| [entry, b"\0"].concat())
+            .collect(),
         originals: variable(call, originals::VARIABLE).map(|folder| to_path(folder).into()),
         planned_death: drill::VARIABLES.into_iter().zip([Moment::Before, Moment::After]).find_map(death),
         was_enrolled: false,
     })
+}
+
+fn is_the_jobs(entry: &[u8]) -> bool {
+    let names = [AGENT_VARIABLE, SECRET_VARIABLE, JOURNAL_VARIABLE, originals::VARIABLE];
+    names.iter().any(|name| entry.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"=")))
 }
 
 /// glibc's `getenv` does not work yet.

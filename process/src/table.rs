@@ -181,6 +181,7 @@ pub const ROWS: &[Row] = &[
     row(8, "seek in", Seek),
     row(9, "map", Map),
     row(25, "remap", Remap),
+    row(10, "protect", Remap),
     row(76, "truncate", Change(&[Path(0)], Repeatable)),
     row(77, "truncate", Change(&[Descriptor(0)], Repeatable)),
     row(285, "allocate in", Change(&[Descriptor(0)], Repeatable)),

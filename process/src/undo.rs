@@ -1,6 +1,7 @@
 //! Putting each call that changes a file to the undo log, just before it is made for real.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,8 +27,10 @@ pub struct Undo {
     surroundings: Surroundings,
     /// Made for the first change.
     writer: Option<Box<Writer>>,
-    /// The inodes of the files that it has mapped for writing.
+    /// The inodes of the files that it has mapped so that it may write, now or after an `mprotect`.
     mapped: BTreeSet<u64>,
+    /// Where such mappings begin and end, or did.
+    places: BTreeMap<u64, u64>,
 }
 
 /// Whether the call may change a file. It makes no system call.
@@ -43,8 +46,10 @@ pub fn may_change(call: &Call, kind: Kind) -> bool {
     }
 }
 
-pub fn has_mapped() -> bool {
+/// Whether an `mremap` or an `mprotect` may let the process write more of a file.
+pub fn may_widen_a_mapping(call: &Call) -> bool {
     HAS_MAPPED.load(Relaxed)
+        && (call.number != libc::SYS_mprotect as u64 || call.int(2) & libc::PROT_WRITE != 0)
 }
 
 /// Makes a `getdents`, and leaves the job's own folders out.
@@ -73,9 +78,41 @@ pub fn list(call: &Call) -> i64 {
     }
 }
 
+/// Makes a `stat` or a `statx` that fills this argument, and leaves the undo log's own links out of the count.
+/// `descriptor` is the file's, if the call names it so.
+pub fn examine(
+    call: &Call,
+    (at, size): (usize, usize),
+    descriptor: Option<RawFd>,
+    mut own_links: impl FnMut(u64) -> Option<usize>,
+) -> i64 {
+    let mut own = 0;
+    loop {
+        let result = call.make();
+        let Some(mut status) = (result == 0).then(|| call.bytes(at, size).to_vec()) else {
+            return result;
+        };
+        let (inode_at, mode_at) = if size == table::STAT { (8, 24) } else { (32, 28) };
+        let links: u32 = bytemuck::pod_read_unaligned(&status[LINKS_AT..][..4]);
+        let mode = u32::from(bytemuck::pod_read_unaligned::<u16>(&status[mode_at..][..2]));
+        let is_removed =
+            |descriptor| name_of(descriptor).as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
+        let may_have_own = mode & libc::S_IFMT != libc::S_IFDIR
+            && (links > 1 || links == 1 && descriptor.is_some_and(is_removed));
+        let inode = bytemuck::pod_read_unaligned(&status[inode_at..][..8]);
+        let Some(counted) = may_have_own.then(|| own_links(inode)).flatten() else { return result };
+        // The agent may free one at any time, so they are counted before the call and after it.
+        if std::mem::replace(&mut own, counted as u32 + 1) == own {
+            status[LINKS_AT..][..4].copy_from_slice(&links.saturating_sub(own - 1).to_ne_bytes());
+            call.fill(at, &status);
+            return result;
+        }
+    }
+}
+
 impl Undo {
     pub fn new(agent: Agent, surroundings: Surroundings) -> Self {
-        Self { agent, surroundings, writer: None, mapped: BTreeSet::new() }
+        Self { agent, surroundings, writer: None, mapped: BTreeSet::new(), places: BTreeMap::new() }
     }
 
     /// For a call that the journal makes itself.
@@ -119,7 +156,7 @@ impl Undo {
         let pending = may_change(call, row.kind).then(|| self.record(call, row))?;
         pending
             .unwrap_or_else(|cause| self.fail(cause))
-            .filter(|pending| !pending.is_empty() || matches!(row.kind, Kind::Remap))
+            .filter(|pending| !pending.is_empty() || matches!(row.kind, Kind::Map | Kind::Remap))
     }
 
     pub fn after(&mut self, pending: Pending, call: &Call, result: i64) {
@@ -133,44 +170,43 @@ impl Undo {
         if let Some(Err(cause)) = self.writer.as_mut().map(|writer| writer.finish(pending, result, digest)) {
             self.fail(cause);
         }
-        if matches!(kind, Some(Kind::Remap)) {
-            self.save_mappings();
+        let span = |start: u64| start..start.saturating_add(call.args[1]);
+        match kind {
+            _ if result < 0 => {}
+            Some(Kind::Map) => _ = self.places.insert(result as u64, span(result as u64).end),
+            Some(Kind::Remap) if call.number != libc::SYS_mprotect as u64 => self.save_mappings(),
+            Some(Kind::Remap) => {
+                let changed = span(call.args[0]);
+                if self.places.range(..changed.end).any(|(_, &end)| end > changed.start) {
+                    self.save_mappings_in(changed);
+                }
+            }
+            _ => {}
         }
     }
 
-    /// Makes a `stat` or a `statx` that fills this argument, and leaves the undo log's own links out of the count.
-    /// `descriptor` is the file's, if the call names it so.
-    pub fn examine(&mut self, call: &Call, (at, size): (usize, usize), descriptor: Option<RawFd>) -> i64 {
-        let mut own = 0;
-        loop {
-            let result = call.make();
-            let Some(mut status) = (result == 0).then(|| call.bytes(at, size).to_vec()) else {
-                return result;
-            };
-            let (inode_at, mode_at) = if size == table::STAT { (8, 24) } else { (32, 28) };
-            let links: u32 = bytemuck::pod_read_unaligned(&status[LINKS_AT..][..4]);
-            let mode = u32::from(bytemuck::pod_read_unaligned::<u16>(&status[mode_at..][..2]));
-            let is_removed =
-                |descriptor| name_of(descriptor).as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
-            let may_have_own = mode & libc::S_IFMT != libc::S_IFDIR
-                && (links > 1 || links == 1 && descriptor.is_some_and(is_removed));
-            let inode = bytemuck::pod_read_unaligned(&status[inode_at..][..8]);
-            let Some(writer) = may_have_own.then(|| self.writer()).flatten() else { return result };
-            // The agent may free one at any time, so they are counted before the call and after it.
-            if std::mem::replace(&mut own, writer.own_links(inode) as u32 + 1) == own {
-                status[LINKS_AT..][..4].copy_from_slice(&links.saturating_sub(own - 1).to_ne_bytes());
-                call.fill(at, &status);
-                return result;
-            }
-        }
+    /// How many of this inode's links are the undo log's own.
+    pub fn own_links(&mut self, inode: u64) -> Option<usize> {
+        self.writer().map(|writer| writer.own_links(inode))
     }
 
     /// A generation has begun, or a mapping has grown.
     pub fn save_mappings(&mut self) {
+        self.save_mappings_in(0..u64::MAX);
+    }
+
+    fn save_mappings_in(&mut self, addresses: Range<u64>) {
         let all = if self.mapped.is_empty() { Vec::new() } else { dalsegno_os::mappings::all() };
         self.mapped.retain(|&inode| all.iter().any(|mapping| mapping.inode == inode));
+        self.places.clear();
         for mapping in all {
-            let file = self.mapped.contains(&mapping.inode).then(|| find(&mapping.name)).flatten();
+            let (start, end) = (mapping.addresses.start as u64, mapping.addresses.end as u64);
+            if !self.mapped.contains(&mapping.inode) {
+                continue;
+            }
+            self.places.insert(start, end);
+            let is_meant = mapping.is_shared_and_writable && start < addresses.end && addresses.start < end;
+            let file = is_meant.then(|| find(&mapping.name)).flatten();
             let file = file.filter(|file| FileId::of(file).is_some_and(|id| id.inode() == mapping.inode));
             let range = mapping.offset..mapping.offset + mapping.addresses.len() as u64;
             if let Some(Err(cause)) =
@@ -235,7 +271,7 @@ impl Undo {
                 let len = call.args[len].min(i32::MAX as u64);
                 writer.write(descriptor(to), to_at.and_then(|at| call.get(at)), len, false)?
             }
-            Kind::Map => {
+            Kind::Map if call.int(2) & libc::PROT_WRITE != 0 => {
                 let len = call.args[1].next_multiple_of(dalsegno_os::PAGE as u64);
                 writer.rewrite(descriptor(4), call.args[5]..call.args[5].saturating_add(len), true)?
             }

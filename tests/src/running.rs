@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use dalsegno_agent::JobDir;
 use dalsegno_os::family;
-use dalsegno_recovery::codec;
 use dalsegno_recovery::line::Manifest;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -68,15 +68,9 @@ impl Sandbox {
 
     /// The newest line in the folder `job`.
     pub fn newest_line(&self) -> Option<Manifest> {
-        let read = |entry: std::fs::DirEntry| {
-            let bytes = std::fs::read(entry.path().join("manifest")).ok()?;
-            Some(codec::decode::<Manifest>(&bytes[12..bytes.len() - 4]).unwrap())
-        };
-        std::fs::read_dir(self.path("job/lines"))
-            .ok()?
-            .flatten()
-            .filter_map(read)
-            .max_by_key(|line| line.number)
+        let dir = JobDir::find(&self.path("job"))?;
+        let mut sealed = dir.line_numbers().into_iter().rev().filter(|&line| dir.manifest(line).exists());
+        sealed.find_map(|line| dalsegno_launcher::job::read_manifest(&dir, line).ok())
     }
 }
 

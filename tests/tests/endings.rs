@@ -13,9 +13,14 @@ use dalsegno_tests::running::{about, descriptors, is_alive};
 use dalsegno_tests::{Finished, Sandbox, Started, await_that, binary, dalsegno};
 use rustix::process::{Pid, Signal};
 
+/// The ids of the ranks' children and grandchildren.
+fn strays(sandbox: &Sandbox) -> String {
+    sandbox.read("children") + &sandbox.read("strays")
+}
+
 fn ready(run: Started) -> Started {
     ["paused-0", "paused-1"].into_iter().for_each(|flag| run.await_flag(flag));
-    await_that("the ranks have their children", || run.sandbox.read("strays").lines().count() == 4);
+    await_that("the ranks have their children", || strays(&run.sandbox).lines().count() == 4);
     run
 }
 
@@ -32,7 +37,7 @@ fn await_caught(run: &Started, signal: Signal) {
 
 #[track_caller]
 fn assert_nothing_left(run: &Finished, agent: Option<Pid>) {
-    let strays = run.sandbox.read("strays");
+    let strays = strays(&run.sandbox);
     let strays = strays.lines().map(|line| Pid::from_raw(line.parse().unwrap()).unwrap());
     let mut left: Vec<_> =
         (0..2).flat_map(|rank| run.sandbox.processes(rank)).chain(strays).chain(agent).collect();

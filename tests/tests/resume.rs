@@ -126,12 +126,13 @@ fn standard_input_is_kept_for_resume() {
 
 #[test]
 fn standard_input_is_kept_even_before_there_is_a_line() {
-    let script = "text=$(cat); [ -e read ] || { touch read; sleep 120; }; echo \"[$text]\"";
+    let script = "text=$(cat); [ -e flags/read ] || { touch flags/read; sleep 120; }; echo \"[$text]\"";
     let run = Sandbox::new()
         .with_file("script", script)
         .with_input("typed")
-        .start("run -n 1 --job-dir job sh script");
-    ["read", "job/job-description"].into_iter().for_each(|flag| run.await_flag(flag));
+        .with_file("flags/none", "")
+        .start("run -n 1 --job-dir job --unrecorded flags sh script");
+    ["flags/read", "job/job-description"].into_iter().for_each(|flag| run.await_flag(flag));
     let last = kill(run).sandbox.with_input("").start("resume job").finish();
     assert_eq!(last.failed(0, "resuming from the beginning").stdout, "[typed]\n");
 }

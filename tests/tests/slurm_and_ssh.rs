@@ -229,3 +229,65 @@ fn lammps_is_requeued_likewise_and_goes_on_from_its_own_restart_file() {
         assert_eq!(output.matches("Created 864 atoms").count(), 1);
     });
 }
+
+/// The simulation of tests/programs/journal, with a folder for its flags.
+fn simulation() -> Sandbox {
+    let (sandbox, source) = (
+        sandbox().with_file("out", "previous\n").with_file("flags/none", ""),
+        source("journal/simulation.c"),
+    );
+    output_of(
+        Builder::Dalsegno
+            .compiler(&source)
+            .arg("-pthread")
+            .arg(&source)
+            .arg("-o")
+            .arg(sandbox.path("simulation")),
+    );
+    let flags = sandbox.path("flags").display().to_string();
+    sandbox.keeping_output().with_variable("FLAGS", &flags).with_variable("DALSEGNO_UNRECORDED", &flags)
+}
+
+#[track_caller]
+fn assert_simulation_is_right(run: &Finished) {
+    let expected = simulation().start("run -n 4 ./simulation plain").finish().succeeded();
+    assert_eq!(run.sorted_lines(), expected.sorted_lines());
+    for name in ["out", "log", "restart.3", "restart.0.old", "alternate.2.0", "newest/data"] {
+        assert!(
+            !run.sandbox.read(name).is_empty() && run.sandbox.read(name) == expected.sandbox.read(name),
+            "{name}"
+        );
+    }
+    assert_eq!(shell(&format!("find {} -name '.dalsegno-*'", run.sandbox.path("").display())), "");
+}
+
+#[test]
+fn schedule_11_ranks_on_two_nodes_overwrite_the_same_bytes_and_the_job_goes_back() {
+    on_a_cluster(|| {
+        let sandbox = simulation()
+            .with_variable("FICKLE", "1")
+            .with_variable("DIE", "1")
+            .with_variable("LOCAL", "/run/cluster/local");
+        let run =
+            sandbox.start("run -n 4 --hosts n[1-2] ./simulation plain").finish().failed(0, "files put back");
+        assert_eq!(run.rollbacks(), 1);
+        assert_simulation_is_right(&run);
+    });
+}
+
+#[test]
+fn schedule_14_the_allocation_ends_with_no_warning_and_only_the_shared_folder_is_left() {
+    on_a_cluster(|| {
+        let sandbox = simulation().with_variable("STALL", "1").with_variable("LINES", "shared/lines");
+        let run = sandbox.start("run -n 4 --hosts n[1-2] --shared-dir shared ./simulation plain");
+        run.await_flag("flags/stalled");
+        run.signal(rustix::process::Signal::STOP);
+        ["n1", "n2"].into_iter().for_each(vanish);
+        let sandbox = run.kill_launcher();
+        shell("rm -r /run/cluster/local/dalsegno-*");
+        let run =
+            sandbox.start("resume --hosts n[3-4] shared").finish().failed(0, "resuming from recovery line 4");
+        assert!(run.json("report.json")["files_put_back"].as_u64() > Some(10));
+        assert_simulation_is_right(&run);
+    });
+}

@@ -191,8 +191,10 @@ fn files_that_are_opened_for_each_line_or_sought_to_their_end_get_each_line_once
 }
 
 #[test]
-fn a_rollback_of_the_whole_job_names_the_files_that_it_does_not_put_back() {
+fn they_get_each_line_once_too_when_the_whole_job_goes_back() {
+    let expected = appender("").under("run -n 2").succeeded();
     let run = appender("10+agent").under("run -n 2").failed(0, "the whole job goes back");
-    let warning = run.stderr.lines().find(|line| line.contains("may stand there twice"));
-    assert!(warning.is_some_and(|warning| warning.contains("every-0") && warning.contains("every-1")));
+    for file in ["every-1", "sought-1", "late-1", "adopted-1", "placed-1", "frames-1", "turns", "early"] {
+        assert_eq!(run.sandbox.read(file), expected.sandbox.read(file), "{file}");
+    }
 }

@@ -4,8 +4,16 @@ use dalsegno_tests::{Finished, Sandbox, binary};
 
 /// Runs `dalsegno WORDS` with a new file system mounted on the folder `mounted`.
 fn with_mount(mount: &str, words: &str) -> Finished {
-    let script = format!("mkdir mounted && mount {mount} none mounted && exec \"$DALSEGNO\" {words}");
-    let sandbox = Sandbox::new()
+    with_mount_in(Sandbox::new(), mount, words)
+}
+
+fn with_mount_in(sandbox: Sandbox, mount: &str, words: &str) -> Finished {
+    in_mount(sandbox, mount, &format!("exec \"$DALSEGNO\" {words}"))
+}
+
+fn in_mount(sandbox: Sandbox, mount: &str, script: &str) -> Finished {
+    let script = format!("mkdir mounted && mount {mount} none mounted && {script}");
+    let sandbox = sandbox
         .with_variable("DALSEGNO", binary("dalsegno-under-test").to_str().unwrap())
         .with_variable("DALSEGNO_SNAPSHOTS", "off")
         .with_variable("SCENARIO", binary("scenario").to_str().unwrap());
@@ -35,4 +43,28 @@ fn a_full_disk_stops_the_job_and_names_the_file() {
     let words =
         "run -n 2 --log-memory 1MiB --log-disk 1GiB --job-dir mounted \"$SCENARIO\" stream 100000000 false";
     with_mount("-t tmpfs -o size=32m", words).failed(125, "No space left on device");
+}
+
+#[test]
+fn schedule_15_the_disk_fills_while_overwritten_bytes_are_saved() {
+    let script =
+        "'printf y | dd of=large conv=notrunc bs=1 && dd if=/dev/zero of=large conv=notrunc bs=32M count=1'";
+    let words = format!("run -n 1 --log-disk 1GiB --job-dir mounted sh -c {script}");
+    let run = with_mount_in(
+        Sandbox::new().with_file("large", &"x".repeat(32 << 20)),
+        "-t tmpfs -o size=16m",
+        &words,
+    );
+    let run = run.failed(125, "a change to a file was not made").failed(125, "No space left on device");
+    assert!(run.sandbox.read("large") == format!("y{}", "x".repeat((32 << 20) - 1)));
+}
+
+#[test]
+fn a_file_on_another_file_system_is_kept_by_a_link_that_the_job_does_not_see() {
+    let script = "cd mounted && head -c 12M /dev/zero >large && exec \"$DALSEGNO\" run -n 1 --log-disk 1MiB sh -c \
+                  'wc -c <large && rm large && ls -A && [ -d ../flags/died ] || { mkdir ../flags/died && kill -9 $PPID && sleep 100; }'";
+    let sandbox = Sandbox::new().with_file("flags/none", "").with_variable("DALSEGNO_UNRECORDED", "../flags");
+    let run =
+        in_mount(sandbox.with_variable("DALSEGNO_REPORT", "../report.json"), "-t tmpfs -o size=16m", script);
+    assert_eq!(run.failed(0, "1 file put back").stdout, format!("{}\n", 12 << 20));
 }

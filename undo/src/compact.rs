@@ -19,7 +19,9 @@ pub fn compact(mut entries: Vec<Entry>, open: &[Entry], is_old: impl Fn(&Entry) 
         .filter_map(|entry| if let Change::Born(file) = entry.change { Some(file) } else { None })
         .collect();
     let needed: BTreeSet<_> = others.iter().filter_map(|entry| subject(entry)).collect();
+    let mut foreign = BTreeSet::new();
     old.retain_mut(|entry| match entry.change {
+        Change::Foreign => foreign.insert(entry.path.clone()),
         Change::Stashed { file, was_last } if born.contains(&file) => {
             entry.change = Change::Gone(file);
             was_last

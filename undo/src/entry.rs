@@ -41,7 +41,7 @@ pub enum Change {
         file: FileId,
         was_last: bool,
     },
-    /// It has lost its last name, and its id may go to another file.
+    /// It has lost its last name, and its id may go to another file. `start` has its time of modification.
     Gone(FileId),
     FolderMade,
     FolderRemoved {
@@ -72,6 +72,8 @@ pub enum Change {
         before: Version,
         to: u64,
     },
+    /// Someone else has changed it after the job's change of this rank and generation, and before its next.
+    Foreign,
 }
 
 /// Where saved bytes are.
@@ -115,6 +117,12 @@ pub struct Progress {
     pub after: FileId,
     /// What `after` will be, if the call under way succeeds.
     pub intended: FileId,
+}
+
+impl Progress {
+    /// In `failed`, which is otherwise zero in a record that has been read: the record has been compared with those
+    /// before it.
+    pub const COMPARED: u64 = 2;
 }
 
 impl Entry {

@@ -11,6 +11,8 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxFlags, StatxTimestam
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 
+/// A change may be dated later than its record by a tick of the kernel's clock.
+pub const TICK: u64 = 10_000_000;
 /// So much is copied at a time.
 pub const BLOCK: u64 = 1 << 20;
 /// ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS and F2FS. Any other is taken to be on a server.
@@ -56,6 +58,10 @@ impl FileId {
 
     pub fn inode(self) -> u64 {
         self.inode
+    }
+
+    pub(crate) fn born(self) -> u64 {
+        self.born
     }
 }
 
@@ -181,18 +187,4 @@ pub fn set_modified(file: impl AsFd, time: u64) -> Result<()> {
         rustix::fs::Timespec { tv_sec: (time / 1_000_000_000) as i64, tv_nsec: (time % 1_000_000_000) as _ };
     let last_access = rustix::fs::Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_OMIT };
     rustix::fs::futimens(file, &rustix::fs::Timestamps { last_access, last_modification })
-}
-
-/// Of a regular file or a symbolic link, with its permissions and its time.
-pub fn copy(from: &Path, to: &Path) -> Result<()> {
-    let status = Status::at(from)?.ok_or(Errno::NOENT)?;
-    if !status.is_file() {
-        return rustix::fs::symlink(read_link(from)?, to);
-    }
-    let (source, copy) = (open(from, OFlags::RDONLY)?, create(to)?);
-    blocks(0..status.version.len).try_for_each(|block| {
-        write_at(&copy, block.start, &read_at(&source, block.start, block.end - block.start)?)
-    })?;
-    rustix::fs::fchmod(&copy, Mode::from_raw_mode(status.permissions))?;
-    set_modified(&copy, status.version.modified)
 }

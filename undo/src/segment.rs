@@ -54,6 +54,10 @@ impl Slot {
         word.store(word.load(Relaxed).max(time), Release);
     }
 
+    pub fn touched(&self) -> u64 {
+        self.0.word(offset_of!(Progress, touched)).load(Relaxed)
+    }
+
     pub fn set_after(&self, file: FileId) {
         self.0.write(offset_of!(Progress, after), bytemuck::bytes_of(&file));
     }

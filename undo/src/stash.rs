@@ -49,7 +49,7 @@ pub fn copy(volume: &Path, file: &Path, name: &str) -> rustix::io::Result<PathBu
     [volume.join(OWN), volume.join(OWN).join(COPIES)]
         .iter()
         .try_for_each(|folder| file::make_folder(folder))?;
-    file::copy(file, &copy).inspect_err(|_| _ = rustix::fs::unlink(&copy)).map(|()| copy)
+    crate::reader::copy(file, &copy).inspect_err(|_| _ = rustix::fs::unlink(&copy)).map(|()| copy)
 }
 
 /// Each file that is kept.

@@ -86,7 +86,7 @@ impl Step {
                     if cause == Errno::EXIST {
                         Err(cause)
                     } else {
-                        file::copy(stashed, &draft).and_then(|()| rename_to_a_free_name(&draft, to))
+                        crate::reader::copy(stashed, &draft).and_then(|()| rename_to_a_free_name(&draft, to))
                     }
                 });
                 done(linked, Errno::EXIST, "put back", to)

@@ -17,6 +17,7 @@ use crate::compact::compact;
 use crate::entry::{Change, Entry, Source, StoredPath};
 use crate::error::{Error, OnFile, Result};
 use crate::file::{self, Status, children};
+use crate::foreign;
 use crate::plan::Plan;
 use crate::segment::{self, MAGIC};
 use crate::stash;
@@ -68,6 +69,7 @@ impl Volume {
             base.entries.extend(entries);
             base.absorbed.insert(name);
         }
+        foreign::mark(&mut base.entries, &[], u64::MAX);
         Plan::new(self.clone(), base, target)
     }
 
@@ -76,6 +78,7 @@ impl Volume {
         let is_old =
             |entry: &Entry| entry.generation.is_first() || !oldest.is_before(entry.rank, entry.generation);
         let (mut base, mut open) = (self.read_base()?, Vec::new());
+        let known_until = dalsegno_os::clock::file_time().saturating_sub(file::TICK);
         let segments = self.read_segments(&base, false)?;
         base.absorbed.retain(|name| self.path.join(&**name).exists());
         let before = base.absorbed.len();
@@ -92,6 +95,7 @@ impl Volume {
             return Ok(());
         }
         let needed: BTreeSet<_> = base.entries.iter().filter_map(|entry| self.file_of(entry)).collect();
+        foreign::mark(&mut base.entries, &open, known_until);
         base.entries = compact(base.entries, &open, is_old);
         let kept: BTreeSet<_> =
             base.entries.iter().chain(&open).filter_map(|entry| self.file_of(entry)).collect();

@@ -124,6 +124,7 @@ impl Outputs {
             }
             locked(filtered).output.go_back(marked, afresh);
         }
+        self.has_printed[Stream::Out as usize].fetch_or(afresh, Relaxed);
     }
 
     /// Takes what lies beyond the line out of the files that it was written to, unless the job `keeps_all`. Where that

@@ -62,7 +62,7 @@ impl Files {
             Fill::Fixed(at, size) if SIZE_AT.iter().any(|&(known, _)| known == size) => {
                 let descriptor =
                     if let Target::Open(id) = targets[0].1 { self.descriptors.number_of(id) } else { None };
-                tape.undo.examine(&real.call, (at, size), descriptor)
+                crate::undo::examine(&real.call, (at, size), descriptor, |inode| tape.undo.own_links(inode))
             }
             _ => real.call.make(),
         };

@@ -62,6 +62,8 @@ pub enum Ending {
     GoBack(Cause, String, u8),
     /// No rank has run, as the line to start from cannot be read.
     LineUnusable(String),
+    /// No rank has run, as the files never were as they would have to be at the line.
+    LineTangled(String),
     /// No rank has run, as a node was lost.
     NotStarted(String),
 }
@@ -149,7 +151,10 @@ impl Ending {
     pub fn words(&self) -> Option<String> {
         match self {
             Self::Stop(stop) => stop.words(),
-            Self::GoBack(_, why, _) | Self::LineUnusable(why) | Self::NotStarted(why) => Some(why.clone()),
+            Self::GoBack(_, why, _)
+            | Self::LineUnusable(why)
+            | Self::LineTangled(why)
+            | Self::NotStarted(why) => Some(why.clone()),
         }
     }
 }

@@ -254,7 +254,8 @@ impl Epoch {
             FaultKind::Divergence => return self.diverge(job, why),
             FaultKind::Unrepeatable => (self.ranks.cause_of_divergence(), OWN_FAILURE),
             FaultKind::Damage if has_launched => (Cause::Damage, OWN_FAILURE),
-            FaultKind::Damage | FaultKind::Tangled if !job.lines.kept.is_empty() => {
+            FaultKind::Tangled if !job.lines.kept.is_empty() => return Break(Ending::LineTangled(why)),
+            FaultKind::Damage if !job.lines.kept.is_empty() => {
                 return Break(Ending::LineUnusable(why));
             }
             FaultKind::Unprotected => (Cause::Damage, killed),

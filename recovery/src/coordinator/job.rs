@@ -92,6 +92,11 @@ impl Job {
             Ending::Stop(stop) => return Some(stop),
             Ending::NotStarted(_) => return None,
             Ending::LineUnusable(_) => self.skip_line()?,
+            // The user could mend nothing, so the beginning will do if no line is left.
+            Ending::LineTangled(_) => {
+                self.skip_line();
+                return None;
+            }
             Ending::GoBack(cause, why, code) => self.go_back(cause, why, code, progress)?,
         };
         stop.words().into_iter().for_each(|words| self.out.say(words));

@@ -90,6 +90,7 @@ impl World {
                 let is_damaged = faults.damaged_a_line || faults.damaged_checkpoints > 0;
                 (is_damaged || has_lost_lines || self.blames_disk(why), Mark::LineUnusable)
             }
+            Ending::LineTangled(_) => (false, Mark::LineUnusable),
             Ending::NotStarted(_) => (struck_a_node, Mark::AgentLostAtStart),
         };
         is_explained.then_some(mark)

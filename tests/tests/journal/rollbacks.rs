@@ -239,3 +239,41 @@ fn status_says_how_many_files_were_put_back() {
     let status = run.sandbox.start("status job").finish().succeeded();
     assert!(status.stdout.contains(&format!("1 rollback, {count} files put back")));
 }
+
+go_back!("undone.c": cleared_environment);
+
+#[test]
+fn the_undo_log_takes_no_lock_away_and_adds_no_link_and_holds_no_thread_up() {
+    for name in ["locked_for_both", "locked_for_writing", "counts_links"] {
+        Case::of("undone.c", name).undisturbed();
+    }
+    let large = |sandbox: Sandbox| {
+        let names = (0..20).flat_map(|number| [format!("a{number}"), format!("b{number}")]);
+        names.fold(sandbox, |sandbox, name| sandbox.with_file(&name, &"x".repeat(1 << 20)))
+    };
+    let run = Case::of("undone.c", "two_threads_empty_large_files").prepared(large).undisturbed();
+    assert_eq!(run.sandbox.read("a19") + &run.sandbox.read("b19"), "19\n19\n");
+}
+
+#[test]
+fn a_mapping_counts_as_a_change_once_it_is_writable() {
+    let sandbox = killed(&Case::of("undone.c", "mapped_for_reading"));
+    std::fs::write(sandbox.path("parameters"), "7777\n").unwrap();
+    assert_eq!(resume(sandbox, "").succeeded().sandbox.read("parameters"), "7777\n");
+    let case = Case::of("undone.c", "made_writable");
+    assert_eq!(goes_back(&case, Way::AgentDies, &case.undisturbed()), (None, 1));
+}
+
+#[test]
+fn a_job_goes_back_to_the_beginning_if_its_files_never_were_as_at_its_only_line() {
+    let case = Case::of("undone.c", "tangled");
+    let run =
+        resume(killed(&case), "").failed(0, "parameters cannot be put back, as one rank changed it before");
+    assert_same(&run, &case.undisturbed());
+}
+
+#[test]
+fn a_resume_into_a_pipe_marks_where_the_abandoned_history_ends() {
+    let words = ["-c", r#""$0" resume job | cat"#, &command()];
+    killed(&simulation()).start_program("sh", words).finish().failed(0, "the abandoned history ends here");
+}

@@ -9,15 +9,14 @@ use rustix::fs::OFlags;
 
 use crate::entry::{Change, Entry, Manner, Source};
 use crate::error::{Conflict, OnFile, Result};
-use crate::file::{self, FileId, Status, Version};
+use crate::file::{self, FileId, Status, TICK, Version};
 use crate::ranges::Ranges;
 use crate::steps::{Step, saved_bytes};
 use crate::volume::{Volume, block_name};
 
 const MILLISECOND: u64 = 1_000_000;
-/// How much later than its record a change may be dated: by a tick of the kernel's clock, if its process died inside
-/// it or wrote through a mapping, and by a server, which hears of it late and has a clock of its own.
-const TICK: u64 = 10 * MILLISECOND;
+/// How much later than its record a change may be dated: if its process died inside it or wrote through a mapping,
+/// and by a server, which hears of it late and has a clock of its own.
 const UNSEEN: u64 = 2_000 * MILLISECOND;
 const BY_A_SERVER: u64 = 60_000 * MILLISECOND;
 
@@ -277,6 +276,12 @@ impl<'a> History<'a> {
             for undone in self.undone.iter().filter(|undone| undone.order() < kept.last()) {
                 written.insert(undone.written());
                 is_cut |= matches!(undone.change, Change::Resized { before, to, .. } if to < before.len);
+            }
+            // Nothing is saved of the bytes beyond the first length, whoever has written them.
+            let added = kept.written().start.max(account.first.len)..kept.written().end;
+            for undone in self.undone.iter().filter(|_| !added.is_empty()) {
+                written.insert(undone.written().start.max(added.start)..undone.written().end);
+                is_cut |= matches!(undone.change, Change::Resized { to, .. } if to < added.end);
             }
             let is_mapped = matches!(kept.change, Change::Wrote { manner: Manner::Mapped, .. });
             is_cut

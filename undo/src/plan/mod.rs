@@ -64,9 +64,12 @@ impl Plan {
         stored.base.absorbed = absorbed;
         if let Some(line) = &target.line {
             entries.sort_by_key(Entry::order);
+            let is_undone = |entry: &Entry| line.is_before(entry.rank, entry.generation);
+            conflicts = beyond_repair(&entries, is_undone);
             drop_the_gone(&mut entries, |_| true);
-            let (undone, mut kept): (Vec<_>, Vec<_>) =
-                entries.into_iter().partition(|entry| line.is_before(entry.rank, entry.generation));
+            let (mut undone, mut kept): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_undone);
+            let left: BTreeSet<_> = conflicts.iter().map(|(path, _)| path.as_path()).collect();
+            undone.retain(|entry| !left.contains(entry.path()));
             let mut planner = Planner::new(&volume, &undone, &kept)?;
             stored.steps = planner.steps()?;
             let Planner { changed, spliced, conflicts: found, .. } = planner;
@@ -77,7 +80,8 @@ impl Plan {
                     .into_iter()
                     .for_each(|spliced| spliced.follow(entry))
             });
-            (stored.count, stored.base.entries, conflicts) = (changed.len() as u64, kept, found);
+            (stored.count, stored.base.entries) = (changed.len() as u64, kept);
+            conflicts.extend(found);
         }
         // A tangle comes first, as the rest may follow from it.
         conflicts.sort_by_key(|&(_, conflict)| conflict != Conflict::Tangled);
@@ -133,6 +137,27 @@ impl Plan {
         let _ = std::fs::remove_file(volume.path.join(PLAN));
         Ok(stored.count)
     }
+}
+
+/// The files that someone else has changed between the job's changes, and those of which nothing was kept as they
+/// were new to one rank, though another had written to them before the line.
+fn beyond_repair(entries: &[Entry], is_undone: impl Fn(&Entry) -> bool) -> Vec<(PathBuf, Conflict)> {
+    let (mut found, mut new, mut needed) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
+    for entry in entries {
+        match (&entry.change, is_undone(entry)) {
+            (Change::Foreign, true) => _ = found.entry(entry.path().to_owned()).or_insert(Conflict::Changed),
+            (&Change::Born(file), true) => _ = new.insert(file),
+            (Change::Gone(file), is_undone) => {
+                if new.remove(file) & needed.remove(file) && is_undone {
+                    found.insert(entry.path().to_owned(), Conflict::Tangled);
+                }
+            }
+            (&Change::Born(file), false) => _ = needed.insert(file),
+            (_, false) => needed.extend(entry.contents_of()),
+            _ => {}
+        }
+    }
+    found.into_iter().collect()
 }
 
 impl Stored {

@@ -71,7 +71,8 @@ impl Names {
         }
         let mut last_kept = BTreeMap::<&Path, (u32, u64)>::new();
         for entry in kept.iter().filter(|entry| {
-            entry.contents_of().is_none() && !matches!(entry.change, Change::Permissions { .. })
+            entry.contents_of().is_none()
+                && !matches!(entry.change, Change::Permissions { .. } | Change::Foreign)
         }) {
             let last = last_kept.entry(entry.path()).or_default();
             *last = entry.last().max(*last);
@@ -116,7 +117,7 @@ impl Names {
                 &Change::Saved { file, .. } | &Change::Wrote { file, .. } | &Change::Resized { file, .. } => {
                     names.locate(path, file)?
                 }
-                Change::Born(_) | Change::Stashed { .. } | Change::Gone(_) => {}
+                Change::Born(_) | Change::Stashed { .. } | Change::Gone(_) | Change::Foreign => {}
             }
         }
         Ok(names)

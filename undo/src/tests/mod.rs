@@ -311,3 +311,66 @@ fn an_unrecorded_folder_is_left_alone() {
         ["set", "", "moved out"]
     );
 }
+
+#[test]
+fn a_change_of_anothers_between_the_jobs_own_is_noticed_even_in_merged_records() {
+    let edit = |site: &Site, name: &str| {
+        fs::File::options().write(true).open(site.path(name)).unwrap().write_all_at(b"#", 1).unwrap()
+    };
+    let replace = |site: &Site, name: &str| {
+        fs::write(site.path("draft"), "theirs")
+            .and_then(|()| fs::rename(site.path("draft"), site.path(name)))
+            .unwrap()
+    };
+    let renew = "create t; append t ours; mv t a";
+    let cases: [(&str, fn(&Site, &str), &str); 5] = [
+        ("write a 0 one", edit, "write a 3 two"),
+        ("empty a; append a one", edit, "empty a; append a two"),
+        (renew, edit, renew),
+        (renew, replace, renew),
+        ("rm a; create a; append a one", edit, "rm a"),
+    ];
+    for ((before, act, after), merges) in cases.into_iter().flat_map(|case| [(case, false), (case, true)]) {
+        let mut site = Site::with(&FILES);
+        site.run(0, before);
+        later();
+        act(&site, "a");
+        site.run(0, after);
+        site.run(1, "rm b");
+        if merges {
+            later();
+            site.folder.volume(None).forget_before(&site.line()).unwrap();
+        }
+        assert_refused(&mut site, BEGINNING, "a", Conflict::Changed);
+        let left = fs::read(site.path("a")).ok();
+        site.plan(BEGINNING, true).unwrap().carry_out().unwrap();
+        assert_eq!((fs::read(site.path("a")).ok(), &site.read("b")[..]), (left, "the second"), "{before}");
+    }
+}
+
+#[test]
+fn a_change_of_anothers_before_the_jobs_first_beyond_the_line_is_kept() {
+    let mut site = Site::with(&FILES);
+    site.run(0, "write a 0 THE");
+    let line = site.line();
+    later();
+    fs::write(site.path("a"), "their own file").unwrap();
+    site.run(0, "write a 0 OURS");
+    site.go_back(&line).unwrap();
+    assert_eq!(site.read("a"), "their own file");
+}
+
+#[test]
+fn what_one_rank_wrote_before_the_line_to_a_file_that_is_new_to_another_is_never_lost() {
+    for ending in ["rm part", "write part 0 DONEDONE", "cut part 2", "empty part", "mv a part"] {
+        let mut site = Site::with(&FILES);
+        let (tree, first) = (site.tree(), site.checkpoint(0));
+        site.run(0, "create part; write part 0 AAAA");
+        site.run(1, "write part 4 BBBB");
+        let line = LineGenerations(vec![first, site.checkpoint(1), site.checkpoint(2)]);
+        site.run(0, ending);
+        assert_refused(&mut site, &line, "part", Conflict::Tangled);
+        site.go_back(BEGINNING).unwrap();
+        assert_eq!(site.tree(), tree, "{ending}");
+    }
+}

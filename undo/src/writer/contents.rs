@@ -158,7 +158,9 @@ impl Writer {
             let is_usable = run.serial == self.log.serial
                 && run.manner == manner
                 && !run.is_busy
-                && run.range.end <= size;
+                && run.range.end <= size
+                // A new record says how another process has left the file.
+                && status.version.modified <= run.slot.touched().saturating_add(file::TICK);
             is_usable && (run.range.end == at || is_inside || is_new && manner == Manner::Placed)
         };
         if !known.run.as_ref().is_some_and(goes_on) {
@@ -329,6 +331,7 @@ impl Writer {
         range.end = if count > 0 { range.end.max(end) } else { range.end };
         slot.set_end(range.end);
         slot.touch(file_time());
+        first.touch(file_time());
         first.set_doubt(0);
         let Some(known) = self.files.get_mut(handle.place).filter(|_| handle.edition == self.edition) else {
             return Ok(());

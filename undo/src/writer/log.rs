@@ -15,9 +15,9 @@ use crate::error::{Error, OnFile, Result};
 use crate::file::{self, FileId, Status};
 use crate::folder::volume_name;
 use crate::segment::{Segment, Slot};
-use crate::stash;
 use crate::volume::{SEGMENT, block_name};
 use crate::words::Words;
+use crate::{reader, stash};
 
 /// A record with two of the longest paths fits into the smallest.
 const SEGMENT_SIZES: Range<usize> = 12 << 10..1 << 20;
@@ -153,12 +153,10 @@ impl Log {
         if ranges.is_empty() {
             return Ok(());
         }
-        let (reader, mut writer) = (file::open(&file::through_proc(descriptor), OFlags::RDONLY), None);
+        let mut writer = None;
         for range in ranges.into_iter().flat_map(file::blocks) {
-            let bytes = reader
-                .as_ref()
-                .ok()
-                .and_then(|reader| file::read_at(reader, range.start, range.end - range.start).ok());
+            let read = |file: BorrowedFd<'_>| file::read_at(file, range.start, range.end - range.start);
+            let bytes = reader::like(descriptor, read).flatten().ok();
             let range =
                 bytes.as_ref().map_or(range.clone(), |bytes| range.start..range.start + bytes.len() as u64);
             let source = match bytes {

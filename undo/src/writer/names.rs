@@ -192,7 +192,11 @@ impl Writer {
     /// again the moment after.
     fn note_ends(&mut self, pending: &mut Pending) -> Result<()> {
         for naming in pending.namings.iter().filter(|naming| naming.is_the_end) {
-            pending.others.push(self.note(&naming.place, Change::Gone(naming.place.id()))?);
+            let slot = self.note(&naming.place, Change::Gone(naming.place.id()))?;
+            slot.set_start(
+                naming.place.found.filter(Status::is_file).map_or(0, |found| found.version.modified),
+            );
+            pending.others.push(slot);
         }
         Ok(())
     }

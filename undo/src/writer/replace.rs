@@ -2,15 +2,17 @@
 //!
 //! Whoever had it open would go on with the old one. So this is done only where the kernel can say that nobody has.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
-use rustix::fs::{FlockOperation, Gid, Mode, OFlags};
+use rustix::fs::{Access, FlockOperation, Gid, Mode, OFlags};
 
 use super::Writer;
 use super::names::Place;
 use crate::entry::{Change, Progress};
 use crate::error::Result;
 use crate::file::{self, Status};
+use crate::reader;
 
 /// A shorter file is copied in about the same time.
 const LEAST: u64 = 1 << 20;
@@ -22,6 +24,8 @@ const PLAIN: OFlags = OFlags::ACCMODE
     .union(OFlags::CLOEXEC)
     .union(OFlags::LARGEFILE)
     .union(OFlags::NOCTTY);
+const TRIES: usize = 200;
+const PAUSE: Duration = Duration::from_millis(1);
 const F_SETSIG: libc::c_int = 10;
 
 impl Writer {
@@ -38,21 +42,22 @@ impl Writer {
         {
             return Ok(());
         }
-        let Some(_turn) = self.lock_replacing(FlockOperation::LockExclusive) else { return Ok(()) };
-        let Some(old) = file::open(&place.path, OFlags::RDWR).ok().filter(is_only_user) else {
-            return Ok(());
-        };
+        let Some(_turn) = self.lock_for_replacing() else { return Ok(()) };
         let is_same = |now: &Status| is_fit(now) && Some(now.id) == place.found.map(|found| found.id);
-        let Some(status) = Status::of(&old).ok().filter(is_same) else { return Ok(()) };
+        let examine = |old: BorrowedFd<'_>| {
+            Status::of(old).ok().filter(|now| is_same(now) && is_only_user(old) && has_no_attributes(old))
+        };
+        let Ok(Some(status)) = reader::with(&place.path, examine) else { return Ok(()) };
         let side = self.side_of(place);
-        let is_plain = file::is_local(&place.path) && has_no_attributes(&old);
+        let is_plain =
+            file::is_local(&place.path) && rustix::fs::access(&place.path, Access::WRITE_OK).is_ok();
         let Some(kept) =
             is_plain.then(|| self.log.stash(side, &place.path, &status, false)).transpose()?.flatten()
         else {
             return Ok(());
         };
         let draft = kept.path.with_file_name(self.log.new_name()?);
-        let empty = file::create(&draft).ok().filter(has_no_attributes).and_then(|empty| {
+        let empty = file::create(&draft).ok().filter(|empty| has_no_attributes(empty)).and_then(|empty| {
             rustix::fs::fchown(&empty, None, Some(Gid::from_raw(status.owner.1))).ok()?;
             rustix::fs::fchmod(&empty, Mode::from_raw_mode(status.permissions)).ok()?;
             Status::of(&empty).ok()
@@ -78,6 +83,16 @@ impl Writer {
             .then(|| self.lock_replacing(FlockOperation::LockShared))?
     }
 
+    /// It does not wait for long: the holder may be another thread, which cannot go on until this call has.
+    fn lock_for_replacing(&self) -> Option<OwnedFd> {
+        (0..TRIES).find_map(|_| {
+            self.lock_replacing(FlockOperation::NonBlockingLockExclusive).or_else(|| {
+                let _ = rustix::thread::nanosleep(&PAUSE.try_into().unwrap_or_default());
+                None
+            })
+        })
+    }
+
     fn lock_replacing(&self, operation: FlockOperation) -> Option<OwnedFd> {
         let folder =
             dalsegno_os::aside::descriptor(file::open(&self.log.settings.folder, OFlags::DIRECTORY).ok()?);
@@ -86,7 +101,7 @@ impl Writer {
 }
 
 /// fcntl(2): a write lease is granted only if no other descriptor or mapping has the file open.
-fn is_only_user(file: &OwnedFd) -> bool {
+fn is_only_user(file: BorrowedFd<'_>) -> bool {
     // SAFETY: these commands take a number. Should the lease be broken meanwhile, SIGURG does no harm.
     let control =
         |command, argument: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), command, argument) == 0 };
@@ -96,6 +111,6 @@ fn is_only_user(file: &OwnedFd) -> bool {
 }
 
 /// Access control lists are among them.
-fn has_no_attributes(file: &OwnedFd) -> bool {
+fn has_no_attributes(file: impl AsFd) -> bool {
     matches!(rustix::fs::flistxattr(file, &mut [0u8; 0][..]), Ok(0) | Err(rustix::io::Errno::NOTSUP))
 }

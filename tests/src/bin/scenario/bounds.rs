@@ -34,7 +34,7 @@ fn family(stage: &mut Stage) -> Result<()> {
     let _ballast = std::hint::black_box(vec![1u8; 64 << 20]);
     let script = "sleep 150 & echo $! >> strays; exec sleep 150";
     let child = Command::new("setsid").args(["sh", "-c", script]).stdin(Stdio::null()).spawn()?.id();
-    note_outside("strays", &format!("{child}\n"));
+    note_outside("children", &format!("{child}\n"));
     stage.world.barrier()?;
     print!("last words of {rank};");
     std::io::Write::flush(&mut std::io::stdout())?;
