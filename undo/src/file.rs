@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxFlags, StatxTimestam
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
 
-/// A change may be dated later than its record by a tick of the kernel's clock.
+/// How far the clock that dates files may be behind.
 pub const TICK: u64 = 10_000_000;
 /// So much is copied at a time.
 pub const BLOCK: u64 = 1 << 20;
@@ -104,6 +104,12 @@ impl Status {
             device: (found.stx_dev_major, found.stx_dev_minor),
         })
     }
+}
+
+/// No change so far is dated later. The coarse clock would not do: it stands still while its processor is held up.
+#[inline]
+pub fn now() -> u64 {
+    dalsegno_os::clock::read(rustix::time::ClockId::Realtime)
 }
 
 pub fn open(path: &Path, flags: OFlags) -> Result<OwnedFd> {

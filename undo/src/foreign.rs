@@ -20,9 +20,12 @@ pub fn mark(entries: &mut Vec<Entry>, open: &[Entry], known_until: u64) {
         .collect();
     all.sort_by_key(|(entry, _)| entry.order());
     // For each, the job's latest change, and the latest date that its changes explain.
-    let (mut files, mut names) = (BTreeMap::<FileId, _>::new(), BTreeMap::<&Path, _>::new());
+    let (mut files, mut names) = (BTreeMap::<FileId, _>::new(), BTreeMap::<&Path, (&Entry, u64)>::new());
     let mut marks = Vec::new();
     for (entry, is_new) in all {
+        let has_no_end =
+            entry.is_in_doubt() || matches!(entry.change, Change::Wrote { manner: Manner::Mapped, .. });
+        let until = if has_no_end { u64::MAX } else { entry.progress.touched.saturating_add(TICK) };
         let first = (entry, u64::MAX);
         let ((latest, explained), found) = match entry.change {
             Change::Wrote { file, before, .. } | Change::Resized { file, before, .. } => {
@@ -31,15 +34,13 @@ pub fn mark(entries: &mut Vec<Entry>, open: &[Entry], known_until: u64) {
             Change::Gone(file) => (files.entry(file).or_insert(first), entry.progress.start),
             Change::Born(file) => (files.entry(file).or_insert(first), 0),
             Change::Name { before } => (names.entry(entry.path()).or_insert(first), before.born()),
-            Change::FolderMoved { .. } => {
-                names.clear();
+            Change::FolderMoved { ref to } => {
+                let inside = names.range_mut(&**to..).take_while(|(name, _)| name.starts_with(&**to));
+                inside.for_each(|(_, (_, explained))| *explained = until.max(*explained));
                 continue;
             }
             _ => continue,
         };
-        let has_no_end =
-            entry.is_in_doubt() || matches!(entry.change, Change::Wrote { manner: Manner::Mapped, .. });
-        let until = if has_no_end { u64::MAX } else { entry.progress.touched.saturating_add(TICK) };
         // A server dates changes by a clock of its own.
         if is_new && *explained < found && found < known_until && file::is_local(entry.path()) {
             let (path, progress) = (entry.path.clone(), Progress::default());

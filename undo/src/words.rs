@@ -9,6 +9,8 @@ use rustix::time::ClockId;
 const CLOCK_OFFSET: usize = 0;
 const CLOCK_ERROR: usize = 8;
 const ROOM: usize = 16;
+const FOLDER_CHANGES: usize = 24;
+const CUTS: usize = 32;
 const FACTS: usize = 64;
 
 #[derive(Clone)]
@@ -32,6 +34,25 @@ impl Words {
 
     pub(crate) fn take_room(&self, bytes: u64) -> bool {
         self.0.word(ROOM).fetch_update(SeqCst, SeqCst, |room| room.checked_sub(bytes)).is_ok()
+    }
+
+    /// A folder is about to be moved or removed.
+    pub(crate) fn count_folder_change(&self) {
+        self.0.word(FOLDER_CHANGES).fetch_add(1, SeqCst);
+    }
+
+    pub(crate) fn folder_changes(&self) -> u64 {
+        self.0.word(FOLDER_CHANGES).load(SeqCst)
+    }
+
+    /// A file is about to be made shorter.
+    pub(crate) fn count_cut(&self) {
+        self.0.word(CUTS).fetch_add(1, SeqCst);
+    }
+
+    #[inline]
+    pub(crate) fn cuts(&self) -> u64 {
+        self.0.word(CUTS).load(SeqCst)
     }
 
     pub(crate) fn now(&self) -> u64 {

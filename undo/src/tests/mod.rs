@@ -349,6 +349,32 @@ fn a_change_of_anothers_between_the_jobs_own_is_noticed_even_in_merged_records()
 }
 
 #[test]
+fn a_name_that_ranks_take_in_turns_is_the_jobs_own_whatever_folders_move_meanwhile() {
+    let mut site = Site::with(&FILES);
+    let tree = site.tree();
+    site.run(0, "rm a; mv x z");
+    site.run(1, "create a; rm a");
+    later();
+    site.run(0, "create a");
+    site.run(2, "rm a");
+    site.go_back(BEGINNING).unwrap();
+    assert_eq!(site.tree(), tree);
+}
+
+#[test]
+fn a_name_is_used_again_after_its_folder_has_been_replaced_or_has_been_away() {
+    for meanwhile in ["rmdir y; mkdir z; mv z y", "mv y z; create z/a; rm z/a; mv z y"] {
+        let mut site = Site::with(&FILES);
+        let tree = site.tree();
+        site.run(0, "mkdir y; create y/a; rm y/a");
+        site.run(1, meanwhile);
+        site.run(0, "create y/a; append y/a text");
+        site.go_back(BEGINNING).unwrap();
+        assert_eq!(site.tree(), tree);
+    }
+}
+
+#[test]
 fn a_change_of_anothers_before_the_jobs_first_beyond_the_line_is_kept() {
     let mut site = Site::with(&FILES);
     site.run(0, "write a 0 THE");

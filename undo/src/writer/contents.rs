@@ -45,6 +45,8 @@ struct Run {
     range: Range<u64>,
     /// Whether it ended at the file's end, so that what follows it has nothing to save.
     is_at_end: bool,
+    /// How many cuts the node had seen by then.
+    cuts: u64,
     is_busy: bool,
 }
 
@@ -104,15 +106,16 @@ impl Writer {
         let is_current = edition == self.edition && self.generations.current() == self.log.generation;
         let known = self.files.get_mut(place).filter(|_| is_current)?;
         let run = known.run.as_mut().filter(|run| run.serial == self.log.serial && run.range.end == at)?;
-        if !run.is_at_end || run.is_busy || run.manner != Manner::Placed {
+        // After a cut or a pause, another process may have changed the file.
+        let is_stale = run.cuts != self.log.words.cuts() || file_time() > run.slot.touched();
+        if !run.is_at_end || is_stale || run.is_busy || run.manner != Manner::Placed {
             return None;
         }
-        run.slot.touch(file_time());
         run.slot.set_doubt(UNDER_WAY | len);
         let result = make();
         run.range.end += result.max(0) as u64;
         run.slot.set_end(run.range.end);
-        run.slot.touch(file_time());
+        run.slot.touch(file::now());
         run.slot.set_doubt(0);
         let (end, is_begun) = (run.range.end, known.digested.0.end == at);
         let word =
@@ -178,6 +181,7 @@ impl Writer {
                 manner,
                 range: at..at,
                 is_at_end: false,
+                cuts: 0,
                 is_busy: false,
             });
         }
@@ -185,6 +189,7 @@ impl Writer {
             return Ok(Pending::default());
         };
         (run.range.start, run.is_at_end, run.is_busy) = (run.range.start.min(at), end >= size, true);
+        run.cuts = self.log.words.cuts();
         run.slot.set_start(run.range.start);
         run.slot.set_last(now);
         run.slot.touch(file_time());
@@ -256,6 +261,9 @@ impl Writer {
         }
         if !self.is_new(file) {
             self.save(place, descriptor, to..before.len)?;
+        }
+        if to < before.len {
+            self.log.words.count_cut();
         }
         self.files[place].end_run();
         self.files[place].digested = (0..0, 0);
@@ -330,8 +338,9 @@ impl Writer {
         }
         range.end = if count > 0 { range.end.max(end) } else { range.end };
         slot.set_end(range.end);
-        slot.touch(file_time());
-        first.touch(file_time());
+        let now = file::now();
+        slot.touch(now);
+        first.touch(now);
         first.set_doubt(0);
         let Some(known) = self.files.get_mut(handle.place).filter(|_| handle.edition == self.edition) else {
             return Ok(());

@@ -96,7 +96,7 @@ impl Log {
     }
 
     pub fn append(&mut self, side: Side, path: &Path, change: Change, progress: Progress) -> Result<Slot> {
-        let (at, touched) = (self.now(), dalsegno_os::clock::file_time());
+        let (at, touched) = (self.now(), file::now());
         let progress = Progress { last: at, touched, ..progress };
         let entry = Entry {
             rank: self.settings.rank,

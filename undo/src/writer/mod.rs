@@ -34,8 +34,10 @@ pub struct Writer {
     places: BTreeMap<FileId, usize>,
     /// Changes when `files` is emptied.
     edition: u64,
-    /// By their folder's inode and their path.
-    names: BTreeMap<(u64, PathBuf), Named>,
+    /// By their folder and their path.
+    names: BTreeMap<(FileId, PathBuf), Named>,
+    /// No record of a name may span a change of folders, since it is undone at the place of its first call.
+    folder_changes: u64,
 }
 
 /// A change that has been recorded, and is about to be made.
@@ -84,6 +86,7 @@ impl Writer {
             places: BTreeMap::new(),
             edition: 0,
             names: BTreeMap::new(),
+            folder_changes: 0,
         }
     }
 
@@ -97,7 +100,7 @@ impl Writer {
         let Pending { write, namings, others, .. } = pending;
         for slot in others {
             slot.set_failed(u64::from(result < 0));
-            slot.touch(dalsegno_os::clock::file_time());
+            slot.touch(file::now());
             slot.set_doubt(0);
         }
         write.map_or(Ok(()), |write| self.finish_write(write, result.max(0) as u64, digest))?;
@@ -122,6 +125,10 @@ impl Writer {
             self.log.generation = generation;
             self.names.clear();
             self.files.iter_mut().for_each(Known::begin_generation);
+        }
+        let folder_changes = self.log.words.folder_changes();
+        if std::mem::replace(&mut self.folder_changes, folder_changes) != folder_changes {
+            self.names.clear();
         }
         if self.files.len().max(self.names.len()) > MOST_KNOWN {
             self.forget_files();

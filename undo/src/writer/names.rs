@@ -3,7 +3,6 @@
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use dalsegno_os::clock::file_time;
 use rustix::fs::OFlags;
 
 use super::log::{Side, Stashed};
@@ -145,13 +144,10 @@ impl Writer {
                 .for_each(|fact| self.log.words.forget(&self.fact(fact, place.id())));
         }
         slot.set_after(after);
-        slot.touch(file_time());
+        slot.touch(file::now());
         slot.set_doubt(0);
         stashed.into_iter().for_each(|stashed| stashed.settle(is_made));
-        self.names
-            .get_mut(&(place.folder.id.inode(), place.path))
-            .into_iter()
-            .for_each(|named| named.after = after);
+        self.names.get_mut(&(place.folder.id, place.path)).into_iter().for_each(|named| named.after = after);
         Ok(())
     }
 
@@ -163,7 +159,7 @@ impl Writer {
         let stashed =
             needed.map(|found| self.log.stash(side, &place.path, &found, true)).transpose()?.flatten();
         let is_the_end = lost.is_some_and(|found| found.links == 1) && stashed.is_none();
-        let key = (place.folder.id.inode(), place.path.clone());
+        let key = (place.folder.id, place.path.clone());
         let slot = match self
             .names
             .get(&key)
@@ -182,7 +178,7 @@ impl Writer {
             }
         };
         slot.set_last(self.log.now());
-        slot.touch(file_time());
+        slot.touch(file::now());
         slot.set_intended(intended);
         slot.set_doubt(UNDER_WAY);
         Ok(Naming { place, slot, intended, creates: false, is_the_end, stashed })
@@ -242,6 +238,7 @@ impl Writer {
         if exchanges && (from.is_folder() || to.is_folder()) {
             pending.others.push(self.note(&from, Change::Lost)?);
         } else if from.is_folder() {
+            self.log.words.count_folder_change();
             pending.others.extend(to.is_folder().then(|| self.remove_folder(&to)).transpose()?);
             pending.others.push(self.note(&from, Change::FolderMoved { to: to.path.into() })?);
         } else if !to.is_folder() {
@@ -256,6 +253,7 @@ impl Writer {
     }
 
     fn remove_folder(&mut self, place: &Place) -> Result<Slot> {
+        self.log.words.count_folder_change();
         self.note(
             place,
             Change::FolderRemoved { permissions: place.found.map_or(0, |found| found.permissions) },
