@@ -37,8 +37,9 @@ impl Rounds {
 
     fn start(&self, more: &str) -> Started {
         let Self { rounds, ranks, transport, options, .. } = *self;
-        let words =
-            format!("run -n {ranks} --transport {transport} --max-restarts {rounds} {options} {more}");
+        // A line that cannot be replayed up to its cut costs a second rollback.
+        let most = 2 * rounds;
+        let words = format!("run -n {ranks} --transport {transport} --max-restarts {most} {options} {more}");
         self.program.clone().with(rounds.to_string()).start_in(sandbox().keeping_output(), &words)
     }
 

@@ -239,7 +239,7 @@ impl<'a> History<'a> {
         };
         if is_it
             && (is_no_later(path, status, touched, false)
-                || self.undone.iter().chain(&self.kept).rev().any(|entry| explains(&entry)))
+                || self.undone.iter().chain(&self.kept).rev().any(explains))
         {
             return Ok(true);
         }

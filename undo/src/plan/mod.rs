@@ -148,7 +148,8 @@ fn beyond_repair(entries: &[Entry], is_undone: impl Fn(&Entry) -> bool) -> Vec<(
             (Change::Foreign, true) => _ = found.entry(entry.path().to_owned()).or_insert(Conflict::Changed),
             (&Change::Born(file), true) => _ = new.insert(file),
             (Change::Gone(file), is_undone) => {
-                if new.remove(file) & needed.remove(file) && is_undone {
+                let (was_new, was_needed) = (new.remove(file), needed.remove(file));
+                if was_new && was_needed && is_undone {
                     found.insert(entry.path().to_owned(), Conflict::Tangled);
                 }
             }

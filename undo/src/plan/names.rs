@@ -13,6 +13,8 @@ use crate::steps::Step;
 
 const OWNER_MAY_ALL: u32 = 0o700;
 
+type ByPath<T> = Vec<(PathBuf, T)>;
+
 pub struct Names {
     tree: Node,
     /// The files that must give up the names which they have now.
@@ -124,7 +126,7 @@ impl Names {
     }
 
     /// The files that must be given names, and the permissions that folders must be given, each by its path in the end.
-    pub fn wanted(&self) -> (Vec<(PathBuf, FileId)>, Vec<(PathBuf, u32)>) {
+    pub fn wanted(&self) -> (ByPath<FileId>, ByPath<u32>) {
         let (mut files, mut permissions) = (Vec::new(), Vec::new());
         self.tree.visit(Path::new("/"), &mut |path, node| {
             let file = if let What::File(file) = node.what { Some(file) } else { None };

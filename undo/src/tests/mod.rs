@@ -14,6 +14,9 @@ const BEGINNING: &LineGenerations = &LineGenerations(Vec::new());
 const FILES: [(&str, &str); 4] =
     [("a", "the first file"), ("b", "the second"), ("x/a", "in a folder"), ("x/y/b", "deeper")];
 
+/// What another process does to a file.
+type Deed = fn(&Site, &str);
+
 struct Dice(u64);
 
 impl Dice {
@@ -177,7 +180,7 @@ fn what_someone_else_has_done_is_named_and_nothing_is_changed() {
             .unwrap();
     }
     let remove = |site: &Site, name: &str| fs::remove_file(site.path(name)).unwrap();
-    let cases: [(&str, fn(&Site, &str), Conflict); 9] = [
+    let cases: [(&str, Deed, Conflict); 9] = [
         ("a", append, Conflict::Changed),
         ("b", edit, Conflict::Changed),
         ("a", replace, Conflict::Changed),
@@ -323,7 +326,7 @@ fn a_change_of_anothers_between_the_jobs_own_is_noticed_even_in_merged_records()
             .unwrap()
     };
     let renew = "create t; append t ours; mv t a";
-    let cases: [(&str, fn(&Site, &str), &str); 5] = [
+    let cases: [(&str, Deed, &str); 5] = [
         ("write a 0 one", edit, "write a 3 two"),
         ("empty a; append a one", edit, "empty a; append a two"),
         (renew, edit, renew),
