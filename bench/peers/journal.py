@@ -51,7 +51,10 @@ def works(folder: Path, shrink: int) -> Iterator[Work]:
 
 def files(bench: Bench, only: re.Pattern[str], shrink: int) -> Iterator[str]:
     baseline = BASELINE if BASELINE in bench.builds else MPICH
-    yield heading("The journal and the undo log, in s", ["work", DALSEGNO, baseline, "ratio", "target", "bound", "journal"])
+    yield heading(
+        "The journal and the undo log, in s",
+        ["work", DALSEGNO, baseline, "ratio", "target", "bound", "journal"],
+    )
     with tempfile.TemporaryDirectory(dir=bench.folder) as name:
         folder = Path(name)
         for work in filter(lambda work: only.search(work.name), works(folder, shrink)):
