@@ -236,13 +236,17 @@ fn an_unfinished_line_is_printed_once_although_a_resume_fails_before_it_runs() {
 fn a_signal_ends_the_wait_before_the_resume_command() {
     // The unfinished line is more than the pipe holds, and must be out before the next program prints.
     let script = r#"mkfifo unread; exec 3<>unread
-exec "$0" run -n 1 --stop-signal USR1 sh -c 'head -c 100000 /dev/zero; exec "$0" waits' "$1" >&3"#;
+exec "$0" run -n 1 --stop-signal USR1 sh -c 'head -c 100000 /dev/zero
+(until [ -e waiting-0 ]; do sleep .01; done; echo has joined >&2) & exec "$0" waits' "$1" >&3"#;
     for (signal, status) in [(Signal::TERM, 143), (Signal::USR1, 75)] {
         let words = ["-c".into(), script.into(), binary("dalsegno-under-test"), binary("scenario")];
         let run = Sandbox::new()
             .with_variable("DALSEGNO_RESUME_COMMAND", "touch resumed")
             .start_program("sh", words);
-        run.await_flag("waiting-0");
+        // The agent reports in order, so the launcher has all that came before.
+        await_that("the launcher has heard of the join", || {
+            run.sandbox.read("stderr").contains("has joined")
+        });
         let pipe = std::fs::File::open(run.sandbox.path("unread")).unwrap();
         run.kill_agent();
         await_that("the output waits", || rustix::io::ioctl_fionread(&pipe).unwrap() > 0);
