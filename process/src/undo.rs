@@ -144,7 +144,20 @@ impl Undo {
         {
             return result;
         }
-        let pending = table::find(call.number).and_then(|row| self.before(call, row));
+        self.make_write(call, None, handle)
+    }
+
+    /// An append to one of the journal's files, which has just been seen to have this `size`.
+    pub fn append(&mut self, call: &Call, transfer: Transfer, size: u64, handle: &mut Option<Handle>) -> i64 {
+        let len = call.buffers(transfer.is_vector).len() as u64;
+        let known = self.writer.as_mut().zip(*handle).filter(|_| transfer.offset(call).is_none());
+        let pending =
+            known.and_then(|(writer, handle)| writer.append_on(handle, borrowed(call.int(0)), size, len));
+        self.make_write(call, pending, handle)
+    }
+
+    fn make_write(&mut self, call: &Call, pending: Option<Pending>, handle: &mut Option<Handle>) -> i64 {
+        let pending = pending.or_else(|| self.before(call, table::find(call.number)?));
         let result = call.make();
         *handle = pending.as_ref().and_then(Pending::handle);
         pending.into_iter().for_each(|pending| self.after(pending, call, result));

@@ -51,7 +51,7 @@ impl Appends {
         }
         file.opened.len = rustix::fs::seek(real, SeekFrom::End(0)).unwrap_or(file.opened.len);
         tape.intend(&Record::new(label, 0, Detail::Intent(Intent::Append(file.opened.len))), "append");
-        let result = tape.undo.make(call);
+        let result = tape.undo.append(call, transfer, file.opened.len, &mut file.undo);
         tape.pass(Moment::After, "append");
         if result <= 0 || !moves {
             let _ = rustix::fs::seek(real, SeekFrom::Start(file.opened.offset));

@@ -97,20 +97,14 @@ impl Writer {
     #[inline]
     pub fn write_on(
         &mut self,
-        Handle { edition, place }: Handle,
+        handle: Handle,
         at: u64,
         len: u64,
         make: impl FnOnce() -> i64,
         digest: impl Fn(u32, usize) -> u32,
     ) -> Option<i64> {
-        let is_current = edition == self.edition && self.generations.current() == self.log.generation;
-        let known = self.files.get_mut(place).filter(|_| is_current)?;
-        let run = known.run.as_mut().filter(|run| run.serial == self.log.serial && run.range.end == at)?;
-        // After a cut or a pause, another process may have changed the file.
-        let is_stale = run.cuts != self.log.words.cuts() || file_time() > run.slot.touched();
-        if !run.is_at_end || is_stale || run.is_busy || run.manner != Manner::Placed {
-            return None;
-        }
+        let known = self.going_on(handle, Manner::Placed, at)?;
+        let run = known.run.as_mut()?;
         run.slot.set_doubt(UNDER_WAY | len);
         let result = make();
         run.range.end += result.max(0) as u64;
@@ -122,6 +116,25 @@ impl Writer {
             is_begun.then(|| known.digest(at..end, |sum| Some(digest(sum, (end - at) as usize)))).flatten();
         word.zip(known.run.as_ref()).into_iter().for_each(|(word, run)| run.slot.set_digest(word));
         Some(result)
+    }
+
+    /// The short way, for an append to a file that has just been seen to end `at` the end of the last one.
+    pub fn append_on(
+        &mut self,
+        handle: Handle,
+        descriptor: BorrowedFd<'_>,
+        at: u64,
+        len: u64,
+    ) -> Option<Pending> {
+        let now = self.log.now();
+        let run = self.going_on(handle, Manner::Appended, at)?.run.as_mut()?;
+        run.is_busy = true;
+        run.slot.set_last(now);
+        run.slot.set_doubt(UNDER_WAY | len);
+        let (slot, manner, range) = (run.slot.clone(), run.manner, run.range.clone());
+        let write =
+            Write { handle, descriptor: descriptor.as_raw_fd(), slot, manner, at, range, moves: true };
+        Some(Pending { write: Some(write), ..Pending::default() })
     }
 
     /// Up to `len` bytes, at an offset or else at the descriptor's own. `appends` is for a call that says so itself.
@@ -362,6 +375,17 @@ impl Writer {
         if let Some(place) = self.places.remove(&file) {
             self.files[place].begin_generation();
         }
+    }
+
+    /// The file, if its run can take a write without another look at it.
+    #[inline]
+    fn going_on(&mut self, handle: Handle, manner: Manner, at: u64) -> Option<&mut Known> {
+        let is_current = handle.edition == self.edition && self.generations.current() == self.log.generation;
+        let known = self.files.get_mut(handle.place).filter(|_| is_current)?;
+        let run = known.run.as_ref().filter(|run| run.serial == self.log.serial && run.range.end == at)?;
+        // After a cut or a pause, another process may have changed the file.
+        let is_stale = run.cuts != self.log.words.cuts() || file_time() > run.slot.touched();
+        (run.is_at_end && !is_stale && !run.is_busy && run.manner == manner).then_some(known)
     }
 
     fn is_new(&self, file: FileId) -> bool {
