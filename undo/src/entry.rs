@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::file::{FileId, Version};
 
 pub const UNDER_WAY: u64 = 1 << 63;
+/// The path in a record of a file that is open, and has no name left but the undo log's own.
+pub const NAMELESS: &str = "/a removed file";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {

@@ -17,7 +17,7 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::compact::drop_the_gone;
-use crate::entry::{Change, Entry};
+use crate::entry::{Change, Entry, NAMELESS};
 use crate::error::{Conflict, Error, OnFile, Result};
 use crate::file::{self, FileId, Status};
 use crate::stash;
@@ -234,6 +234,8 @@ impl<'a> Planner<'a> {
                 Some(path) => steps.extend(self.rewrite(file, &history, &path)?),
                 // Its name says that it is gone.
                 None if wanted_ids.contains(&file) => {}
+                // It had lost its names before the line.
+                None if history.path() == Path::new(NAMELESS) => {}
                 None => self.conflicts.push((history.path().into(), Conflict::Gone)),
             }
         }

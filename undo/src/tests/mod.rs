@@ -403,3 +403,19 @@ fn what_one_rank_wrote_before_the_line_to_a_file_that_is_new_to_another_is_never
         assert_eq!(site.tree(), tree, "{ending}");
     }
 }
+
+#[test]
+fn a_file_that_is_written_after_its_removal_comes_back_only_if_it_had_a_name_at_the_line() {
+    for is_removed_before in [true, false] {
+        let mut site = Site::with(&FILES);
+        site.run(0, "create c; append c first");
+        let (file, oldest) = (fs::File::options().write(true).open(site.path("c")).unwrap(), site.line());
+        let early = (site.line(), site.tree());
+        site.run(0, "rm c");
+        let (line, tree) = if is_removed_before { (site.line(), site.tree()) } else { early };
+        site.write_to(0, &file, "later");
+        site.folder.volume(None).forget_before(if is_removed_before { &line } else { &oldest }).unwrap();
+        site.go_back(&line).unwrap();
+        assert_eq!(site.tree(), tree);
+    }
+}

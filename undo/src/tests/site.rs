@@ -158,6 +158,12 @@ impl Site {
         }
     }
 
+    pub fn write_to(&mut self, rank: usize, file: &File, text: &str) {
+        let pending = self.writers[rank].write(file.as_fd(), Some(0), text.len() as u64, false).unwrap();
+        let count = file.write_at(text.as_bytes(), 0).unwrap();
+        self.writers[rank].finish(pending, count as i64, |_| None).unwrap();
+    }
+
     pub fn tree(&self) -> Tree {
         let mut tree = Tree::new();
         add(&self.path(""), &mut tree);

@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 
 use super::log::Side;
 use super::{Fact, Pending, Writer};
-use crate::entry::{Change, Manner, Progress, UNDER_WAY};
+use crate::entry::{Change, Manner, NAMELESS, Progress, UNDER_WAY};
 use crate::error::Result;
 use crate::file::{self, FileId, Status};
 use crate::ranges::Ranges;
@@ -334,7 +334,8 @@ impl Writer {
         if manner == Manner::Appended && end - count != at {
             // Another process has appended first.
             at = end - count;
-            if let Some((status, path)) = self.examine(descriptor).filter(|_| !range.is_empty()) {
+            if let Some((status, _)) = self.examine(descriptor).filter(|_| !range.is_empty()) {
+                let path = self.path_of(descriptor);
                 let (side, before) =
                     (self.log.side(&status, &path), file::Version { len: at, ..status.version });
                 let progress = Progress { start: at, end: at, ..Progress::default() };
@@ -388,6 +389,18 @@ impl Writer {
         (run.is_at_end && !is_stale && !run.is_busy && run.manner == manner).then_some(known)
     }
 
+    /// A file that has been removed is found by its id.
+    fn path_of(&self, descriptor: BorrowedFd<'_>) -> PathBuf {
+        let path = file::read_link(&file::through_proc(descriptor)).unwrap_or_else(|_| Path::new("/").into());
+        let has_no_name = || {
+            // The agent may free a link at any time, so the file's own count is read last.
+            let kept = self.log.count_stashed(FileId::of(descriptor)?.inode());
+            Some(Status::of(descriptor).ok()?.links as usize <= kept)
+        };
+        let is_removed = path.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
+        if is_removed && has_no_name() == Some(true) { NAMELESS.into() } else { path }
+    }
+
     fn is_new(&self, file: FileId) -> bool {
         self.knows(Fact::Born, file) || self.knows(Fact::Emptied, file)
     }
@@ -411,7 +424,8 @@ impl Writer {
         change: Change,
         progress: Progress,
     ) -> Result<Slot> {
-        self.log.append(side, &path_of(descriptor), change, progress)
+        let path = self.path_of(descriptor);
+        self.log.append(side, &path, change, progress)
     }
 
     fn save(&mut self, place: usize, descriptor: BorrowedFd<'_>, range: Range<u64>) -> Result<()> {
@@ -419,14 +433,10 @@ impl Writer {
         known.run.iter().for_each(|run| known.covered.insert(run.range.clone()));
         let gaps = known.covered.gaps(range.clone());
         if let Some(side) = known.side.filter(|_| !gaps.is_empty()) {
-            self.log.save((side, &path_of(descriptor), known.id), descriptor, gaps, &mut known.store)?;
+            let (path, known) = (self.path_of(descriptor), &mut self.files[place]);
+            self.log.save((side, &path, known.id), descriptor, gaps, &mut known.store)?;
             known.covered.insert(range);
         }
         Ok(())
     }
-}
-
-/// A file that has been removed is found by its id.
-fn path_of(descriptor: BorrowedFd<'_>) -> PathBuf {
-    file::read_link(&file::through_proc(descriptor)).unwrap_or_else(|_| Path::new("/").into())
 }
