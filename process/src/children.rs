@@ -12,6 +12,7 @@ use crate::files::{Files, has_unrecorded_channel, pipes};
 use crate::history::STILL_RUNNING;
 use crate::record::{Detail, Intent, Label, Reaped, Record};
 use crate::step::{Step, Then, Verdict};
+use crate::survivors::Survivors;
 use crate::table::Kind;
 use crate::tape::{Extras, Recall, Result, Tape, diverged, unrepeatable};
 
@@ -25,6 +26,7 @@ pub struct Children {
     lifelines: Vec<(i32, OwnedFd)>,
     /// How the protected files were when the first of them started.
     protected: Vec<Option<[u64; 2]>>,
+    survivors: Survivors,
     /// The call that is under way, and both ends of its child's lifeline.
     spawning: Option<(Label, Option<(OwnedFd, OwnedFd)>)>,
     /// The child that shares this memory has failed to run its program, and will tell so there.
@@ -64,21 +66,20 @@ impl Children {
         Some(self.spawning.as_ref()?.1.as_ref()?.1.as_raw_fd())
     }
 
-    pub fn spawn(&mut self, tape: &mut Tape, files: &mut Files, call: &Call) -> Result<Step> {
+    /// `changes` counts those that the rank's other processes have made to files.
+    pub fn spawn(&mut self, tape: &mut Tape, files: &mut Files, call: &Call, changes: u64) -> Result<Step> {
         let label = Label::of(call.number, 0, &[]);
         match tape.recall_change(label)? {
             Recall::Recorded(Record { result: error @ ..0, .. }) => return Ok(Step::done(error)),
             // It had no effect, but for the word that it left in this memory.
             Recall::Recorded(Record { detail: Detail::Filled(_), .. }) => files.descriptors.realise_all(tape),
-            // It lives beyond the checkpoint, which does not hold it. So the rest of start-up runs for real.
+            // It lives beyond the checkpoint, which does not hold it.
             Recall::Recorded(Record { result, .. })
                 if files.awaits_checkpoint(tape)
                     && !tape.history.has_end_of(result as i32)
                     && !tape.settings.is_read_only =>
             {
-                tape.history.take_all();
-                tape.extras = Extras::Make;
-                files.descriptors.realise_all(tape);
+                files.descriptors.realise_all(tape)
             }
             Recall::Recorded(Record { result, .. }) => {
                 self.running.push(result as i32);
@@ -93,7 +94,9 @@ impl Children {
             Recall::Live if tape.take_doubt(label).is_some() => return unrepeatable(STILL_RUNNING.into()),
             Recall::Live => tape.intend(&Record::new(label, 0, Detail::Intent(Intent::Spawn)), "spawn"),
         }
-        if has_unrecorded_channel(matches!(manner(call), Some(Step::Fork))) {
+        let has_channel = has_unrecorded_channel(matches!(manner(call), Some(Step::Fork)));
+        self.survivors.note_spawn(self.running.is_empty().then_some(changes), has_channel);
+        if has_channel {
             tape.give_up(|| "it shared memory or a socket with a child".into());
         }
         let lifeline =
@@ -189,6 +192,18 @@ impl Children {
         (has_any || !self.running.is_empty())
             .then_some(STILL_RUNNING)
             .or(self.has_descendants().then_some(LEFT_RUNNING))
+    }
+
+    /// The rank has joined, or has come to its `restore`. A replay cannot tell what a child that it left out has done.
+    pub fn pass_start_up(&mut self, files: &Files) {
+        let has_pipe =
+            files.descriptors.numbers().any(|at| pipes::of_child(&files.descriptors, at).is_some());
+        self.survivors.add(&self.running, has_pipe || !self.replayed().is_empty());
+    }
+
+    /// Whether the whole job could go on from a checkpoint that is taken now. `changes` is as for `spawn`.
+    pub fn allow_line(&mut self, changes: u64) -> bool {
+        self.survivors.allow_checkpoint(&self.running, changes) && !self.has_descendants()
     }
 
     /// The rank has jumped to a checkpoint, by which the children that were not run again had ended.

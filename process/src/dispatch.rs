@@ -183,7 +183,8 @@ fn prepare_undoing(
     }
     let is_guest = process.is_guest();
     let Process { journal, helper, launch, .. } = process;
-    let undo = match (row.kind, journal) {
+    let is_helper = is_guest || journal.is_none();
+    let mut undo = match (row.kind, journal) {
         (Kind::List, _) => return (Step::done(undo::list(&real)), None),
         // Callers copy the bytes instead.
         (Kind::Ioctl, _) if is_clone(call) => return (Step::done(-i64::from(libc::EOPNOTSUPP)), None),
@@ -195,7 +196,9 @@ fn prepare_undoing(
         (_, Some(journal)) => Some(&mut journal.tape.undo),
         (kind, None) => helper.undo(&launch.agent, &real, kind),
     };
-    match (undo.and_then(|undo| undo.before(&real, row)), step) {
+    let pending = undo.as_mut().and_then(|undo| undo.before(&real, row));
+    undo.filter(|_| is_helper && pending.is_some()).into_iter().for_each(|undo| undo.count_helpers_change());
+    match (pending, step) {
         (Some(pending), Step::Now(_)) => (Step::Blocking(real.into(), Then::Nothing), Some(pending)),
         (pending, step) => (step, pending),
     }

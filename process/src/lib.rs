@@ -30,6 +30,7 @@ mod stack;
 mod start;
 mod state;
 mod step;
+mod survivors;
 mod table;
 mod tape;
 mod trap;

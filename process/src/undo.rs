@@ -198,6 +198,10 @@ impl Undo {
         }
     }
 
+    pub fn count_helpers_change(&self) {
+        self.surroundings.notices.count_helpers_change();
+    }
+
     /// How many of this inode's links are the undo log's own.
     pub fn own_links(&mut self, inode: u64) -> Option<usize> {
         self.writer().map(|writer| writer.own_links(inode))

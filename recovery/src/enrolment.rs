@@ -23,6 +23,8 @@ pub enum Question {
     /// The rank is about to do what the journal cannot hold. If that `lasts`, the restart point which is
     /// being taken does not lie beyond it.
     Unrepeatable { cause: String, lasts: bool },
+    /// The checkpoint that it is taking does not hold one of its children, and joins no line.
+    LacksChild,
     /// It is about to change a file before it has joined, when its journal has no copy on another node.
     ChangesEarly,
     /// A child or a wrapper is about to read its standard input, which may be the rank's.

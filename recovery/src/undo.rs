@@ -85,9 +85,10 @@ impl Generations {
         Generation(self.0.word(0).fetch_add(1, SeqCst) + 1)
     }
 
-    /// The rank is taking a checkpoint. It `is_behind` its files if it has yet to replay changes that it has made.
-    pub fn set_behind(&self, is_behind: bool) {
-        self.0.word(8).store(is_behind.into(), SeqCst);
+    /// The rank is taking a checkpoint. Its files do not fit that if it has yet to replay changes that it has made, or
+    /// has a child at work.
+    pub fn keep_out_of_lines(&self, does_not_fit: bool) {
+        self.0.word(8).store(does_not_fit.into(), SeqCst);
     }
 
     /// The generation that begins at that checkpoint. `None` if the files cannot be put back to it.

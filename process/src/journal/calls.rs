@@ -37,7 +37,7 @@ impl Journal {
             }
             Kind::Enter(object) => files.enter(tape, call, object),
             Kind::WorkingFolder => Ok(files.paths.tell_folder(call).map_or(Step::PASS, Step::done)),
-            Kind::Spawn => children.spawn(tape, files, call),
+            Kind::Spawn => children.spawn(tape, files, call, self.surroundings.notices.helpers_changes()),
             Kind::Wait => children.wait(tape, files, call),
             Kind::Sleep(left_at) => Ok(signals.sleep(tape, call, left_at)),
             Kind::Polls(poll) => Ok(pipes::poll(&files.descriptors, tape, call, poll)?

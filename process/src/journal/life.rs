@@ -82,6 +82,7 @@ impl Journal {
         }
         self.tape.is_from_checkpoint = is_before_checkpoint;
         self.tape.join(host, hands_over);
+        self.children.pass_start_up(&self.files);
         Host::set_joined(Some(host));
         if self.note_new_process() && self.tape.is_live() {
             self.signals.timers.arm(Some(clock::wall_time()));
@@ -117,11 +118,15 @@ impl Journal {
 
     fn save(&mut self) -> Result<Vec<u8>> {
         let mapped = self.files.mappings.note_all(&self.files.paths);
-        let lasting =
-            self.children.obstacle(&mut self.files, self.tape.is_live()).map(String::from).or_else(|| {
-                let path = mapped?;
-                Some(format!("it has a writable shared mapping of {}", path.display()))
-            });
+        let obstacle = self.children.obstacle(&mut self.files, self.tape.is_live());
+        let lacks_child = !self.children.allow_line(self.surroundings.notices.helpers_changes());
+        if lacks_child {
+            self.tape.agent.tell(&Question::LacksChild);
+        }
+        let lasting = obstacle
+            .or(lacks_child.then_some("its checkpoint does not hold a child from its start-up"))
+            .map(String::from)
+            .or_else(|| Some(format!("it has a writable shared mapping of {}", mapped?.display())));
         lasting
             .into_iter()
             .for_each(|cause| self.tape.agent.tell(&Question::Unrepeatable { cause, lasts: true }));
@@ -131,7 +136,7 @@ impl Journal {
         let is_behind = self.tape.history.records().any(is_ahead)
             || self.tape.doubt().is_some()
             || self.files.has_writes_to_repeat();
-        self.surroundings.notices.generations().set_behind(is_behind);
+        self.surroundings.notices.generations().keep_out_of_lines(is_behind || lacks_child);
         let state = (files, timers, self.files.copy_buffers());
         codec::encode(&state).map_err(damaged)
     }
@@ -151,6 +156,7 @@ impl Journal {
             self.signals.timers.restore(timers);
             self.load(records)?;
         }
+        self.children.pass_start_up(&self.files);
         self.files.restore(
             &mut self.tape,
             protected.iter().map(|path| to_path(path).into()).collect(),

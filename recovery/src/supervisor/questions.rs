@@ -32,6 +32,10 @@ pub(super) fn answer(
         }
         Question::Leaves => running.suspects.retain(|&suspect| suspect != from.pid),
         Question::Unrepeatable { cause, lasts } => note_unrepeatable(rank, cause, lasts),
+        Question::LacksChild => rank.out.warn(
+            "a checkpoint does not hold the work of a rank's child, so it joins no recovery line, and a failure \
+             takes the job further back; wait for children before a checkpoint, and start none that outlives start-up",
+        ),
         Question::ReadsPipe { .. } if from.names_input && is_child => {
             note_unrepeatable(rank, "a child read its standard input".into(), false);
         }

@@ -4,7 +4,9 @@
 
 #include <dalsegno.h>
 #include <pthread.h>
+#include <spawn.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <x86intrin.h>
 
 static struct {
@@ -52,7 +54,8 @@ static void count_in(const char *folder) {
 }
 
 static void checkpoint(void) {
-    const char *lines = getenv("LINES");
+    const char *lines = getenv("LINES"), *most = getenv("MOST_LINES");
+    if (most && state.step / 10 > atoi(most)) lines = NULL;
     MPI_Barrier(WORLD);
     MUST(!dalsegno_checkpoint());
     /* So that the test knows how many lines there are, until it has struck. */
@@ -101,6 +104,50 @@ static void with_helpers(void) {
     simulate(use_helpers);
 }
 
+static FILE *filter;
+static pid_t child;
+
+static void spawn(char *command) {
+    MUST(rank || !posix_spawnp(&child, "sh", NULL, NULL, (char *[]){"sh", "-c", command, NULL}, environ));
+}
+
+static void feed_the_filter(void) {
+    if (filter && state.step < 25) fprintf(filter, "%d\n", state.step);
+    if (filter && state.step == 25) MUST(!pclose(filter));
+}
+
+/* The child has ended long before the failure, but a restored rank's start-up would start it again. */
+static void filter_from_start_up(void) {
+    filter = rank ? NULL : popen("sort -r -o sorted", "w");
+    simulate(feed_the_filter);
+}
+
+static void wait_for_the_child(void) { MUST(rank || state.step != 5 || waitpid(child, NULL, 0) == child); }
+
+static void writer_from_start_up(void) {
+    spawn("echo once >>by-a-child");
+    simulate(wait_for_the_child);
+}
+
+static void work_in_the_background(void) {
+    if (state.step == 35) spawn("until test -e $FLAGS/proceed; do sleep 0.01; done; echo late >>by-a-child");
+    if (!rank && state.step == 42) MUST((raise_flag("proceed"), waitpid(child, NULL, 0)) == child);
+}
+
+static void child_across_a_checkpoint(void) { simulate(work_in_the_background); }
+
+static void note_the_step(void) {
+    if (!rank) put("steps", "a", state.step);
+}
+
+/* A restored rank starts the child again, and must not empty the file again. */
+static void idle_child(void) {
+    spawn("exec sleep 1000");
+    if (!rank) put("steps", "w", 0);
+    simulate(note_the_step);
+    MUST(rank || (!kill(child, SIGKILL) && waitpid(child, NULL, 0) == child));
+}
+
 static void send_the_cycle_count_and_die(void) {
     uint64_t cycles = __rdtsc();
     MPI_Bcast(&cycles, 1, MPI_UINT64_T, 0, WORLD);
@@ -122,6 +169,10 @@ int main(int argc, char **argv) {
     start();
     CASE(plain);
     CASE(with_helpers);
+    CASE(filter_from_start_up);
+    CASE(writer_from_start_up);
+    CASE(child_across_a_checkpoint);
+    CASE(idle_child);
     CASE(never_the_same);
     CASE(in_place);
     return finish();

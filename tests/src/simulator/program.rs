@@ -121,7 +121,7 @@ impl<'a> Program<'a> {
         let (rank, mut world) = (Rank(self.process.rank as u32), self.process.world());
         let is_behind = world.site.user_file.reaches(rank, self.state.round);
         is_behind.then(|| world.site.marks.hit(Mark::CheckpointBehindFiles));
-        world.logs(rank).generations.set_behind(is_behind);
+        world.logs(rank).generations.keep_out_of_lines(is_behind);
         drop(world);
         let is_damaged = self.process.world().damages_checkpoint();
         let file = Saved { contents: Rc::new((library, self.state.clone())), is_damaged };

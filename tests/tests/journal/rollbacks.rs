@@ -105,6 +105,26 @@ fn a_simulation_goes_back_to_its_newest_line() {
 }
 
 #[test]
+fn a_checkpoint_that_lacks_the_work_of_a_child_joins_no_line() {
+    let cases = [
+        ("filter_from_start_up", None),
+        ("writer_from_start_up", None),
+        ("child_across_a_checkpoint", Some(3)),
+        ("idle_child", Some(4)),
+    ];
+    for (name, line) in cases {
+        let most = line.unwrap_or(0).to_string();
+        let case = Case::of("simulation.c", name)
+            .prepared(move |sandbox| sandbox.with_variable("MOST_LINES", &most));
+        let expected = case.undisturbed();
+        assert_eq!(expected.stderr.matches("joins no recovery line").count(), usize::from(line != Some(4)));
+        let lines = [Way::Divergence, Way::AgentDies].map(|way| goes_back(&case, way, &expected).0);
+        assert_eq!(lines, [line; 2], "{name}");
+        goes_back(&case, Way::Resume, &expected);
+    }
+}
+
+#[test]
 fn a_rank_that_never_repeats_itself_is_killed_twenty_times() {
     let case = Case::of("simulation.c", "never_the_same");
     let run = case.start(sandbox().with_variable("KILLS", "1"), "--max-restarts 20").finish().succeeded();
