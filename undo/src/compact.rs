@@ -9,6 +9,9 @@ use crate::entry::{Change, Entry, Manner};
 use crate::file::FileId;
 use crate::ranges::Ranges;
 
+/// For each file, the place in the order of its first record that is not merged.
+type Horizons = BTreeMap<FileId, (u32, u64)>;
+
 /// `open` are the records in segments that are still being written, which stay as they are.
 pub fn compact(mut entries: Vec<Entry>, open: &[Entry], is_old: impl Fn(&Entry) -> bool) -> Vec<Entry> {
     entries.sort_by_key(Entry::order);
@@ -18,7 +21,6 @@ pub fn compact(mut entries: Vec<Entry>, open: &[Entry], is_old: impl Fn(&Entry) 
     let born: BTreeSet<_> = births
         .filter_map(|entry| if let Change::Born(file) = entry.change { Some(file) } else { None })
         .collect();
-    let needed: BTreeSet<_> = others.iter().filter_map(|entry| subject(entry)).collect();
     let mut foreign = BTreeSet::new();
     old.retain_mut(|entry| match entry.change {
         Change::Foreign => foreign.insert(entry.path.clone()),
@@ -29,14 +31,15 @@ pub fn compact(mut entries: Vec<Entry>, open: &[Entry], is_old: impl Fn(&Entry) 
         Change::Saved { file, .. } | Change::Permissions { file, .. } => !born.contains(&file),
         _ => true,
     });
-    drop_the_gone(&mut old, |file| !needed.contains(&file));
+    drop_the_gone(&mut old, &horizons(&others, subject));
     let mut old = merge_names(merge_contents(old, &others), &others);
     old.extend(young);
     old
 }
 
-/// Drops what concerns a file that has ended, and its end too if `is_settled`. The entries are in their order.
-pub fn drop_the_gone(entries: &mut Vec<Entry>, is_settled: impl Fn(FileId) -> bool) {
+/// Drops what concerns a file that has ended. The entries are in their order. One with records elsewhere keeps its end,
+/// and all if those come before that, as they have yet to be compared with the changes between them.
+pub fn drop_the_gone(entries: &mut Vec<Entry>, elsewhere: &Horizons) {
     let (mut gone, mut ending) = (BTreeSet::new(), BTreeSet::new());
     let mut left: Vec<_> = Vec::new();
     for entry in entries.drain(..).rev() {
@@ -44,8 +47,9 @@ pub fn drop_the_gone(entries: &mut Vec<Entry>, is_settled: impl Fn(FileId) -> bo
             // Its id is in use again, so the call in doubt was made.
             (&Change::Gone(file), _) if entry.is_in_doubt() && !ending.contains(&file) => left.push(entry),
             (&Change::Gone(file), _) => {
-                gone.insert(file);
-                left.extend((!is_settled(file)).then_some(entry));
+                let first = elsewhere.get(&file);
+                gone.extend(first.is_none_or(|&first| entry.order() < first).then_some(file));
+                left.extend(first.map(|_| entry));
             }
             (_, Some(file)) if gone.contains(&file) => {}
             (change, _) => {
@@ -57,6 +61,14 @@ pub fn drop_the_gone(entries: &mut Vec<Entry>, is_settled: impl Fn(FileId) -> bo
     entries.extend(left.into_iter().rev());
 }
 
+fn horizons(entries: &[&Entry], file_of: fn(&Entry) -> Option<FileId>) -> Horizons {
+    let mut horizons = Horizons::new();
+    for (file, entry) in entries.iter().filter_map(|entry| Some((file_of(entry)?, entry))) {
+        horizons.entry(file).and_modify(|first| *first = entry.order().min(*first)).or_insert(entry.order());
+    }
+    horizons
+}
+
 fn subject(entry: &Entry) -> Option<FileId> {
     match entry.change {
         Change::Born(file) | Change::Permissions { file, .. } => Some(file),
@@ -66,10 +78,7 @@ fn subject(entry: &Entry) -> Option<FileId> {
 
 /// Leaves a file with its first record, its first change of length, its last cut to nothing, the ranges written since, and one copy of each byte.
 fn merge_contents(old: Vec<Entry>, others: &[&Entry]) -> Vec<Entry> {
-    let mut horizons = BTreeMap::new();
-    for (file, entry) in others.iter().filter_map(|entry| Some((entry.contents_of()?, entry))) {
-        horizons.entry(file).and_modify(|first| *first = entry.order().min(*first)).or_insert(entry.order());
-    }
+    let horizons = horizons(others, Entry::contents_of);
     let (mut merged, mut files) = (Vec::new(), BTreeMap::<FileId, Vec<Entry>>::new());
     for entry in old {
         let is_settled = |file: &FileId| horizons.get(file).is_none_or(|&first| entry.last() < first);

@@ -66,7 +66,7 @@ impl Plan {
             entries.sort_by_key(Entry::order);
             let is_undone = |entry: &Entry| line.is_before(entry.rank, entry.generation);
             conflicts = beyond_repair(&entries, is_undone);
-            drop_the_gone(&mut entries, |_| true);
+            drop_the_gone(&mut entries, &BTreeMap::new());
             let (mut undone, mut kept): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_undone);
             let left: BTreeSet<_> = conflicts.iter().map(|(path, _)| path.as_path()).collect();
             undone.retain(|entry| !left.contains(entry.path()));

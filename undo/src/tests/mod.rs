@@ -59,7 +59,7 @@ fn later() {
 }
 
 /// Returns how many rollbacks were interrupted, and how many there were.
-fn play(seed: u64, turns: usize) -> (u64, u64) {
+fn play(seed: u64, turns: usize, before_call: fn()) -> (u64, u64) {
     let (mut interruptions, mut rollbacks) = (0, 0);
     let (mut dice, mut site, mut done) = (Dice(seed), Site::with(&FILES), Vec::new());
     let mut lines = vec![(BEGINNING.clone(), site.tree())];
@@ -97,6 +97,7 @@ fn play(seed: u64, turns: usize) -> (u64, u64) {
             }
             _ => {
                 let call = dice.call();
+                before_call();
                 done.extend(site.call(rank, &call).then(|| format!("{rank} {call}")));
             }
         }
@@ -104,17 +105,48 @@ fn play(seed: u64, turns: usize) -> (u64, u64) {
     (interruptions, rollbacks)
 }
 
-/// `UNDO_SEEDS` says how many. Short plays come first, as their failures are easier to read.
+fn seeds() -> u64 {
+    std::env::var("UNDO_SEEDS").map_or(300, |seeds| seeds.parse().unwrap())
+}
+
+/// Short plays come first, as their failures are easier to read.
 #[test]
 fn random_calls_are_undone_to_any_line_that_is_kept_though_either_side_dies() {
-    let seeds = std::env::var("UNDO_SEEDS").map_or(300, |seeds| seeds.parse().unwrap());
-    let plays = (0..seeds).map(|seed| play(seed, 20 + (200 * seed / seeds) as usize));
+    let seeds = seeds();
+    let plays = (0..seeds).map(|seed| play(seed, 20 + (200 * seed / seeds) as usize, || {}));
     // These have found faults.
     let plays = plays.chain(
-        [40, 69, 291, 448, 1795, 2298, 2608, 4260, 4859, 6164, 8463, 12176].map(|seed| play(seed, 220)),
+        [40, 69, 291, 448, 1795, 2298, 2608, 4260, 4859, 6164, 8463, 12176]
+            .map(|seed| play(seed, 220, || {})),
     );
     let (interruptions, rollbacks) = plays.fold((0, 0), |all, its| (all.0 + its.0, all.1 + its.1));
     assert!(interruptions > seeds / 4 && rollbacks > 2 * seeds, "{interruptions} of {rollbacks}");
+}
+
+/// Changes within a tick of each other explain each other's dates.
+#[test]
+fn random_calls_are_undone_also_when_each_has_a_date_of_its_own() {
+    for seeds in Vec::from_iter(0..seeds() / 6).chunks(50) {
+        let plays =
+            Vec::from_iter(seeds.iter().map(|&seed| std::thread::spawn(move || play(seed, 150, later).1)));
+        assert!(plays.into_iter().map(|play| play.join().unwrap()).sum::<u64>() > 0);
+    }
+}
+
+#[test]
+fn a_ranks_change_is_not_taken_for_a_strangers_once_its_file_is_gone() {
+    let mut site = Site::with(&FILES);
+    let tree = site.tree();
+    for (rank, calls) in
+        [(1, "create c; append c one"), (0, "append c two"), (2, "append c three"), (0, "rm c")]
+    {
+        later();
+        site.run(rank, calls);
+    }
+    site.renew(0);
+    site.folder.volume(None).forget_before(BEGINNING).unwrap();
+    site.go_back(BEGINNING).unwrap();
+    assert_eq!(site.tree(), tree);
 }
 
 #[test]
