@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::entry::{Change, Entry, Manner, Progress};
+use crate::entry::{Change, Entry, Manner, NAMELESS, Progress};
 use crate::file::{self, FileId, TICK};
 
 /// Adds a [`Change::Foreign`] for each such change. A record is compared once, since merging loses those before it.
@@ -41,8 +41,9 @@ pub fn mark(entries: &mut Vec<Entry>, open: &[Entry], known_until: u64) {
             }
             _ => continue,
         };
-        // A server dates changes by a clock of its own.
-        if is_new && *explained < found && found < known_until && file::is_local(entry.path()) {
+        // Nobody else can reach a removed file, and a server dates changes by a clock of its own.
+        let can_tell = || entry.path() != Path::new(NAMELESS) && file::is_local(entry.path());
+        if is_new && *explained < found && found < known_until && can_tell() {
             let (path, progress) = (entry.path.clone(), Progress::default());
             marks.push(Entry { path, change: Change::Foreign, progress, ..(*latest).clone() });
         }

@@ -451,3 +451,21 @@ fn a_file_that_is_written_after_its_removal_comes_back_only_if_it_had_a_name_at_
         assert_eq!(site.tree(), tree);
     }
 }
+
+#[test]
+fn a_write_to_a_removed_file_is_not_taken_for_a_strangers() {
+    let mut site = Site::with(&FILES);
+    let tree = site.tree();
+    site.run(0, "create c");
+    let (file, _) = (fs::File::options().write(true).open(site.path("c")).unwrap(), site.line());
+    // The record of this run of writes goes with the file's others.
+    site.write_to(0, &file, "one");
+    site.run(0, "rm c");
+    later();
+    site.write_to(0, &file, "two");
+    let line = site.line();
+    site.write_to(1, &file, "three");
+    site.folder.volume(None).forget_before(&line).unwrap();
+    site.go_back(BEGINNING).unwrap();
+    assert_eq!(site.tree(), tree);
+}
