@@ -83,6 +83,10 @@ impl Segment {
         self.memory.size()
     }
 
+    pub fn room(&self) -> usize {
+        self.size() - self.used
+    }
+
     /// `None` if it has no room for it.
     pub fn append(&mut self, entry: &Entry) -> Option<Slot> {
         let body =

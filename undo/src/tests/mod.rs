@@ -469,3 +469,18 @@ fn a_write_to_a_removed_file_is_not_taken_for_a_strangers() {
     site.go_back(BEGINNING).unwrap();
     assert_eq!(site.tree(), tree);
 }
+
+#[test]
+fn a_rank_goes_on_saving_bytes_after_its_earlier_ones_have_been_freed() {
+    let mut site = Site::with(&FILES);
+    let tree = site.tree();
+    site.run(1, "write a 0 one");
+    site.renew(1);
+    site.run(0, "write a 0 two");
+    // Its segment fills.
+    (0..100).for_each(|number| site.run(0, &format!("mkdir {number}")));
+    site.folder.volume(None).forget_before(BEGINNING).unwrap();
+    site.run(0, "write a 8 three");
+    site.go_back(BEGINNING).unwrap();
+    assert_eq!(site.tree(), tree);
+}

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use dalsegno_os::clock::file_time;
 use rustix::fs::OFlags;
 
-use super::log::Side;
+use super::log::{Side, Store};
 use super::{Fact, Pending, Writer};
 use crate::entry::{Change, Manner, NAMELESS, Progress, UNDER_WAY};
 use crate::error::Result;
@@ -31,7 +31,7 @@ pub(super) struct Known {
     side: Option<Side>,
     /// The rest is of this generation: the bytes that need no saving any more, and where saved ones are.
     covered: Ranges,
-    store: Option<(PathBuf, u64)>,
+    store: Option<Store>,
     run: Option<Run>,
     /// But this goes on across generations: bytes that were written in a row, and their checksum.
     digested: (Range<u64>, u32),

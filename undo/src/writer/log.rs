@@ -21,6 +21,8 @@ use crate::{reader, stash};
 
 /// A record with two of the longest paths fits into the smallest.
 const SEGMENT_SIZES: Range<usize> = 12 << 10..1 << 20;
+/// More than a record of saved bytes takes beside its path.
+const REST_OF_A_RECORD: usize = 512;
 /// How long a full log is given to shrink, as a line is sealed.
 const PATIENCE: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(20);
@@ -46,6 +48,13 @@ pub struct Log {
     unsynced: [bool; 2],
     latest: u64,
     has_given_up: bool,
+}
+
+/// A file of saved bytes. All its records are in one segment, since the agent may free it once that is closed.
+pub struct Store {
+    name: PathBuf,
+    len: u64,
+    serial: u64,
 }
 
 /// Another name of a file that is about to lose one.
@@ -107,10 +116,15 @@ impl Log {
             progress,
         };
         self.unsynced[side as usize] = true;
-        let current = &mut self.segments[side as usize];
-        if let Some(slot) = current.as_mut().and_then(|segment| segment.append(&entry)) {
+        if let Some(slot) = self.segments[side as usize].as_mut().and_then(|segment| segment.append(&entry)) {
             return Ok(slot);
         }
+        let segment = self.begin_segment(side)?;
+        segment.append(&entry).ok_or_else(|| Error::Damaged(segment.path.clone()))
+    }
+
+    fn begin_segment(&mut self, side: Side) -> Result<&mut Segment> {
+        let current = &mut self.segments[side as usize];
         let size =
             current.as_ref().map_or(SEGMENT_SIZES.start, |full| SEGMENT_SIZES.end.min(4 * full.size()));
         if let Some(full) = current.take() {
@@ -120,9 +134,7 @@ impl Log {
         }
         self.take_room(size as u64)?;
         let name = self.new_file(side, SEGMENT)?;
-        let segment =
-            self.segments[side as usize].insert(Segment::create(self.volume(side).join(name), size)?);
-        segment.append(&entry).ok_or_else(|| Error::Damaged(segment.path.clone()))
+        Ok(self.segments[side as usize].insert(Segment::create(self.volume(side).join(name), size)?))
     }
 
     /// Makes the records so far as safe as a recovery line, and dates them before all that follows from them.
@@ -142,18 +154,14 @@ impl Log {
         self.serial += 1;
     }
 
-    /// Keeps these bytes of a file. `store` is where this process keeps that file's in this generation, and its length.
+    /// Keeps these bytes of a file, after those that this process has last kept of it if it can.
     pub fn save(
         &mut self,
         (side, path, file): (Side, &Path, FileId),
         descriptor: BorrowedFd<'_>,
         ranges: Vec<Range<u64>>,
-        store: &mut Option<(PathBuf, u64)>,
+        store: &mut Option<Store>,
     ) -> Result<()> {
-        if ranges.is_empty() {
-            return Ok(());
-        }
-        let mut writer = None;
         for range in ranges.into_iter().flat_map(file::blocks) {
             let read = |file: BorrowedFd<'_>| file::read_at(file, range.start, range.end - range.start);
             let bytes = reader::like(descriptor, read).flatten().ok();
@@ -162,32 +170,31 @@ impl Log {
             let source = match bytes {
                 Some(bytes) if bytes.iter().all(|&byte| byte == 0) => Source::Zeros,
                 Some(bytes) if self.take_room(bytes.len() as u64)? => {
-                    let (name, len) = match store {
-                        Some(store) => store,
-                        None => store.insert((self.new_file(side, "saved")?, 0)),
-                    };
-                    let full = self.volume(side).join(&name);
-                    let (_, kept) = match &mut writer {
-                        Some(writer) => writer,
-                        None => {
-                            let opened = if *len == 0 {
-                                file::create(&full)
-                            } else {
-                                file::open(&full, OFlags::WRONLY)
-                            };
-                            writer.insert((full.clone(), opened.on_file("open", &full)?))
-                        }
-                    };
-                    file::write_at(kept, *len, &bytes).on_file("write", &full)?;
-                    let offset = std::mem::replace(len, *len + bytes.len() as u64);
-                    Source::File { path: name.clone().into(), offset, digest: checksum(0, &bytes) }
+                    let needed = path.as_os_str().len() + REST_OF_A_RECORD;
+                    if self.segments[side as usize].as_ref().is_none_or(|segment| segment.room() < needed) {
+                        self.begin_segment(side)?;
+                    }
+                    self.store(side, store, &bytes)?
                 }
                 _ => Source::Missing,
             };
             self.append(side, path, Change::Saved { file, range, source }, Progress::default())?;
         }
-        let unsynced = writer.filter(|_| self.is_remote);
-        unsynced.map_or(Ok(()), |(full, kept)| rustix::fs::fdatasync(kept).on_file("sync", &full))
+        Ok(())
+    }
+
+    fn store(&mut self, side: Side, store: &mut Option<Store>, bytes: &[u8]) -> Result<Source> {
+        let Store { name, len, .. } = match store.take().filter(|store| store.serial == self.serial) {
+            Some(current) => store.insert(current),
+            None => store.insert(Store { name: self.new_file(side, "saved")?, len: 0, serial: self.serial }),
+        };
+        let full = self.volume(side).join(&name);
+        let opened = if *len == 0 { file::create(&full) } else { file::open(&full, OFlags::WRONLY) };
+        let kept = opened.on_file("open", &full)?;
+        file::write_at(&kept, *len, bytes).on_file("write", &full)?;
+        self.is_remote.then(|| rustix::fs::fdatasync(kept)).transpose().on_file("sync", &full)?;
+        let offset = std::mem::replace(len, *len + bytes.len() as u64);
+        Ok(Source::File { path: name.clone().into(), offset, digest: checksum(0, bytes) })
     }
 
     /// Gives a file another name. With `may_copy`, a copy will do where there can be no link.
