@@ -72,8 +72,13 @@ impl Rounds {
             open(&run, round);
             std::thread::sleep(length * (draw >> 54) as u32 / 1024);
             if draw.is_multiple_of(3) {
-                await_in(&run, "there was an agent", || run.find_agent().is_some());
-                run.kill_agent();
+                // A rollback may be replacing the agent just now.
+                let mut agent = None;
+                await_in(&run, "an agent was killed", || {
+                    agent = run.find_agent().filter(|&agent| kill_process(agent, Signal::KILL).is_ok());
+                    agent.is_some()
+                });
+                await_that("the agent is gone", || !agent.is_some_and(is_alive));
                 continue;
             }
             let (sandbox, command) =
