@@ -3,6 +3,7 @@
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use dalsegno_os::aside;
+use dalsegno_recovery::undo::Fit;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::FdFlags;
 use rustix::process::{WaitId, WaitIdOptions};
@@ -31,6 +32,8 @@ pub struct Children {
     spawning: Option<(Label, Option<(OwnedFd, OwnedFd)>)>,
     /// The child that shares this memory has failed to run its program, and will tell so there.
     pub has_failed_to_exec: bool,
+    /// Whether one may be running that is not among these, such as another thread's.
+    pub has_unfollowed: bool,
     /// Whether the replay has left any out.
     pub has_skipped: bool,
 }
@@ -185,6 +188,7 @@ impl Children {
     pub fn obstacle(&mut self, files: &mut Files, is_live: bool) -> Option<&'static str> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let has_any = rustix::process::waitid(WaitId::All, options).is_ok();
+        self.has_unfollowed &= has_any;
         if is_live && !has_any {
             self.running.clear();
             files.descriptors.has_children = false;
@@ -202,8 +206,9 @@ impl Children {
     }
 
     /// Whether the whole job could go on from a checkpoint that is taken now. `changes` is as for `spawn`.
-    pub fn allow_line(&mut self, changes: u64) -> bool {
-        self.survivors.allow_checkpoint(&self.running, changes) && !self.has_descendants()
+    pub fn fit(&mut self, changes: u64) -> Fit {
+        let fit = self.survivors.fit(&self.running, changes);
+        if self.has_unfollowed || self.has_descendants() { Fit::No } else { fit }
     }
 
     /// The rank has jumped to a checkpoint, by which the children that were not run again had ended.

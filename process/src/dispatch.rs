@@ -184,7 +184,7 @@ fn prepare_undoing(
     let is_guest = process.is_guest();
     let Process { journal, helper, launch, .. } = process;
     let is_helper = is_guest || journal.is_none();
-    let mut undo = match (row.kind, journal) {
+    let undo = match (row.kind, journal) {
         (Kind::List, _) => return (Step::done(undo::list(&real)), None),
         // Callers copy the bytes instead.
         (Kind::Ioctl, _) if is_clone(call) => return (Step::done(-i64::from(libc::EOPNOTSUPP)), None),
@@ -196,9 +196,8 @@ fn prepare_undoing(
         (_, Some(journal)) => Some(&mut journal.tape.undo),
         (kind, None) => helper.undo(&launch.agent, &real, kind),
     };
-    let pending = undo.as_mut().and_then(|undo| undo.before(&real, row));
-    undo.filter(|_| is_helper && pending.is_some()).into_iter().for_each(|undo| undo.count_helpers_change());
-    match (pending, step) {
+    let before = if is_helper { undo::Undo::before_helpers } else { undo::Undo::before };
+    match (undo.and_then(|undo| before(undo, &real, row)), step) {
         (Some(pending), Step::Now(_)) => (Step::Blocking(real.into(), Then::Nothing), Some(pending)),
         (pending, step) => (step, pending),
     }

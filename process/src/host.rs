@@ -74,7 +74,9 @@ pub enum Notice {
         is_before_checkpoint: bool,
     },
     /// A checkpoint or a snapshot is being taken. The reply is the state that a checkpoint keeps.
-    Saving,
+    Saving {
+        is_checkpoint: bool,
+    },
     Saved,
     /// This process is a snapshot, and must not keep files open.
     Dormant,

@@ -127,6 +127,7 @@ impl Process {
 
     pub fn report_unseen_fork(&mut self) {
         if let Some(journal) = self.journal.as_mut().filter(|_| std::mem::take(&mut self.has_forked_unseen)) {
+            journal.children.has_unfollowed = true;
             journal
                 .tape
                 .give_up(|| "it forked a child, which the journal follows only if it is preloaded".into());

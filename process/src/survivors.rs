@@ -1,14 +1,15 @@
 //! Children that outlive a rank's start-up. A checkpoint does not hold them, and a restored rank starts them again.
 
+use dalsegno_recovery::undo::Fit;
+
 /// Starting one again is right only if it has no state that matters: no channel to the rank, and no part in its files.
 #[derive(Default)]
 pub struct Survivors {
-    /// Those that may still be running.
     ids: Vec<i32>,
     /// How many changes the rank's other processes had made when the first of its running children started.
     changes_before: u64,
     has_channel: bool,
-    /// Every later checkpoint would bring one back that has lost its state.
+    /// Every later checkpoint would bring back one that has ended, or has lost its state.
     have_state: bool,
 }
 
@@ -27,10 +28,13 @@ impl Survivors {
         self.ids.extend(running);
     }
 
-    /// Whether a restored rank would have all that these running children amount to.
-    pub fn allow_checkpoint(&mut self, running: &[i32], changes: u64) -> bool {
-        self.have_state |= !self.ids.is_empty() && changes != self.changes_before;
-        self.ids.retain(|id| running.contains(id));
-        !self.have_state && running.iter().all(|id| self.ids.contains(id))
+    /// Whether a restored rank would have just these running children, as they are now.
+    pub fn fit(&mut self, running: &[i32], changes: u64) -> Fit {
+        self.have_state |= self.ids.iter().any(|id| changes != self.changes_before || !running.contains(id));
+        match running {
+            _ if self.have_state || running.iter().any(|id| !self.ids.contains(id)) => Fit::No,
+            [] => Fit::Yes,
+            _ => Fit::While(changes),
+        }
     }
 }

@@ -198,8 +198,13 @@ impl Undo {
         }
     }
 
-    pub fn count_helpers_change(&self) {
-        self.surroundings.notices.count_helpers_change();
+    /// As [`Undo::before`], in another process than the rank's own.
+    pub fn before_helpers(&mut self, call: &Call, row: &Row) -> Option<Pending> {
+        let generations = self.surroundings.notices.generations();
+        generations.count_helpers_change(1);
+        let pending = self.before(call, row);
+        generations.count_helpers_change(-i64::from(pending.is_none()));
+        pending
     }
 
     /// How many of this inode's links are the undo log's own.

@@ -16,7 +16,6 @@ const RECEIPT_SUBJECT: usize = 48;
 /// The process that has opened it, and then its state.
 const RECEIPT: usize = 56;
 const GENERATIONS: usize = 64;
-const HELPERS_CHANGES: usize = GENERATIONS + Generations::SIZE;
 const SIZE_PER_RANK: usize = 128;
 /// The undo log's words come before the ranks'.
 const UNDO_SIZE: usize = 32 << 10;
@@ -73,15 +72,6 @@ impl Board {
 impl Notices {
     pub fn generations(&self) -> Generations {
         Generations::new(self.0.part(GENERATIONS, Generations::SIZE))
-    }
-
-    /// One of the rank's other processes is about to change a file.
-    pub fn count_helpers_change(&self) {
-        self.word(HELPERS_CHANGES).fetch_add(1, SeqCst);
-    }
-
-    pub fn helpers_changes(&self) -> u64 {
-        self.word(HELPERS_CHANGES).load(SeqCst)
     }
 
     /// The rank's command starts. It is a `rerun` if its wrapper has made all its preparations before.

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 const COUNT_BITS: u32 = 28;
 const INSTANCE_BITS: u32 = 12;
+const FIT: usize = 8;
+const HELPERS_CHANGES: usize = 16;
 
 /// The epoch, the agent's instance, and a count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,6 +22,16 @@ pub struct Generation(pub u64);
 /// One rank's, in memory that its processes share with its agent.
 #[derive(Clone, Debug)]
 pub struct Generations(Region);
+
+/// Whether a rank's files fit its checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Yes,
+    /// It has yet to replay changes that it has made, or has a child at work.
+    No,
+    /// As long as its other processes have made just so many changes.
+    While(u64),
+}
 
 /// For each rank. It is empty for the beginning, and for a line from before the job had an undo log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +77,7 @@ impl Generation {
 }
 
 impl Generations {
-    pub const SIZE: usize = 16;
+    pub const SIZE: usize = 24;
 
     pub fn new(memory: Region) -> Self {
         Self(memory)
@@ -85,15 +97,31 @@ impl Generations {
         Generation(self.0.word(0).fetch_add(1, SeqCst) + 1)
     }
 
-    /// The rank is taking a checkpoint. Its files do not fit that if it has yet to replay changes that it has made, or
-    /// has a child at work.
-    pub fn keep_out_of_lines(&self, does_not_fit: bool) {
-        self.0.word(8).store(does_not_fit.into(), SeqCst);
+    /// Counts a change by one of the rank's other processes, before that is recorded. If there turns out to be none,
+    /// the count is given -1.
+    pub fn count_helpers_change(&self, count: i64) {
+        self.0.word(HELPERS_CHANGES).fetch_add(count as u64, SeqCst);
+    }
+
+    pub fn helpers_changes(&self) -> u64 {
+        self.0.word(HELPERS_CHANGES).load(SeqCst)
+    }
+
+    /// The rank is taking a checkpoint.
+    pub fn set_fit(&self, fit: Fit) {
+        let word = match fit {
+            Fit::Yes => 0,
+            Fit::No => u64::MAX,
+            Fit::While(changes) => changes.wrapping_add(1),
+        };
+        self.0.word(FIT).store(word, SeqCst);
     }
 
     /// The generation that begins at that checkpoint. `None` if the files cannot be put back to it.
     pub fn pass_checkpoint(&self) -> Option<Generation> {
-        (self.0.word(8).load(SeqCst) == 0).then(|| self.advance())
+        let fit = self.0.word(FIT).load(SeqCst);
+        // A change that is not counted by now has the new generation.
+        (fit != u64::MAX).then(|| self.advance()).filter(|_| fit == 0 || fit - 1 == self.helpers_changes())
     }
 }
 
@@ -101,5 +129,22 @@ impl LineGenerations {
     /// Whether the line lies before a change that the rank made in this generation.
     pub fn is_before(&self, rank: Rank, generation: Generation) -> bool {
         self.0.get(rank.index()).is_none_or(|&first| first <= generation)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dalsegno_os::{Extent, SharedFile};
+
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_does_not_fit_if_an_idle_child_changes_a_file_while_it_is_taken() {
+        let memory = SharedFile::create("generations", 4096).unwrap().map(Extent::first(4096)).unwrap();
+        let generations = Generations::new(memory);
+        generations.set_fit(Fit::While(generations.helpers_changes()));
+        assert_eq!(generations.pass_checkpoint(), Some(Generation(1)));
+        generations.count_helpers_change(1);
+        assert_eq!(generations.pass_checkpoint(), None);
     }
 }

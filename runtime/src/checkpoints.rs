@@ -127,7 +127,7 @@ impl Checkpoints {
         let (counts, due_calls) = runtime.with(|engine| Ok(engine.host().counters()))?;
         let mut summary = runtime.with(|engine| Ok(Summary::new(engine, self.next_number, startup, &pml)))?;
         let library = LibraryState { pml, counts, due_calls, files };
-        let journal = runtime.tell_journal(&Notice::Saving)?;
+        let journal = runtime.tell_journal(&Notice::Saving { is_checkpoint: true })?;
         summary.digest =
             checkpoint_file::write(&checkpoint_file::path(dir, summary.number), &library, &journal, state)?;
         let request = Request::Checkpoint { summary, cost: began.elapsed() };

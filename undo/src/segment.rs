@@ -15,6 +15,8 @@ use crate::error::{Error, OnFile, Result};
 use crate::file::{self, FileId};
 
 pub const MAGIC: [u8; 8] = *b"dsundo\0\x01";
+/// One that has had no record for so many nanoseconds gets no more, though it is not closed.
+pub const ABANDONED_AFTER: u64 = 600_000_000_000;
 /// The magic word, and one that is set when no more is written.
 const HEADER: usize = 16;
 /// The length and the checksum of the body, and the progress.

@@ -19,7 +19,7 @@ use crate::error::{Error, OnFile, Result};
 use crate::file::{self, Status, children};
 use crate::foreign;
 use crate::plan::Plan;
-use crate::segment::{self, MAGIC};
+use crate::segment::{self, ABANDONED_AFTER, MAGIC};
 use crate::stash;
 
 /// An agent rewrites it while its ranks run.
@@ -84,7 +84,13 @@ impl Volume {
         let before = base.absorbed.len();
         for (name, entries, is_closed) in segments {
             let is_over = |entry: &Entry| !oldest.is_before(entry.rank, entry.generation);
-            if entries.first().is_some_and(|first| is_over(first) || is_closed && is_old(first)) {
+            let is_abandoned = || {
+                entries
+                    .iter()
+                    .all(|entry| entry.progress.touched.saturating_add(ABANDONED_AFTER) < known_until)
+            };
+            let is_spent = |first| if is_closed { is_old(first) } else { is_over(first) && is_abandoned() };
+            if entries.first().is_some_and(is_spent) {
                 base.entries.extend(entries);
                 base.absorbed.insert(name);
             } else {

@@ -37,7 +37,9 @@ impl Journal {
             }
             Kind::Enter(object) => files.enter(tape, call, object),
             Kind::WorkingFolder => Ok(files.paths.tell_folder(call).map_or(Step::PASS, Step::done)),
-            Kind::Spawn => children.spawn(tape, files, call, self.surroundings.notices.helpers_changes()),
+            Kind::Spawn => {
+                children.spawn(tape, files, call, self.surroundings.notices.generations().helpers_changes())
+            }
             Kind::Wait => children.wait(tape, files, call),
             Kind::Sleep(left_at) => Ok(signals.sleep(tape, call, left_at)),
             Kind::Polls(poll) => Ok(pipes::poll(&files.descriptors, tape, call, poll)?
@@ -64,6 +66,7 @@ impl Journal {
         match row.kind {
             Kind::Spawn => {
                 self.tape.give_up(|| format!("{who} started a child"));
+                self.children.has_unfollowed = true;
                 self.files.descriptors.realise_all(&self.tape);
                 Ok(children::manner(call).unwrap_or(Step::PASS))
             }

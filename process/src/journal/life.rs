@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use dalsegno_os::clock;
 use dalsegno_recovery::codec;
 use dalsegno_recovery::enrolment::{Failure, Question};
+use dalsegno_recovery::undo::Fit;
 use serde_bytes::ByteBuf;
 
 use crate::call::Call;
@@ -31,10 +32,11 @@ impl Journal {
             Notice::Joined { records, has_early_journal, is_before_checkpoint } => {
                 self.join(host, records, !has_early_journal && !is_before_checkpoint, is_before_checkpoint)
             }
-            Notice::Saving => self.save().map(|state| reply = state),
+            Notice::Saving { is_checkpoint } => self.save(is_checkpoint).map(|state| reply = state),
             Notice::Saved => {
                 self.tape.pass_restart_point();
                 self.files.pass_restart_point();
+                self.tape.undo.close();
                 self.tape.undo.save_mappings();
                 Ok(())
             }
@@ -116,10 +118,12 @@ impl Journal {
             .map_or(Ok(()), unrepeatable)
     }
 
-    fn save(&mut self) -> Result<Vec<u8>> {
+    fn save(&mut self, is_checkpoint: bool) -> Result<Vec<u8>> {
         let mapped = self.files.mappings.note_all(&self.files.paths);
         let obstacle = self.children.obstacle(&mut self.files, self.tape.is_live());
-        let lacks_child = !self.children.allow_line(self.surroundings.notices.helpers_changes());
+        let generations = self.surroundings.notices.generations();
+        let fit = if is_checkpoint { self.children.fit(generations.helpers_changes()) } else { Fit::Yes };
+        let lacks_child = fit == Fit::No;
         if lacks_child {
             self.tape.agent.tell(&Question::LacksChild);
         }
@@ -136,7 +140,7 @@ impl Journal {
         let is_behind = self.tape.history.records().any(is_ahead)
             || self.tape.doubt().is_some()
             || self.files.has_writes_to_repeat();
-        self.surroundings.notices.generations().keep_out_of_lines(is_behind || lacks_child);
+        generations.set_fit(if is_behind { Fit::No } else { fit });
         let state = (files, timers, self.files.copy_buffers());
         codec::encode(&state).map_err(damaged)
     }

@@ -44,7 +44,8 @@ pub(crate) fn take(engine: &mut RankEngine) -> Result<()> {
     let (counters, bearing) = (engine.host().counters(), Bearing::note());
     engine.host().pace_snapshots(bytes.saturating_mul(CONSUMED_PER_COPIED));
     // A rank without a journal is never woken.
-    let _ = journal::notify(&Notice::Saving).and_then(|_| journal::notify(&Notice::Saved));
+    let _ = journal::notify(&Notice::Saving { is_checkpoint: false })
+        .and_then(|_| journal::notify(&Notice::Saved));
     match solitary.fork_sibling() {
         Ok(Some(_)) => return Ok(()),
         Ok(None) => {}

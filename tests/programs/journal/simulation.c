@@ -136,6 +136,26 @@ static void work_in_the_background(void) {
 
 static void child_across_a_checkpoint(void) { simulate(work_in_the_background); }
 
+static void *run_a_command(void *unused) {
+    MUST(!system("mkdir $FLAGS/begun; until test -e $FLAGS/proceed; do sleep 0.01; done; echo late >>by-a-child"));
+    return unused;
+}
+
+static void work_in_a_thread(void) {
+    static pthread_t thread;
+    if (!rank && state.step == 35) rmdir(flag("begun")), pthread_create(&thread, NULL, run_a_command, NULL), await_flag("begun");
+    if (!rank && state.step == 42) MUST((raise_flag("proceed"), !pthread_join(thread, NULL)));
+}
+
+static void child_of_a_thread(void) { simulate(work_in_a_thread); }
+
+static void end_the_child(void) { MUST(rank || state.step != 15 || (!kill(child, SIGKILL) && wait(NULL) == child)); }
+
+static void idle_child_that_ends(void) {
+    spawn("exec sleep 1000");
+    simulate(end_the_child);
+}
+
 static void note_the_step(void) {
     if (!rank) put("steps", "a", state.step);
 }
@@ -172,6 +192,8 @@ int main(int argc, char **argv) {
     CASE(filter_from_start_up);
     CASE(writer_from_start_up);
     CASE(child_across_a_checkpoint);
+    CASE(child_of_a_thread);
+    CASE(idle_child_that_ends);
     CASE(idle_child);
     CASE(never_the_same);
     CASE(in_place);

@@ -17,6 +17,7 @@ use dalsegno_examples::mix;
 use dalsegno_logging::{EventWriter, PayloadWriter};
 use dalsegno_recovery::checkpoint::{LibraryState, SavedState, Startup, Summary};
 use dalsegno_recovery::link::{Past, Request};
+use dalsegno_recovery::undo::Fit;
 use dalsegno_recovery::{Counts, Journal, RingSink};
 
 use self::memory::Memory;
@@ -121,7 +122,7 @@ impl<'a> Program<'a> {
         let (rank, mut world) = (Rank(self.process.rank as u32), self.process.world());
         let is_behind = world.site.user_file.reaches(rank, self.state.round);
         is_behind.then(|| world.site.marks.hit(Mark::CheckpointBehindFiles));
-        world.logs(rank).generations.keep_out_of_lines(is_behind);
+        world.logs(rank).generations.set_fit(if is_behind { Fit::No } else { Fit::Yes });
         drop(world);
         let is_damaged = self.process.world().damages_checkpoint();
         let file = Saved { contents: Rc::new((library, self.state.clone())), is_damaged };

@@ -110,6 +110,8 @@ fn a_checkpoint_that_lacks_the_work_of_a_child_joins_no_line() {
         ("filter_from_start_up", None),
         ("writer_from_start_up", None),
         ("child_across_a_checkpoint", Some(3)),
+        ("child_of_a_thread", Some(3)),
+        ("idle_child_that_ends", Some(1)),
         ("idle_child", Some(4)),
     ];
     for (name, line) in cases {

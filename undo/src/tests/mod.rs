@@ -2,6 +2,7 @@ mod site;
 
 use std::fs;
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -483,4 +484,34 @@ fn a_rank_goes_on_saving_bytes_after_its_earlier_ones_have_been_freed() {
     site.run(0, "write a 8 three");
     site.go_back(BEGINNING).unwrap();
     assert_eq!(site.tree(), tree);
+}
+
+#[test]
+fn a_call_that_is_under_way_while_a_line_is_sealed_keeps_its_records() {
+    let mut site = Site::with(&FILES);
+    let (tree, path) = (site.tree(), site.path("a"));
+    let file = fs::File::options().append(true).open(path).unwrap();
+    let pending = site.writers[0].write(file.as_fd(), None, 100, false).unwrap();
+    let line = LineGenerations((0..RANKS).map(|rank| site.cut(rank)).collect());
+    site.folder.volume(None).forget_before(&line).unwrap();
+    // Only the finished record says how little was written.
+    let count = (&file).write(b"short").unwrap();
+    site.writers[0].finish(pending, count as i64, |_| None).unwrap();
+    site.go_back(BEGINNING).unwrap();
+    assert_eq!(site.tree(), tree);
+}
+
+#[test]
+fn a_handle_is_no_use_with_another_writer() {
+    let mut site = Site::with(&FILES);
+    let [first, second] = ["a", "b"].map(|name| {
+        site.renew(0);
+        let file = fs::File::options().append(true).open(site.path(name)).unwrap();
+        let len = 100 - file.metadata().unwrap().len();
+        let pending = site.writers[0].write(file.as_fd(), None, len, false).unwrap();
+        let (handle, count) = (pending.handle().unwrap(), (&file).write(&vec![0; len as usize]).unwrap());
+        site.writers[0].finish(pending, count as i64, |_| None).unwrap();
+        (handle, file)
+    });
+    assert!(site.writers[0].append_on(first.0, second.1.as_fd(), 100, 1).is_none());
 }

@@ -21,7 +21,7 @@ pub struct Site {
     dir: tempfile::TempDir,
     pub folder: Folder,
     board: Board,
-    writers: Vec<Writer>,
+    pub writers: Vec<Writer>,
     epoch: u32,
 }
 
@@ -62,11 +62,17 @@ impl Site {
         self.writers[rank] = self.writer(rank);
     }
 
-    pub fn checkpoint(&self, rank: usize) -> Generation {
+    pub fn checkpoint(&mut self, rank: usize) -> Generation {
+        self.writers[rank].close();
+        self.cut(rank)
+    }
+
+    /// The rank knows nothing of it.
+    pub fn cut(&self, rank: usize) -> Generation {
         self.board.of(rank).unwrap().generations().advance()
     }
 
-    pub fn line(&self) -> LineGenerations {
+    pub fn line(&mut self) -> LineGenerations {
         LineGenerations((0..RANKS).map(|rank| self.checkpoint(rank)).collect())
     }
 

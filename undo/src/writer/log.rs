@@ -14,7 +14,7 @@ use crate::entry::{Change, Entry, Progress, Source, UNDER_WAY};
 use crate::error::{Error, OnFile, Result};
 use crate::file::{self, FileId, Status};
 use crate::folder::volume_name;
-use crate::segment::{Segment, Slot};
+use crate::segment::{ABANDONED_AFTER, Segment, Slot};
 use crate::volume::{SEGMENT, block_name};
 use crate::words::Words;
 use crate::{reader, stash};
@@ -47,6 +47,8 @@ pub struct Log {
     /// What [`Log::secure`] has yet to do.
     unsynced: [bool; 2],
     latest: u64,
+    /// For each open segment, on the clock that dates files.
+    appended_at: [u64; 2],
     has_given_up: bool,
 }
 
@@ -77,7 +79,7 @@ impl Stashed {
 impl Log {
     pub fn new(settings: UndoSettings, words: Words, generation: Generation) -> Self {
         let own = Status::at(&settings.folder).ok().flatten().map(|folder| (folder.device, Side::Shared));
-        let (segments, serial, unsynced, latest, has_given_up) = Default::default();
+        let (segments, serial, unsynced, latest, appended_at, has_given_up) = Default::default();
         let (sides, is_remote) = (own.into_iter().collect(), !file::is_local(&settings.folder));
         Self {
             settings,
@@ -89,6 +91,7 @@ impl Log {
             is_remote,
             unsynced,
             latest,
+            appended_at,
             has_given_up,
         }
     }
@@ -115,7 +118,7 @@ impl Log {
             change,
             progress,
         };
-        self.unsynced[side as usize] = true;
+        (self.unsynced[side as usize], self.appended_at[side as usize]) = (true, touched);
         if let Some(slot) = self.segments[side as usize].as_mut().and_then(|segment| segment.append(&entry)) {
             return Ok(slot);
         }
@@ -152,6 +155,14 @@ impl Log {
     pub fn close(&mut self) {
         self.segments.iter_mut().filter_map(Option::take).for_each(Segment::close);
         self.serial += 1;
+    }
+
+    /// So that the agent does not take a segment for a dead process's while a call is being recorded in it.
+    pub fn close_if_idle(&mut self) {
+        let since = dalsegno_os::clock::file_time().saturating_sub(ABANDONED_AFTER / 2);
+        if self.segments.iter().zip(self.appended_at).any(|(segment, at)| segment.is_some() && at < since) {
+            self.close();
+        }
     }
 
     /// Keeps these bytes of a file, after those that this process has last kept of it if it can.

@@ -8,6 +8,7 @@ mod replace;
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use contents::Handle;
 use contents::{Known, Write};
@@ -84,7 +85,7 @@ impl Writer {
                 .collect(),
             files: Vec::new(),
             places: BTreeMap::new(),
-            edition: 0,
+            edition: new_edition(),
             names: BTreeMap::new(),
             folder_changes: 0,
         }
@@ -112,13 +113,14 @@ impl Writer {
         self.log.count_stashed(inode)
     }
 
-    /// The process is about to end, or to become another program. A later change begins a new segment.
+    /// The process has passed a restart point, or is about to end or to become another program. A later change begins a new segment.
     pub fn close(&mut self) {
         self.log.close();
     }
 
     /// Every method begins with this.
     fn begin(&mut self) {
+        self.log.close_if_idle();
         let generation = self.generations.current();
         if generation != self.log.generation {
             self.log.close();
@@ -139,7 +141,7 @@ impl Writer {
     fn forget_files(&mut self) {
         self.files.clear();
         self.places.clear();
-        self.edition += 1;
+        self.edition = new_edition();
     }
 
     fn is_recorded(&self, path: &Path) -> bool {
@@ -173,4 +175,10 @@ impl Writer {
     fn knows(&self, fact: Fact, file: FileId) -> bool {
         self.log.words.knows(&self.fact(fact, file))
     }
+}
+
+/// A handle may outlive its writer, as it does in a snapshot.
+fn new_edition() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
 }
