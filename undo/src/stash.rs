@@ -3,9 +3,11 @@
 //! A link must be on the file's own file system. Where the undo log is not, it goes into a hidden folder as high up as
 //! the user may write, which the job can neither move nor remove. Each inode's links have a folder there.
 
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
 use dalsegno_core::checksum;
+use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
 
 use crate::file::{self, Status, children};
@@ -16,12 +18,22 @@ const COPIES: &str = "copies";
 /// Begins the name of a symbolic link to each of a volume's other stashes.
 const ELSEWHERE: &str = "stash-";
 
-/// `None` if no link can be made.
-pub fn link(volume: &Path, job: u128, (file, inode): (&Path, u64), name: &str) -> Option<PathBuf> {
+/// `None` if no link can be made. A file that no longer has that path must be `open`.
+pub fn link(
+    volume: &Path,
+    job: u128,
+    (file, inode, open): (&Path, u64, Option<BorrowedFd<'_>>),
+    name: &str,
+) -> Option<PathBuf> {
+    let (from, how) = open
+        .map_or((file.into(), AtFlags::empty()), |open| (file::through_proc(open), AtFlags::SYMLINK_FOLLOW));
     let link_in = |stash: PathBuf| {
         file::make_folder(&stash)?;
         let folder = stash.join(inode.to_string());
-        let link = || file::make_folder(&folder).and_then(|()| rustix::fs::link(file, folder.join(name)));
+        let link = || {
+            file::make_folder(&folder)
+                .and_then(|()| rustix::fs::linkat(CWD, &from, CWD, folder.join(name), how))
+        };
         // The folder goes with its last link, which may be just now.
         link().or_else(|_| link()).inspect_err(|_| _ = rustix::fs::rmdir(&folder)).map(|()| folder.join(name))
     };

@@ -313,7 +313,7 @@ impl<'a> Planner<'a> {
     fn keep(&self, path: &Path, status: &Status) -> Result<PathBuf> {
         let random = dalsegno_os::random().on_file("keep", path)?;
         let name = format!("{PLAN}-{}-{:016x}", status.id.inode(), random as u64);
-        stash::link(&self.volume.path, self.volume.job, (path, status.id.inode()), &name)
+        stash::link(&self.volume.path, self.volume.job, (path, status.id.inode(), None), &name)
             .map_or_else(|| stash::copy(&self.volume.path, path, &name).on_file("keep a copy of", path), Ok)
     }
 }

@@ -515,3 +515,19 @@ fn a_handle_is_no_use_with_another_writer() {
     });
     assert!(site.writers[0].append_on(first.0, second.1.as_fd(), 100, 1).is_none());
 }
+
+#[test]
+fn a_file_that_is_open_under_a_name_that_it_has_lost_is_put_back_under_its_other() {
+    let mut site = Site::with(&FILES);
+    let first = site.tree();
+    site.run(0, "create c; append c first; ln c d");
+    let file = fs::File::options().write(true).open(site.path("c")).unwrap();
+    site.run(0, "rm c");
+    let (line, tree) = (site.line(), site.tree());
+    site.write_to(0, &file, "later");
+    site.go_back(&line).unwrap();
+    assert_eq!(site.tree(), tree);
+    site.write_to(0, &file, "again");
+    site.go_back(BEGINNING).unwrap();
+    assert_eq!(site.tree(), first);
+}

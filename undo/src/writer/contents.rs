@@ -397,8 +397,7 @@ impl Writer {
             let kept = self.log.count_stashed(FileId::of(descriptor)?.inode());
             Some(Status::of(descriptor).ok()?.links as usize <= kept)
         };
-        let is_removed = path.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
-        if is_removed && has_no_name() == Some(true) { NAMELESS.into() } else { path }
+        if is_removed(&path) && has_no_name() == Some(true) { NAMELESS.into() } else { path }
     }
 
     fn is_new(&self, file: FileId) -> bool {
@@ -425,6 +424,15 @@ impl Writer {
         progress: Progress,
     ) -> Result<Slot> {
         let path = self.path_of(descriptor);
+        // It lives on under a name that is not known, so a rollback finds it by a link.
+        if is_removed(&path)
+            && let Ok(status) = Status::of(descriptor)
+            && !self.knows(Fact::Linked, status.id)
+            && let Some(stashed) = self.log.stash(side, (&path, Some(descriptor)), &status, false)?
+        {
+            stashed.settle(true);
+            self.log.words.note(&self.fact(Fact::Linked, status.id));
+        }
         self.log.append(side, &path, change, progress)
     }
 
@@ -439,4 +447,9 @@ impl Writer {
         }
         Ok(())
     }
+}
+
+/// proc(5): so ends the link of a descriptor whose file has lost that name.
+fn is_removed(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b" (deleted)")
 }

@@ -212,13 +212,13 @@ impl Log {
     pub fn stash(
         &mut self,
         side: Side,
-        path: &Path,
+        (path, open): (&Path, Option<BorrowedFd<'_>>),
         status: &Status,
         may_copy: bool,
     ) -> Result<Option<Stashed>> {
         let (name, volume) = (self.new_name()?, self.volume(side));
         file::make_folder(&volume).on_file("create", &volume)?;
-        let kept = match stash::link(&volume, self.settings.job, (path, status.id.inode()), &name) {
+        let kept = match stash::link(&volume, self.settings.job, (path, status.id.inode(), open), &name) {
             None if may_copy && self.take_room(status.version.len)? => {
                 match stash::copy(&volume, path, &name) {
                     Err(cause @ (rustix::io::Errno::NOSPC | rustix::io::Errno::DQUOT)) => {
@@ -231,7 +231,7 @@ impl Log {
         };
         let Some(path) = kept else { return Ok(None) };
         let (change, progress) = (
-            Change::Stashed { file: status.id, was_last: status.links == 1 },
+            Change::Stashed { file: status.id, was_last: status.links == 1 && open.is_none() },
             Progress { doubt: UNDER_WAY, ..Progress::default() },
         );
         let slot = self.append(side, path.strip_prefix(&volume).unwrap_or(&path), change, progress)?;

@@ -65,6 +65,8 @@ enum Fact {
     Born,
     /// All that it held before has been saved.
     Emptied,
+    /// It has been given a name in the undo log, as it is open under one that it has lost.
+    Linked,
 }
 
 impl Writer {

@@ -156,8 +156,10 @@ impl Writer {
         let (side, before) = (self.side_of(&place), place.id());
         let lost = place.found.filter(|_| loses);
         let needed = lost.filter(|found| !self.knows(Fact::Born, found.id));
-        let stashed =
-            needed.map(|found| self.log.stash(side, &place.path, &found, true)).transpose()?.flatten();
+        let stashed = needed
+            .map(|found| self.log.stash(side, (&place.path, None), &found, true))
+            .transpose()?
+            .flatten();
         let is_the_end = lost.is_some_and(|found| found.links == 1) && stashed.is_none();
         let key = (place.folder.id, place.path.clone());
         let slot = match self

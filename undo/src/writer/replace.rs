@@ -51,8 +51,10 @@ impl Writer {
         let side = self.side_of(place);
         let is_plain =
             file::is_local(&place.path) && rustix::fs::access(&place.path, Access::WRITE_OK).is_ok();
-        let Some(kept) =
-            is_plain.then(|| self.log.stash(side, &place.path, &status, false)).transpose()?.flatten()
+        let Some(kept) = is_plain
+            .then(|| self.log.stash(side, (&place.path, None), &status, false))
+            .transpose()?
+            .flatten()
         else {
             return Ok(());
         };
