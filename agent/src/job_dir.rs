@@ -67,7 +67,19 @@ impl JobDir {
 
     /// Removes what the job put here. What cannot be removed only takes space.
     pub fn remove(&self) {
-        if Self::find(&self.path).is_some_and(|found| found.id == self.id) {
+        if Self::find(&self.path).is_some() {
+            self.remove_claimed(self.was_made());
+        }
+    }
+
+    /// Whether the folder was made for the job.
+    pub fn was_made(&self) -> bool {
+        self.path.join(MADE).exists()
+    }
+
+    /// For one who has held the folder, and may have written to it while an agent removed it, marks and all.
+    pub fn remove_claimed(&self, was_made: bool) {
+        if Self::find(&self.path).is_none_or(|found| found.id == self.id) {
             self.undo_log().remove_stashes();
             // The program may have written here too.
             for (entry, is_folder) in self.entries() {
@@ -78,8 +90,8 @@ impl JobDir {
                     true => Ok(()),
                 };
             }
-            let _ = std::fs::remove_file(self.path.join(ID));
-            if std::fs::remove_file(self.path.join(MADE)).is_ok() {
+            [ID, MADE].iter().for_each(|mark| _ = std::fs::remove_file(self.path.join(mark)));
+            if was_made {
                 let _ = std::fs::remove_dir(&self.path);
             }
         }

@@ -70,6 +70,8 @@ fn obey(
     }
     let started = Agent::start(config, uplink.clone(), address);
     let may_remove = !matches!(started, Err(AgentError::Locked(_)));
+    // Other agents of this node may share the folder, and be the first to remove it.
+    let claimed = job_dir.as_ref().filter(|_| started.is_ok()).map(JobDir::was_made);
     let mut agent = started.map_err(|error| uplink.fail(error)).ok();
     let answers = agent.as_ref().map_or_else(never, |agent| agent.answers.clone());
     loop {
@@ -77,7 +79,9 @@ fn obey(
             recv(orders) -> order => match order.map_err(|_| AgentError::ThreadLost)? {
                 Order::Finish(disposal) => {
                     let totals = agent.map_or(Ok(Vec::new()), |agent| agent.finish(disposal));
-                    job_dir.filter(|_| may_remove && disposal == Disposal::Remove).inspect(JobDir::remove);
+                    if let Some(dir) = job_dir.filter(|_| may_remove && disposal == Disposal::Remove) {
+                        claimed.map_or_else(|| dir.remove(), |was_made| dir.remove_claimed(was_made));
+                    }
                     return totals;
                 }
                 order => agent.iter_mut().zip([order]).for_each(|(agent, order)| agent.obey(order)),

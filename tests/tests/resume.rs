@@ -74,7 +74,10 @@ fn a_job_that_is_killed_at_random_moments_ends_with_the_right_result() {
         assert_eq!(distinct(&(printed + &last.stdout)), distinct(expected), "seed {seed}");
         assert!(program != HEAT || last.sandbox.read("history") == UNDISTURBED.1, "seed {seed}");
         assert_eq!(last.json("report.json")["divergences"], 0, "seed {seed}");
-        assert!(!last.sandbox.path("job").exists() && !last.sandbox.path("shared").exists());
+        for folder in ["job", "shared"] {
+            let left = std::fs::read_dir(last.sandbox.path(folder)).map(Iterator::collect::<Vec<_>>);
+            assert!(left.is_err(), "seed {seed}: {folder} is still there, with {left:?}");
+        }
     }
     assert!(from_lines > 0);
 }

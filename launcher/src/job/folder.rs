@@ -34,6 +34,8 @@ pub struct Folders {
     /// The fingerprints are taken and stored beside the job's start.
     describing: Option<JoinHandle<Description>>,
     input: FileDigest,
+    /// For each folder, whether it was made for the job.
+    were_made: Vec<bool>,
     _locks: Vec<Lock>,
 }
 
@@ -74,6 +76,7 @@ impl Folders {
             return Err(Failure::own("the job has no recovery line left that is whole"));
         }
         let next_line = numbers.last().map_or(1, |last| last + 1);
+        let were_made = dirs.iter().map(|dir| dir.was_made()).collect();
         Ok(Self {
             undo: local.undo_log(),
             local,
@@ -82,6 +85,7 @@ impl Folders {
             description,
             describing: None,
             input: FileDigest::default(),
+            were_made,
             _locks: locks,
         })
     }
@@ -226,7 +230,7 @@ impl Folders {
             self.undo.remove();
         }
         if !keep {
-            self.dirs().for_each(JobDir::remove);
+            self.dirs().zip(&self.were_made).for_each(|(dir, &was_made)| dir.remove_claimed(was_made));
             return None;
         }
         if finished {
@@ -298,4 +302,36 @@ pub fn read_input(
         copied.map_err(|cause| StoreError::Read(path.clone(), cause))?;
     }
     (digesting.digest == digest).then_some(()).ok_or(StoreError::Checksum(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_description_that_is_stored_while_an_agent_removes_the_folder_goes_too() {
+        let sandbox = tempfile::tempdir().unwrap();
+        for path in [sandbox.path().join("made"), sandbox.path().into()] {
+            let (local, _) = Folders::create(Some(&path), None).unwrap();
+            let description = Description {
+                path: "program".into(),
+                argv: Vec::new(),
+                parts: Vec::new(),
+                working_dir: sandbox.path().into(),
+                options: Vec::new(),
+                job_dir: path.into(),
+                shared_dir: None,
+                fingerprints: Vec::new(),
+                finished: false,
+            };
+            let folders = Folders::open(local.clone(), None, description).unwrap();
+            // It keeps the agent from removing the folder, as the description's draft would.
+            let draft = local.path.join("draft");
+            File::create(&draft).unwrap();
+            local.remove();
+            std::fs::rename(draft, local.description()).unwrap();
+            folders.close(false, true);
+            assert_eq!(std::fs::read_dir(sandbox.path()).unwrap().count(), 0);
+        }
+    }
 }
