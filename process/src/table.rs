@@ -24,12 +24,11 @@ pub enum Fill {
     Counted(usize, usize),
 }
 
-/// How to tell whether a change was made, if its rank died before recording that.
+/// What a change does to names, which is in doubt if its rank dies before recording it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Doubt {
-    /// No need: it can be made again.
+    /// Nothing: it can be made again.
     Repeatable,
-    /// Its last object exists.
     Creates,
     Removes,
     Moves,

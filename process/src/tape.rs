@@ -3,8 +3,8 @@
 use std::os::fd::RawFd;
 use std::path::Path;
 
-use dalsegno_recovery::codec;
 use dalsegno_recovery::enrolment::{Enrolment, Failure, Question};
+use dalsegno_recovery::{RecordKind, codec};
 
 use crate::agent::Agent;
 use crate::drill::{Moment, PlannedDeath};
@@ -203,6 +203,13 @@ impl Tape {
         self.pass(Moment::Before, name);
     }
 
+    /// Records the result of such a change of a name. The file cannot tell it, so the loss of the node must not take it.
+    pub fn conclude(&mut self, record: &Record) {
+        self.position += 1;
+        self.keep_as(record, RecordKind::Determinant);
+        self.secure();
+    }
+
     pub fn pass(&mut self, moment: Moment, name: &str) {
         self.planned_death.iter_mut().for_each(|death| death.pass(moment, name));
     }
@@ -272,10 +279,14 @@ impl Tape {
 
     /// As `record`, for one that no call of a replay meets in its turn.
     pub fn keep(&mut self, record: &Record) {
+        self.keep_as(record, record.kind());
+    }
+
+    fn keep_as(&mut self, record: &Record, kind: RecordKind) {
         self.encoded.clear();
         let is_encoded = codec::encode_into(record, &mut self.encoded).is_ok();
         let trouble = match &mut self.sink {
-            Sink::Log(host) if is_encoded && host.append(&self.encoded, record.kind()) => return,
+            Sink::Log(host) if is_encoded && host.append(&self.encoded, kind) => return,
             Sink::Log(_) => "two of its threads used files and MPI at once".into(),
             Sink::Early(early) if early.is_full() => {
                 format!("its journal reached {} MiB before it joined the job", EarlyJournal::LIMIT >> 20)

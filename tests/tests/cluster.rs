@@ -526,30 +526,74 @@ fn a_clock_that_stood_still_for_the_output_does_so_on_the_next_node() {
     }
 }
 
-/// Loses the node of rank 0 while that stands at a call, and returns what the calls have left.
-fn lose_a_node_at(moment: &str, call: &str) -> Vec<String> {
-    let program = Builder::Dalsegno.build(&source("journal/once.c"));
-    let sandbox = cluster(3).with_file("out", "-1\n").with_variable(moment, &format!("0:{call}:stop"));
-    let run = program.start_in(sandbox, "run -n 2 --spares 1");
+fn await_stopped_rank(run: &Started, name: &str) {
     await_that("rank 0 has stopped", || {
         assert!(run.sandbox.read("report.json").is_empty(), "the job ended, and rank 0 never stopped");
         let is_stopped = |pid| dalsegno_tests::running::about(pid, "stat").contains(") T ");
-        run.sandbox.processes_named("once-c").into_iter().any(is_stopped)
+        run.sandbox.processes_named(name).into_iter().any(is_stopped)
     });
+}
+
+/// Loses the node of rank 0 while that stands at a call. Returns what the calls have left, and the rollbacks.
+fn lose_a_node_at(moment: &str, call: &str) -> (Vec<String>, u64) {
+    let program = Builder::Dalsegno.build(&source("journal/once.c"));
+    let sandbox = cluster(3).with_file("out", "-1\n").with_variable(moment, &format!("0:{call}:stop"));
+    let run = program.start_in(sandbox, "run -n 2 --spares 1");
+    await_stopped_rank(&run, "once-c");
     signal_node(&run, 0, Signal::KILL);
     let run = run.finish().succeeded();
-    assert_recovered(&run, &[0], &[1, 0]);
+    if run.rollbacks() == 0 {
+        assert_recovered(&run, &[0], &[1, 0]);
+    }
     let of_steps = |name| (0..6).map(|step| run.sandbox.read(&format!("step.{step}/{name}"))).collect();
-    vec![run.sandbox.read("log"), of_steps("alias"), of_steps("old"), run.sandbox.read("out")]
+    (
+        vec![run.sandbox.read("log"), of_steps("alias"), of_steps("old"), run.sandbox.read("out")],
+        run.rollbacks(),
+    )
 }
 
 #[test]
 fn hard_schedule_07_a_node_is_lost_between_an_effect_and_the_copy_of_its_record() {
     let steps = "0\n1\n2\n3\n4\n5\n";
-    for moment in ["_DALSEGNO_DIE_AFTER", "_DALSEGNO_DIE_BEFORE"] {
-        for call in ["rename:3", "rename:4", "append:3", "create:3", "mkdir:3", "unlink:3"] {
-            let expected = [steps, steps, "-1\n0\n1\n2\n3\n4\n", "5\n"];
-            assert_eq!(lose_a_node_at(moment, call), expected, "{moment} {call}");
+    let expected = [steps, steps, "-1\n0\n1\n2\n3\n4\n", "5\n"].map(String::from).to_vec();
+    // With whether the files show, before the call and after it, that it is not made or is the rank's own.
+    let calls = [
+        ("rename:3", [true, false]),
+        ("rename:4", [true, false]),
+        ("append:3", [true, true]),
+        ("create:3", [false, false]),
+        ("mkdir:3", [false, false]),
+        ("unlink:3", [true, false]),
+    ];
+    for (call, is_clear) in calls {
+        for (moment, is_clear) in ["_DALSEGNO_DIE_BEFORE", "_DALSEGNO_DIE_AFTER"].into_iter().zip(is_clear) {
+            assert_eq!(
+                lose_a_node_at(moment, call),
+                (expected.clone(), u64::from(!is_clear)),
+                "{moment} {call}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_claim_in_which_a_node_is_lost_has_one_winner() {
+    let program = Builder::Dalsegno.build(&source("journal/claims.c"));
+    for moment in ["_DALSEGNO_DIE_BEFORE", "_DALSEGNO_DIE_AFTER"] {
+        for call in ["unlink", "rename", "mkdir", "link", "symlink", "create"] {
+            let sandbox = cluster(3).with_file("stop", "").with_variable("WAIT", "1");
+            let flags = sandbox.path("flags");
+            std::fs::create_dir(&flags).unwrap();
+            let sandbox = sandbox
+                .with_variable("FLAGS", flags.to_str().unwrap())
+                .with_variable(moment, &format!("0:{call}:1:stop"));
+            let run = program.clone().with(call).start_in(sandbox, "run -n 2 --spares 1 --unrecorded flags");
+            await_stopped_rank(&run, "claims-c");
+            run.sandbox.raise("flags/go");
+            run.await_flag("flags/tried.1");
+            signal_node(&run, 0, Signal::KILL);
+            let run = run.finish().failed(0, "that call's result is lost");
+            assert_eq!((&*run.stdout, run.rollbacks()), ("done\n", 1), "{moment} {call}");
         }
     }
 }

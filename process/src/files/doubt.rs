@@ -8,8 +8,7 @@ use super::deputy::{Deputy, Fate};
 use super::paths::identify;
 use crate::call::Call;
 use crate::drill::Moment;
-use crate::record::{Detail, FileId, Intent, Label, Record};
-use crate::table::Doubt;
+use crate::record::{Detail, Intent, Label, Record};
 use crate::tape::{Result, Tape, unrepeatable};
 
 pub struct Once {
@@ -23,7 +22,7 @@ impl Once {
         Self { died_at: notices.died_at(), deputy: Deputy::new(notices) }
     }
 
-    /// The caller records the result. `name` is the call's, for a drill.
+    /// The caller records the result, and secures it. `name` is the call's, for a drill.
     pub(super) fn make(
         &self,
         tape: &mut Tape,
@@ -41,40 +40,18 @@ impl Once {
     }
 
     /// The result of this very call, if the last incarnation made it and died before it could record that.
-    pub(super) fn settle(
-        &self,
-        tape: &mut Tape,
-        label: Label,
-        doubt: Doubt,
-        paths: &[PathBuf],
-    ) -> Result<Option<i64>> {
+    pub(super) fn settle(&self, tape: &mut Tape, label: Label, paths: &[PathBuf]) -> Result<Option<i64>> {
         let Some(Intent::Name(before)) = tape.take_doubt(label) else { return Ok(None) };
         let name = || joined(paths).display().to_string();
         match self.deputy.fate(label, name)? {
             Fate::Made(result) => Ok(Some(result)),
-            Fate::Unknown if self.looks_made(doubt, before, identify(&paths[0])) => {
-                // Another process may have moved it first, or have moved it on since.
-                if doubt == Doubt::Moves && paths.last().and_then(|to| identify(to)) != before {
-                    return unrepeatable(format!(
-                        "it died as it renamed {}, which is at neither name now",
-                        name()
-                    ));
-                }
-                Ok(Some(0))
+            Fate::NotMade => Ok(None),
+            // The same file is still at the first path, so the call has changed nothing.
+            Fate::Unknown if before.is_some() && identify(&paths[0]) == before => Ok(None),
+            // Another process may have made the same call, or have undone this one.
+            Fate::Unknown => {
+                unrepeatable(format!("it died as it changed {}, and that call's result is lost", name()))
             }
-            Fate::Unknown | Fate::NotMade => Ok(None),
-        }
-    }
-
-    /// From what was at the call's first path, and what is there now.
-    fn looks_made(&self, doubt: Doubt, before: Option<FileId>, now: Option<FileId>) -> bool {
-        // What was born after the death is another process's.
-        let is_ours =
-            |file: FileId| file.born.zip(self.died_at).is_none_or(|(born, died_at)| born <= died_at);
-        match doubt {
-            Doubt::Repeatable => false,
-            Doubt::Creates => before.is_none() && now.is_some_and(is_ours),
-            Doubt::Removes | Doubt::Moves => before.is_some() && now != before,
         }
     }
 }

@@ -131,7 +131,7 @@ impl Files {
             }
             Recall::Live => {
                 let real = self.rewrite(tape, call, &targets)?;
-                let result = match self.once.settle(tape, label, doubt, &paths)? {
+                let result = match self.once.settle(tape, label, &paths)? {
                     Some(result) => result,
                     None if doubt == Doubt::Repeatable => {
                         tape.secure();
@@ -139,9 +139,13 @@ impl Files {
                     }
                     None => self.once.make(tape, &real.call, label, &paths, row.name),
                 };
-                tape.record(
-                    &Record::new(label, result, Detail::changed_unless_failed(result)).named(&joined(&paths)),
-                );
+                let record =
+                    Record::new(label, result, Detail::changed_unless_failed(result)).named(&joined(&paths));
+                if doubt == Doubt::Repeatable {
+                    tape.record(&record);
+                } else {
+                    tape.conclude(&record);
+                }
                 result
             }
         };

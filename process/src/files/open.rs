@@ -15,7 +15,7 @@ use crate::call::{Call, borrowed};
 use crate::identity::Identity;
 use crate::record::{Class, Detail, Label, Opened, Record, to_bytes, to_path};
 use crate::step::{Opening, Step, Then};
-use crate::table::{Doubt, Object};
+use crate::table::Object;
 use crate::tape::{Recall, Result, Tape, unrepeatable};
 
 const EXCLUSIVE: i32 = libc::O_CREAT | libc::O_EXCL;
@@ -107,7 +107,7 @@ impl Files {
     /// An exclusive create, which never waits for another process.
     fn create(&mut self, tape: &mut Tape, call: Call, flags_at: usize, opening: Opening) -> Result<Step> {
         let (label, path) = (opening.label, std::slice::from_ref(&opening.path));
-        let result = match self.once.settle(tape, label, Doubt::Creates, path)? {
+        let result = match self.once.settle(tape, label, path)? {
             None => self.once.make(tape, &call, label, path, "create"),
             Some(error @ ..0) => error,
             Some(_) => {
@@ -123,6 +123,7 @@ impl Files {
             }
         };
         self.finish_opening(tape, opening, result);
+        tape.secure();
         Ok(Step::done(result))
     }
 

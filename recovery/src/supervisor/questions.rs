@@ -77,7 +77,9 @@ fn note_unrepeatable(rank: &mut RankState, cause: String, lasts: bool) {
 fn enrolment(rank: &RankState, running: &Incarnation, log: LogSettings) -> Enrolment {
     Enrolment {
         from: rank.points.as_ref().map(|points| points.newest()).unwrap_or_default(),
-        is_first_incarnation: running.launch.incarnation.0 == 0 && !rank.recording.is_replaying,
+        is_first_incarnation: rank.generations.current().epoch() <= 1
+            && running.launch.incarnation.0 == 0
+            && !rank.recording.is_replaying,
         is_mirrored: rank.out.is_mirrored(),
         ignores_payloads: log.ignores_payloads,
         code_may_differ: log.code_may_differ,
