@@ -106,8 +106,8 @@ pub struct LogConfig {
     pub checkpoints_fall_due: bool,
     /// Trim nothing.
     pub keep_all: bool,
-    /// The largest state of which a snapshot is taken. `None` turns them off.
-    pub snapshot_limit: Option<u64>,
+    /// A larger snapshot is written past the page cache. `None` turns them off.
+    pub snapshot_memory: Option<u64>,
     /// Absolute. Calls on paths below them are not recorded.
     pub unrecorded: Vec<PathBuf>,
     /// Whether the job is resumed with a program that may have changed.
@@ -132,7 +132,7 @@ impl AgentConfig {
     pub(crate) fn log_settings(&self) -> Option<LogSettings> {
         self.log.as_ref().map(|log| LogSettings {
             keeps_all: log.keep_all,
-            snapshot_limit: log.snapshot_limit,
+            takes_snapshots: log.snapshot_memory.is_some(),
             ignores_payloads: self.ignores_payloads,
             code_may_differ: log.code_may_differ,
         })

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use dalsegno_core::Rank;
 use dalsegno_logging::LogError;
 use dalsegno_recovery::codec::CodecError;
 use dalsegno_recovery::protocol::{Fault, FaultKind};
@@ -31,8 +32,8 @@ pub enum AgentError {
     Garbled(#[from] CodecError),
     #[error("{}", .0.message)]
     Refused(Fault),
-    #[error("{0}")]
-    Snapshot(String),
+    #[error("the snapshot of rank {0} cannot be restored, as {1}")]
+    Snapshot(Rank, dalsegno_process::Misfit),
     #[error("an earlier agent still holds {}, so its files are left as they are", .0.display())]
     Locked(PathBuf),
     #[error("the buddy's copy of the lost ranks cannot be used: {0}")]

@@ -29,7 +29,7 @@ pub(crate) fn fill(config: &AgentConfig, logs: &mut [&mut Logs]) -> Result<Vec<R
             });
             let _ = std::fs::remove_dir_all(dir);
             loaded.map_err(|error| match error {
-                AgentError::NoReplica(_) => error,
+                AgentError::NoReplica(_) | AgentError::Snapshot(..) => error,
                 _ => AgentError::NoReplica(error.to_string()),
             })
         }
@@ -56,6 +56,9 @@ fn load(
         if let Some(((name, digest), record)) = image.checkpoint_file().zip(image.record.as_ref()) {
             let to = checkpoint_file::path(&log.job_dir.rank(image.rank), record.summary.number);
             link_or_copy(&find_whole(dirs, &name, digest)?, &to)?;
+            if record.summary.is_snapshot() {
+                dalsegno_process::check_snapshot(&to).map_err(|why| AgentError::Snapshot(image.rank, why))?;
+            }
         }
     }
     Ok(())

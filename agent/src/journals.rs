@@ -165,12 +165,6 @@ impl Journals {
         }
         self.has_joined = true;
     }
-
-    /// Of the locker's sockets, which are not the program's own.
-    pub fn inodes(&self) -> impl Iterator<Item = u64> {
-        let ends = self.candidates.iter().flat_map(|candidate| &candidate.descriptors[1..]);
-        ends.filter_map(|end| Some(rustix::fs::fstat(end).ok()?.st_ino))
-    }
 }
 
 impl Candidate {

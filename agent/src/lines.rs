@@ -11,7 +11,7 @@ use crossbeam_channel::Receiver;
 use dalsegno_logging::{FileDigest, checkpoint_file};
 use dalsegno_recovery::agent::{LineFile, LineStep, LineTask};
 use dalsegno_recovery::checkpoint::LibraryState;
-use dalsegno_recovery::image::RankImage;
+use dalsegno_recovery::image::{Excerpt, RankImage};
 use dalsegno_recovery::line::{Copying, LineReport};
 use dalsegno_recovery::protocol::Report;
 
@@ -32,6 +32,8 @@ struct Writer<'a> {
     stopping: &'a AtomicBool,
     /// The last line that was stored, and the digest of its start-up file, which later lines share.
     startup: Option<(u64, FileDigest)>,
+    /// What that file holds. A rank that calls `restore` has more of a start-up than its snapshots had.
+    startup_parts: Vec<Excerpt>,
 }
 
 impl LineWriter {
@@ -40,10 +42,9 @@ impl LineWriter {
         let stopping = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&stopping);
         let thread = node.spawn("lines", move |node| {
-            node.config
-                .log
-                .iter()
-                .for_each(|log| Writer { node, log, stopping: &flag, startup: None }.run(&tasks));
+            node.config.log.iter().for_each(|log| {
+                Writer { node, log, stopping: &flag, startup: None, startup_parts: Vec::new() }.run(&tasks)
+            });
         })?;
         Ok(Self { stopping, thread })
     }
@@ -79,9 +80,13 @@ impl Writer<'_> {
         let (job_dir, block) = (&self.log.job_dir, self.node.config.id.block);
         let (dir, [startup_name, log_name]) =
             (job_dir.make_line(number)?, LineFile::BOTH.map(|file| file.name(block)));
+        let parts: Vec<_> =
+            shares.iter().flat_map(|share| &share.startup).filter(|part| !part.is_done()).cloned().collect();
+        let is_same = std::mem::replace(&mut self.startup_parts, parts) == self.startup_parts;
         // After a failed sync, the earlier file's bytes can no longer be trusted to be on disk.
         let earlier = self.startup.take().filter(|(line, _)| {
-            link_or_copy(&job_dir.line(*line).join(&startup_name), &dir.join(&startup_name)).is_ok()
+            is_same
+                && link_or_copy(&job_dir.line(*line).join(&startup_name), &dir.join(&startup_name)).is_ok()
         });
         let create = |name: &str| ItemWriter::new(replace(&dir.join(name))?, &dir.join(name));
         let mut files =
@@ -97,7 +102,10 @@ impl Writer<'_> {
             shares.into_iter().map(|share| RankImage { files: files.clone(), ..share.image }).collect();
         let checkpoints: Vec<_> =
             images.iter().filter_map(RankImage::checkpoint_file).map(|(name, _)| name).collect();
-        checkpoints.iter().try_for_each(|name| sync_protected_files(&dir.join(name)))?;
+        let has_files =
+            |image: &&RankImage| image.record.as_ref().is_some_and(|record| !record.summary.is_snapshot());
+        let mut with_files = images.iter().filter(has_files).filter_map(RankImage::checkpoint_file);
+        with_files.try_for_each(|(name, _)| sync_protected_files(&dir.join(name)))?;
         let names: Vec<_> = [startup_name, log_name].into_iter().chain(checkpoints).collect();
         self.sync(&dir, &names)?;
         if let Some(shared) = self.log.shared_dir.as_ref().filter(|shared| *shared != job_dir) {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use dalsegno_core::Milestone;
-use dalsegno_os::family;
+use dalsegno_os::{family, machine};
 use dalsegno_recovery::agent::Sampler;
 use dalsegno_recovery::protocol::{RankSample, Report, SAMPLE_PERIOD, Sample};
 use rustix::process::Pid;
@@ -34,6 +34,7 @@ pub(crate) fn run(node: &Node) {
                 process,
                 log_bytes: gauges.log_bytes.load(Relaxed),
                 log_budget: gauges.log_budget.load(Relaxed),
+                memory: if control.takes_snapshots() { machine::own_memory(pid) } else { 0 },
             });
         }
         node.report(Report::Samples(samples));

@@ -24,6 +24,7 @@ mod event;
 mod loan;
 mod matching;
 mod parts;
+mod pause;
 mod pml;
 mod probe;
 mod progress;
@@ -42,7 +43,7 @@ use communicator::Contexts;
 pub use communicator::Group;
 pub use dalsegno_checksum::{checksum, header_checksum};
 pub use datatype::{Axis, Block, Bound, Datatype};
-pub use engine::{Engine, Reattachment, SavedChannel, SavedCounters};
+pub use engine::{Engine, SavedChannel, SavedCounters};
 pub use envelope::{
     Context, Envelope, Filter, Incarnation, MAX_MESSAGE, MAX_PENDING, Rank, Seq, Status, Tag,
 };
@@ -53,6 +54,7 @@ pub use parts::{
     Awaited, Fetch, Fetched, Host, Inbox, Limits, Location, Log, LogPosition, Mail, Milestone, Parts,
     Patience, ReadOutcome, Replay, Transport, WaitKind, Written,
 };
+pub use pause::{Pause, Reattachment};
 pub use request::{Completion, RequestId};
 pub use send::SendMode;
 pub use seq_set::SeqSet;

@@ -1,6 +1,6 @@
 //! Looking for a message without receiving it.
 
-use crate::collective::Runner;
+use crate::collective::{Runner, Waited};
 use crate::progress::{Progress, Wait};
 use crate::{Event, Filter, Parts, Rank, Result, Seq, Status};
 
@@ -16,7 +16,7 @@ pub(crate) struct Probe<'a, P: Parts> {
 }
 
 impl<P: Parts> Probe<'_, P> {
-    pub fn await_message(&mut self) -> Result<Option<Status>> {
+    pub fn await_message(&mut self) -> Result<(Option<Status>, Waited)> {
         self.await_accepted(self.filter, None)
     }
 
@@ -50,28 +50,33 @@ impl<P: Parts> Probe<'_, P> {
     /// Waits for the message that history says it found.
     pub fn repeat(&mut self, source: Rank, seq: Seq) -> Result<Status> {
         let filter = self.filter;
-        match self.await_accepted(Filter { source: Some(source), ..filter }, Some((source, seq)))? {
-            Some(found) if found.envelope.seq == seq => Ok(found),
-            _ => Err(self
-                .progress
-                .history()
-                .departure(format_args!("a probe {filter}"), Event::Probed { source, seq })),
+        loop {
+            match self.await_accepted(Filter { source: Some(source), ..filter }, Some((source, seq)))? {
+                (_, Waited::Restored) => {}
+                (Some(found), _) if found.envelope.seq == seq => return Ok(found),
+                _ => {
+                    let history = self.progress.history();
+                    return Err(
+                        history.departure(format_args!("a probe {filter}"), Event::Probed { source, seq })
+                    );
+                }
+            }
         }
     }
 
     /// Gives up only when the `expected` message has gone by.
-    fn await_accepted(&mut self, filter: Filter, expected: Option<(Rank, Seq)>) -> Result<Option<Status>> {
+    fn await_accepted(
+        &mut self,
+        filter: Filter,
+        expected: Option<(Rank, Seq)>,
+    ) -> Result<(Option<Status>, Waited)> {
         let mut found = None;
-        self.progress.repeat_while(
-            |progress| self.collectives.serve(progress),
-            |pml| {
-                found = pml.peek(&filter);
-                let gone_by =
-                    expected.is_some_and(|(source, seq)| seq < pml.endpoint.peers[source].inbound.next);
-                pml.matcher.probing = (found.is_none() && !gone_by).then_some(filter);
-                Ok(pml.matcher.probing.map(|_| Wait::Peer))
-            },
-        )?;
-        Ok(found)
+        let waited = self.collectives.serve_while(self.progress, |pml| {
+            found = pml.peek(&filter);
+            let gone_by = expected.is_some_and(|(source, seq)| seq < pml.endpoint.peers[source].inbound.next);
+            pml.matcher.probing = (found.is_none() && !gone_by).then_some(filter);
+            Ok(pml.matcher.probing.map(|_| Wait::Peer))
+        })?;
+        Ok((found, waited))
     }
 }

@@ -60,10 +60,13 @@ impl<P: Parts> Progress<P> {
         Ok(self.pml.service(&mut self.transport)? | polled | mailed)
     }
 
-    /// Makes progress until `pending` finds nothing to wait for. It records no step.
+    /// Makes progress until `pending` finds nothing to wait for. It records no step, and takes no snapshot.
     #[inline]
     pub fn wait_while(&mut self, pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>) -> Result<()> {
-        self.repeat_while(Self::turn, pending)
+        let could_pause = std::mem::replace(&mut self.pml.endpoint.can_pause, false);
+        let waited = self.repeat_while(Self::turn, pending);
+        self.pml.endpoint.can_pause = could_pause;
+        waited
     }
 
     #[inline]

@@ -1,6 +1,5 @@
 //! A job's report, in JSON. Scripts depend on these names, so they may be added to but never changed.
 
-use dalsegno_recovery::RestartPoint;
 use serde::Serialize;
 
 use crate::failure::{Failure, Result};
@@ -34,6 +33,7 @@ struct RankReport {
     disk_bytes: u64,
     checkpoints: u64,
     snapshots: u64,
+    snapshot_seconds: f64,
     peak_snapshot_bytes: u64,
     journal_bytes: u64,
     replicated_bytes: u64,
@@ -65,6 +65,7 @@ impl Report {
             disk_bytes: of_rank.totals.log.disk_bytes_written,
             checkpoints: of_rank.checkpoints,
             snapshots: of_rank.snapshots,
+            snapshot_seconds: of_rank.snapshot_time.as_secs_f64(),
             peak_snapshot_bytes: of_rank.totals.peak_snapshot_bytes,
             journal_bytes: of_rank.totals.journal_bytes,
             replicated_bytes: of_rank.totals.replicated_bytes,
@@ -77,16 +78,8 @@ impl Report {
             description: death.describe(),
             at_seconds: death.at.as_secs_f64(),
             during_replay: death.during_replay,
-            from_checkpoint: if let RestartPoint::Checkpoint(number) = death.from {
-                Some(number + 1)
-            } else {
-                None
-            },
-            from_snapshot: if let RestartPoint::Snapshot(number) = death.from {
-                Some(number + 1)
-            } else {
-                None
-            },
+            from_checkpoint: death.from.checkpoint().and(death.from.ordinal()),
+            from_snapshot: death.from.snapshot().and(death.from.ordinal()),
             recovery_seconds: death.recovery.map(|recovery| recovery.took.as_secs_f64()),
         });
         Self {

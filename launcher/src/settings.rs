@@ -27,8 +27,8 @@ pub struct Settings {
     pub on_divergence: OnDivergence,
     pub early_completion: bool,
     pub checkpoint_every: Interval,
-    /// The largest rank of which a snapshot is taken. `None` turns them off.
-    pub snapshot_limit: Option<u64>,
+    /// A larger snapshot is written past the page cache. `None` turns them off.
+    pub snapshot_memory: Option<u64>,
     pub unrecorded: Vec<PathBuf>,
     pub allows_changed_program: bool,
     pub allows_changed_files: bool,

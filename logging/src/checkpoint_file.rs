@@ -20,9 +20,9 @@ const LIMIT: usize = 1 << 36;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CheckpointError {
-    #[error("cannot {action} the checkpoint {}: {cause}", path.display())]
+    #[error("cannot {action} the {} {}: {cause}", kind(path), path.display())]
     File { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("the checkpoint {} is damaged: {what}", path.display())]
+    #[error("the {} {} is damaged: {what}", kind(path), path.display())]
     Damaged { path: PathBuf, what: &'static str },
     #[error("the state cannot be saved: {0}")]
     Encode(String),
@@ -51,8 +51,9 @@ impl<Library> Contents<Library> {
     }
 }
 
+/// Of a checkpoint or a snapshot.
 pub fn path(dir: &Path, number: u64) -> PathBuf {
-    dir.join(format!("checkpoint-{number}"))
+    dir.join(crate::numbering::file_name(number))
 }
 
 pub fn write(
@@ -120,6 +121,11 @@ pub fn decode_state<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
         Ok(_) => Err(CheckpointError::Decode("bytes are left over".into())),
         Err(cause) => Err(CheckpointError::Decode(cause.to_string())),
     }
+}
+
+fn kind(path: &Path) -> &'static str {
+    let is_snapshot = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"snapshot"));
+    if is_snapshot { "snapshot" } else { "checkpoint" }
 }
 
 fn config() -> impl bincode::config::Config {

@@ -12,6 +12,7 @@ mod event_ring;
 mod event_store;
 mod memory;
 mod notes;
+pub mod numbering;
 mod payload;
 mod records;
 

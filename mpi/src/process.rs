@@ -47,6 +47,9 @@ pub fn check_running() -> Result<()> {
 pub fn join() -> Result<&'static Member> {
     ensure!(MEMBER.0.get().is_none(), MPI_ERR_OTHER, "MPI can be initialized only once");
     let (runtime, checkpoints) = dalsegno_runtime::start()?;
+    if !dalsegno_runtime::program_imports(c"dalsegno_restore") {
+        runtime.take_first_snapshot()?;
+    }
     let (rank, size) = runtime.with(|engine| Ok((engine.rank(), engine.size())))?;
     Ok(MEMBER.0.get_or_init(|| Member { checkpoints: RefCell::new(checkpoints), rank, size, runtime }))
 }

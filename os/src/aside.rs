@@ -29,6 +29,11 @@ pub fn address(len: usize) -> *mut c_void {
     }
 }
 
+/// It changes with each address that this copy asks for.
+pub fn used() -> usize {
+    USED.load(Relaxed)
+}
+
 /// Whether the library has mapped this address for itself.
 pub fn holds(address: usize) -> bool {
     (AREA..AREA + AREA_SIZE).contains(&address)

@@ -79,12 +79,6 @@ impl Gate {
         self.admit()
     }
 
-    /// For a forked copy, whose sockets must close when the original's do.
-    pub fn disown(&mut self) {
-        self.challenged.clear();
-        crate::fork::disconnect(self.listener.as_fd());
-    }
-
     fn accept(&mut self) -> io::Result<()> {
         for _ in 0..ACCEPTS_PER_CALL {
             let socket = match rustix::net::accept_with(

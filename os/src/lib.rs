@@ -7,7 +7,6 @@ pub mod clock;
 mod deadline;
 mod doorbell;
 pub mod family;
-pub mod fork;
 mod gate;
 pub mod machine;
 pub mod mappings;

@@ -8,18 +8,23 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use procfs::process::StatM;
-
-use crate::proc_file;
+use rustix::mm::ProtFlags;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Mapping {
     pub addresses: Range<usize>,
-    pub is_shared_and_writable: bool,
+    pub access: ProtFlags,
+    pub is_shared: bool,
     pub offset: u64,
     pub inode: u64,
     /// A path, a name such as `[heap]`, or empty.
     pub name: PathBuf,
+}
+
+impl Mapping {
+    pub fn is_shared_and_writable(&self) -> bool {
+        self.is_shared && self.access.contains(ProtFlags::WRITE)
+    }
 }
 
 /// The library's own are left out. procfs's parser is not used: it makes a `HashMap` for each line, and refuses a name that is not UTF-8.
@@ -31,20 +36,19 @@ pub fn all() -> Vec<Mapping> {
         .collect()
 }
 
-/// The resident bytes that no file backs.
-pub fn anonymous_bytes() -> Option<u64> {
-    let pages: StatM = proc_file::read("self", "statm")?;
-    Some(pages.resident.saturating_sub(pages.shared) * rustix::param::page_size() as u64)
-}
-
-fn parse(line: &[u8]) -> Option<Mapping> {
+/// One line of /proc/self/maps.
+pub fn parse(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (addresses, access, offset, _device, inode) = (text()?, text()?, text()?, text()?, text()?);
     let (start, end) = addresses.split_once('-')?;
     Some(Mapping {
         addresses: usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?,
-        is_shared_and_writable: access.contains('w') && access.ends_with('s'),
+        access: [('r', ProtFlags::READ), ('w', ProtFlags::WRITE), ('x', ProtFlags::EXEC)]
+            .into_iter()
+            .filter_map(|(letter, flag)| access.contains(letter).then_some(flag))
+            .collect(),
+        is_shared: access.ends_with('s'),
         offset: u64::from_str_radix(offset, 16).ok()?,
         inode: inode.parse().ok()?,
         name: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
@@ -63,7 +67,8 @@ mod tests {
             mapping,
             Some(Mapping {
                 addresses: 0x7f00..0x7f80,
-                is_shared_and_writable: true,
+                access: ProtFlags::READ | ProtFlags::WRITE,
+                is_shared: true,
                 offset: 0x1000,
                 inode: 42,
                 name
@@ -72,10 +77,9 @@ mod tests {
     }
 
     #[test]
-    fn memory_that_is_written_is_listed_and_counted() {
+    fn memory_that_is_written_is_listed() {
         let memory = std::hint::black_box(vec![1u8; 8 << 20]);
         let holder = all().into_iter().find(|mapping| mapping.addresses.contains(&memory.as_ptr().addr()));
-        assert!(holder.is_some_and(|mapping| !mapping.is_shared_and_writable && mapping.inode == 0));
-        assert!(anonymous_bytes().unwrap() >= memory.len() as u64);
+        assert!(holder.is_some_and(|mapping| !mapping.is_shared && mapping.inode == 0));
     }
 }

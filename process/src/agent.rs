@@ -38,6 +38,10 @@ impl Agent {
         Some(Self { address: SocketAddr::from_abstract_name(name).ok()?, secret })
     }
 
+    pub fn name_and_secret(&self) -> (Vec<u8>, Secret) {
+        (self.address.as_abstract_name().unwrap_or_default().into(), self.secret)
+    }
+
     /// Also returns the descriptors that came with the role.
     pub fn introduce(&self, question: &Question) -> io::Result<(Surroundings, Role, Vec<OwnedFd>)> {
         let stream = self.put(question)?;

@@ -32,6 +32,25 @@ const COUNTERS: [(usize, u8); 7] = [(4, 6), (8, 7), (9, 8), (11, 9), (12, 10), (
 /// node that was started later.
 static AHEAD: (AtomicUsize, AtomicU64) = (AtomicUsize::new(0), AtomicU64::new(0));
 
+/// How far the monotonic clock of every thread is ahead of the kernel's, in a process that has been restored.
+static SHIFT: AtomicU64 = AtomicU64::new(0);
+
+pub fn shift() -> u64 {
+    SHIFT.load(Relaxed)
+}
+
+pub fn shifted_time() -> u64 {
+    read(ClockId::Monotonic) + shift()
+}
+
+/// The snapshot was taken at this time, which may be later than this node's.
+pub fn go_on_from(time: u64) {
+    SHIFT.store(time.saturating_sub(read(ClockId::Monotonic)), Relaxed);
+    if shift() > 0 {
+        want(libc::SYS_futex as u32);
+    }
+}
+
 /// Takes the place of glibc's, for its own calls too.
 pub extern "C" fn clock_gettime(id: c_int, now: Option<&mut libc::timespec>, caller: usize) -> c_int {
     let error = STACK.run(|| {
@@ -45,7 +64,7 @@ pub extern "C" fn clock_gettime(id: c_int, now: Option<&mut libc::timespec>, cal
         let value = match id {
             _ if is_waiting => {
                 AHEAD.1.store(0, Relaxed);
-                Ok(read(ClockId::Monotonic))
+                Ok(shifted_time())
             }
             libc::CLOCK_REALTIME | libc::CLOCK_REALTIME_COARSE => Ok(shown(REAL_TIME, wall_time())),
             libc::CLOCK_MONOTONIC | libc::CLOCK_MONOTONIC_COARSE | libc::CLOCK_MONOTONIC_RAW => {
@@ -99,8 +118,8 @@ pub fn times(call: &Call) -> i64 {
 
 /// A wait until a time that was worked out from a reading, in the kernel's time. `None` if that is the same.
 pub fn wait_until(call: &Call) -> Option<i64> {
-    let ahead =
-        Some(AHEAD.1.load(Relaxed)).filter(|&ahead| ahead > 0 && AHEAD.0.load(Relaxed) == this_thread())?;
+    let own = if AHEAD.0.load(Relaxed) == this_thread() { AHEAD.1.load(Relaxed) } else { 0 };
+    let ahead = Some(shift() + own).filter(|&ahead| ahead > 0)?;
     let at = match call.number as libc::c_long {
         libc::SYS_futex if call.int(1) & !libc::FUTEX_PRIVATE_FLAG == libc::FUTEX_WAIT_BITSET => 3,
         libc::SYS_clock_nanosleep
@@ -118,7 +137,7 @@ pub fn wait_until(call: &Call) -> Option<i64> {
 fn steady_time() -> u64 {
     /// Less is only a reading that has been held.
     const WORTH_SHIFTING: u64 = SECOND / 100;
-    let real = read(ClockId::Monotonic);
+    let real = shifted_time();
     let value = shown(MONOTONIC, real);
     if value > real + WORTH_SHIFTING {
         want(libc::SYS_futex as u32);

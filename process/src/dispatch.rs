@@ -1,11 +1,14 @@
 //! The way in for every call, signal and notice.
 
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use dalsegno_os::originals;
+use dalsegno_os::{clock, originals};
 use dalsegno_recovery::codec;
 use dalsegno_recovery::enrolment::{Question, Role};
 use dalsegno_undo::Pending;
+use rustix::time::ClockId;
 
 use crate::call::Call;
 use crate::files::is_clone;
@@ -15,13 +18,18 @@ use crate::identity::own_id;
 use crate::journal::Journal;
 use crate::signals::handlers::{self, Arrival, Decision};
 use crate::stack::STACK;
-use crate::state::{Guard, Process, is_recording, lock, with_journal};
+use crate::state::{self, Guard, Process, is_recording, lock, with_journal};
 use crate::step::{Step, Then, Verdict};
 use crate::table::{self, Kind, Row};
 use crate::wanted::SPAWNED;
-use crate::{children, clocks, undo};
+use crate::{children, clocks, snapshot, undo};
 
 const MAP_DROPPABLE: i32 = 8;
+/// So long a snapshot waits for other threads' changes to files, before it is put off.
+const DRAINING: u64 = 50_000_000;
+
+/// While this is set, no thread begins a call.
+static IS_DRAINING: AtomicBool = AtomicBool::new(false);
 
 pub fn handle(call: &Call) -> Verdict {
     if call.number as u32 == SPAWNED {
@@ -34,7 +42,9 @@ pub fn handle(call: &Call) -> Verdict {
         Kind::Map if call.int(3) & libc::MAP_TYPE == MAP_DROPPABLE => Some(-i64::from(libc::EINVAL)),
         Kind::Map if call.int(3) & libc::MAP_ANONYMOUS != 0 => return Verdict::Pass,
         Kind::Remap if !undo::may_widen_a_mapping(call) || !Heap::is_in_use() => return Verdict::Pass,
-        Kind::Spawn if children::manner(call).is_none() => return Verdict::Pass,
+        Kind::Spawn if children::manner(call).is_none() => {
+            return (snapshot::avoid_kept_ids(), Verdict::Pass).1;
+        }
         Kind::Futex => return clocks::wait_until(call).map_or(Verdict::Pass, Verdict::Done),
         Kind::Sleep(_) => clocks::wait_until(call),
         Kind::Usage => clocks::usage(call),
@@ -43,7 +53,12 @@ pub fn handle(call: &Call) -> Verdict {
     };
     match early {
         Some(result) => Verdict::Done(result),
-        None => lock().map_or(Verdict::Pass, |process| carry_out(process, call, row)),
+        None => {
+            while IS_DRAINING.load(Relaxed) && !state::is_inside() {
+                rustix::thread::sched_yield();
+            }
+            lock().map_or(Verdict::Pass, |process| carry_out(process, call, row))
+        }
     }
 }
 
@@ -79,6 +94,8 @@ fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
             }
         },
         Step::Blocking(real, then) => {
+            let changes = usize::from(pending.is_some());
+            process.changes_under_way += changes;
             drop(process);
             let result = real.call.make();
             let Some(again) = lock() else {
@@ -86,6 +103,7 @@ fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
                 return Verdict::Done(result);
             };
             process = again;
+            process.changes_under_way = process.changes_under_way.saturating_sub(changes);
             pending
                 .zip(process.undo_so_far())
                 .into_iter()
@@ -93,6 +111,10 @@ fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
             match &mut process.journal {
                 Some(journal) => journal.finish(call, then, result),
                 None => drop(then),
+            }
+            if matches!(row.kind, Kind::Wait) {
+                let Process { helper, launch, .. } = &mut *process;
+                helper.finish_waiting(&launch.agent, call, result);
             }
             Verdict::Done(result)
         }
@@ -268,13 +290,36 @@ pub fn note_object(path: &Path) {
 /// `reply` gets an encoded [`Reply`].
 pub fn notify(notice: &[u8], host: &'static Host, reply: impl FnOnce(&[u8])) {
     let Some(mut process) = lock() else { return };
-    let answer: Reply = codec::decode(notice).map_err(|_| NoJournal::Garbled).and_then(|notice| {
-        if matches!(notice, Notice::Joining) {
-            process.enrol(true, false);
+    let notice = codec::decode(notice).map_err(|_| NoJournal::Garbled);
+    if matches!(notice, Ok(Notice::Snapshot(_))) {
+        let Some(drained) = drain(process) else { return };
+        process = drained;
+    }
+    let answer: Reply = notice.and_then(|notice| {
+        match notice {
+            Notice::Joining => process.enrol(true, false),
+            Notice::Snapshot(order) => {
+                let outcome = snapshot::take(&mut process, *order);
+                return codec::encode(&outcome).map(Into::into).map_err(|_| NoJournal::Garbled);
+            }
+            _ => {}
         }
         let Process { journal, trouble, .. } = &mut *process;
         let why_not = || trouble.clone().map_or(NoJournal::AnotherJoined, NoJournal::StartFailed);
         Ok(journal.as_mut().ok_or_else(why_not)?.notify(notice, host))
     });
     reply(&codec::encode(&answer).unwrap_or_default());
+}
+
+/// A change whose record lies before a snapshot must not come after it.
+fn drain(mut process: Guard) -> Option<Guard> {
+    let began = clock::read(ClockId::Monotonic);
+    while process.changes_under_way > 0 && clock::read(ClockId::Monotonic) - began < DRAINING {
+        IS_DRAINING.store(true, Relaxed);
+        drop(process);
+        rustix::thread::sched_yield();
+        process = lock()?;
+    }
+    IS_DRAINING.store(false, Relaxed);
+    Some(process)
 }

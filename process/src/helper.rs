@@ -13,7 +13,7 @@ use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, Rewritten, borrowed};
 use crate::files::{Paths, absolute, identify, is_kernels, open_flags, would_change};
 use crate::identity::{Identity, names_process};
-use crate::launch::Launch;
+use crate::launch::{Launch, is_the_jobs};
 use crate::step::{Step, Then};
 use crate::table::{Doubt, Fill, Kind, Object, Row};
 use crate::undo::{self, Undo};
@@ -99,6 +99,7 @@ impl Helper {
             Kind::Copy { to: (to, _), .. } => {
                 self.write(agent, call.int(to), 0).map(|_| Step::done(-i64::from(libc::EINVAL)))
             }
+            Kind::Wait => Some(Step::make((*call).into())),
             Kind::Absent => Some(Step::done(-i64::from(libc::ENOSYS))),
             Kind::Kill => self
                 .know(agent)
@@ -128,21 +129,49 @@ impl Helper {
         let is_cleared = find(JOURNAL_VARIABLE).is_none()
             && (has_joined
                 || self.know(&launch.agent).is_some_and(|known| known.surroundings.notices.has_joined()));
+        let is_stale = |entry: &[u8]| {
+            let is_it = |known: &Vec<u8>| known.strip_suffix(b"\0") == Some(entry);
+            launch.stale_variables.iter().any(is_it) && !launch.variables.iter().any(is_it)
+        };
+        let has_stale = call.strings(at).any(|(_, entry)| is_stale(entry));
         let lacks_ours = theirs.map_or(is_cleared, |(_, list)| {
             !list.split(|byte| b" :".contains(byte)).any(|library| library == ours)
         });
-        if ours.is_empty() || !lacks_ours && !is_cleared {
+        if ours.is_empty() || !lacks_ours && !is_cleared && !has_stale {
             return Step::PASS;
         }
         let (replaced, list) = theirs.unwrap_or((0, b""));
         let libraries: Vec<_> =
             [if lacks_ours { ours } else { b"" }, list].into_iter().filter(|list| !list.is_empty()).collect();
         let entry = [PRELOAD.as_bytes(), b"=", &libraries.join(&b':'), b"\0"].concat();
-        let kept = call.strings(at).map(|(address, _)| address).filter(|&address| address != replaced);
-        let added =
-            launch.variables.iter().filter(|_| is_cleared).chain([&entry]).map(|entry| entry.as_ptr() as u64);
+        let is_renewed = |entry: &[u8]| (is_cleared || has_stale) && is_the_jobs(entry);
+        let kept = call.strings(at).filter(|&(address, entry)| address != replaced && !is_renewed(entry));
+        let variables = launch.variables.iter().filter(|_| is_cleared || has_stale);
+        let preloads = (!libraries.is_empty()).then_some(&entry);
+        let (kept, added) =
+            (kept.map(|(address, _)| address), variables.chain(preloads).map(|entry| entry.as_ptr() as u64));
         self.environment = (kept.chain(added).chain([0]).collect(), entry);
         Step::make(call.with(at, self.environment.0.as_ptr() as u64).into())
+    }
+
+    /// A wait has returned. A wrapper that has seen its rank killed would go on as if that had ended, so it stands
+    /// still until the agent kills it too.
+    pub fn finish_waiting(&mut self, agent: &Agent, call: &Call, result: i64) {
+        let killed = if call.number == libc::SYS_wait4 as u64 {
+            call.get::<i32>(1)
+                .filter(|&status| result > 0 && libc::WIFSIGNALED(status))
+                .map(|_| result as i32)
+        } else {
+            let is_death =
+                |info: &[i32; 5]| result == 0 && [libc::CLD_KILLED, libc::CLD_DUMPED].contains(&info[2]);
+            call.get(2).filter(is_death).map(|info| info[4])
+        };
+        let Some((process, known)) = killed.and_then(|process| Some((process, self.know(agent)?))) else {
+            return;
+        };
+        while known.surroundings.notices.has_joined() && known.surroundings.notices.is_process(process) {
+            let _ = rustix::thread::nanosleep(&rustix::thread::Timespec { tv_sec: 1, tv_nsec: 0 });
+        }
     }
 
     /// The paths that a call would change, as far as the job answers for them.

@@ -1,10 +1,14 @@
 //! What the rank's library and the journal know of each other. They may be in different shared objects, each
 //! with a copy of this crate and a heap of its own, so only plain data and bytes cross.
 
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::time::Duration;
 
+use dalsegno_os::Secret;
 use dalsegno_recovery::RecordKind;
+use dalsegno_recovery::checkpoint::Summary;
 use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -73,15 +77,15 @@ pub enum Notice {
         has_early_journal: bool,
         is_before_checkpoint: bool,
     },
-    /// A checkpoint or a snapshot is being taken. The reply is the state that a checkpoint keeps.
-    Saving {
-        is_checkpoint: bool,
-    },
+    /// A checkpoint is being taken. The reply is the state that it keeps.
+    Saving,
     Saved,
-    /// This process is a snapshot, and must not keep files open.
-    Dormant,
-    Woken {
+    /// The reply is a [`SnapshotOutcome`].
+    Snapshot(Box<SnapshotOrder>),
+    /// A restored process has joined, and this is its history.
+    Replaying {
         records: Records,
+        has_steps: bool,
     },
     /// Start-up is over, and calls on these files are not recorded from here on. A checkpoint has the
     /// journal's state, and records that follow it.
@@ -96,6 +100,33 @@ pub enum Notice {
     },
     /// The reply has a byte if the rank may change no file.
     IsReadOnly,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SnapshotOrder {
+    /// It lacks only the file's digest.
+    pub summary: Summary,
+    pub path: PathBuf,
+    /// The inodes of the pipes and sockets that came from the agent.
+    pub handed_down: Vec<u64>,
+    /// A larger one is written past the page cache.
+    pub memory: u64,
+    /// How long the rank has stood still for it already.
+    pub waited: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum SnapshotOutcome {
+    Taken,
+    /// It can be taken in a moment.
+    PutOff,
+    /// The words follow "as".
+    Refused(String),
+    /// This is a new process, which is to join at the socket of that name.
+    Restored {
+        agent: Vec<u8>,
+        secret: Secret,
+    },
 }
 
 /// Why this process has no journal.

@@ -20,6 +20,8 @@ pub struct Identity {
     pub real: i32,
     /// What glibc takes for the first thread's id. A snapshot keeps it, as mutexes name their owner by it.
     glibcs: i32,
+    /// For each other thread that a snapshot has brought: the id that it keeps, and its present one.
+    threads: Vec<(i32, i32)>,
     pub shown_parent: i32,
     real_parent: i32,
 }
@@ -27,7 +29,15 @@ pub struct Identity {
 impl Identity {
     pub fn new(board: Board) -> Self {
         let (real, parent) = (own_id(), rustix::process::getppid().map_or(0, |parent| parent.as_raw_pid()));
-        Self { board, shown: real, real, glibcs: real, shown_parent: parent, real_parent: parent }
+        Self {
+            board,
+            shown: real,
+            real,
+            glibcs: real,
+            threads: Vec::new(),
+            shown_parent: parent,
+            real_parent: parent,
+        }
     }
 
     /// For a process that has just been forked from this one.
@@ -43,7 +53,42 @@ impl Identity {
             .map(|_| self.shown_parent.into())
     }
 
+    /// This process has been restored.
+    pub fn move_in(&mut self, board: Board) {
+        (self.board, self.real_parent) =
+            (board, rustix::process::getppid().map_or(0, |parent| parent.as_raw_pid()));
+    }
+
+    /// Takes each thread's id in the process that the snapshot was taken of, and its id in this one.
+    pub fn follow_threads(&mut self, ids: &[(i32, i32)]) {
+        let kept =
+            |former| self.threads.iter().find(|&&(_, real)| real == former).map_or(former, |&(kept, _)| kept);
+        self.threads = ids
+            .iter()
+            .filter(|&&(_, now)| now != self.real)
+            .map(|&(former, now)| (kept(former), now))
+            .collect();
+    }
+
+    /// Those that no new thread may get.
+    pub fn kept_ids(&self) -> impl Iterator<Item = i32> {
+        self.threads
+            .iter()
+            .map(|&(kept, _)| kept)
+            .chain([self.shown, self.glibcs])
+            .filter(|&id| id != self.real)
+    }
+
+    /// Of this process or one of its threads.
+    pub fn shown_id(&self, real: i32) -> i32 {
+        let thread = self.threads.iter().find(|&&(_, its)| its == real);
+        thread.map_or(if real == self.real { self.shown } else { real }, |&(kept, _)| kept)
+    }
+
     pub fn real_id(&self, id: i32) -> i32 {
+        if let Some(&(_, real)) = self.threads.iter().find(|&&(kept, _)| kept == id) {
+            return real;
+        }
         match id {
             ..=0 if id < -1 => id.checked_neg().map_or(id, |group| -self.real_id(group)),
             ..=0 => id,

@@ -37,6 +37,41 @@ pub fn has_mpi() -> bool {
     weak_symbol!("dalsegno_restore") != 0
 }
 
+/// Where each thread's `rseq` area is from its thread pointer, and its length, if glibc registers one.
+pub fn sequence_area() -> Option<(i64, u32)> {
+    /// The kernel's smallest. glibc may state only the part that is in use.
+    const LEAST: u32 = 32;
+    let (offset, len) =
+        (weak_symbol!("__rseq_offset") as *const i64, weak_symbol!("__rseq_size") as *const u32);
+    // SAFETY: those are the types of the loader's constants, and zero becomes `None`.
+    let (offset, len) = unsafe { (offset.as_ref()?, len.as_ref()?) };
+    (*len > 0).then_some((*offset, LEAST.max(*len)))
+}
+
+/// Whether the executable itself names this symbol.
+pub fn program_imports(name: &CStr) -> bool {
+    const STRINGS: u64 = 5;
+    const STRINGS_LEN: u64 = 10;
+    // SAFETY: the loader's handle of the program is its `link_map`: the offset of its addresses, its name, and its
+    // dynamic section. That ends with a zero tag, and the loader has relocated it.
+    unsafe {
+        let Some(&[_, _, section]) =
+            libc::dlopen(std::ptr::null(), libc::RTLD_LAZY).cast::<[usize; 3]>().as_ref()
+        else {
+            return false;
+        };
+        let entries = (0..).map(|at| *(section as *const [u64; 2]).add(at)).take_while(|&[tag, _]| tag != 0);
+        let value = |wanted| entries.clone().find(|&[tag, _]| tag == wanted).map(|[_, value]| value as usize);
+        value(STRINGS).zip(value(STRINGS_LEN)).is_some_and(|(start, len)| {
+            memchr::memmem::find(
+                std::slice::from_raw_parts(start as *const u8, len),
+                name.to_bytes_with_nul(),
+            )
+            .is_some()
+        })
+    }
+}
+
 /// The addresses of C++'s file streams, as the shim has them.
 pub fn file_streams() -> Vec<u64> {
     type List = Option<unsafe extern "C" fn(*mut u64, usize) -> usize>;

@@ -9,7 +9,9 @@ use crate::call::Call;
 use crate::error::StartError;
 use crate::launch::{self, variable};
 use crate::loader::{self, PYTHON};
+use crate::record::to_path;
 use crate::signals::handlers;
+use crate::snapshot::{self, RESTORE_VARIABLE};
 use crate::stack::STACK;
 use crate::state::{self, Process};
 use crate::table::{Kind, ROWS};
@@ -50,6 +52,12 @@ pub(crate) fn start(call: &Call, share: usize, then: impl FnOnce(&mut Process)) 
     STACK.run(|| {
         if !launch::read(call).is_some_and(state::create) {
             return;
+        }
+        if let Some(((is_read_only, path), process)) = variable(call, RESTORE_VARIABLE)
+            .and_then(<[u8]>::split_first)
+            .and_then(|setting| Some((setting, state::lock()?)))
+        {
+            snapshot::restore(&process.launch, to_path(path), *is_read_only == b'1');
         }
         handlers::set_arbiter(dispatch::signal_arrived);
         let caught = catch_calls();

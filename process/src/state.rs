@@ -17,6 +17,7 @@ use crate::journal::Journal;
 use crate::launch::Launch;
 use crate::loader;
 use crate::signals::handlers;
+use crate::snapshot::{self, Snapshots};
 use crate::stack::this_thread;
 use crate::undo::Undo;
 
@@ -32,6 +33,10 @@ pub struct Process {
     /// This process's id, while a child may be running in its memory, and how many may.
     pub lent: (i32, usize),
     pub has_forked_unseen: bool,
+    /// `None` until it has a journal.
+    pub snapshots: Option<Box<Snapshots>>,
+    /// How many threads are between the undo log's record of a change and the change itself.
+    pub changes_under_way: usize,
 }
 
 struct Guarded {
@@ -64,6 +69,10 @@ impl Process {
                     self.helper.learn(surroundings, None, role);
                     return Ok(None);
                 };
+                if let Some(path) = &settings.snapshot {
+                    drop((surroundings, descriptors));
+                    snapshot::restore(launch, path, settings.is_read_only);
+                }
                 self.helper.learn(surroundings.clone(), None, Role::Child);
                 // SAFETY: only the loader's frames are on the stack, and those have no canary.
                 let swap_canary =
@@ -78,7 +87,7 @@ impl Process {
     }
 
     fn set_journal(&mut self, journal: Journal) {
-        self.journal = Some(Box::new(journal));
+        (self.journal, self.snapshots) = (Some(Box::new(journal)), Some(Box::new(Snapshots::new())));
         IS_RECORDING.store(true, Relaxed);
     }
 
@@ -146,6 +155,8 @@ pub fn create(launch: Launch) -> bool {
         calls: 0,
         lent: (0, 0),
         has_forked_unseen: false,
+        snapshots: None,
+        changes_under_way: 0,
     };
     // SAFETY: only constructors call this, one at a time, and no call is caught before there is a process.
     let place = unsafe { &mut *STATE.process.get() };

@@ -6,7 +6,7 @@ use std::path::Path;
 use dalsegno_recovery::enrolment::{Enrolment, Failure, Question};
 use dalsegno_recovery::{RecordKind, codec};
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Surroundings};
 use crate::drill::{Moment, PlannedDeath};
 use crate::early::EarlyJournal;
 use crate::history::History;
@@ -152,9 +152,11 @@ impl Tape {
         self.history.take_all()
     }
 
-    /// A snapshot has been woken.
-    pub fn replay_again(&mut self) {
-        (self.is_live, self.in_doubt, self.planned_death, self.unrepeatable) = (false, None, None, None);
+    /// This process has been restored from a snapshot.
+    pub fn replay_again(&mut self, agent: Agent, surroundings: Surroundings, settings: Enrolment) {
+        (self.is_live, self.in_doubt, self.planned_death, self.has_more) = (false, None, None, true);
+        self.undo.move_in(agent.clone(), surroundings);
+        (self.agent, self.settings) = (agent, settings);
     }
 
     pub fn doubt(&self) -> Option<(Label, Intent)> {

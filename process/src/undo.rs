@@ -7,13 +7,14 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use dalsegno_core::checksum;
+use dalsegno_os::mappings::Mapping;
 use dalsegno_recovery::enrolment::Failure;
 use dalsegno_undo::{FileId, HIDDEN, Handle, NameChange, Pending, Result, Words, Writer};
 use rustix::fs::{Mode, OFlags};
 
 use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, borrowed};
-use crate::files::{absolute, name_of, open_flags, would_change};
+use crate::files::{absolute, is_removed, name_of, open_flags, would_change};
 use crate::table::{self, Doubt, Kind, Object, Row, Transfer};
 
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -95,10 +96,9 @@ pub fn examine(
         let (inode_at, mode_at) = if size == table::STAT { (8, 24) } else { (32, 28) };
         let links: u32 = bytemuck::pod_read_unaligned(&status[LINKS_AT..][..4]);
         let mode = u32::from(bytemuck::pod_read_unaligned::<u16>(&status[mode_at..][..2]));
-        let is_removed =
-            |descriptor| name_of(descriptor).as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
         let may_have_own = mode & libc::S_IFMT != libc::S_IFDIR
-            && (links > 1 || links == 1 && descriptor.is_some_and(is_removed));
+            && (links > 1
+                || links == 1 && descriptor.is_some_and(|descriptor| is_removed(&name_of(descriptor))));
         let inode = bytemuck::pod_read_unaligned(&status[inode_at..][..8]);
         let Some(counted) = may_have_own.then(|| own_links(inode)).flatten() else { return result };
         // The agent may free one at any time, so they are counted before the call and after it.
@@ -227,7 +227,7 @@ impl Undo {
                 continue;
             }
             self.places.insert(start, end);
-            let is_meant = mapping.is_shared_and_writable && start < addresses.end && addresses.start < end;
+            let is_meant = mapping.is_shared_and_writable() && start < addresses.end && addresses.start < end;
             let file = is_meant.then(|| find(&mapping.name)).flatten();
             let file = file.filter(|file| FileId::of(file).is_some_and(|id| id.inode() == mapping.inode));
             let range = mapping.offset..mapping.offset + mapping.addresses.len() as u64;
@@ -236,6 +236,15 @@ impl Undo {
             {
                 self.fail(cause);
             }
+        }
+    }
+
+    /// This process has been restored. A file that has been put back may have another inode.
+    pub fn move_in(&mut self, agent: Agent, surroundings: Surroundings) {
+        (self.agent, self.surroundings, self.writer) = (agent, surroundings, None);
+        if !self.mapped.is_empty() {
+            let shared = dalsegno_os::mappings::all().into_iter().filter(Mapping::is_shared_and_writable);
+            self.mapped.extend(shared.map(|mapping| mapping.inode));
         }
     }
 

@@ -118,6 +118,11 @@ impl Notices {
         Some(self.word(DIED_AT).load(SeqCst)).filter(|&at| at > 0)
     }
 
+    /// Whether this is the rank's process, which the agent has not buried yet.
+    pub fn is_process(&self, real: i32) -> bool {
+        self.word(PROCESS).load(SeqCst) as i32 == real
+    }
+
     pub fn set_process(&self, shown: i32, real: i32) {
         self.word(PROCESS).store(pair(shown, real), SeqCst);
     }

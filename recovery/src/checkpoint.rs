@@ -1,12 +1,13 @@
 //! What a checkpoint holds of the library, and what its agent must know of it.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use dalsegno_core::{CLOCKS, Engine, Parts, Rank, Result, SavedChannel, SavedCounters, Seq, SeqSet};
 use dalsegno_logging::FileDigest;
 use serde::{Deserialize, Serialize};
 
-use crate::{Counts, EventPosition, EventSink, Journal};
+use crate::{Counts, EventPosition, EventSink, Journal, RestartPoint};
 
 /// The library's part of a checkpoint file. A change of it is a change of that file's format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +28,8 @@ pub struct SavedState {
     pub channels: Vec<SavedChannel>,
 }
 
-/// The phase before `restore`, which every restart runs again. Its messages and events are kept.
+/// The phase before `restore`, which every restart runs again. Its messages and events are kept. For a snapshot
+/// that is only the early journal, by which an agent knows the rank's process from its wrappers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Startup {
     /// How many events it has.
@@ -36,10 +38,10 @@ pub struct Startup {
     pub seen: Vec<(Rank, Seq)>,
 }
 
-/// What the agent must know of a checkpoint, without opening its file.
+/// What the agent must know of a checkpoint or a snapshot, without opening its file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
-    /// Counts one rank's checkpoints from zero.
+    /// See [`numbering`](dalsegno_logging::numbering).
     pub number: u64,
     pub digest: FileDigest,
     pub startup: Startup,
@@ -67,6 +69,14 @@ pub struct Record {
     pub input: u64,
 }
 
+/// A snapshot whose file is written.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub summary: Summary,
+    /// How long the rank has stood still for it.
+    pub cost: Duration,
+}
+
 impl SavedState {
     pub fn of<S: EventSink>(engine: &mut Engine<impl Parts<Replay = Journal<S>>>) -> Result<Self> {
         let (counters, channels) = engine.save()?;
@@ -91,17 +101,38 @@ impl Summary {
         startup: Startup,
         pml: &SavedState,
     ) -> Self {
-        let consumed = pml.channels.iter().map(|channel| (channel.peer, channel.consumed.clone())).collect();
+        let calls = engine.calls();
+        Self::of_channels(number, startup, engine.replay().checkpoint_position(calls), &pml.channels)
+    }
+
+    pub fn of_channels(
+        number: u64,
+        startup: Startup,
+        events: EventPosition,
+        channels: &[SavedChannel],
+    ) -> Self {
+        let consumed = channels.iter().map(|channel| (channel.peer, channel.consumed.clone())).collect();
         let tally = |&SavedChannel { peer, sent, synchronous, seen, .. }: &SavedChannel| Tally {
             peer,
             sent,
             synchronous,
             seen,
         };
-        let tallies = pml.channels.iter().map(tally).collect();
-        let calls = engine.calls();
-        let events = engine.replay().checkpoint_position(calls);
+        let tallies = channels.iter().map(tally).collect();
         Self { number, digest: FileDigest::default(), startup, events, consumed, tallies }
+    }
+
+    pub fn point(&self) -> RestartPoint {
+        RestartPoint::numbered(self.number)
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        self.point().snapshot().is_some()
+    }
+
+    /// Whether logs that reach back to here reach the rank's beginning.
+    pub(crate) fn is_at_the_beginning(&self) -> bool {
+        self.is_snapshot() && self.tallies.is_empty() && self.events.event <= self.startup.events
     }
 
     /// Takes a rank from the end of its start-up to this checkpoint. Its history has `events` events.

@@ -11,7 +11,8 @@ use crate::Counts;
 const MAIL: usize = 0;
 const DUE_AT: usize = 8;
 const WATCHED: usize = 16;
-const SNAPSHOT_DUE: usize = 24;
+const ROUND: usize = 24;
+const TAKES_SNAPSHOTS: usize = 32;
 // Written by the rank, on other cache lines.
 const COUNTS: usize = 128;
 const REPLAYED: usize = 160;
@@ -25,6 +26,9 @@ const AWAY: usize = 256;
 const RESTARTS_SEEN: usize = 264;
 const DRILLED: usize = 272;
 const EXITING: usize = 280;
+
+const ANNOUNCED: u64 = 1;
+const BEGUN: u64 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Control(Region);
@@ -97,13 +101,38 @@ impl Control {
         self.word(DUE_AT).fetch_min(1, Ordering::AcqRel);
     }
 
-    #[inline(always)]
-    pub fn is_snapshot_due(&self) -> bool {
-        self.get(SNAPSHOT_DUE) != 0
+    pub fn takes_snapshots(&self) -> bool {
+        self.get(TAKES_SNAPSHOTS) != 0
     }
 
-    pub fn set_snapshot_due(&self, due: bool) {
-        self.set(SNAPSHOT_DUE, due.into());
+    pub fn set_takes_snapshots(&self, takes: bool) {
+        self.set(TAKES_SNAPSHOTS, takes.into());
+    }
+
+    /// From the announcement of a round of snapshots until the rank has taken its own.
+    #[inline(always)]
+    pub fn is_in_round(&self) -> bool {
+        self.get(ROUND) != 0
+    }
+
+    /// The rank is to consume nothing more, and to wait for the round to begin.
+    pub fn announce_round(&self) {
+        if self.takes_snapshots() {
+            self.word(ROUND).store(ANNOUNCED, Ordering::SeqCst);
+        }
+    }
+
+    /// Every rank of the job has been told.
+    pub fn begin_round(&self) {
+        let _ = self.word(ROUND).compare_exchange(ANNOUNCED, BEGUN, Ordering::SeqCst, Ordering::SeqCst);
+    }
+
+    pub fn awaits_round(&self) -> bool {
+        self.get(ROUND) == ANNOUNCED
+    }
+
+    pub fn end_round(&self) {
+        self.set(ROUND, 0);
     }
 
     pub fn clear_due(&self) {

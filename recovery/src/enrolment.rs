@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::Snapshot;
 use crate::life::RestartPoint;
 use crate::undo::UndoSettings;
 
@@ -23,12 +24,16 @@ pub enum Question {
     /// The rank is about to do what the journal cannot hold. If that `lasts`, the restart point which is
     /// being taken does not lie beyond it.
     Unrepeatable { cause: String, lasts: bool },
-    /// The checkpoint that it is taking does not hold one of its children, and joins no line.
-    LacksChild,
+    /// The restart point that it is taking joins no line. This is what the user is told.
+    JoinsNoLine(String),
     /// It is about to change a file before it has joined, when its journal has no copy on another node.
     ChangesEarly,
     /// A child or a wrapper is about to read its standard input, which may be the rank's.
     ReadsPipe { inode: u64 },
+    /// The rank has written a snapshot. It exists once the agent has hung up.
+    Snapshot(Box<Snapshot>),
+    /// This process has become the rank's snapshot, so input and output jump there.
+    Restored,
     /// The rank's history is used up.
     Live { skipped_children: bool },
     /// The rank cannot go on. It is killed instead of being answered.
@@ -75,8 +80,10 @@ pub struct Enrolment {
     pub id: CandidateId,
     /// Whether an earlier process has joined, so that the history goes on beyond the early journal.
     pub has_joined: bool,
-    /// Where it will go on from once it has joined. With a snapshot, it only stands in for the rank.
+    /// Where it will go on from.
     pub from: RestartPoint,
+    /// The file of that point, if it is a snapshot. The process becomes it at once.
+    pub snapshot: Option<PathBuf>,
     /// For each clock, what a job from before the journal read until it joined.
     pub readings: Vec<Vec<u64>>,
     pub is_first_incarnation: bool,
@@ -101,8 +108,8 @@ pub struct CandidateId {
 /// What a rank has done that its journal does not hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gaps {
-    /// The latest such thing, and the first checkpoint and the first snapshot that lie beyond it.
-    latest: Option<(String, u64, u64)>,
+    /// The latest such thing, and the lowest number of a restart point that lies beyond it.
+    latest: Option<(String, u64)>,
     /// A file that its wrapper has changed after the join.
     pub wrapper_changed: Option<String>,
     /// Whether it has changed a file before the join.
@@ -110,39 +117,30 @@ pub struct Gaps {
 }
 
 impl Gaps {
-    pub fn add(&mut self, cause: String, checkpoint: u64, snapshot: u64) {
-        if self.latest.as_ref().is_none_or(|&(_, earlier, _)| earlier <= checkpoint) {
-            self.latest = Some((cause, checkpoint, snapshot));
+    pub fn add(&mut self, cause: String, first: u64) {
+        if self.latest.as_ref().is_none_or(|&(_, earlier)| earlier <= first) {
+            self.latest = Some((cause, first));
         }
     }
 
-    /// For the rank's new agent, which counts snapshots afresh and may lack its early journal.
+    /// For the rank's new agent, which may lack its early journal.
     pub fn moved(&self, has_early_journal: bool) -> Self {
-        let mut gaps = Self {
-            latest: self.latest.clone().map(|(cause, checkpoint, _)| (cause, checkpoint, 0)),
-            ..self.clone()
-        };
+        let mut gaps = self.clone();
         if self.changed_early && !has_early_journal {
-            gaps.add(
-                "it had changed a file, and its node was lost before it had joined".into(),
-                u64::MAX,
-                u64::MAX,
-            );
+            gaps.add("it had changed a file, and its node was lost before it had joined".into(), u64::MAX);
         }
         gaps
     }
 
     /// What a replay from this checkpoint would do again for real, in a rank that has a journal.
     pub fn beyond(&self, checkpoint: u64) -> Option<&str> {
-        let latest = self.latest.as_ref().filter(|&&(_, first, _)| checkpoint < first && first != u64::MAX);
+        let latest = self.latest.as_ref().filter(|&&(_, first)| checkpoint < first && first != u64::MAX);
         latest.map(|(cause, ..)| &cause[..])
     }
 
     /// Why the rank cannot go on alone from this point.
     pub fn obstacle(&self, from: RestartPoint, reruns_wrapper: bool) -> Option<String> {
-        let own = self.latest.as_ref().filter(|&&(_, first_checkpoint, first_snapshot)| {
-            from.checkpoint() < Some(first_checkpoint) && from.snapshot() < Some(first_snapshot)
-        });
+        let own = self.latest.as_ref().filter(|&&(_, first)| from.number() < Some(first));
         let wrappers = self.wrapper_changed.as_ref().filter(|_| reruns_wrapper);
         own.map(|(cause, ..)| cause.clone())
             .or(wrappers.map(|path| format!("its wrapper has changed {path} since it joined")))
@@ -157,20 +155,21 @@ mod tests {
     #[test]
     fn only_a_restart_point_beyond_a_gap_can_be_used() {
         let mut gaps = Gaps::default();
-        gaps.add("a thread".into(), 2, 5);
+        gaps.add("a thread".into(), 1 << 32);
         let usable = |gaps: &Gaps| {
-            [Beginning, Checkpoint(1), Checkpoint(2), Snapshot(4), Snapshot(5)]
+            [Beginning, Snapshot((1 << 32) - 1), Checkpoint(1 << 32), Snapshot((2 << 32) - 1)]
                 .map(|from| gaps.obstacle(from, true).is_none())
         };
-        assert_eq!(usable(&gaps), [false, false, true, false, true]);
-        assert_eq!(usable(&gaps.moved(true)), [false, false, true, true, true]);
+        assert_eq!(usable(&gaps), [false, false, true, true]);
         gaps.changed_early = true;
-        assert_eq!(usable(&gaps.moved(false)), [false; 5]);
+        assert_eq!(usable(&gaps.moved(false)), [false; 4]);
     }
 
     #[test]
     fn a_wrappers_change_matters_only_if_it_runs_again() {
         let gaps = Gaps { wrapper_changed: Some("log".into()), ..Gaps::default() };
-        assert!(gaps.obstacle(Snapshot(0), false).is_none() && gaps.obstacle(Checkpoint(9), true).is_some());
+        assert!(
+            gaps.obstacle(Checkpoint(9), false).is_none() && gaps.obstacle(Checkpoint(9), true).is_some()
+        );
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use dalsegno_core::{Rank, Seq, SeqSet};
 use dalsegno_logging::{
-    Cursor, EventArchive, EventBatch, FileDigest, Importer, LoosePiece, Result, SpanIndex,
+    Cursor, EventArchive, EventBatch, FileDigest, Importer, LoosePiece, Result, SpanIndex, numbering,
 };
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +43,7 @@ pub enum Item {
 }
 
 /// A part of one rank's logs that has yet to be copied into an image.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Excerpt {
     Messages { receiver: Rank, cursor: Cursor, end: Seq, except: SeqSet },
     Events(Range<u64>),
@@ -86,10 +86,10 @@ impl RankImage {
     pub fn beginning(rank: Rank) -> Self {
         Self { rank, record: None, whole: Vec::new(), events: 0, files: Vec::new() }
     }
-    /// The name and digest of its checkpoint's file.
+    /// The name and digest of its checkpoint's file, or its snapshot's.
     pub fn checkpoint_file(&self) -> Option<(String, FileDigest)> {
         let summary = &self.record.as_ref()?.summary;
-        Some((format!("rank-{}.checkpoint-{}", self.rank, summary.number), summary.digest))
+        Some((format!("rank-{}.{}", self.rank, numbering::file_name(summary.number)), summary.digest))
     }
 
     pub fn all_files(&self) -> impl Iterator<Item = (String, FileDigest)> {

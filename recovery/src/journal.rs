@@ -149,6 +149,13 @@ impl<S: EventSink> Journal<S> {
         events.filter_map(move |at| records.take(self.event(at as usize)?))
     }
 
+    /// How many of the history's events there are up to the end of the journal's first record.
+    pub fn end_of_first_record(&self) -> Option<u64> {
+        let mut records = Records::default();
+        let at = (0..).map_while(|at| self.event(at)).position(|event| records.take(event).is_some())?;
+        Some(at as u64 + 1)
+    }
+
     /// What the program saw last of each clock.
     pub(crate) fn shown_clocks(&self) -> [Option<u64>; CLOCKS] {
         self.clocks.map(|clock| clock.shown)
@@ -159,7 +166,7 @@ impl<S: EventSink> Journal<S> {
         self.clocks = std::array::from_fn(|clock| Clock::restored(clock as u8, shown[clock], calls, self));
     }
 
-    /// A woken snapshot's clocks go on from those in its `old` journal. The history must be loaded.
+    /// A restored snapshot's clocks go on from those in its `old` journal. The history must be loaded.
     pub fn inherit_clocks(&mut self, old: &Self) {
         let mut clocks = old.clocks;
         (0..).zip(&mut clocks).for_each(|(number, clock)| clock.change_process(number, self));

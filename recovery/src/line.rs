@@ -1,4 +1,4 @@
-//! Recovery lines: one checkpoint for each rank, and what it takes to go on from them together.
+//! Recovery lines: one checkpoint or snapshot for each rank, and what it takes to go on from them together.
 //!
 //! A line is *clean* if no checkpoint in it knows of anything that a peer did after its own. Then the
 //! messages in flight across it are enough, and the job may take another course from there. Any other
@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Record;
 use crate::image::{Excerpt, Item, RankImage};
-use crate::life::RestartPoint;
 use crate::logs::RankLogs;
 use crate::output::{Marked, OutputMark};
 use crate::undo::{Generation, LineGenerations};
@@ -84,9 +83,21 @@ pub struct Copying {
 impl Manifest {
     /// Where the rank's output stood.
     pub fn marked(&self, rank: Rank) -> Marked {
-        let number = self.ranks[rank.index()].record.as_ref().map(|record| record.summary.number);
-        let point = number.map_or(RestartPoint::Beginning, RestartPoint::Checkpoint);
+        let point =
+            self.ranks[rank.index()].record.as_ref().map(|record| record.summary.point()).unwrap_or_default();
         Marked { point, oldest: 0, marks: self.output[rank.index()].clone() }
+    }
+
+    /// Such a line holds the program's code too, and so fits no other program or arguments.
+    pub fn has_snapshots(&self) -> bool {
+        self.ranks.iter().flat_map(|image| &image.record).any(|record| record.summary.is_snapshot())
+    }
+
+    /// The sends and receives that lie before it.
+    pub fn progress(&self) -> u64 {
+        let tallies =
+            self.ranks.iter().flat_map(|image| &image.record).flat_map(|record| &record.summary.tallies);
+        tallies.map(|tally| tally.sent + tally.seen).sum()
     }
 
     /// Whether a job that starts from here may have to wait for messages to be sent again.

@@ -1,6 +1,6 @@
 //! What a rank and its agent say to each other over their socket.
 //!
-//! After challenge and response the agent speaks first: the descriptors, then [`VERSION`], then a [`Greeting`].
+//! After challenge and response the agent speaks first: the descriptors, then [`VERSION`], then a [`Welcome`].
 
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -12,11 +12,11 @@ use dalsegno_logging::{Geometry, Storage};
 use dalsegno_os::Extent;
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::{Startup, Summary};
+use crate::checkpoint::{Snapshot, Startup, Summary};
 use crate::{Control, Counts, EventPosition, EventSink, Journal, KillPoint};
 
 /// Changes whenever a message here, a frame, or the layout of anything in shared memory does.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// Holds the name of the abstract socket on which the agent waits for this rank's processes.
 pub const AGENT_VARIABLE: &str = "_DALSEGNO_AGENT";
@@ -29,12 +29,9 @@ pub const PART_VARIABLE: &str = "_DALSEGNO_PART";
 /// Which of a rank's processes is calling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
-    /// One with no threads or children can leave the job to a copy of itself.
-    Rank { can_step_aside: bool },
-    /// It was told to step aside, and has done so for this process, or has failed to.
-    Stub { rank: Option<u32> },
-    /// It speaks [`SnapshotWord`]s.
-    Snapshot(u32),
+    Rank,
+    /// The rank, in a process that has been restored from its snapshot.
+    Restored,
     /// Any process of the rank, with one [`Question`](crate::enrolment::Question).
     Journal,
 }
@@ -42,49 +39,19 @@ pub enum Caller {
 impl Caller {
     pub fn claim(self) -> u64 {
         match self {
-            Self::Rank { can_step_aside } => can_step_aside.into(),
-            Self::Stub { rank } => 1 << 32 | u64::from(rank.unwrap_or(0)),
-            Self::Snapshot(number) => 2 << 32 | u64::from(number),
+            Self::Rank => 0,
+            Self::Restored => 2 << 32,
             Self::Journal => 3 << 32,
         }
     }
 
     pub fn from_claim(claim: u64) -> Self {
-        match (claim >> 32, claim as u32) {
-            (0, detail) => Self::Rank { can_step_aside: detail != 0 },
-            (1, pid) => Self::Stub { rank: Some(pid).filter(|&pid| pid != 0) },
-            (2, number) => Self::Snapshot(number),
+        match claim >> 32 {
+            0 => Self::Rank,
+            2 => Self::Restored,
             _ => Self::Journal,
         }
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Greeting<T> {
-    Welcome(Box<Welcome<T>>),
-    /// Leave this link to a copy whose parent is the agent, and call again as its stub. The copy is
-    /// then welcomed.
-    StepAside,
-    /// The rank is woken from a snapshot. Be its stub.
-    WaitAsStub,
-}
-
-/// A snapshot that a rank is about to take.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SnapshotPlan {
-    pub summary: Summary,
-    /// The memory that the rank has of its own.
-    pub bytes: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum SnapshotWord {
-    /// The rank was held up for this long.
-    Dormant { pause: Duration },
-    /// This process is the rank now, and will call.
-    Woken(i32),
-    /// Why the snapshot cannot be used. It ends.
-    Unfit(String),
 }
 
 /// All that a rank needs in order to start. `T` describes the transport.
@@ -124,6 +91,8 @@ pub struct LogPlan {
     /// Having consumed so much, the rank takes a snapshot or checkpoint unasked. A fast job could
     /// otherwise fill a small log before the order came, and then be blocked inside a call.
     pub allowance: u64,
+    /// A larger snapshot is written past the page cache.
+    pub snapshot_memory: u64,
 }
 
 /// What earlier incarnations, and peers that were quicker to start, left for this one.
@@ -175,14 +144,12 @@ pub enum Request {
     /// Start-up is over and its output flushed: input and output jump to the checkpoint. Answered by
     /// [`Letter::Done`].
     Restore,
-    /// Answered by [`Letter::Snapshot`].
-    Snapshot(Box<SnapshotPlan>),
+    /// It comes as a [`Question`](crate::enrolment::Question), since the rank's other threads stand still.
+    Snapshot(Box<Snapshot>),
     /// The rank has no journal, for this reason.
     NoJournal(String),
     /// Why the snapshot that was due cannot be taken.
     NoSnapshot(String),
-    /// From a stub, which was sent this signal.
-    Signal(i32),
     /// A restarted rank is back where it was.
     CaughtUp,
     /// The answer to [`Mail::Census`].
@@ -219,11 +186,7 @@ pub enum Letter {
         first: Rank,
         addresses: Vec<SocketAddr>,
     },
-    /// The snapshot's number, unless it is refused.
-    Snapshot(Option<u32>),
-    /// For a snapshot.
-    Wake,
-    /// For a stub, whose rank has exited with this status. Or for a rank whose replay cannot go on.
+    /// For a rank whose replay cannot go on.
     Exit(i32),
     Done,
 }

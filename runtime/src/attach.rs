@@ -2,75 +2,66 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use dalsegno_core::{Engine, Error, Incarnation, Rank, Reattachment, Result, Setup, Transport};
+use dalsegno_core::{
+    Engine, Error, Incarnation, Pause, Rank, Reattachment, Replay, Result, Setup, Transport,
+};
 use dalsegno_logging::{EVENT_SIZE, EventWriter, LogMemory, PayloadWriter};
-use dalsegno_os::fork::{Hush, Solitary};
 use dalsegno_os::{Doorbell, Extent, Region, SharedFile, process};
 use dalsegno_process::Notice;
-use dalsegno_recovery::link::{AGENT_VARIABLE, Caller, Greeting, Past, Welcome};
+use dalsegno_recovery::link::{AGENT_VARIABLE, Caller, Past, Welcome};
 use dalsegno_recovery::{Control, Counts, Journal};
 use dalsegno_transports::shm::{Exposed, Layout, ShmTransport};
 use dalsegno_transports::tcp::TcpTransport;
-use dalsegno_transports::{AnyTransport, Kind, MixedTransport, Network, Plan, SoloTransport, Tuning, verbs};
+use dalsegno_transports::{AnyTransport, Kind, MixedTransport, Network, SoloTransport, Tuning, verbs};
 
 use crate::events::{RingSink, Sleeper};
 use crate::host::RankHost;
 use crate::link::{Agent, Link};
-use crate::{RankEngine, stub};
+use crate::parts::{RankEngine, RankParts};
 
-/// With a log, also returns the folder for checkpoints and what earlier incarnations left.
-pub(crate) fn attach() -> Result<(RankEngine, Option<(PathBuf, Past)>)> {
-    let Some(name) = std::env::var_os(AGENT_VARIABLE) else { return Ok((alone()?, None)) };
-    let solitary = Solitary::check().ok();
-    let link = Agent::named(&name)?.call(Caller::Rank { can_step_aside: solitary.is_some() })?;
-    let Joined { mut setup, transport, log, mut journal, host, past } = join(link, solitary.as_ref())?;
-    let (payloads, checkpoint_dir) = log.unzip();
+/// Also returns what earlier incarnations left.
+pub(crate) fn attach() -> Result<(RankEngine, Past)> {
+    let Some(name) = std::env::var_os(AGENT_VARIABLE) else { return Ok((alone()?, Past::default())) };
+    let Joined { mut setup, transport, log, mut journal, host, past } =
+        join(Agent::named(&name)?.call(Caller::Rank)?)?;
     past.prepare(&mut setup, &mut journal)?;
-    Ok((Engine::new(&setup, transport, payloads, journal, host), checkpoint_dir.map(|dir| (dir, past))))
+    Ok((Engine::new(&setup, transport, log, journal, host), past))
 }
 
-/// Makes a woken snapshot the rank's new incarnation. `counters` are the host's, from the snapshot.
+/// Makes a restored snapshot the rank's new incarnation. The counters are the host's, from the snapshot.
 pub(crate) fn reattach(
-    engine: &mut RankEngine,
-    old: &Link,
+    pause: &mut Pause<'_, RankParts>,
+    agent: &Agent,
     (counts, due_calls): (Counts, u64),
 ) -> Result<()> {
     let Joined { mut setup, transport, log, mut journal, mut host, past } =
-        join(old.call_again(Caller::Rank { can_step_aside: false })?, None)?;
-    let (Some((log, _)), Some(snapshot)) = (log, &past.checkpoint) else {
+        join(agent.call(Caller::Restored)?)?;
+    let (Some(log), Some(snapshot)) = (log, &past.checkpoint) else {
         return Err(Error::System("the agent does not know it".into()));
     };
     (setup.logged_to, setup.logged_from, setup.logs_have_gaps) =
         (past.logged_to, past.logged_from, past.logs_have_gaps);
-    journal.load(0..past.events, snapshot.events, 0)?;
+    let history = snapshot.startup.events..past.events;
+    journal.load(history.clone(), snapshot.events, 0)?;
+    journal.inherit_clocks(pause.replay());
     host.restore_counters(counts, due_calls);
-    host.saved_at = engine.consumed_bytes();
-    // The journal has kept the records that it was given before the snapshot and has yet to meet.
-    let known = engine.host().history_end.saturating_sub(snapshot.events.event);
-    host.history_end = snapshot.events.event + past.events;
-    journal.inherit_clocks(engine.replay());
-    let fates = journal.fates_below(engine.receives());
-    let mut old = engine.reattach(Reattachment { setup, transport, log, replay: journal, host, fates });
-    // Dropping it would give orders to a device that is no longer there.
-    if old.disown() {
-        std::mem::forget(old);
-    }
-    // Without a journal, the agent wakes no snapshot.
-    let _ = crate::journal::notify(&Notice::Woken {
-        records: crate::journal::records(engine, known..past.events),
-    });
-    Ok(())
+    let records =
+        journal.records(history).map(|(calls, record)| (calls.unwrap_or(0), record.into())).collect();
+    let fates = journal.fates_below(pause.receives());
+    let has_steps = journal.is_replaying();
+    pause.reattach(Reattachment { setup, transport, log, replay: journal, host, fates })?.abandon();
+    crate::journal::notify(&Notice::Replaying { records, has_steps })
+        .map(drop)
+        .map_err(|why| Error::System(why.to_string()))
 }
 
 /// The parts of an engine.
 struct Joined {
     setup: Setup,
     transport: AnyTransport,
-    /// With the folder for checkpoints.
-    log: Option<(PayloadWriter, PathBuf)>,
+    log: Option<PayloadWriter>,
     journal: Journal<RingSink>,
     host: RankHost,
     past: Past,
@@ -90,22 +81,8 @@ fn alone() -> Result<RankEngine> {
     Ok(Engine::new(&Setup::fresh(Rank(0), 1), transport, None, Journal::new(None, None), host))
 }
 
-fn join(mut link: Link, solitary: Option<&Solitary>) -> Result<Joined> {
-    loop {
-        match (link.hear_greeting()?, solitary) {
-            ((Greeting::Welcome(welcome), descriptors), _) => return assemble(link, *welcome, descriptors),
-            ((Greeting::StepAside, _), Some(solitary)) => stub::step_aside(&link, solitary)?,
-            ((Greeting::WaitAsStub, _), Some(solitary)) => stub::wait(link, solitary, &Hush::begin()),
-            _ => {
-                return Err(Error::System(
-                    "this process has threads, and so cannot stand in for its rank".into(),
-                ));
-            }
-        }
-    }
-}
-
-fn assemble(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Result<Joined> {
+fn join(mut link: Link) -> Result<Joined> {
+    let (welcome, descriptors) = link.hear_welcome()?;
     let Welcome { rank, incarnations, past, block, .. } = welcome;
     let mut descriptors = descriptors.into_iter();
     let mut descriptor = || descriptors.next().ok_or_else(|| Error::System("too many files are open".into()));
@@ -169,6 +146,8 @@ fn assemble(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Re
     let log_memory = LogMemory::new(log.geometry, map(log.ledger)?, map(log.pool)?);
     let behind = (incarnation > Incarnation::default()).then_some(past.reached);
     host.set_allowance(log.allowance, log.geometry.pool_size() as u64);
+    (host.checkpoint_dir, host.next_number) = (log.checkpoint_dir, past.next_checkpoint);
+    host.snapshots.memory = log.snapshot_memory;
     host.protect(log_memory.clone(), behind, welcome.kill);
     let sink = RingSink::new(
         EventWriter::new(log_memory.clone()),
@@ -186,7 +165,7 @@ fn assemble(link: Link, welcome: Welcome<Plan>, descriptors: Vec<OwnedFd>) -> Re
     if let Some(tcp) = transport.tcp().filter(|_| payloads.lend_pages()) {
         tcp.lend_pages_of(memory, log.pool);
     }
-    Ok(Joined { setup, transport, log: Some((payloads, log.checkpoint_dir)), journal, host, past })
+    Ok(Joined { setup, transport, log: Some(payloads), journal, host, past })
 }
 
 fn map_history(descriptor: OwnedFd, events: u64) -> io::Result<Option<Region>> {

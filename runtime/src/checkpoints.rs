@@ -20,9 +20,6 @@ type ReadBack = fn(&[u8]) -> std::result::Result<(), CheckpointError>;
 
 #[derive(Default)]
 pub struct Checkpoints {
-    /// `None` without a log, when nothing could restart this rank and nothing is stored.
-    dir: Option<PathBuf>,
-    next_number: u64,
     /// The checkpoint to restore, and how many events the history holds.
     to_restore: Option<(Summary, u64)>,
     /// `None` until `restore` has been called.
@@ -33,9 +30,8 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub(crate) fn stored_in(dir: PathBuf, past: &Past) -> Self {
-        let to_restore = past.checkpoint.clone().map(|summary| (summary, past.events));
-        Self { dir: Some(dir), next_number: past.next_checkpoint, to_restore, ..Self::default() }
+    pub(crate) fn after(past: &Past) -> Self {
+        Self { to_restore: past.checkpoint.clone().map(|summary| (summary, past.events)), ..Self::default() }
     }
 
     /// What the journal is to be told once the rank has joined.
@@ -121,29 +117,33 @@ impl Checkpoints {
             read_back(&checkpoint_file::encode_state(state)?)?;
             self.read_back = None;
         }
-        let Some(dir) = &self.dir else { return Ok(()) };
+        // Without a log nothing could restart this rank.
+        let place = |engine: &mut RankEngine| {
+            Ok(engine.is_logged().then(|| (engine.host().checkpoint_dir.clone(), engine.host().next_number)))
+        };
+        let Some((dir, number)) = runtime.with(place)? else { return Ok(()) };
 
         let files = self.files.iter().map(|path| Ok((path.clone(), length(path)?))).collect::<Result<_>>()?;
         let (counts, due_calls) = runtime.with(|engine| Ok(engine.host().counters()))?;
-        let mut summary = runtime.with(|engine| Ok(Summary::new(engine, self.next_number, startup, &pml)))?;
+        let mut summary = runtime.with(|engine| Ok(Summary::new(engine, number, startup, &pml)))?;
         let library = LibraryState { pml, counts, due_calls, files };
-        let journal = runtime.tell_journal(&Notice::Saving { is_checkpoint: true })?;
+        let journal = runtime.tell_journal(&Notice::Saving)?;
         summary.digest =
-            checkpoint_file::write(&checkpoint_file::path(dir, summary.number), &library, &journal, state)?;
+            checkpoint_file::write(&checkpoint_file::path(&dir, number), &library, &journal, state)?;
         let request = Request::Checkpoint { summary, cost: began.elapsed() };
         runtime.with(|engine| {
-            engine.host().note_written(self.next_number);
+            engine.host().note_written(number);
+            engine.host().next_number = number + 1;
             engine.host().saved_at = engine.consumed_bytes();
             engine.host().call(&request)
         })?;
-        self.next_number += 1;
         runtime.tell_journal(&Notice::Saved).map(drop)
     }
 
     /// Takes the rank from the end of its start-up to the checkpoint.
     fn jump<T: DeserializeOwned>(&mut self, runtime: &Runtime, summary: Summary, history: u64) -> Result<T> {
-        let dir = self.dir.as_deref().unwrap_or(Path::new(""));
-        let contents = checkpoint_file::read(&checkpoint_file::path(dir, summary.number), summary.digest)?;
+        let dir = runtime.with(|engine| Ok(engine.host().checkpoint_dir.clone()))?;
+        let contents = checkpoint_file::read(&checkpoint_file::path(&dir, summary.number), summary.digest)?;
         let state = checkpoint_file::decode_state(contents.state())?;
         let LibraryState { pml, counts, due_calls, files } = contents.library;
         for (path, len) in files {

@@ -8,13 +8,14 @@ use dalsegno_core::{Awaited, Error, Fetch, Host, Mail, Milestone, Patience, Rank
 use dalsegno_logging::LogMemory;
 use dalsegno_os::{Doorbell, Sleep, process};
 use dalsegno_recovery::checkpoint::Startup;
-use dalsegno_recovery::link::{Letter, Request, SnapshotPlan};
-use dalsegno_recovery::{Control, Counts, KillPoint, RecordKind};
+use dalsegno_recovery::link::{Letter, Request};
+use dalsegno_recovery::{Control, Counts, KillPoint, RecordKind, RestartPoint};
 use dalsegno_transports::AnyTransport;
 use dalsegno_transports::tcp::Addresses;
 
 use crate::link::{Link, check_alive};
 use crate::patience::{Backoff, Step};
+use crate::snapshots::Snapshots;
 
 /// How often a sleeping rank checks that its agent is still there.
 pub(crate) const LIVENESS: Duration = Duration::from_secs(1);
@@ -22,7 +23,7 @@ pub(crate) const LIVENESS: Duration = Duration::from_secs(1);
 pub struct RankHost {
     /// `None` in a job of one rank that no launcher started.
     link: Option<Link>,
-    control: Control,
+    pub(crate) control: Control,
     bell: Doorbell,
     log: Option<LogMemory>,
     backoff: Backoff,
@@ -44,15 +45,15 @@ pub struct RankHost {
     /// Only the first tolerated difference is reported.
     payload_differed: bool,
     /// See [`LogPlan::allowance`](dalsegno_recovery::link::LogPlan::allowance).
-    allowance: u64,
-    /// The same for a snapshot. It is less once a cheap one has been taken, but never below `least_allowance`.
-    snapshot_allowance: u64,
-    least_allowance: u64,
+    pub(crate) allowance: u64,
+    pub(crate) snapshots: Snapshots,
+    /// For checkpoints and snapshots, and the number of the next checkpoint.
+    pub(crate) checkpoint_dir: PathBuf,
+    pub(crate) next_number: u64,
     /// What the rank had consumed at its last snapshot or checkpoint.
     pub(crate) saved_at: u64,
     /// The number of the first event that this process did not find in its history.
     pub(crate) history_end: u64,
-    uses_checkpoints: bool,
     /// The inodes of the pipes and sockets that came from the agent.
     pub(crate) handed_down: Vec<u64>,
     /// The lowest of the ranks that always share this one's node.
@@ -81,11 +82,11 @@ impl RankHost {
             addresses: None,
             payload_differed: false,
             allowance: u64::MAX,
-            snapshot_allowance: u64::MAX,
-            least_allowance: u64::MAX,
+            snapshots: Snapshots::default(),
+            checkpoint_dir: PathBuf::new(),
+            next_number: 0,
             saved_at: 0,
             history_end: 0,
-            uses_checkpoints: false,
             handed_down: Vec::new(),
             first_of_node: Rank(0),
             first_lengths: Vec::new(),
@@ -120,60 +121,35 @@ impl RankHost {
 
     /// Sends a request, and waits until the agent has carried it out.
     pub fn call(&mut self, request: &Request) -> Result<()> {
-        self.ask(request).map(drop)
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_snapshot_due(&self, consumed: u64) -> bool {
-        self.control.is_snapshot_due()
-            || (consumed - self.saved_at > self.snapshot_allowance && !self.uses_checkpoints)
+        let Some(link) = &mut self.link else { return Ok(()) };
+        link.send(request)?;
+        // Letters after the answer may be left in the link's buffer.
+        self.mail_read = None;
+        loop {
+            match link.wait_for()? {
+                Letter::Done => return Ok(()),
+                letter => self.letters.push_back(letter),
+            }
+        }
     }
 
     /// A log in memory holds two intervals and the time that trimming takes, so each gets a quarter.
     pub(crate) fn set_allowance(&mut self, allowance: u64, pool_size: u64) {
-        (self.allowance, self.snapshot_allowance, self.least_allowance) =
-            (allowance, allowance, pool_size / 4);
+        (self.allowance, self.snapshots.least_allowance) = (allowance, pool_size / 4);
+        self.snapshots.review_at = allowance.min(pool_size / 4);
     }
 
-    /// The next snapshot is worth its cost once so much more has been consumed.
-    pub(crate) fn pace_snapshots(&mut self, bytes: u64) {
-        self.snapshot_allowance = bytes.max(self.least_allowance).min(self.allowance);
+    pub(crate) fn begin_own_round(&self) {
+        if self.next_number == 0 && !self.control.is_in_round() {
+            self.control.announce_round();
+            self.control.begin_round();
+        }
     }
 
     pub(crate) fn count_record(&self, bytes: u64, kind: RecordKind) {
         self.control.count_journal_bytes(bytes);
         if kind == RecordKind::Change {
             self.control.count_change();
-        }
-    }
-
-    pub(crate) fn clear_snapshot_due(&self) {
-        self.control.set_snapshot_due(false);
-    }
-
-    /// Returns its number, unless it is refused.
-    pub(crate) fn ask_for_snapshot(&mut self, plan: SnapshotPlan) -> Result<Option<u32>> {
-        Ok(if let Letter::Snapshot(number) = self.ask(&Request::Snapshot(Box::new(plan)))? {
-            number
-        } else {
-            None
-        })
-    }
-
-    pub(crate) fn take_link(&mut self) -> Option<Link> {
-        self.link.take()
-    }
-
-    fn ask(&mut self, request: &Request) -> Result<Letter> {
-        let Some(link) = &mut self.link else { return Ok(Letter::Done) };
-        link.send(request)?;
-        // Letters after the answer may be left in the link's buffer.
-        self.mail_read = None;
-        loop {
-            match link.wait_for()? {
-                answer @ (Letter::Done | Letter::Snapshot(_)) => return Ok(answer),
-                letter => self.letters.push_back(letter),
-            }
         }
     }
 
@@ -194,7 +170,6 @@ impl RankHost {
 
     /// The program uses checkpoints. `files` are the protected ones, with their first lengths.
     pub fn end_startup(&mut self, startup: Startup, files: Vec<(PathBuf, u64)>) -> Result<()> {
-        self.uses_checkpoints = true;
         self.call(&Request::Started { startup, files })
     }
 
@@ -212,7 +187,8 @@ impl RankHost {
 
     /// The checkpoint with this number is written, and the agent is about to be told.
     pub(crate) fn note_written(&self, number: u64) {
-        if matches!(self.kill, Some(KillPoint::Checkpoint(fatal)) if number + 1 >= fatal) {
+        if matches!(self.kill, Some(KillPoint::Checkpoint(fatal)) if RestartPoint::numbered(number).ordinal() >= Some(fatal))
+        {
             self.die_for_the_drill();
         }
     }
@@ -323,6 +299,16 @@ impl Host<AnyTransport> for RankHost {
     #[inline]
     fn awaits(&mut self, awaited: Awaited) {
         self.control.set_awaited(awaited);
+    }
+
+    #[inline(always)]
+    fn wants_snapshot(&self, consumed: u64) -> bool {
+        self.control.is_in_round() || consumed > self.snapshots.review_at
+    }
+
+    #[inline(always)]
+    fn is_in_round(&self) -> bool {
+        self.control.is_in_round() && self.snapshots.put_off.is_none()
     }
 
     fn census(&mut self, delivered: Vec<(Rank, SeqSet)>) -> Result<()> {

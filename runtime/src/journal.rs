@@ -90,7 +90,7 @@ unsafe extern "C" fn start(
 
 /// Returns the reply.
 pub(crate) fn notify(notice: &Notice) -> Result<Vec<u8>, NoJournal> {
-    if matches!(notice, Notice::Woken { .. } | Notice::Saving { .. }) {
+    if matches!(notice, Notice::Snapshot(_) | Notice::Saving) {
         MARKED.store(UNMARKED, Relaxed);
     }
     let journal = JOURNAL.get().ok_or(NoJournal::NotNamed)?;

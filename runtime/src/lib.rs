@@ -12,12 +12,12 @@ mod link;
 mod parts;
 mod patience;
 mod runtime;
-mod snapshot;
+mod snapshots;
 mod start;
-mod stub;
 
 pub use checkpoints::Checkpoints;
 pub use dalsegno_logging::checkpoint_file::CheckpointError;
+pub use dalsegno_process::program_imports;
 pub use dalsegno_recovery::link::PART_VARIABLE;
 pub use error::{Error, Result};
 pub use journal::{on_own_stack, this_thread};

@@ -12,23 +12,18 @@ use std::time::Duration;
 use dalsegno_core::{Error, Result};
 use dalsegno_os::{Knock, Secret, aside, socket};
 use dalsegno_recovery::codec::{self, Unframer};
-use dalsegno_recovery::link::{Caller, Greeting, Letter, SECRET_VARIABLE, VERSION};
+use dalsegno_recovery::link::{Caller, Letter, SECRET_VARIABLE, VERSION, Welcome};
 use dalsegno_transports::Plan;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::Pid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) struct Link {
-    /// Shared, so that one descriptor is all that a snapshot has to let go of.
     pub stream: Arc<UnixStream>,
-    agent: Agent,
     incoming: Unframer,
     outgoing: Vec<u8>,
 }
 
-/// Kept, as the program may change its environment.
-#[derive(Clone)]
 pub(crate) struct Agent {
     address: SocketAddr,
     secret: Secret,
@@ -40,7 +35,11 @@ impl Agent {
         let secret = secret.ok_or_else(|| {
             Error::System(format!("{SECRET_VARIABLE} has been taken out of the environment"))
         })?;
-        Ok(Self { address: SocketAddr::from_abstract_name(name.as_bytes()).map_err(refused)?, secret })
+        Self::new(name.as_bytes(), secret)
+    }
+
+    pub fn new(name: &[u8], secret: Secret) -> Result<Self> {
+        Ok(Self { address: SocketAddr::from_abstract_name(name).map_err(refused)?, secret })
     }
 
     pub fn call(&self, caller: Caller) -> Result<Link> {
@@ -50,7 +49,6 @@ impl Agent {
         .map_err(refused)?;
         Ok(Link {
             stream: Arc::new(aside::descriptor(stream.into()).into()),
-            agent: self.clone(),
             incoming: Unframer::default(),
             outgoing: Vec::new(),
         })
@@ -58,21 +56,7 @@ impl Agent {
 }
 
 impl Link {
-    /// Another link to the same agent.
-    pub fn call_again(&self, caller: Caller) -> Result<Self> {
-        self.agent.call(caller)
-    }
-
-    /// The agent's process, if this one can see it.
-    pub fn agent(&self) -> Option<Pid> {
-        dalsegno_os::socket::peer(&self.stream)
-    }
-
-    pub fn disconnect(&self) {
-        dalsegno_os::fork::disconnect(self.as_fd());
-    }
-
-    pub fn hear_greeting(&mut self) -> Result<(Greeting<Plan>, Vec<OwnedFd>)> {
+    pub fn hear_welcome(&mut self) -> Result<(Welcome<Plan>, Vec<OwnedFd>)> {
         let descriptors = socket::receive_descriptors(&self.stream).map_err(refused)?;
         let version: u32 = self.wait_for()?;
         if version != VERSION {

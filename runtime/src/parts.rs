@@ -1,6 +1,6 @@
 //! What a real rank's engine is made of.
 
-use dalsegno_core::{Engine, Parts};
+use dalsegno_core::{Engine, Parts, Pause, Result};
 use dalsegno_logging::PayloadWriter;
 use dalsegno_recovery::Journal;
 use dalsegno_transports::AnyTransport;
@@ -17,4 +17,9 @@ impl Parts for RankParts {
     type Log = PayloadWriter;
     type Replay = Journal<RingSink>;
     type Host = RankHost;
+
+    #[inline(always)]
+    fn snapshot(pause: Pause<'_, Self>) -> Result<bool> {
+        crate::snapshots::take(pause)
+    }
 }

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 
 use dalsegno_process::Notice;
 
-use crate::{Error, RankEngine, Result, journal, snapshot};
+use crate::{Error, RankEngine, Result, journal};
 
 /// One thread at a time may use it.
 pub struct Runtime {
@@ -49,14 +49,21 @@ impl Runtime {
         let Ok(mut engine) = self.engine.try_borrow_mut() else {
             return Err(Error::Misuse("the library cannot be called from inside a reduction"));
         };
-        let consumed = engine.consumed_bytes();
-        if engine.host().is_snapshot_due(consumed) && !self.at_work.get() {
-            snapshot::take(&mut engine).map_err(|error| fail(&mut engine, error))?;
+        if !self.at_work.get() {
+            engine.pause().map_err(|error| fail(&mut engine, error))?;
         }
         match call(&mut engine) {
             Ok(value) => Ok(value),
             Err(error) => Err(fail(&mut engine, error)),
         }
+    }
+
+    /// Takes the rank's first snapshot, unless it has one. Every rank does so before its first message.
+    pub fn take_first_snapshot(&self) -> Result<()> {
+        self.with(|engine| {
+            engine.host().begin_own_round();
+            engine.pause()
+        })
     }
 
     /// Whether the agent, or the amount consumed since the last one, asks for a checkpoint.

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
 use dalsegno_process::Notice;
+use dalsegno_recovery::EventSink;
 use dalsegno_recovery::link::Request;
 
 use crate::{Checkpoints, Result, Runtime, attach, journal};
@@ -15,8 +16,8 @@ thread_local! {
 /// Joins the job that this process was started for, or else makes a job of one rank.
 pub fn start() -> Result<(Rc<Runtime>, Checkpoints)> {
     let joining = journal::notify(&Notice::Joining);
-    let (mut engine, stored) = attach::attach()?;
-    let checkpoints = stored.map(|(dir, past)| Checkpoints::stored_in(dir, &past)).unwrap_or_default();
+    let (mut engine, past) = attach::attach()?;
+    let checkpoints = Checkpoints::after(&past);
     if let Some(why) = joining.as_ref().err().filter(|_| engine.is_logged()) {
         engine.host().send(&Request::NoJournal(why.to_string()))?;
     }
@@ -26,7 +27,16 @@ pub fn start() -> Result<(Rc<Runtime>, Checkpoints)> {
     if let Some(joined) = joined {
         // The program goes on writing files after it has dropped its job.
         Box::leak(Box::new(Rc::clone(&runtime))).connect_journal();
-        runtime.unobserved(|| runtime.tell_journal(&joined))?;
+        runtime.unobserved(|| {
+            runtime.tell_journal(&joined)?;
+            runtime.with(|engine| {
+                let replay = engine.replay();
+                let early_events =
+                    replay.end_of_first_record().or_else(|| replay.sink().map(EventSink::mark));
+                engine.host().snapshots.early_events = early_events;
+                Ok(())
+            })
+        })?;
     }
     CURRENT.set(Rc::downgrade(&runtime));
     Ok((runtime, checkpoints))

@@ -17,7 +17,7 @@ use dalsegno_recovery::checkpoint::{LibraryState, Record, SavedState, Summary};
 use dalsegno_recovery::codec::{self, Unframer};
 use dalsegno_recovery::image::{Item, RankImage};
 use dalsegno_recovery::line::{LineOrder, LineReport, Manifest, Share};
-use dalsegno_recovery::link::{Greeting, Letter, Past, Request, SnapshotWord};
+use dalsegno_recovery::link::{Letter, Past, Request, Welcome};
 use dalsegno_recovery::output::{OutputMark, OutputReport, Stream};
 use dalsegno_recovery::protocol::{Order, RankReport, Report};
 use proptest::prelude::*;
@@ -103,9 +103,8 @@ fn decode_as_everything(bytes: &[u8]) {
         decode::<Report>,
         decode::<Request>,
         decode::<Letter>,
-        decode::<Greeting<u64>>,
+        decode::<Welcome<u64>>,
         decode::<Past>,
-        decode::<SnapshotWord>,
         decode::<Manifest>,
         decode::<Item>,
         decode::<Record>,

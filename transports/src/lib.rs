@@ -88,15 +88,17 @@ impl AnyTransport {
         }
     }
 
-    /// For a forked copy of a rank: closes its copies of the sockets, and touches nothing that the rank
-    /// shares. Only dropping may follow. Returns whether an RDMA device is left open.
-    pub fn disown(&mut self) -> bool {
+    /// Drops the transport that a snapshot was taken with. Its descriptors and its shared memory are only stand-ins
+    /// in a restored process, and an RDMA device is not there to take orders.
+    pub fn abandon(self) {
         match self {
-            Self::Shm(_) | Self::Solo(_) => false,
-            Self::Tcp(tcp) => (tcp.disown(), false).1,
-            Self::Mixed(mixed) => mixed.far.disown(),
+            Self::Mixed(mixed) => mixed.far.abandon(),
             #[cfg(feature = "verbs")]
-            Self::Verbs(verbs) => (verbs.sockets.disown(), true).1,
+            Self::Verbs(mut verbs) => {
+                verbs.sockets.close_connections();
+                std::mem::forget(verbs);
+            }
+            _ => {}
         }
     }
 

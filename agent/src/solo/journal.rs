@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use dalsegno_logging::checkpoint_file;
 use dalsegno_os::clock::wall_time;
 use dalsegno_recovery::RestartPoint;
 use dalsegno_recovery::enrolment::{Enrolment, Failure, Question, Role};
@@ -32,6 +33,7 @@ impl KeptJournal {
                 .readings();
         let settings = Enrolment {
             from,
+            snapshot: from.snapshot().map(|number| checkpoint_file::path(&logs.dir.rank(rank.rank), number)),
             readings,
             is_read_only: true,
             ignores_payloads: true,

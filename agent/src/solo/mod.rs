@@ -20,7 +20,7 @@ use dalsegno_os::{Gate, Secret, family};
 use dalsegno_recovery::checkpoint::Record;
 use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
 use dalsegno_recovery::link::{AGENT_VARIABLE, Caller, Letter, Request, SECRET_VARIABLE};
-use dalsegno_recovery::{Counts, End, RestartPoint};
+use dalsegno_recovery::{Counts, End};
 use journal::KeptJournal;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, Signal, kill_process};
@@ -113,9 +113,7 @@ impl Solo<'_> {
             journal: KeptJournal::new(
                 logs,
                 rank,
-                from.map_or(RestartPoint::Beginning, |record| {
-                    RestartPoint::Checkpoint(record.summary.number)
-                }),
+                from.map(|record| record.summary.point()).unwrap_or_default(),
                 unrecorded,
             )?,
             gate,
@@ -199,6 +197,9 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
             }
             if self.from.is_some() {
                 self.feed.make_exact()?;
+            }
+            if Caller::from_claim(claim) == Caller::Restored {
+                self.feed.seek(self.from.map_or(0, |record| record.input))?;
             }
             self.stage = Some(Stage::welcome(link, pid, &self.script, self.scratch.path())?);
             self.cut_short = false;

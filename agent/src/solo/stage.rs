@@ -7,7 +7,7 @@ use std::path::Path;
 use dalsegno_core::Incarnation;
 use dalsegno_logging::{EventStore, Storage};
 use dalsegno_os::{Doorbell, socket};
-use dalsegno_recovery::link::{Greeting, Letter, LogPlan, VERSION, Welcome};
+use dalsegno_recovery::link::{Letter, LogPlan, VERSION, Welcome};
 use dalsegno_recovery::{Control, Counts};
 use dalsegno_transports::Plan;
 use rustix::process::Pid;
@@ -66,6 +66,7 @@ impl Stage {
                 checkpoint_dir: scratch.into(),
                 mirrored: false,
                 allowance: u64::MAX,
+                snapshot_memory: 0,
             }),
             handed_down: Vec::new(),
             past: script.past.clone(),
@@ -75,7 +76,7 @@ impl Stage {
         // A process that has died already is noticed by its link.
         let _ = socket::send_descriptors(&link, &descriptors.into_iter().flatten().collect::<Vec<_>>());
         link.queue(&VERSION)?;
-        link.queue(&Greeting::Welcome(Box::new(welcome)))?;
+        link.queue(&welcome)?;
         link.flush(&handle);
         let events = EventStore::new(log, BTreeMap::new());
         Ok(Self {

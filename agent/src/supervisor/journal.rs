@@ -87,10 +87,6 @@ impl<'node> Journal<'node> {
         self.notices.owed_signals().fetch_or(1 << (signal - 1), SeqCst);
     }
 
-    pub fn inodes(&self) -> impl Iterator<Item = u64> {
-        self.journals.inodes()
-    }
-
     /// `input` is the inode of the rank's standard input.
     pub fn hear(&self, link: &mut Connection, process: Pid, input: Option<u64>) -> Option<Input> {
         let (question, rank) =
@@ -116,7 +112,9 @@ impl<'node> Journal<'node> {
         let enrolled = enrols.map(|(program, is_joining, settings)| {
             let readings =
                 log.early_clocks.get(self.place).map(|clocks| clocks.readings()).unwrap_or_default();
-            self.journals.enrol(process, program, is_joining, Enrolment { readings, ..settings })
+            let snapshot =
+                settings.from.snapshot().map(|number| self.node.config.checkpoint(self.rank, number));
+            self.journals.enrol(process, program, is_joining, Enrolment { readings, snapshot, ..settings })
         });
         let other = || (if is_child { Role::Child } else { Role::Wrapper { streams: Vec::new() } }, &[][..]);
         let (role, descriptors) = enrolled.transpose()?.flatten().unwrap_or_else(other);

@@ -4,20 +4,21 @@ mod core_dump;
 mod journal;
 mod process;
 mod processes;
-mod snapshots;
 mod streams;
 mod welcome;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use dalsegno_core::Rank;
 use dalsegno_logging::checkpoint_file;
 use dalsegno_os::Gate;
 use dalsegno_recovery::agent::Command;
 use dalsegno_recovery::checkpoint::Record;
-use dalsegno_recovery::link::{Caller, Greeting};
+use dalsegno_recovery::link::Caller;
 use dalsegno_recovery::output::Stream;
 use dalsegno_recovery::protocol::Report;
 use dalsegno_recovery::replica::Base;
@@ -25,7 +26,6 @@ use dalsegno_recovery::supervisor::{Action, Arrived, Input, Settings, Supervisor
 use journal::Journal;
 use processes::Processes;
 use rustix::event::{PollFd, PollFlags};
-use snapshots::Snapshots;
 use streams::Streams;
 use welcome::Reception;
 
@@ -43,7 +43,8 @@ pub(crate) struct SupervisorThread<'node> {
     gate: (Gate, String),
     processes: Processes<'node>,
     streams: Streams,
-    snapshots: Snapshots<'node>,
+    /// The sizes of the snapshots that the page cache may hold, by number.
+    cached: BTreeMap<u64, u64>,
     journal: Journal<'node>,
     /// `None` with logging off.
     catalog: Option<RankCatalog>,
@@ -56,7 +57,6 @@ enum Ready {
     Output(Stream),
     Caller,
     Link,
-    Stub,
     Input,
 }
 
@@ -95,7 +95,7 @@ impl<'node> SupervisorThread<'node> {
         let (supervisor, actions) =
             Supervisor::start(settings, node.rank(rank).control.clone(), journal.generations(), arrived);
         let gate = connection::listen(config.secret).during("listen for a rank")?;
-        let (processes, snapshots) = (Processes::new(node, rank), Snapshots::new(node, rank));
+        let (processes, cached) = (Processes::new(node, rank), BTreeMap::new());
         Ok((
             Self {
                 supervisor,
@@ -104,7 +104,7 @@ impl<'node> SupervisorThread<'node> {
                 gate,
                 processes,
                 streams: Streams::new(rank)?,
-                snapshots,
+                cached,
                 journal,
                 catalog,
             },
@@ -121,17 +121,14 @@ impl<'node> SupervisorThread<'node> {
                             match mail {
                                 Mail::Command(Command::Stop) => return Ok(()),
                                 Mail::Command(command) => self.feed(Input::Command(command))?,
-                                Mail::Exited => {
-                                    let ends = self.processes.ends();
-                                    self.feed(ends)?;
-                                }
+                                Mail::Exited if self.processes.has_exited() => self.feed(Input::Exited)?,
+                                Mail::Exited => {}
                             }
                         }
                     }
                     Ready::Output(stream) => _ = self.pump(stream)?,
                     Ready::Caller => self.admit()?,
                     Ready::Link => self.feed_each(|thread| thread.processes.next_from_link())?,
-                    Ready::Stub => self.feed_each(|thread| thread.processes.next_from_stub())?,
                     Ready::Input => self
                         .streams
                         .advance_input(|position| self.node.report(Report::InputWanted(position)))?,
@@ -151,7 +148,6 @@ impl<'node> SupervisorThread<'node> {
             wanted.extend(
                 self.processes.link.as_ref().map(|link| (Ready::Link, link.as_fd(), link.interest())),
             );
-            wanted.extend(self.processes.stub().map(|stub| (Ready::Stub, stub, PollFlags::IN)));
             wanted.extend(self.streams.input().map(|pipe| (Ready::Input, pipe, PollFlags::OUT)));
         }
         wanted.push((Ready::Mail, inbox.as_fd(), PollFlags::IN));
@@ -172,9 +168,8 @@ impl<'node> SupervisorThread<'node> {
             let Some((mut link, caller)) = Connection::new(socket) else { continue };
             let pid = caller.as_raw_pid();
             let input = match Caller::from_claim(claim) {
-                Caller::Rank { can_step_aside } => Some(Input::RankCalls { pid, can_step_aside }),
-                Caller::Stub { rank } => Some(Input::StubCalls { pid, rank: rank.map(|rank| rank as i32) }),
-                Caller::Snapshot(number) => Some(Input::SnapshotCalls(number.into())),
+                Caller::Rank => Some(Input::RankCalls { pid, is_restored: false }),
+                Caller::Restored => Some(Input::RankCalls { pid, is_restored: true }),
                 Caller::Journal => self.journal.hear(&mut link, caller, self.streams.input_inode()),
             };
             self.processes.caller = Some((link, caller));
@@ -204,7 +199,7 @@ impl<'node> SupervisorThread<'node> {
 
     /// Returns its answer, if it has one.
     fn perform(&mut self, action: Action) -> Result<Option<Input>> {
-        let Self { rank, node, processes, streams, snapshots, journal, catalog, .. } = self;
+        let Self { rank, node, processes, streams, cached, journal, catalog, .. } = self;
         let (rank, node) = (*rank, *node);
         match action {
             Action::Post(message) => node.post(message),
@@ -217,35 +212,16 @@ impl<'node> SupervisorThread<'node> {
             Action::DrainOutput => self.drain_output()?,
             Action::Measure(request) => {
                 self.drain_output()?;
-                return Ok(Some(Input::Measured(request, self.streams.measure(node.ranks.len())?)));
+                return Ok(Some(Input::Measured(request, self.streams.measure()?)));
             }
             Action::RecordInput(bytes) => streams.record_input(&bytes)?,
             Action::SeekInput(position) => streams.seek_input(position)?,
 
             Action::BeginCommand { is_rerun, had_helpers } => journal.begin_command(is_rerun, had_helpers),
             Action::Spawn => return processes.spawn(&self.gate.1, streams.for_command()?).map(Some),
-            Action::Wake(number) => {
-                let woken = snapshots.wake(number).map(|process| processes.set_process(process));
-                return Ok(Some(woken.unwrap_or_else(|why| Input::NotWoken(why.to_string()))));
-            }
-            Action::Signal { signal, wrapper_too } => processes.signal(signal, wrapper_too),
+            Action::Signal(signal) => processes.signal(signal),
+            Action::Ring => node.rank(rank).bell.ring(),
             Action::OweSignal(signal) => journal.owe_signal(signal),
-            Action::HoldAsStub => {
-                processes
-                    .caller
-                    .iter_mut()
-                    .try_for_each(|(stub, _)| welcome::greet(node, stub, &Greeting::WaitAsStub, &[]))?;
-                processes.make_wrapper();
-                streams.watch_stub(processes.stub())?;
-            }
-            Action::Adopt(successor) => {
-                processes.adopt(successor)?;
-                streams.watch_stub(processes.stub())?;
-            }
-            Action::BeginEpilogue(code) => {
-                streams.watch_stub(None).and_then(|()| processes.begin_epilogue(code))?
-            }
-            Action::EndWrapper => processes.end_wrapper(),
             Action::Bury(suspects) => return Ok(processes.bury(&suspects)),
             Action::NoteDeath { was_live } => journal.note_death(was_live),
             Action::ReadLastWords => {
@@ -258,10 +234,6 @@ impl<'node> SupervisorThread<'node> {
                 starts_over.then(|| journal.join(pid));
                 processes.join()?;
             }
-            Action::StepAside => processes
-                .link
-                .iter_mut()
-                .try_for_each(|link| welcome::greet(node, link, &Greeting::StepAside, &[]))?,
             Action::Welcome { pid, past, incarnations, kill } => {
                 processes.note_joiner(pid);
                 let reception = Reception { node, rank, streams, journal };
@@ -279,13 +251,20 @@ impl<'node> SupervisorThread<'node> {
             Action::EndRerun => journal.end_rerun(),
 
             Action::CommitCheckpoint(record) => {
-                catalog.iter().try_for_each(|catalog| catalog.commit_checkpoint(&record))?
+                catalog.iter().try_for_each(|catalog| catalog.commit_checkpoint(&record))?;
+                let (summary, limit) =
+                    (&record.summary, node.config.log.as_ref().and_then(|log| log.snapshot_memory));
+                if summary.is_snapshot() && Some(summary.digest.len) <= limit {
+                    cached.insert(summary.number, summary.digest.len);
+                    node.rank(rank).gauges.peak_snapshot_bytes.fetch_max(cached.values().sum(), Relaxed);
+                }
             }
             Action::CheckCheckpoint(number, digest) => {
                 let checked = checkpoint_file::check(&node.config.checkpoint(rank, number), digest);
                 return Ok(Some(Input::Checked(checked.err().map(|damage| damage.to_string()))));
             }
             Action::RemoveCheckpoint(number) => {
+                cached.remove(&number);
                 catalog.iter().try_for_each(|catalog| catalog.forget_checkpoint(number))?;
                 // A file that stays behind only takes space, and goes with the job's folder.
                 let _ = std::fs::remove_file(node.config.checkpoint(rank, number));
@@ -294,21 +273,17 @@ impl<'node> SupervisorThread<'node> {
                 catalog.iter().try_for_each(|catalog| catalog.record_life(incarnation, &life))?
             }
             Action::Offer(base) => node.replicator.offer(rank, open(node, rank, base)?),
-            Action::AwaitSnapshot(number) => {
-                return processes
-                    .caller
-                    .take()
-                    .map_or(Ok(None), |(tether, pid)| snapshots.add(number, tether, pid));
-            }
-            Action::KeepSnapshots(kept) => snapshots.keep(&kept),
         }
         Ok(None)
     }
 
     /// Reads the pipe once, and returns how much there was.
     fn pump(&mut self, stream: Stream) -> Result<usize> {
-        let (count, bytes) = self.streams.read(stream);
-        bytes.map_or(Ok(()), |bytes| self.feed(Input::Output(stream, bytes))).map(|()| count)
+        let bytes = self.streams.read(stream);
+        match bytes.len() {
+            0 => Ok(0),
+            count => self.feed(Input::Output(stream, bytes)).map(|()| count),
+        }
     }
 
     /// Reads all that has been written so far. Another thread that keeps writing cannot prolong it.

@@ -32,6 +32,7 @@ pub(super) struct Process {
 }
 
 impl Process {
+    /// The rank's supervisor hears when it ends.
     pub fn spawn(node: &Node, rank: Rank, socket: &str, [input, out, err]: [Stdio; 3]) -> Result<Self> {
         let config = &node.config;
         let (program, working_dir) = config.program.of_rank(rank, &config.working_dir);
@@ -58,15 +59,9 @@ impl Process {
         dalsegno_os::process::tie_to_this_thread(&mut command);
         let bound = config.binding.map(|binding| binding.enter(config.place(rank).unwrap_or_default()));
         let _bound = bound.transpose().during("bind a rank to its processors")?;
-        Self::watch(node, rank, || {
-            command.spawn().map(|child| Pid::from_child(&child)).on_file("start", &program.path)
-        })
-    }
-
-    /// Takes charge of the child that `find` names. The rank's supervisor hears when it ends.
-    pub fn watch(node: &Node, rank: Rank, find: impl FnOnce() -> Result<Pid>) -> Result<Self> {
         let ((sender, ends), mailbox) = (crossbeam_channel::bounded(1), node.rank(rank).mailbox.clone());
-        let pid = REAPER.watch(find, move |end| {
+        let start = || command.spawn().map(|child| Pid::from_child(&child)).on_file("start", &program.path);
+        let pid = REAPER.watch(start, move |end| {
             let _ = sender.send(end);
             mailbox.put(Mail::Exited);
         })?;

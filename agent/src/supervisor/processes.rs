@@ -1,19 +1,18 @@
 //! The processes and connections that a rank's supervisor speaks of.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Stdio;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dalsegno_core::Rank;
 use dalsegno_os::family;
-use dalsegno_recovery::link::{Letter, Request};
+use dalsegno_recovery::link::Letter;
 use dalsegno_recovery::supervisor::Input;
 use rustix::process::{Pid, Signal};
 
 use super::core_dump;
 use super::process::Process;
 use crate::connection::Connection;
-use crate::error::{AgentError, Result};
+use crate::error::Result;
 use crate::node::Node;
 use crate::rank_handle::RankHandle;
 
@@ -21,8 +20,6 @@ pub(super) struct Processes<'node> {
     node: &'node Node,
     rank: Rank,
     process: Option<Process>,
-    /// With its stub's connection.
-    wrapper: Option<(Process, Connection)>,
     /// From when the rank calls until its end closes.
     pub link: Option<Connection>,
     pub caller: Option<(Connection, Pid)>,
@@ -36,28 +33,20 @@ pub(super) struct Processes<'node> {
 
 impl<'node> Processes<'node> {
     pub fn new(node: &'node Node, rank: Rank) -> Self {
-        let (process, wrapper, link, caller, held, buried, has_dumped) = Default::default();
-        Self { node, rank, process, wrapper, link, caller, held, buried, has_dumped }
+        let (process, link, caller, held, buried, has_dumped) = Default::default();
+        Self { node, rank, process, link, caller, held, buried, has_dumped }
     }
 
     pub fn is_running(&self) -> bool {
         self.process.is_some()
     }
 
-    pub fn stub(&self) -> Option<BorrowedFd<'_>> {
-        self.wrapper.as_ref().map(|(_, stub)| stub.as_fd())
-    }
-
     pub fn spawn(&mut self, gate: &str, streams: [Stdio; 3]) -> Result<Input> {
-        Process::spawn(self.node, self.rank, gate, streams).map(|process| self.set_process(process))
-    }
-
-    pub fn set_process(&mut self, process: Process) -> Input {
-        let pid = self.process.insert(process).pid.as_raw_pid();
+        let pid = self.process.insert(Process::spawn(self.node, self.rank, gate, streams)?).pid.as_raw_pid();
         // Its predecessor may have died asleep.
         self.handle().bell.disarm();
         self.handle().gauges.process.store(pid, Relaxed);
-        Input::Started(pid)
+        Ok(Input::Started(pid))
     }
 
     pub fn join(&mut self) -> Result<()> {
@@ -75,39 +64,15 @@ impl<'node> Processes<'node> {
         self.held.extend(self.caller.take().map(|(link, _)| link));
     }
 
-    pub fn make_wrapper(&mut self) {
-        self.wrapper = self.process.take().zip(self.caller.take().map(|(stub, _)| stub));
+    pub fn has_exited(&mut self) -> bool {
+        self.process.as_mut().and_then(Process::ended).is_some()
     }
 
-    pub fn adopt(&mut self, successor: i32) -> Result<()> {
-        let successor =
-            Process::watch(self.node, self.rank, || Pid::from_raw(successor).ok_or(AgentError::ThreadLost))?;
-        self.make_wrapper();
-        self.process = Some(successor);
-        Ok(())
-    }
-
-    pub fn begin_epilogue(&mut self, code: i32) -> Result<()> {
-        let Some((wrapper, mut stub)) = self.wrapper.take() else { return Ok(()) };
-        self.handle().gauges.process.store(wrapper.pid.as_raw_pid(), Relaxed);
-        self.process.replace(wrapper).map(Process::end);
-        stub.queue(&Letter::Exit(code)).map(|()| stub.flush(self.handle()))
-    }
-
-    pub fn end_wrapper(&mut self) {
-        self.wrapper.take().map(|(wrapper, _)| wrapper.end());
-    }
-
-    pub fn ends(&mut self) -> Input {
-        let has_wrapper_ended = self.wrapper.as_mut().is_some_and(|(wrapper, _)| wrapper.ended().is_some());
-        Input::Ends { process: self.process.as_mut().and_then(Process::ended), has_wrapper_ended }
-    }
-
-    pub fn signal(&self, signal: i32, wrapper_too: bool) {
-        let wrapper = self.wrapper.iter().filter(|_| wrapper_too).map(|(wrapper, _)| wrapper);
-        if let Some(signal) = Signal::from_named_raw(signal) {
-            self.process.iter().chain(wrapper).for_each(|process| process.signal(signal));
-        }
+    pub fn signal(&self, signal: i32) {
+        self.process
+            .iter()
+            .zip(Signal::from_named_raw(signal))
+            .for_each(|(process, signal)| process.signal(signal));
     }
 
     pub fn bury(&mut self, suspects: &[i32]) -> Option<Input> {
@@ -150,18 +115,6 @@ impl<'node> Processes<'node> {
 
     pub fn next_request(&mut self) -> Result<Option<Input>> {
         Ok(self.link.as_mut().map(Connection::next_request).transpose()?.flatten().map(Input::Request))
-    }
-
-    /// The stub passes on the signals that it gets.
-    pub fn next_from_stub(&mut self) -> Result<Option<Input>> {
-        let Some((_, stub)) = self.wrapper.as_mut().filter(|_| self.process.is_some()) else {
-            return Ok(None);
-        };
-        Ok(match stub.next_request()? {
-            Some(Request::Signal(signal)) => Some(Input::StubSignalled(signal)),
-            None if stub.is_closed() => Some(Input::StubClosed),
-            _ => None,
-        })
     }
 
     fn handle(&self) -> &'node RankHandle {

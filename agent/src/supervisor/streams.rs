@@ -1,13 +1,11 @@
-//! A rank's standard streams. The pipes outlive incarnations, as a snapshot that is woken still has them.
+//! A rank's standard streams. The pipes outlive incarnations.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Stdio;
 
 use dalsegno_core::Rank;
-use dalsegno_os::machine;
 use dalsegno_recovery::output::Stream;
 use dalsegno_recovery::supervisor::Measures;
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::pipe::PipeFlags;
 
 use crate::error::{During, Result};
@@ -18,9 +16,6 @@ pub(super) struct Streams {
     outputs: [(OwnedFd, OwnedFd); 2],
     /// Only rank 0 has one.
     input: Option<Feed>,
-    /// The socket of the stub that a wrapper waits for. Once that has closed, the wrapper may have gone on
-    /// to its next command, so output is dropped. The rank's own comes again in its replay.
-    stub: Option<OwnedFd>,
 }
 
 impl Streams {
@@ -30,24 +25,14 @@ impl Streams {
             rustix::io::ioctl_fionbio(&ends.0, true).map(|()| ends)
         };
         let input = (rank == Rank(0)).then(Feed::new).transpose().during("make a pipe")?;
-        Ok(Self {
-            outputs: [pipe().during("make a pipe")?, pipe().during("make a pipe")?],
-            input,
-            stub: None,
-        })
+        Ok(Self { outputs: [pipe().during("make a pipe")?, pipe().during("make a pipe")?], input })
     }
 
-    pub fn for_command(&mut self) -> Result<[Stdio; 3]> {
-        self.stub = None;
+    pub fn for_command(&self) -> Result<[Stdio; 3]> {
         let input = self.input.as_ref().map_or(Ok(Stdio::null()), |feed| feed.ranks_end().map(Stdio::from));
         let [out, err] = self.outputs.each_ref().map(|(_, ranks_end)| ranks_end.try_clone().map(Stdio::from));
         let [input, out, err] = [input, out, err].map(|stream| stream.during("copy a descriptor"));
         Ok([input?, out?, err?])
-    }
-
-    pub fn watch_stub(&mut self, stub: Option<BorrowedFd<'_>>) -> Result<()> {
-        self.stub = stub.map(|stub| stub.try_clone_to_owned()).transpose().during("copy a descriptor")?;
-        Ok(())
     }
 
     pub fn output(&self, stream: Stream) -> BorrowedFd<'_> {
@@ -58,22 +43,16 @@ impl Streams {
         rustix::io::ioctl_fionread(self.output(stream)).unwrap_or(0) as usize
     }
 
-    /// How much one read has found, and those bytes unless they are dropped.
-    pub fn read(&self, stream: Stream) -> (usize, Option<Vec<u8>>) {
+    /// What one read finds.
+    pub fn read(&self, stream: Stream) -> Vec<u8> {
         let mut bytes = [0; 64 << 10];
         let count =
             rustix::io::retry_on_intr(|| rustix::io::read(self.output(stream), &mut bytes)).unwrap_or(0);
-        (count, (count > 0 && !self.has_lost_stub()).then(|| bytes[..count].to_vec()))
+        bytes[..count].to_vec()
     }
 
-    /// `neighbours` is the number of ranks that share the node's memory.
-    pub fn measure(&self, neighbours: usize) -> Result<Measures> {
-        Ok(Measures {
-            input: self.input.as_ref().map_or(Ok(0), Feed::position)?,
-            exact_input: EXACT_BYTES,
-            has_lost_stub: self.has_lost_stub(),
-            spare_memory: machine::available_memory().map(|free| free / neighbours as u64),
-        })
+    pub fn measure(&self) -> Result<Measures> {
+        Ok(Measures { input: self.input.as_ref().map_or(Ok(0), Feed::position)?, exact_input: EXACT_BYTES })
     }
 
     /// While there is something to write to it.
@@ -103,13 +82,6 @@ impl Streams {
 
     pub fn inodes(&self) -> impl Iterator<Item = u64> {
         self.outputs.iter().filter_map(|(_, ranks_end)| inode(ranks_end)).chain(self.input_inode())
-    }
-
-    fn has_lost_stub(&self) -> bool {
-        self.stub.as_ref().is_some_and(|stub| {
-            rustix::event::poll(&mut [PollFd::new(stub, PollFlags::RDHUP)], Some(&Timespec::default()))
-                == Ok(1)
-        })
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use dalsegno_core::{Incarnation, Rank};
 use dalsegno_os::{SharedFile, socket};
 use dalsegno_recovery::KillPoint;
-use dalsegno_recovery::link::{Greeting, LogPlan, Past, VERSION, Welcome};
+use dalsegno_recovery::link::{LogPlan, Past, VERSION, Welcome};
 use dalsegno_transports::Plan;
 
 use super::journal::Journal;
@@ -42,7 +42,7 @@ impl Reception<'_, '_> {
         if node.transport.memory.is_some() && node.transport.network.is_some() {
             descriptors.extend(node.ranks.iter().filter_map(|handle| handle.bell.descriptor()));
         }
-        greet(node, link, &Greeting::Welcome(Box::new(self.describe(past, incarnations, kill))), &descriptors)
+        greet(node, link, &self.describe(past, incarnations, kill), &descriptors)
     }
 
     /// Also adds what the logs know to the past.
@@ -72,9 +72,10 @@ impl Reception<'_, '_> {
             checkpoint_dir: log.job_dir.rank(self.rank),
             mirrored: config.is_mirrored(),
             allowance: log
-                .snapshot_limit
+                .snapshot_memory
                 .and(log.disk_budget)
                 .map_or(u64::MAX, |disk| (disk + log.geometry.pool_size() as u64) / 4),
+            snapshot_memory: log.snapshot_memory.unwrap_or(0),
         });
         Welcome {
             rank: self.rank,
@@ -89,22 +90,17 @@ impl Reception<'_, '_> {
             bells: memory.bells,
             transport: self.node.transport.clone(),
             log,
-            handed_down: self
-                .streams
-                .inodes()
-                .chain(INHERITED.iter().copied())
-                .chain(self.journal.inodes())
-                .collect(),
+            handed_down: self.streams.inodes().chain(INHERITED.iter().copied()).collect(),
             past,
             kill,
         }
     }
 }
 
-pub(super) fn greet(
+fn greet(
     node: &Node,
     link: &mut Connection,
-    greeting: &Greeting<Plan>,
+    welcome: &Welcome<Plan>,
     descriptors: &[BorrowedFd<'_>],
 ) -> Result<()> {
     match socket::send_descriptors(&*link, &[&[node.memory.file.as_fd()], descriptors].concat()) {
@@ -113,7 +109,7 @@ pub(super) fn greet(
         sent => sent.during("hand a rank its memory")?,
     }
     link.queue(&VERSION)?;
-    link.queue(greeting)?;
+    link.queue(welcome)?;
     // Not announced: if this thread were held up, the rank would look for it again much later.
     link.write_some();
     Ok(())

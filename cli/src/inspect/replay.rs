@@ -57,7 +57,7 @@ pub fn main(dir: &JobDir, matches: &ArgMatches) -> Result<u8> {
     Ok(conclude(kept, &ended, wrapper.is_empty()))
 }
 
-/// A checkpoint, or `None` for the beginning.
+/// A checkpoint or a snapshot, or `None` for the beginning.
 fn choose_start<'a>(logs: &KeptLogs, kept: &'a KeptRank, asked: Option<&str>) -> Result<Option<&'a Record>> {
     let (rank, checkpoints) = (kept.rank, kept.checkpoints.iter().map(Some));
     let candidates: Vec<_> = match asked {
@@ -65,8 +65,8 @@ fn choose_start<'a>(logs: &KeptLogs, kept: &'a KeptRank, asked: Option<&str>) ->
         Some("beginning") => vec![None],
         Some("last") => vec![kept.checkpoints.last()],
         Some(word) => {
-            let number = |record: &Record| (record.summary.number + 1).to_string();
-            let named = kept.checkpoints.iter().find(|record| number(record) == word);
+            let number = |record: &Record| record.summary.point().ordinal().unwrap_or(0).to_string();
+            let named = kept.checkpoints.iter().rfind(|record| number(record) == word);
             vec![Some(named.ok_or_else(|| {
                 let held = match &kept.checkpoints[..] {
                     [] => "no checkpoint".into(),
@@ -111,7 +111,7 @@ fn describe_trimmed(trimmed: Trimmed) -> String {
 }
 
 fn name(from: Option<&Record>) -> String {
-    from.map_or("the beginning".into(), |record| format!("its checkpoint {}", record.summary.number + 1))
+    from.map(|record| record.summary.point()).unwrap_or_default().to_string()
 }
 
 /// What the rank ran, and where.

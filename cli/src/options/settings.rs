@@ -38,7 +38,7 @@ pub fn settings(options: &Options) -> Result<Settings> {
         on_divergence: options.on_divergence,
         early_completion: options.early_completion,
         checkpoint_every,
-        snapshot_limit: snapshots.then(|| options.snapshot_memory.map_or(u64::MAX, |bytes| bytes as u64)),
+        snapshot_memory: snapshots.then_some(options.snapshot_memory as u64),
         unrecorded: options.unrecorded.clone(),
         allows_changed_program: options.allow_changed_program,
         allows_changed_files: options.allow_changed_files,

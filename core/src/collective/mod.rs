@@ -24,7 +24,7 @@ mod tree;
 
 pub use combine::{Combine, Elementwise, NoCombine};
 use kind::Kind;
-pub(crate) use runner::{Runner, close_done};
+pub(crate) use runner::{Runner, Waited, close_done};
 use schedule::{Schedule, Step};
 
 use crate::{Array, Buffer, Group, Rank, Result, View};

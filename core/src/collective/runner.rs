@@ -4,11 +4,13 @@
 //! its next round is a step too. Its receives need no place in history: each names its source and
 //! a tag that only this collective uses.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::kind::Kind;
 use super::schedule::{Place, Schedule, Step};
-use crate::progress::Progress;
+use crate::pml::Pml;
+use crate::progress::{Progress, Wait};
 use crate::request::{Choice, Requests, State, Target};
 use crate::send::{start_send, try_push};
 use crate::{Combine, Context, Event, Filter, Parts, Rank, Replay, RequestId, Result, SendMode, Tag};
@@ -25,6 +27,13 @@ pub(crate) struct Runner {
     pub started: u64,
     /// How many have been started in each context.
     pub tags: BTreeMap<Context, u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Waited {
+    Ended,
+    /// This process comes from a snapshot that was taken in the wait. Its history may say how that ended.
+    Restored,
 }
 
 struct Running {
@@ -66,6 +75,24 @@ impl Runner {
     #[inline]
     pub fn serve(&mut self, progress: &mut Progress<impl Parts>) -> Result<bool> {
         Ok(progress.turn()? | self.advance(progress)?)
+    }
+
+    /// Serves until `pending` finds nothing to wait for. A snapshot may be taken meanwhile.
+    #[inline]
+    pub fn serve_while<P: Parts>(
+        &mut self,
+        progress: &mut Progress<P>,
+        mut pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>,
+    ) -> Result<Waited> {
+        let waited = Cell::new(Waited::Ended);
+        progress.repeat_while(
+            |progress| match progress.pause()? {
+                true => (waited.set(Waited::Restored), self.repeat_advances(progress).map(|()| true)).1,
+                false => self.serve(progress),
+            },
+            |pml| if waited.get() == Waited::Restored { Ok(None) } else { pending(pml) },
+        )?;
+        Ok(waited.get())
     }
 
     /// Takes the background collectives as far as they can go. Returns whether any moved.

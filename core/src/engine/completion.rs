@@ -1,7 +1,8 @@
 //! Waiting for requests, testing them and cancelling them.
 
 use super::Engine;
-use crate::pml::Peer;
+use crate::collective::Waited;
+use crate::pml::{Peer, Pml};
 use crate::progress::Wait;
 use crate::request::{Choice, Receive, State};
 use crate::request_set::{RequestSet, completed};
@@ -76,14 +77,19 @@ impl<P: Parts> Engine<P> {
     pub fn wait_any(&mut self, ids: &[RequestId]) -> Result<usize> {
         self.call(|engine| {
             RequestSet(ids).check(engine.requests())?;
-            if let Some(recorded) = engine.history().recorded("a wait-any")? {
-                return RequestSet(ids).repeat_choice(&mut engine.progress, "a wait-any", recorded);
-            }
             let mut found = None;
-            engine.serve_while(|pml| {
-                found = RequestSet(ids).first_done(&pml.endpoint.requests);
-                Ok(found.is_none().then_some(Wait::Peer))
-            })?;
+            loop {
+                if let Some(recorded) = engine.history().recorded("a wait-any")? {
+                    return RequestSet(ids).repeat_choice(&mut engine.progress, "a wait-any", recorded);
+                }
+                let waited = engine.collectives.serve_while(&mut engine.progress, |pml| {
+                    found = RequestSet(ids).first_done(&pml.endpoint.requests);
+                    Ok(found.is_none().then_some(Wait::Peer))
+                })?;
+                if waited == Waited::Ended {
+                    break;
+                }
+            }
             let index = found.ok_or(Error::NoRequests)?;
             engine.replay().record(completed(index))?;
             Ok(index)
@@ -214,7 +220,11 @@ impl<P: Parts> Engine<P> {
 
     #[inline(never)]
     fn serve_until_done(&mut self, id: RequestId) -> Result<()> {
-        self.serve_while(|pml| Ok((!pml.endpoint.requests.is_done(id)).then(|| Wait::of(pml, id))))
+        let pending = |pml: &mut Pml<P>| Ok((!pml.endpoint.requests.is_done(id)).then(|| Wait::of(pml, id)));
+        while self.collectives.serve_while(&mut self.progress, pending)? == Waited::Restored {
+            self.progress.pml.stop_withholding(id);
+        }
+        Ok(())
     }
 
     /// Each choice is a step of its own, so history may end between any two.

@@ -11,13 +11,11 @@ mod release;
 mod routine;
 mod send;
 mod slices;
-mod snapshot;
 
 use calls::Calls;
 pub use lifecycle::{SavedChannel, SavedCounters};
-pub use snapshot::Reattachment;
 
-use crate::collective::Runner;
+use crate::collective::{Runner, Waited};
 use crate::pml::{Endpoint, History, Pml};
 use crate::progress::{Progress, Wait};
 use crate::released::Released;
@@ -85,6 +83,18 @@ impl<P: Parts> Engine<P> {
     #[inline]
     pub fn calls(&self) -> u64 {
         self.calls.count
+    }
+
+    /// About how much of its senders' logs the rank has consumed.
+    #[inline]
+    pub fn consumed_bytes(&self) -> u64 {
+        self.progress.pml.endpoint.consumed_bytes
+    }
+
+    /// Takes a snapshot between two calls, if one is due.
+    #[inline(always)]
+    pub fn pause(&mut self) -> Result<()> {
+        if self.calls.unusable { Ok(()) } else { self.progress.pause().map(drop) }
     }
 
     /// How many requests the program has made. Like the calls, that is the same in every run.
@@ -192,7 +202,8 @@ impl<P: Parts> Engine<P> {
 
     /// For a wait on a peer's program, which may itself be waiting for a background collective.
     #[inline]
-    fn serve_while(&mut self, pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>) -> Result<()> {
-        self.progress.repeat_while(|progress| self.collectives.serve(progress), pending)
+    fn serve_while(&mut self, mut pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>) -> Result<()> {
+        while self.collectives.serve_while(&mut self.progress, &mut pending)? == Waited::Restored {}
+        Ok(())
     }
 }

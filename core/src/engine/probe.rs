@@ -1,6 +1,7 @@
 //! The calls that probe, and those that set a probed message aside.
 
 use super::Engine;
+use crate::collective::Waited;
 use crate::pml::take_up;
 use crate::probe::Probe;
 use crate::progress::Wait;
@@ -46,24 +47,24 @@ impl<P: Parts> Engine<P> {
         self.call(|engine| {
             let moved = engine.collectives.serve(&mut engine.progress)?;
             let call = format_args!("a probe {filter}");
-            let found = match engine.history().recorded(call)? {
-                Some(Event::Misses { .. }) if !blocking => None,
-                Some(Event::Probed { source, seq })
-                    if filter.source.is_none_or(|named| named == source)
-                        && source.index() < engine.size() =>
-                {
-                    Some(engine.probing(filter).repeat(source, seq)?)
-                }
-                Some(recorded) => return Err(engine.history().departure(call, recorded)),
-                None => {
-                    let found = if blocking {
-                        engine.probing(filter).await_message()?
-                    } else {
-                        engine.probing(filter).glance(moved)?
-                    };
-                    engine.replay().record(found.as_ref().map_or(Event::MISS, probed))?;
-                    found
-                }
+            let found = loop {
+                let found = match engine.history().recorded(call)? {
+                    Some(Event::Misses { .. }) if !blocking => break None,
+                    Some(Event::Probed { source, seq })
+                        if filter.source.is_none_or(|named| named == source)
+                            && source.index() < engine.size() =>
+                    {
+                        break Some(engine.probing(filter).repeat(source, seq)?);
+                    }
+                    Some(recorded) => return Err(engine.history().departure(call, recorded)),
+                    None if !blocking => engine.probing(filter).glance(moved)?,
+                    None => match engine.probing(filter).await_message()? {
+                        (_, Waited::Restored) => continue,
+                        (found, Waited::Ended) => found,
+                    },
+                };
+                engine.replay().record(found.as_ref().map_or(Event::MISS, probed))?;
+                break found;
             };
             found.inspect(|message| engine.progress.pml.endpoint.peers.glimpse(message));
             Ok(found)

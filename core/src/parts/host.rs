@@ -144,6 +144,16 @@ pub trait Host<T> {
     /// Comes before each `idle`, and with each poll that finds nothing.
     fn awaits(&mut self, _awaited: Awaited) {}
 
+    /// Whether the rank should take a snapshot, having consumed so much. Cheap enough for every call.
+    fn wants_snapshot(&self, _consumed: u64) -> bool {
+        false
+    }
+
+    /// Whether other ranks may have taken their snapshots of a round, and this one is about to.
+    fn is_in_round(&self) -> bool {
+        false
+    }
+
     /// What this rank has of each sender's messages, and will never fetch again while it lives.
     fn census(&mut self, _delivered: Vec<(Rank, SeqSet)>) -> Result<()> {
         Ok(())

@@ -8,10 +8,17 @@ pub use host::{Awaited, Fetch, Fetched, Host, Mail, Milestone, Patience, WaitKin
 pub use log::{Location, Log, LogPosition, Replay, Written};
 pub use transport::{Inbox, Limits, ReadOutcome, Transport};
 
+use crate::{Pause, Result};
+
 /// The implementations that one engine is built from.
-pub trait Parts {
+pub trait Parts: Sized {
     type Transport: Transport;
     type Log: Log;
     type Replay: Replay;
     type Host: Host<Self::Transport>;
+
+    /// The host [wants a snapshot](Host::wants_snapshot). Returns true in a process that has been restored from it.
+    fn snapshot(_pause: Pause<'_, Self>) -> Result<bool> {
+        Ok(false)
+    }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Endpoint<P: Parts> {
     pub acks: Acks,
     /// About how much of its senders' logs this process has consumed.
     pub consumed_bytes: u64,
+    /// False in a wait that cannot be left for a snapshot.
+    pub can_pause: bool,
 }
 
 impl<P: Parts> Endpoint<P> {
@@ -44,7 +46,15 @@ impl<P: Parts> Endpoint<P> {
             peers: Peers::new(setup, transport),
             acks: Acks::default(),
             consumed_bytes: 0,
+            can_pause: true,
         }
+    }
+
+    /// Whether a message that comes now must wait for this rank's snapshot, as it may follow its sender's. It is
+    /// asked once the message has been seen.
+    #[inline(always)]
+    pub(super) fn holds_back(&self) -> bool {
+        self.host.is_in_round() && self.can_pause
     }
 
     /// See [`History::step`].

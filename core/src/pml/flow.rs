@@ -10,6 +10,8 @@ pub fn await_ack(endpoint: &mut Endpoint<impl Parts>, to: Rank, seq: Seq, kind: 
         endpoint.requests.add_need(send);
         endpoint.peers[to].outbound.waiters.insert((seq, kind), send);
         ask(&mut endpoint.peers, to, seq, kind);
+    } else if kind == AckKind::Match {
+        endpoint.peers[to].outbound.matched = seq + 1;
     }
 }
 
@@ -36,6 +38,9 @@ pub(super) fn hear_ack(
     if let Some(send) = outbound.waiters.remove(&(seq, kind)) {
         if kind != AckKind::Room {
             endpoint.history.replay.record(Event::Acked { to: from, seq })?;
+        }
+        if kind == AckKind::Match {
+            outbound.matched = outbound.matched.max(seq + 1);
         }
         endpoint.requests.meet_need(send);
     }

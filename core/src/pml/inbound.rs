@@ -131,18 +131,17 @@ impl Inbound {
         self.bodies.get_mut(&seq).filter(|body| seq >= self.pull_below && body.origin == origin)
     }
 
-    /// Keeps the matches, and forgets whatever has only arrived.
+    /// Keeps the matches. Whatever has only arrived is forgotten, and may never be sent again if the job has gone back.
     pub(super) fn reattach(&mut self) {
         let mut old = std::mem::take(self);
         old.bodies.retain(|&seq, _| old.matched.contains(seq));
         old.bodies.values_mut().for_each(|body| body.start_again());
         *self = Self {
             next: old.matched.first_absent(0),
-            pull_below: old.pull_below.max(old.next).max(old.matched.end()),
+            pull_below: old.seen(),
             pulling_due: !old.bodies.is_empty(),
             matched: old.matched,
             glimpsed: old.glimpsed,
-            logged: old.logged,
             bodies: old.bodies,
             filling: old.filling,
             set_aside: old.set_aside,

@@ -45,11 +45,11 @@ impl Matcher {
         envelope: Envelope,
         arrival: Arrival<'_>,
     ) -> Result<()> {
-        let seq = envelope.seq;
+        let (seq, is_held_back) = (envelope.seq, endpoint.holds_back());
         let inbound = &mut endpoint.peers[source].inbound;
         let whole = !matches!(arrival, Arrival::Large(_));
         inbound.logged = inbound.logged.max(seq + u64::from(whole));
-        if seq != inbound.next || !inbound.admits(seq) {
+        if seq != inbound.next || !inbound.admits(seq) || is_held_back {
             if seq >= inbound.next || !whole {
                 endpoint.peers.take_over(source, seq);
             }
@@ -77,9 +77,11 @@ impl Matcher {
         read: impl FnOnce(&mut [u8]) -> bool,
     ) -> Result<bool> {
         let Status { source, envelope: envelope @ Envelope { seq, len, .. } } = message;
+        let is_held_back = endpoint.holds_back();
         let inbound = &mut endpoint.peers[source].inbound;
         // A failed read may write only to a receive that must get this very message later.
         if seq == inbound.next
+            && !is_held_back
             && inbound.admits(seq)
             && !endpoint.history.is_replaying()
             && let Some(id) = self.posted.first_exact(&message, &endpoint.requests)
@@ -275,7 +277,7 @@ impl Matcher {
         }
     }
 
-    /// Queues the posted receives of a woken snapshot again. `fates` are theirs, by number.
+    /// Queues the posted receives of a restored snapshot again. `fates` are theirs, by number.
     pub(super) fn settle_posted(&mut self, endpoint: &mut Endpoint<impl Parts>, fates: &[(u64, Fate)]) {
         self.posted = Posted::new(endpoint.peers.size());
         for id in endpoint.requests.posted_in_order() {

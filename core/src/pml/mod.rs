@@ -113,17 +113,21 @@ impl<P: Parts> Pml<P> {
 
     /// All that was in flight is lost, and comes again from the logs. `fates` are those of the receives
     /// that had been posted already, by number.
-    pub fn reattach(&mut self, setup: &Setup, fates: &[(u64, Fate)]) {
-        let Self { endpoint, matcher, .. } = self;
-        (endpoint.incarnation, endpoint.history.has_gaps) =
-            (setup.incarnations[endpoint.me.index()], setup.logs_have_gaps);
+    pub fn reattach(&mut self, setup: &Setup, transport: &P::Transport, fates: &[(u64, Fate)]) {
+        let Self { endpoint, matcher, pusher, .. } = self;
+        (endpoint.incarnation, pusher.early_completion) =
+            (setup.incarnations[endpoint.me.index()], setup.early_completion);
+        // They are in the log that the new incarnation has been given.
+        pusher.awaiting_disk.drain(..).for_each(|(_, send)| endpoint.requests.meet_need(send));
+        matcher.probing = None;
         matcher.unmatched.clear();
         endpoint.acks.forget_asks();
-        endpoint.peers.renumber(setup);
+        endpoint.peers.renumber(setup, transport);
         for rank in endpoint.peers.met_ranks() {
             let peer = &mut endpoint.peers[rank];
             peer.inbound.reattach();
             let outbound = &mut peer.outbound;
+            outbound.logged_earlier = 0;
             outbound.pinned.forget_pins();
             outbound.control.clear();
             // A repeated send is not slowed, so neither is one that was made before the copy.
@@ -132,6 +136,9 @@ impl<P: Parts> Pml<P> {
                 let is_met = kind == AckKind::Room || endpoint.history.replay.was_acked(rank, seq);
                 if is_met {
                     endpoint.requests.meet_need(*send);
+                }
+                if is_met && kind == AckKind::Match {
+                    outbound.matched = outbound.matched.max(seq + 1);
                 }
                 !is_met
             });

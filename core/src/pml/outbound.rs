@@ -18,6 +18,8 @@ pub(crate) struct Outbound {
     pub handed_below: Seq,
     /// One more than the last synchronous send.
     pub synchronous: Seq,
+    /// And than the last of those that is known to be matched.
+    pub matched: Seq,
     pub throttle: Throttle,
     /// Envelopes and offers that found no room. The envelopes are in message order.
     pub queue: VecDeque<(Seq, Queued)>,
@@ -65,6 +67,7 @@ impl Outbound {
             logged_earlier: 0,
             handed_below: 0,
             synchronous: 0,
+            matched: 0,
             throttle: Throttle::new(undelivered_limit),
             queue: VecDeque::new(),
             control: VecDeque::new(),

@@ -66,10 +66,14 @@ impl Peers {
         }
     }
 
-    /// Takes every rank's incarnation from `setup`.
-    pub(super) fn renumber(&mut self, setup: &Setup) {
-        self.strangers = strangers(setup, |rank| self.stranger(rank).limits);
-        self.met.iter_mut().for_each(|peer| peer.incarnation = setup.incarnations[peer.rank.index()]);
+    /// Takes every rank's incarnation from `setup`, and the way to it from `transport`.
+    pub(super) fn renumber(&mut self, setup: &Setup, transport: &impl Transport) {
+        (self.strangers, self.undelivered_limit) =
+            (strangers(setup, |rank| transport.limits(rank)), setup.undelivered_limit);
+        for peer in &mut self.met {
+            (peer.incarnation, peer.limits) =
+                (setup.incarnations[peer.rank.index()], transport.limits(peer.rank));
+        }
     }
 
     /// The job's size.

@@ -117,8 +117,8 @@ impl Driver {
             Action::RewindOutput { line, afresh } => setup.outputs.go_back(line.as_deref(), afresh),
             Action::PutBackOutput { line, keeps_all } => setup.outputs.put_back(line.as_deref(), keeps_all),
             Action::Say(words) => say(words),
-            Action::Note(Event::Protection { has_checkpoints }) if setup.tells_protection => {
-                say(protection::describe(&setup.settings, has_checkpoints))
+            Action::Note(Event::Protection { has_restart_points }) if setup.tells_protection => {
+                say(protection::describe(&setup.settings, has_restart_points))
             }
             Action::Note(event) => self.recorder.note(event, self.started.elapsed()),
             Action::Exit(_) => {}

@@ -3,7 +3,7 @@
 use crate::cluster::Launcher;
 use crate::settings::Settings;
 
-pub(super) fn describe(settings: &Settings, checkpoints: bool) -> String {
+pub(super) fn describe(settings: &Settings, has_restart_points: bool) -> String {
     if settings.log.is_none() {
         return "this job survives no failure, as --log is off".into();
     }
@@ -13,13 +13,16 @@ pub(super) fn describe(settings: &Settings, checkpoints: bool) -> String {
     let may_be_killed = remote.is_some_and(|remote| remote.launcher == Launcher::Slurm)
         && std::env::var_os("SBATCH_NO_KILL").is_none();
     let has_buddy = settings.cluster.blocks.count() > 1;
-    let has_state = checkpoints || settings.resume_command.is_some();
+    let has_state = has_restart_points || settings.resume_command.is_some();
     let needs_shared = settings.shared_dir.is_none() && (in_allocation || remote.is_some());
     let aims = [
-        ("the loss of a node", [(!checkpoints, "checkpoint calls"), (!has_buddy, "ranks on a second node")]),
+        (
+            "the loss of a node",
+            [(!has_restart_points, "snapshots or checkpoint calls"), (!has_buddy, "ranks on a second node")],
+        ),
         (
             if in_allocation { "the end of its allocation" } else { "being stopped" },
-            [(!has_state, "checkpoint calls or --resume-command"), (needs_shared, "--shared-dir")],
+            [(!has_state, "snapshots, checkpoint calls or --resume-command"), (needs_shared, "--shared-dir")],
         ),
     ];
     let (mut survives, mut rest) = (vec!["the death of a rank".to_owned()], String::new());

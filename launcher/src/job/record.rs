@@ -47,6 +47,7 @@ pub struct RankRecord {
     /// Snapshots count too.
     pub checkpoints: u64,
     pub snapshots: u64,
+    pub snapshot_time: Duration,
     pub reached: Counts,
     pub totals: RankTotals,
 }
@@ -95,6 +96,7 @@ impl JobRecord {
             now.restarts += before.restarts;
             now.checkpoints += before.checkpoints;
             now.snapshots += before.snapshots;
+            now.snapshot_time += before.snapshot_time;
         }
         Self {
             divergences: self.divergences + killed.divergences,
@@ -131,11 +133,7 @@ impl Death {
     }
 
     pub fn describe_recovery(&self, recovery: Recovery) -> String {
-        let from = match self.from {
-            RestartPoint::Beginning => "the beginning".into(),
-            RestartPoint::Checkpoint(number) => format!("its checkpoint {}", number + 1),
-            RestartPoint::Snapshot(number) => format!("its snapshot {}", number + 1),
-        };
+        let from = self.from;
         let replayed = counted(recovery.replayed_messages, "message");
         format!(
             "rank {} is back after {}: restarted from {from}, {replayed} replayed",

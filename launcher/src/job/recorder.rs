@@ -80,7 +80,7 @@ impl Recorder {
                 self.record.joined = true;
                 self.last_death(rank).into_iter().for_each(|death| death.from = from);
             }
-            Event::Saved(rank, point) => self.note_saved(rank, point, now),
+            Event::Saved(rank, point, cost) => self.note_saved(rank, point, cost, now),
             Event::LineSealed { .. } => {
                 self.record.lines += 1;
                 self.history.lines.push(now.as_secs_f64());
@@ -203,19 +203,20 @@ impl Recorder {
             .note_log_sizes(now.as_secs_f64(), self.status.ranks.iter().map(|rank| rank.log_bytes).collect());
     }
 
-    fn note_saved(&mut self, rank: Rank, point: RestartPoint, now: Duration) {
-        let (RestartPoint::Checkpoint(number) | RestartPoint::Snapshot(number)) = point else { return };
+    fn note_saved(&mut self, rank: Rank, point: RestartPoint, cost: Duration, now: Duration) {
+        let Some(number) = point.ordinal() else { return };
         let (snapshot, at_seconds) = (matches!(point, RestartPoint::Snapshot(_)), now.as_secs_f64());
         let record = &mut self.record.ranks[rank.index()];
         record.checkpoints += 1;
         record.snapshots += u64::from(snapshot);
+        record.snapshot_time += cost * u32::from(snapshot);
         self.status.ranks[rank.index()].last_checkpoint =
-            Some(LastCheckpoint { number: number + 1, snapshot, at_seconds });
+            Some(LastCheckpoint { number, snapshot, at_seconds });
         self.history.checkpoints[rank.index()].push((at_seconds, snapshot));
     }
 
     fn note_sample(&mut self, Observed { sample, since, reached }: Observed) {
-        let RankSample { rank, sample, process, log_bytes, log_budget } = sample;
+        let RankSample { rank, sample, process, log_bytes, log_budget, .. } = sample;
         let (total, is_behind) = (reached.messages(), self.is_behind(rank));
         let status = self.note_counts(rank, sample.counts);
         (status.pid, status.log_bytes, status.log_budget_bytes) = (Some(process), log_bytes, log_budget);

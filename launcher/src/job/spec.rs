@@ -77,6 +77,7 @@ impl Setup {
             may_go_unprotected: settings.on_log_full == OnLogFull::Unprotected,
             max_restarts: settings.max_restarts,
             checkpoint_every: settings.checkpoint_every,
+            takes_snapshots: settings.log.is_some() && settings.snapshot_memory.is_some(),
             hang_timeout: settings.hang_timeout,
             stop_signal: settings.stop_signal.map(Signal::as_raw),
             stop_timeout: settings.stop_timeout,
@@ -104,7 +105,7 @@ impl Setup {
             may_go_unprotected: settings.on_log_full == OnLogFull::Unprotected,
             checkpoints_fall_due: settings.checkpoint_every != Interval::Never,
             keep_all: settings.keep_all,
-            snapshot_limit: settings.snapshot_limit,
+            snapshot_memory: settings.snapshot_memory,
             unrecorded: settings.unrecorded.clone(),
             code_may_differ: settings.allows_changed_program,
             early_clocks: ranks

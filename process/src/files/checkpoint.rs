@@ -34,6 +34,14 @@ impl Files {
             .collect()
     }
 
+    /// Of those that exist. Each path has a zero after it.
+    pub fn protected_lengths(&self) -> Vec<(Vec<u8>, u64)> {
+        let measure = |path: &PathBuf| {
+            Some(([&to_bytes(path)[..], b"\0"].concat(), rustix::fs::stat(path).ok()?.st_size as u64))
+        };
+        self.restored.protected.iter().flatten().filter_map(measure).collect()
+    }
+
     pub fn carry(&mut self, tape: &Tape) -> Result<Vec<Carried>> {
         if tape.is_live() {
             self.descriptors.measure();

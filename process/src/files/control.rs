@@ -2,7 +2,6 @@
 
 use std::os::fd::RawFd;
 
-use rustix::fs::FlockOperation;
 use rustix::io::Errno;
 
 use super::Files;
@@ -156,16 +155,6 @@ impl Files {
                 self.descriptors.set(descriptor, None);
                 if tape.is_live() {
                     self.descriptors.store();
-                }
-            }
-            Some(Entry::Locked) => {
-                self.descriptors.set(descriptor, None);
-                let inode = |descriptor| rustix::fs::fstat(borrowed(descriptor)).map(|status| status.st_ino);
-                let is_twin = |other| {
-                    self.descriptors.get(other) == Some(Entry::Locked) && inode(other) == inode(descriptor)
-                };
-                if !self.descriptors.has_children && !self.descriptors.numbers().any(is_twin) {
-                    let _ = rustix::fs::flock(borrowed(descriptor), FlockOperation::Unlock);
                 }
             }
             _ => self.descriptors.set(descriptor, None),

@@ -141,7 +141,7 @@ fn spawn(_: &mut Errand) -> Option<Pid> {
 
 /// Valgrind ends a program that makes such a `clone`.
 #[cfg(target_arch = "x86_64")]
-fn is_under_valgrind() -> bool {
+pub fn is_under_valgrind() -> bool {
     const RUNNING_ON_VALGRIND: [u64; 6] = [0x1001, 0, 0, 0, 0, 0];
     let depth: u64;
     // SAFETY: on a processor these instructions change nothing but flags. Valgrind takes them for a request.

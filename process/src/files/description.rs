@@ -34,6 +34,10 @@ pub struct Description {
     /// Another thread has used it, so its offset may be anywhere.
     pub has_other_user: bool,
     pub undo: Option<Handle>,
+    /// The descriptor under which the process was started with it.
+    pub inherited_as: Option<RawFd>,
+    /// As of the last snapshot.
+    pub has_name: bool,
 }
 
 impl Description {
@@ -51,6 +55,8 @@ impl Description {
             locks: Locks::default(),
             has_other_user: false,
             undo: None,
+            inherited_as: None,
+            has_name: true,
         }
     }
 

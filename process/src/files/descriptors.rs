@@ -9,7 +9,7 @@ use slab::Slab;
 
 use super::description::Description;
 use super::locker::Locker;
-use super::paths::name_of;
+use super::paths::{is_removed, name_of};
 use crate::call::{Call, borrowed, failure};
 use crate::record::{Class, Intent};
 use crate::step::Step;
@@ -28,8 +28,6 @@ pub enum Entry {
     },
     /// Another thread has opened it for writing.
     Foreign,
-    /// It is not recorded, but has a lock that a snapshot's copy must not keep.
-    Locked,
 }
 
 /// Who else may have a pipe's ends.
@@ -92,9 +90,29 @@ impl Descriptors {
         Ok(offset_at_death)
     }
 
-    /// This process is a snapshot. Its files' offsets will move, and their locks are the rank's alone.
-    pub fn let_go(&mut self) {
-        self.ids().into_iter().for_each(|id| self.make_virtual(id));
+    /// This process has been restored, and has placeholders for all but the `inherited` descriptors. Files that
+    /// `are_put_back` may have been copied, so each is taken for what its path names.
+    pub fn move_in(&mut self, locker: [OwnedFd; 2], inherited: &[RawFd], are_put_back: bool) {
+        self.locker = Locker::new(locker);
+        for (_, (file, numbers)) in &mut self.files {
+            (file.is_real, file.undo) = (numbers.iter().all(|number| inherited.contains(number)), None);
+            if let Some(status) =
+                (are_put_back && file.has_name).then(|| rustix::fs::stat(&file.path).ok()).flatten()
+            {
+                file.opened.inode = status.st_ino;
+            }
+        }
+    }
+
+    /// This new file takes the place of one that is gone.
+    pub fn take_up(&mut self, id: usize, new: &OwnedFd) {
+        let (file, numbers) = &mut self.files[id];
+        if let (Ok(real), Ok(status)) =
+            (file.reopen(Some(new), self.began, false, false), rustix::fs::fstat(new))
+        {
+            numbers.iter().for_each(|&number| replace(number, &real));
+            (file.is_real, file.opened.inode) = (true, status.st_ino);
+        }
     }
 
     /// The rank is exiting, and needs no successor to find its files open.
@@ -124,6 +142,13 @@ impl Descriptors {
             Some((file.opened.serial, file.opened.offset))
         };
         ids.into_iter().filter_map(measure).collect()
+    }
+
+    /// Finds out which open files have been removed.
+    pub fn note_names(&mut self) {
+        for (_, (file, numbers)) in self.files.iter_mut().filter(|(_, (file, _))| file.is_real) {
+            file.has_name = !is_removed(&name_of(numbers[0]));
+        }
     }
 
     pub fn set_offsets(&mut self, offsets: &[(u32, u64)]) {
@@ -282,14 +307,6 @@ impl Descriptors {
             file.is_real = true;
         }
         Ok(numbers[0])
-    }
-
-    fn make_virtual(&mut self, id: usize) {
-        let (file, numbers) = &mut self.files[id];
-        if let Ok(nothing) = nothing(true) {
-            numbers.iter().for_each(|&number| replace(number, &nothing));
-            file.is_real = false;
-        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::os::fd::RawFd;
 
 use super::description::Description;
-use super::descriptors::{Descriptors, Entry};
+use super::descriptors::Descriptors;
 use super::lock_set::{EVERYTHING, FOR_READING, Locks, Request, UNLOCKED, request};
 use crate::call::{Call, borrowed};
 use crate::record::{Detail, Label};
@@ -28,14 +28,7 @@ impl LockTaker {
         tape: &mut Tape,
         call: &Call,
     ) -> Result<Step> {
-        let Some(id) = descriptors.file_at(call.int(0)) else {
-            if descriptors.get(call.int(0)).is_none()
-                && rustix::io::fcntl_getfd(borrowed(call.int(0))).is_ok()
-            {
-                descriptors.set(call.int(0), Some(Entry::Locked));
-            }
-            return Ok(Step::PASS);
-        };
+        let Some(id) = descriptors.file_at(call.int(0)) else { return Ok(Step::PASS) };
         let operation = Some(call.int(1) & !libc::LOCK_NB).filter(|&operation| operation != libc::LOCK_UN);
         let label = Label::of(call.number, descriptors[id].key, &[call.int(1) as u64]);
         lock(descriptors, tape, id, label, LockChange::Whole(operation), |_| *call)

@@ -139,11 +139,11 @@ impl Mappings {
             .filter_map(|mapping| Some((mapping.inode, self.version_of(mapping)?)))
             .collect();
         let is_file = |name: &Path| !is_kernels(name) && !is_memory(name) && paths.is_recorded(name);
-        let mut shared = mappings.into_iter().filter(|mapping| mapping.is_shared_and_writable);
+        let mut shared = mappings.into_iter().filter(|mapping| mapping.is_shared_and_writable());
         shared.find(|mapping| is_file(&mapping.name)).map(|mapping| mapping.name)
     }
 
-    /// A snapshot has been woken.
+    /// This process has been restored from a snapshot.
     pub fn check(&self) -> Result<()> {
         let has_changed = |mapping: &Mapping| {
             self.mapped
@@ -185,7 +185,7 @@ pub fn has_unrecorded_channel(is_fork: bool) -> bool {
     let mut descriptors = dalsegno_os::numbers_in(c"/proc/self/fd").into_iter();
     descriptors.any(|descriptor| is_handed_on(descriptor) && is_channel(descriptor))
         || is_fork
-            && mappings().iter().any(|mapping| mapping.is_shared_and_writable && is_programs(&mapping.name))
+            && mappings().iter().any(|mapping| mapping.is_shared_and_writable() && is_programs(&mapping.name))
 }
 
 fn is_memory(name: &Path) -> bool {

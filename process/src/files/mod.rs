@@ -14,6 +14,7 @@ mod lock_set;
 mod locker;
 pub mod locks;
 mod mappings;
+mod nameless;
 mod names;
 mod open;
 mod paths;
@@ -24,22 +25,25 @@ mod streams;
 mod write;
 
 use std::collections::BTreeSet;
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 
 use append::Appends;
 pub use control::is_clone;
 use dalsegno_recovery::Notices;
-use descriptors::Descriptors;
-pub use descriptors::Entry;
+#[cfg(target_arch = "x86_64")]
+pub use deputy::is_under_valgrind;
+pub use descriptors::{Descriptors, Entry};
 use doubt::Once;
 use locks::LockTaker;
 use mappings::Mappings;
 pub use mappings::has_unrecorded_channel;
+pub use nameless::{MOST_NAMELESS, Nameless};
 pub use open::{open_flags, would_change};
-pub use paths::{Paths, absolute, identify, is_kernels, name_of};
+pub use paths::{Paths, absolute, identify, is_kernels, is_removed, name_of, nanoseconds};
 use restored::Restored;
 pub use restored::{Buffered, Carried};
 
+use crate::agent::Surroundings;
 use crate::tape::{Result, Tape};
 
 /// So many bytes of small files and of the job's own are kept between two restart points. Further reads are
@@ -84,6 +88,23 @@ impl Files {
         self.paths.enter_for_real(self.once.died_at.is_some() && !tape.is_from_checkpoint)?;
         self.appends.offset_at_death = self.descriptors.go_live(tape)?;
         self.write_surplus(tape)
+    }
+
+    /// This process has been restored. With `is_of_a_line`, its files have been put back.
+    pub fn move_in(
+        &mut self,
+        surroundings: &Surroundings,
+        locker: [OwnedFd; 2],
+        inherited: &[RawFd],
+        is_of_a_line: bool,
+    ) {
+        self.once = Once::new(surroundings.notices.clone());
+        self.paths.unrecorded = surroundings.unrecorded.clone();
+        self.paths.follow(self.paths.folder.clone());
+        if is_of_a_line && Paths::real_folder() == self.paths.folder {
+            self.paths.note_entered();
+        }
+        self.descriptors.move_in(locker, inherited, is_of_a_line);
     }
 
     pub fn pass_restart_point(&mut self) {

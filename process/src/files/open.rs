@@ -206,7 +206,8 @@ impl Files {
                         opened,
                         true,
                     );
-                    file.is_from_startup = self.restored.awaits_checkpoint(tape);
+                    (file.is_from_startup, file.inherited_as) =
+                        (self.restored.awaits_checkpoint(tape), Some(descriptor));
                     self.descriptors.add(descriptor, file);
                 }
             }

@@ -23,7 +23,7 @@ pub struct Paths {
     is_there: bool,
     /// Where the rank started. The journal names paths from here, so that a stopped job can be moved.
     first_folder: PathBuf,
-    unrecorded: Vec<PathBuf>,
+    pub(super) unrecorded: Vec<PathBuf>,
     /// Python's modules are not recorded either.
     pub spares_code: bool,
 }
@@ -117,6 +117,11 @@ impl Paths {
         self.is_there = true;
         Ok(())
     }
+}
+
+/// Whether this is how /proc shows a file that has lost the name by which it was opened.
+pub fn is_removed(name: &Path) -> bool {
+    name.as_os_str().as_encoded_bytes().ends_with(b" (deleted)")
 }
 
 fn real_inode() -> u64 {

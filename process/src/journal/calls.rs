@@ -100,9 +100,7 @@ impl Journal {
             ),
             Kind::Pipe(ends) => Ok(files.make_pipe(call, ends)),
             Kind::Timer(kind) => self.signals.timers.handle(tape, call, kind, records),
-            Kind::OwnId => Ok(Step::done(
-                Some(call.make()).filter(|&id| id != identity.real.into()).unwrap_or(identity.shown.into()),
-            )),
+            Kind::OwnId => Ok(Step::done(identity.shown_id(call.make() as i32).into())),
             Kind::ParentId => Ok(Step::done(identity.shown_parent.into())),
             Kind::Absent => Ok(Step::done(failure(Errno::NOSYS))),
             Kind::Unrepeatable(what) => {

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use dalsegno_os::clock;
 use dalsegno_recovery::codec;
 use dalsegno_recovery::enrolment::{Failure, Question};
 use dalsegno_recovery::undo::Fit;
@@ -32,26 +31,14 @@ impl Journal {
             Notice::Joined { records, has_early_journal, is_before_checkpoint } => {
                 self.join(host, records, !has_early_journal && !is_before_checkpoint, is_before_checkpoint)
             }
-            Notice::Saving { is_checkpoint } => self.save(is_checkpoint).map(|state| reply = state),
+            Notice::Saving => self.save().map(|state| reply = state),
             Notice::Saved => {
-                self.tape.pass_restart_point();
-                self.files.pass_restart_point();
-                self.tape.undo.close();
-                self.tape.undo.save_mappings();
+                self.pass_restart_point();
                 Ok(())
             }
-            Notice::Dormant => {
-                self.files.descriptors.let_go();
-                self.tape.undo.forget();
-                Ok(())
-            }
-            Notice::Woken { records } => {
-                self.tape.replay_again();
-                self.files.once.died_at = self.surroundings.notices.died_at();
-                (self.has_replayed, self.children.has_skipped) = (true, false);
-                self.note_new_process();
-                self.files.mappings.check().and_then(|()| self.load(records))
-            }
+            // It concerns the whole process.
+            Notice::Snapshot(_) => Ok(()),
+            Notice::Replaying { records, has_steps } => self.replay_from_snapshot(records, has_steps),
             Notice::Restored { protected, checkpoint } => self.restore(&protected, checkpoint),
             Notice::Cutting { path, len } => {
                 let path = [&path[..], b"\0"].concat();
@@ -86,24 +73,26 @@ impl Journal {
         self.tape.join(host, hands_over);
         self.children.pass_start_up(&self.files);
         Host::set_joined(Some(host));
-        if self.note_new_process() && self.tape.is_live() {
-            self.signals.timers.arm(Some(clock::wall_time()));
-        }
+        self.note_new_process();
         self.load(records)
     }
 
-    /// Returns whether this is a copy of the process that was here before.
-    fn note_new_process(&mut self) -> bool {
-        let is_new = std::mem::replace(&mut self.identity.real, own_id()) != self.identity.real;
-        if is_new {
+    pub(super) fn note_new_process(&mut self) {
+        if std::mem::replace(&mut self.identity.real, own_id()) != self.identity.real {
             handlers::forget_all();
             self.signals.timers.lose();
         }
         self.surroundings.notices.set_process(self.identity.shown, self.identity.real);
-        is_new
     }
 
-    fn load(&mut self, records: Records) -> Result<()> {
+    pub(super) fn pass_restart_point(&mut self) {
+        self.tape.pass_restart_point();
+        self.files.pass_restart_point();
+        self.tape.undo.close();
+        self.tape.undo.save_mappings();
+    }
+
+    pub(super) fn load(&mut self, records: Records) -> Result<()> {
         for (calls, record) in records {
             self.tape.history.push(calls, decode(&record)?);
         }
@@ -118,14 +107,18 @@ impl Journal {
             .map_or(Ok(()), unrepeatable)
     }
 
-    fn save(&mut self, is_checkpoint: bool) -> Result<Vec<u8>> {
+    fn save(&mut self) -> Result<Vec<u8>> {
         let mapped = self.files.mappings.note_all(&self.files.paths);
         let obstacle = self.children.obstacle(&mut self.files, self.tape.is_live());
         let generations = self.surroundings.notices.generations();
-        let fit = if is_checkpoint { self.children.fit(generations.helpers_changes()) } else { Fit::Yes };
+        let fit = self.children.fit(generations.helpers_changes());
         let lacks_child = fit == Fit::No;
         if lacks_child {
-            self.tape.agent.tell(&Question::LacksChild);
+            self.tape.agent.tell(&Question::JoinsNoLine(
+                "a checkpoint does not hold the work of a rank's child, so it joins no recovery line, and a failure \
+                 takes the job further back; wait for children before a checkpoint, and start none that outlives start-up"
+                    .into(),
+            ));
         }
         let lasting = obstacle
             .or(lacks_child.then_some("its checkpoint does not hold a child from its start-up"))

@@ -4,12 +4,15 @@
 mod calls;
 mod life;
 mod opening;
+mod snapshot;
 
 use std::os::fd::RawFd;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
 use dalsegno_recovery::enrolment::Question;
+use snapshot::Copies;
+pub use snapshot::Readiness;
 
 use crate::agent::Surroundings;
 use crate::call::Call;
@@ -38,6 +41,9 @@ pub struct Journal {
     phase: Phase,
     /// Whether the output filter is waiting for the end of a replay.
     has_replayed: bool,
+    /// The job's, when this process started.
+    epoch: u32,
+    copies: Copies,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

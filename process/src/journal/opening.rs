@@ -87,6 +87,8 @@ impl Journal {
             identity: Identity::new(surroundings.board.clone()),
             files: Files::new(paths, [sender, receiver], began, surroundings.notices.clone()),
             has_replayed: start.is_some() || tape.has_more,
+            epoch: surroundings.notices.generations().current().epoch(),
+            copies: Default::default(),
             tape,
             surroundings,
         };

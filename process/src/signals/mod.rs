@@ -24,7 +24,7 @@ const FORWARDED: [i32; 2] = [libc::SIGUSR1, libc::SIGUSR2];
 
 pub struct Signals {
     pub timers: Timers,
-    notices: Notices,
+    pub notices: Notices,
     /// The library calls and the records before the last sleep, and how many sleeps there have been since.
     sleeps: ((u64, u64), u64),
     /// With the index of the argument that gets the time that is left.

@@ -66,10 +66,16 @@ impl Dispatcher {
             Order::Signal(signal) => self.command_all(&Command::Signal(signal)),
             Order::ReleaseFinalize => self.command_all(&Command::Letter(Letter::Mail(Mail::AllFinalizing))),
             Order::Census => self.command_all(&Command::Letter(Letter::Mail(Mail::Census))),
-            Order::CountDueCalls => self.out.report(Report::DueCalls(self.due.lead())),
-            Order::MakeDue { call, pressed } => {
-                self.due.make_due(call);
-                self.command_all(&Command::SnapshotDue { pressed });
+            Order::AnnounceRound => {
+                self.due.announce_round();
+                if self.out.blocks.count() > 1 {
+                    self.out.report(Report::DueCalls(self.due.lead()));
+                }
+            }
+            Order::MakeDue { call } => self.due.make_due(call),
+            Order::BeginRound { pressed } => {
+                self.due.begin_round();
+                self.command_all(&Command::RoundBegun { pressed });
             }
             Order::Hasten => self.due.hasten(),
             Order::ExceedDisk(rank) => self.out.post(Message::LogServer(rank, LogTask::ExceedDisk)),

@@ -1,4 +1,4 @@
-//! The words by which the ranks of a block count their `checkpoint_due` calls, and are answered.
+//! The words by which the ranks of a block count their `checkpoint_due` calls, and are told of checkpoints and snapshots.
 
 use std::sync::Arc;
 
@@ -22,6 +22,14 @@ impl DueWords {
         // The rank in the lead may be making its next call right now.
         let call = call.unwrap_or_else(|| self.lead() + 2);
         self.0.iter().for_each(|control| control.make_due(call));
+    }
+
+    pub(super) fn announce_round(&self) {
+        self.0.iter().for_each(Control::announce_round);
+    }
+
+    pub(super) fn begin_round(&self) {
+        self.0.iter().for_each(Control::begin_round);
     }
 
     pub(super) fn hasten(&self) {

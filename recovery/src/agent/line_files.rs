@@ -7,7 +7,7 @@ use crate::line::Copying;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LineFile {
-    /// The same in every line, so a later one links to it.
+    /// A later line links to it, as long as the ranks' start-up is the same.
     Startup,
     Log,
 }

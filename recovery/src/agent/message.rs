@@ -45,7 +45,7 @@ pub enum Command {
     Input(Vec<u8>),
     Signal(i32),
     Kill,
-    SnapshotDue {
+    RoundBegun {
         pressed: bool,
     },
     /// For the line of this number.

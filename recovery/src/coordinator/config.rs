@@ -25,6 +25,7 @@ pub struct Config {
     pub may_go_unprotected: bool,
     pub max_restarts: u32,
     pub checkpoint_every: Interval,
+    pub takes_snapshots: bool,
     pub hang_timeout: Option<Duration>,
     pub stop_signal: Option<i32>,
     pub stop_timeout: Duration,

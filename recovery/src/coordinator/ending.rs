@@ -137,9 +137,9 @@ impl Requested {
         let how = match self {
             Self::BeforeStart => return None,
             Self::WithoutCheckpoints => {
-                " with no new recovery line; its program takes no checkpoints, or is still starting".into()
+                " with no new recovery line; its program takes no checkpoints or snapshots, or is still starting".into()
             }
-            Self::CheckpointsTooLate => "; not every rank took a checkpoint within --stop-timeout".into(),
+            Self::CheckpointsTooLate => "; not every rank took a checkpoint or a snapshot within --stop-timeout".into(),
             Self::AtLine(number) => format!(" at recovery line {number}"),
             Self::WhileGoingBack => ", and goes back when it is resumed".into(),
         };

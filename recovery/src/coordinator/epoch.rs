@@ -19,7 +19,7 @@ use super::rollback::Cause;
 use super::rounds::Rounds;
 use super::watchdog::Watchdog;
 use crate::protocol::{Fault, FaultKind, Order, RankReport, RankSample, Ready, Report, SAMPLE_PERIOD};
-use crate::{RestartPoint, signal};
+use crate::signal;
 
 /// How long the ranks have to end by themselves after an interrupt.
 const GRACE: Duration = Duration::from_secs(3);
@@ -98,7 +98,10 @@ impl Epoch {
             }
             Input::Signal(signal) => self.handle_signal(job, signal, now)?,
             Input::Timeout => self.handle_timeout(job, now)?,
-            Input::LineStored(failure) => self.lines.handle_stored(job, failure)?,
+            Input::LineStored(failure) => {
+                self.rounds.handle_line(self.lines.sealing_time(now));
+                self.lines.handle_stored(job, failure)?
+            }
             Input::StreamFailed(why) => stop(why)?,
             Input::OutputFlushed(_) | Input::CannotStart(_) => {}
         }
@@ -147,6 +150,7 @@ impl Epoch {
             }
             RankReport::Started(files) => {
                 job.first_lengths.handle_start(rank, files, now);
+                self.rounds.handle_start();
                 if job.first_lengths.all_use_checkpoints() {
                     job.tell_protection();
                 }
@@ -157,12 +161,14 @@ impl Epoch {
                 self.rounds.handle_caught_up(job, job.config.blocks.block_of(rank), now);
                 job.out.note(Event::CaughtUp { rank, replayed });
             }
-            RankReport::Saved { point, cost, generation } => {
-                job.out.note(Event::Saved(rank, point));
+            RankReport::Saved { point, cost, generation, begins_line } => {
+                job.out.note(Event::Saved(rank, point, cost));
                 self.rounds.handle_saved(cost);
-                if let RestartPoint::Checkpoint(number) = point {
-                    self.lines.handle_checkpoint(job, rank, number, generation);
-                }
+                self.lines.handle_saved(job, (rank, point), (generation, begins_line), now);
+            }
+            RankReport::NoSnapshot => {
+                job.has_refused_snapshot = true;
+                self.lines.handle_refusal(rank)?;
             }
             RankReport::PayloadDiffered(what) => {
                 job.out.note(Event::Diverged);
@@ -282,6 +288,7 @@ impl Epoch {
         now: Duration,
     ) -> Flow {
         samples.retain(|sample| self.ranks.is_running(sample.rank));
+        self.rounds.handle_memory(block, samples.iter().map(|sample| sample.memory).sum());
         let mut observed = Vec::new();
         for sample in samples {
             self.ranks.note_counts(sample.rank, sample.sample.counts);
@@ -360,7 +367,11 @@ impl Epoch {
     }
 }
 
-fn lose_replica(job: &Job, why: String) -> Flow {
+fn lose_replica(job: &mut Job, why: String) -> Flow {
+    // They lack the lost node's share. Only lines of checkpoints are worth stopping for, as the node may come back.
+    if !job.config.has_shared_dir && !job.is_resumed {
+        job.lines.kept.retain(|line| !line.has_snapshots());
+    }
     if !job.lines.kept.is_empty() && !job.config.has_shared_dir {
         return stop(Stop::LinesOnLostNode(why));
     }

@@ -103,9 +103,11 @@ pub enum Event {
     Attached(Rank, RestartPoint),
     /// It is known by now whether the program uses checkpoints. This comes once.
     Protection {
-        has_checkpoints: bool,
+        /// Checkpoints or snapshots.
+        has_restart_points: bool,
     },
-    Saved(Rank, RestartPoint),
+    /// With what it has cost the rank.
+    Saved(Rank, RestartPoint, Duration),
     LineSealed {
         clean: bool,
     },

@@ -34,6 +34,7 @@ pub(super) struct Job {
     pub has_joined: bool,
     /// Whether `--stop-signal` has come.
     pub is_told_to_stop: bool,
+    pub has_refused_snapshot: bool,
     rollbacks: Rollbacks,
     /// Why the job last went back.
     went_back_for: Option<Cause>,
@@ -68,6 +69,7 @@ impl Job {
             has_launched: false,
             has_joined: false,
             is_told_to_stop: false,
+            has_refused_snapshot: false,
             rollbacks: Rollbacks::new(config.max_restarts),
             went_back_for: None,
             has_told_protection: false,
@@ -127,26 +129,31 @@ impl Job {
 
     pub fn tell_protection(&mut self) {
         if self.has_joined && !std::mem::replace(&mut self.has_told_protection, true) {
-            self.out.note(Event::Protection { has_checkpoints: self.first_lengths.all_use_checkpoints() });
+            let has_snapshots = self.config.takes_snapshots && !self.has_refused_snapshot;
+            let has_restart_points = has_snapshots || self.first_lengths.all_use_checkpoints();
+            self.out.note(Event::Protection { has_restart_points });
         }
     }
 
     fn skip_line(&mut self) -> Option<Stop> {
-        self.lines.kept.pop();
+        let had_snapshots = self.lines.kept.pop().is_some_and(|line| line.has_snapshots());
         // A lost node takes its share of the lines along, and the next may be of the old history.
         if let Some(Cause::Divergence | Cause::UnrepeatableLine) = self.went_back_for {
             Cause::Divergence.choose(&mut self.lines.kept);
             self.prune_lines();
             return None;
         }
-        self.lines.kept.is_empty().then_some(Stop::NoWholeLine)
+        let may_start_over =
+            had_snapshots && self.went_back_for == Some(Cause::NoRestartPoint) && !self.is_resumed;
+        (self.lines.kept.is_empty() && !may_start_over).then_some(Stop::NoWholeLine)
     }
 
     fn go_back(&mut self, cause: Cause, why: String, code: u8, progress: u64) -> Option<Stop> {
         if cause == Cause::Damage && self.lines.kept.is_empty() {
             return Some(Stop::NowhereToGoBack(code));
         }
-        if !self.rollbacks.allow(progress) {
+        let clean = self.lines.kept.iter().rfind(|line| line.clean);
+        if !self.rollbacks.allow(progress, clean.map_or(0, Manifest::progress)) {
             return Some(Stop::TooManyRollbacks { code, most: self.config.max_restarts });
         }
         self.went_back_for = Some(cause);

@@ -1,4 +1,4 @@
-//! Sealing recovery lines of the ranks' checkpoints, and stopping at one.
+//! Sealing recovery lines of the ranks' checkpoints or snapshots, and stopping at one.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow::Continue;
@@ -33,6 +33,10 @@ pub(super) struct LineMaker {
     chosen_generations: Vec<Generation>,
     /// For each rank, one more than its newest checkpoint.
     taken: Vec<u64>,
+    /// For each rank, whether it could not take the last snapshot that was due.
+    refused: Vec<bool>,
+    /// When the latest line was begun.
+    began: Duration,
     /// Its manifest is being written.
     storing: Option<Manifest>,
     /// After the stop signal: what `taken` was, and when a line beyond that is no longer waited for.
@@ -51,6 +55,8 @@ impl LineMaker {
             generations: vec![BTreeMap::new(); size],
             chosen_generations: vec![Generation::default(); size],
             taken: vec![0; size],
+            refused: vec![false; size],
+            began: Duration::ZERO,
             storing: None,
             stopping: None,
         }
@@ -77,7 +83,7 @@ impl LineMaker {
         }
         if let Some(Sealing::Order(number, order)) = can_seal.then(|| self.sealer.poll(now)).flatten() {
             debug!(line = number, "every rank has a new checkpoint, so a line is begun");
-            job.lines.next_number = self.sealer.next_number();
+            (job.lines.next_number, self.began) = (self.sealer.next_number(), now);
             job.out.send_all(&Order::Line(number, order));
         }
         Continue(())
@@ -87,26 +93,54 @@ impl LineMaker {
         self.marks[rank.index()].insert(marked);
     }
 
-    pub fn handle_checkpoint(
+    /// It is a candidate for the next line if it has a `generation`.
+    pub fn handle_saved(
         &mut self,
         job: &mut Job,
-        rank: Rank,
-        number: u64,
-        generation: Option<Generation>,
+        (rank, point): (Rank, RestartPoint),
+        (generation, begins_line): (Option<Generation>, bool),
+        now: Duration,
     ) {
-        self.taken[rank.index()] = number + 1;
-        if let Some(generation) = generation {
+        let Some(number) = point.number() else { return };
+        // The program's own restart files take the place of such lines.
+        let is_wanted = point.checkpoint().is_some() || !job.config.has_resume_command;
+        if is_wanted {
+            (self.taken[rank.index()], self.refused[rank.index()]) = (number + 1, false);
+        }
+        if let Some(generation) = generation.filter(|_| is_wanted) {
             let (generations, is_sealing) =
                 (&mut self.generations[rank.index()], self.sealer.current().is_some());
             generations.insert(number, generation);
             while generations.len() > GENERATIONS_KEPT && !is_sealing {
                 generations.pop_first();
             }
-            self.sealer.handle_checkpoint(rank, number);
+            if begins_line {
+                self.sealer.handle_checkpoint(rank, number);
+            }
+            // A job that is over in a moment does not wait for the disk.
+            if point.snapshot().and(point.ordinal()) == Some(1) && job.config.drill.kill_after_lines.is_none()
+            {
+                self.sealer.rest(now);
+            }
         }
         if job.config.blocks.count() > 1 {
             job.out.send_for(rank, Order::Noted(rank, number));
         }
+    }
+
+    /// A job that is to stop at a line cannot wait for this rank.
+    pub fn handle_refusal(&mut self, rank: Rank) -> Flow {
+        self.refused[rank.index()] = true;
+        if self.stopping.is_some() {
+            stop(Stop::Requested(Requested::WithoutCheckpoints))
+        } else {
+            Continue(())
+        }
+    }
+
+    /// How long the latest line has taken.
+    pub fn sealing_time(&self, now: Duration) -> Duration {
+        now - self.began
     }
 
     /// The rank's agent is new, and has only this checkpoint.
@@ -204,9 +238,9 @@ impl LineMaker {
         }
     }
 
-    /// Whether the program takes checkpoints, as far as is known yet.
+    /// Whether the ranks take checkpoints or snapshots, as far as is known yet.
     pub fn can_stop_at_a_line(&self, job: &Job) -> bool {
-        job.first_lengths.all_use_checkpoints() || !self.taken.contains(&0)
+        job.first_lengths.all_use_checkpoints() || !(self.taken.contains(&0) || self.refused.contains(&true))
     }
 
     /// Returns whether this is the first request to stop.
@@ -218,9 +252,7 @@ impl LineMaker {
     }
 
     fn copy(&mut self, job: &mut Job, number: u64, shares: Vec<Share>, clean: bool) {
-        let marks = |share: &Share| {
-            self.marks[share.rank.index()].get(RestartPoint::Checkpoint(share.record.summary.number))
-        };
+        let marks = |share: &Share| self.marks[share.rank.index()].get(share.record.summary.point());
         self.chosen_marks = shares.iter().map(marks).collect();
         for Share { rank, record, .. } in shares.iter().filter(|_| clean) {
             self.chosen_generations[rank.index()] = self.generations[rank.index()][&record.summary.number];

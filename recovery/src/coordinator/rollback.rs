@@ -27,17 +27,20 @@ pub struct Rollbacks {
     most_in_a_row: u32,
     in_a_row: u32,
     furthest: u64,
+    furthest_line: u64,
 }
 
 impl Rollbacks {
     pub fn new(most_in_a_row: u32) -> Self {
-        Self { most_in_a_row, in_a_row: 0, furthest: 0 }
+        Self { most_in_a_row, in_a_row: 0, furthest: 0, furthest_line: 0 }
     }
 
-    /// Whether the job, having made `progress` sends and receives, may go back once more.
-    pub fn allow(&mut self, progress: u64) -> bool {
-        if progress > self.furthest {
-            (self.furthest, self.in_a_row) = (progress, 0);
+    /// Whether the job, having made `progress` sends and receives and so many before its `line`, may go back once
+    /// more. A job that never repeats itself can get further by its lines while it stays short of an earlier attempt.
+    pub fn allow(&mut self, progress: u64, line: u64) -> bool {
+        if progress > self.furthest || line > self.furthest_line {
+            (self.furthest, self.furthest_line) = (self.furthest.max(progress), self.furthest_line.max(line));
+            self.in_a_row = 0;
         }
         self.in_a_row += 1;
         self.in_a_row <= self.most_in_a_row
@@ -47,8 +50,10 @@ impl Rollbacks {
 impl Cause {
     /// Drops the lines that belong to a history which is given up.
     pub fn choose(self, lines: &mut Vec<Manifest>) -> Target {
-        if self == Self::UnrepeatableLine && lines.pop().is_some_and(|line| line.clean) {
-            // All that a clean line replays is the start-up, which every line shares.
+        if self == Self::UnrepeatableLine
+            && lines.pop().is_some_and(|line| line.clean && !line.has_snapshots())
+        {
+            // All that a clean line of checkpoints replays is the start-up, which every line shares.
             lines.clear();
         }
         if matches!(self, Self::Divergence | Self::UnrepeatableLine) {
@@ -90,8 +95,9 @@ mod tests {
     fn a_job_that_gets_no_further_stops_going_back() {
         let mut rollbacks = Rollbacks::new(2);
         assert_eq!(
-            [5, 5, 9, 3, 9].map(|progress| rollbacks.allow(progress)),
-            [true, true, true, true, false]
+            [(5, 0), (5, 0), (9, 0), (3, 0), (9, 0), (4, 2), (4, 2), (4, 2)]
+                .map(|(progress, line)| rollbacks.allow(progress, line)),
+            [true, true, true, true, false, true, true, false]
         );
     }
 }

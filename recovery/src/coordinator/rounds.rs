@@ -1,4 +1,4 @@
-//! Requesting checkpoints, at the same `checkpoint_due` call on every rank.
+//! Requesting checkpoints, at the same `checkpoint_due` call on every rank, and snapshots that make a clean line.
 
 use std::time::Duration;
 
@@ -11,6 +11,8 @@ use crate::protocol::Order;
 
 /// How long an order may take to reach every node. A round is aimed so far ahead.
 const ORDER_DELAY: Duration = Duration::from_millis(10);
+/// Taken for the rate at which a node writes snapshots, for memory that none has held yet.
+const BYTES_PER_SECOND: f64 = 1e9;
 
 pub(super) struct Rounds {
     schedule: Schedule,
@@ -22,12 +24,15 @@ pub(super) struct Rounds {
     /// For each block that has moved, until when no checkpoint is requested of it. Its ranks must answer
     /// `checkpoint_due` as they did before, and their last noes may have been lost.
     calm_until: Vec<Option<Duration>>,
+    /// For each block, its ranks' memory now and at the last round.
+    memory: Vec<(u64, u64)>,
 }
 
 impl Rounds {
     pub fn new(job: &Job, now: Duration) -> Self {
         Self {
-            schedule: Schedule::new(job.config.checkpoint_every, now),
+            schedule: Schedule::new(job.config.checkpoint_every, job.config.takes_snapshots, now),
+            memory: vec![(0, 0); job.config.blocks.count()],
             is_pressed: false,
             due_calls: Vec::new(),
             last_count: (0, now),
@@ -48,6 +53,22 @@ impl Rounds {
         self.schedule.handle_checkpoint(cost);
     }
 
+    pub fn handle_start(&mut self) {
+        self.schedule.handle_start();
+    }
+
+    pub fn handle_line(&mut self, sealing: Duration) {
+        self.schedule.handle_line(sealing);
+    }
+
+    pub fn handle_memory(&mut self, block: usize, bytes: u64) {
+        self.memory[block].0 = bytes;
+        if block == 0 {
+            let growth = self.memory.iter().map(|&(now, then)| now.saturating_sub(then)).max().unwrap_or(0);
+            self.schedule.handle_growth(Duration::from_secs_f64(growth as f64 / BYTES_PER_SECOND));
+        }
+    }
+
     pub fn handle_move(&mut self, job: &Job, block: usize, now: Duration) {
         self.calm_until[block] = Some(now + job.config.lease());
     }
@@ -64,10 +85,13 @@ impl Rounds {
 
     pub fn poll(&mut self, job: &mut Job, agents: &Agents, now: Duration) {
         match self.schedule.poll(now) {
-            Some(Due::Together) if self.calm_until.len() == 1 => self.make_due(job, agents, None, now),
             Some(Due::Together) => {
-                self.due_calls = vec![None; self.calm_until.len()];
-                job.out.send_all(&Order::CountDueCalls);
+                self.memory.iter_mut().for_each(|(now, then)| *then = *now);
+                job.out.send_all(&Order::AnnounceRound);
+                match self.calm_until.len() {
+                    1 => self.make_due(job, agents, None, now),
+                    blocks => self.due_calls = vec![None; blocks],
+                }
             }
             Some(Due::AtOnce) => job.out.send_all(&Order::Hasten),
             None => {}
@@ -99,8 +123,9 @@ impl Rounds {
         for (block, calm_until) in self.calm_until.iter_mut().enumerate() {
             calm_until.take_if(|until| now >= *until);
             if calm_until.is_none() && agents.is_ready(block) {
-                job.out.send(block, Order::MakeDue { call, pressed: self.is_pressed });
+                job.out.send(block, Order::MakeDue { call });
             }
+            job.out.send(block, Order::BeginRound { pressed: self.is_pressed });
         }
     }
 }

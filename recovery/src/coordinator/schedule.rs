@@ -1,4 +1,4 @@
-//! When checkpoints fall due. Times are counted from the job's start.
+//! When checkpoints and snapshots fall due. Times are counted from the job's start.
 
 use std::time::Duration;
 
@@ -8,6 +8,10 @@ const ASSUMED_COST: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_millis(250);
 /// Pressure never makes checkpoints take more than about a tenth of the time.
 const COSTS_BETWEEN: u32 = 10;
+/// Nobody has asked for snapshots, so they get a fiftieth of it.
+const SNAPSHOT_COSTS_BETWEEN: u32 = 50;
+/// Within that, a young job risks only one part in so many of its work, or this long.
+const AT_RISK: (u32, Duration) = (8, Duration::from_secs(1));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interval {
@@ -38,11 +42,23 @@ pub struct Schedule {
     pressed: Option<bool>,
     grace_ends: Option<Duration>,
     demanded: bool,
+    /// `None` once the program has turned out to take checkpoints.
+    snapshots: Option<SnapshotCosts>,
+}
+
+/// What a round of snapshots costs beside the ranks' standing still.
+#[derive(Clone, Copy, Debug, Default)]
+struct SnapshotCosts {
+    since: Duration,
+    sealing: Duration,
+    /// A guess for the memory that the ranks have gained since the last.
+    growth: Duration,
 }
 
 impl Schedule {
-    pub fn new(interval: Interval, now: Duration) -> Self {
+    pub fn new(interval: Interval, takes_snapshots: bool, now: Duration) -> Self {
         Self {
+            snapshots: takes_snapshots.then_some(SnapshotCosts { since: now, ..SnapshotCosts::default() }),
             interval,
             last_round: now,
             cost: None,
@@ -56,6 +72,21 @@ impl Schedule {
     pub fn handle_checkpoint(&mut self, cost: Duration) {
         let others = self.cost.filter(|_| self.cost_is_current).unwrap_or_default();
         (self.cost, self.cost_is_current) = (Some(cost.max(others)), true);
+    }
+
+    /// The program has called `restore`.
+    pub fn handle_start(&mut self) {
+        if self.snapshots.take().is_some() {
+            self.cost = None;
+        }
+    }
+
+    pub fn handle_line(&mut self, sealing: Duration) {
+        self.snapshots.iter_mut().for_each(|costs| costs.sealing = sealing);
+    }
+
+    pub fn handle_growth(&mut self, growth: Duration) {
+        self.snapshots.iter_mut().for_each(|costs| costs.growth = growth);
     }
 
     /// An `urgent` round does not wait, whatever it costs.
@@ -88,16 +119,22 @@ impl Schedule {
     }
 
     fn next_round(&self) -> Option<Duration> {
+        let whole = self.snapshots.map(|costs| self.cost.unwrap_or_default() + costs.sealing + costs.growth);
+        let shortest = whole
+            .map_or(self.cost.unwrap_or_default() * COSTS_BETWEEN, |whole| whole * SNAPSHOT_COSTS_BETWEEN);
         let mut interval = match self.interval {
             _ if self.demanded => Duration::ZERO,
             Interval::Never => return None,
             Interval::Every(interval) => interval,
-            Interval::Auto { mtbf } => Duration::from_secs_f64(
-                (2.0 * self.cost.unwrap_or(ASSUMED_COST).as_secs_f64() * mtbf.as_secs_f64()).sqrt(),
-            ),
+            Interval::Auto { mtbf } => {
+                let cost = whole.or(self.cost).unwrap_or(ASSUMED_COST);
+                let best = Duration::from_secs_f64((2.0 * cost.as_secs_f64() * mtbf.as_secs_f64()).sqrt());
+                let at_risk = |costs: SnapshotCosts| (self.last_round - costs.since) / AT_RISK.0;
+                self.snapshots.map_or(best, |costs| best.min(at_risk(costs)).max(AT_RISK.1).max(shortest))
+            }
         };
         if let Some(urgent) = self.pressed {
-            interval = interval.min(self.cost.filter(|_| !urgent).unwrap_or_default() * COSTS_BETWEEN);
+            interval = interval.min(if urgent { Duration::ZERO } else { shortest });
         }
         Some(self.last_round.saturating_add(interval))
     }
@@ -113,7 +150,7 @@ mod tests {
 
     #[test]
     fn urgent_rounds_do_not_put_the_end_of_the_grace_off() {
-        let mut schedule = Schedule::new(Interval::Every(Duration::from_secs(60)), Duration::ZERO);
+        let mut schedule = Schedule::new(Interval::Every(Duration::from_secs(60)), false, Duration::ZERO);
         let dues = [0, 100, 200, 250].map(|millis| {
             schedule.handle_pressure(true);
             schedule.poll(Duration::from_millis(millis)).unwrap()
@@ -123,7 +160,7 @@ mod tests {
 
     #[test]
     fn auto_follows_the_dearest_measured_cost() {
-        let mut schedule = Schedule::new(Interval::Auto { mtbf: seconds(10_000) }, Duration::ZERO);
+        let mut schedule = Schedule::new(Interval::Auto { mtbf: seconds(10_000) }, false, Duration::ZERO);
         schedule.handle_checkpoint(seconds(2));
         schedule.handle_checkpoint(seconds(1));
         assert_eq!(schedule.poll(seconds(199)), None);
@@ -133,10 +170,25 @@ mod tests {
     }
 
     #[test]
+    fn snapshots_take_a_fiftieth_of_the_time_with_all_their_costs() {
+        let mut schedule = Schedule::new(Interval::Auto { mtbf: seconds(100_000) }, true, Duration::ZERO);
+        assert_eq!(schedule.deadline(), Some(seconds(1)));
+        schedule.handle_checkpoint(seconds(1));
+        schedule.handle_line(seconds(2));
+        schedule.handle_growth(seconds(2));
+        schedule.handle_pressure(false);
+        assert_eq!(schedule.deadline(), Some(seconds(250)));
+        // An old job's are as far apart as its checkpoints would be.
+        assert_eq!(schedule.poll(seconds(80_000)), Some(Due::Together));
+        assert_eq!(schedule.poll(seconds(80_001)), Some(Due::AtOnce));
+        assert_eq!(schedule.deadline(), Some(seconds(81_000)));
+    }
+
+    #[test]
     fn pressure_hastens_a_round_unless_checkpoints_are_off() {
         let (mut timed, mut never) = (
-            Schedule::new(Interval::Every(seconds(500)), Duration::ZERO),
-            Schedule::new(Interval::Never, Duration::ZERO),
+            Schedule::new(Interval::Every(seconds(500)), false, Duration::ZERO),
+            Schedule::new(Interval::Never, false, Duration::ZERO),
         );
         for schedule in [&mut timed, &mut never] {
             schedule.handle_checkpoint(seconds(1));

@@ -97,8 +97,12 @@ impl Sealer {
         Some(Sealing::Order(number, LineOrder::Pin))
     }
 
-    pub fn give_up(&mut self, now: Duration) -> Option<Sealing> {
+    pub fn rest(&mut self, now: Duration) {
         self.not_before = now + REST;
+    }
+
+    pub fn give_up(&mut self, now: Duration) -> Option<Sealing> {
+        self.rest(now);
         self.current.take().map(|current| Sealing::Order(current.number, LineOrder::Release))
     }
 

@@ -22,7 +22,7 @@ pub enum OutputReport {
     /// It goes on from this point.
     Seek(RestartPoint),
     Written(Stream, #[serde(with = "serde_bytes")] Vec<u8>),
-    /// It has got to this point. None of the same kind below `oldest` is needed again.
+    /// It has got to this point. None below `oldest` is needed again.
     Mark {
         point: RestartPoint,
         oldest: u64,
@@ -65,11 +65,7 @@ impl Marks {
     }
 
     pub fn insert(&mut self, Marked { point, oldest, marks }: Marked) {
-        use RestartPoint::{Checkpoint, Snapshot};
-        self.0.retain(|&earlier, _| match (earlier, point) {
-            (Checkpoint(number), Checkpoint(_)) | (Snapshot(number), Snapshot(_)) => number >= oldest,
-            _ => true,
-        });
+        self.0.retain(|earlier, _| earlier.number().is_none_or(|number| number >= oldest));
         self.0.insert(point, marks);
     }
 

@@ -90,12 +90,16 @@ pub enum Order {
     LengthsStored(Rank),
     /// Lets every rank return from finalize, now or when it gets there again.
     ReleaseFinalize,
-    /// Answered by [`Report::DueCalls`].
-    CountDueCalls,
+    /// Ranks that take snapshots stop consuming messages. On several nodes it is answered by [`Report::DueCalls`].
+    AnnounceRound,
+    /// Every rank has stopped, so none can consume what another sends after its snapshot.
+    BeginRound {
+        /// Whether a log has been under pressure.
+        pressed: bool,
+    },
     /// Makes checkpoints due at this `checkpoint_due` call, or else at one that all here can meet.
     MakeDue {
         call: Option<u64>,
-        pressed: bool,
     },
     /// Where a checkpoint is still due, it is so at the next call.
     Hasten,
@@ -202,7 +206,11 @@ pub enum RankReport {
         cost: Duration,
         /// The one that begins there, if it can be part of a line.
         generation: Option<Generation>,
+        /// False for a snapshot that the rank has taken outside a round.
+        begins_line: bool,
     },
+    /// The snapshot that was due cannot be taken.
+    NoSnapshot,
     /// It is back where it was, having received so many messages again.
     CaughtUp {
         replayed: u64,
@@ -251,6 +259,8 @@ pub struct RankSample {
     /// What its payload log holds, in memory and on disk together.
     pub log_bytes: u64,
     pub log_budget: u64,
+    /// About what a snapshot of it would hold.
+    pub memory: u64,
 }
 
 /// How a rank stood when its agent finished.

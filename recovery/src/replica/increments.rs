@@ -19,6 +19,8 @@ pub struct Increments {
     sent: BTreeMap<Rank, Seq>,
     /// The first has start-up's events, and is kept. The others go once their messages are trimmed.
     files: Vec<((String, FileDigest), Ranges)>,
+    /// How many those are. A rank that calls `restore` has more than its snapshots had.
+    startup_events: u64,
     /// Of the file that is being sent.
     adding: Ranges,
 }
@@ -34,6 +36,9 @@ impl Increments {
         record: &Record,
         logs: &mut RankLogs<impl SpanIndex, impl EventArchive>,
     ) -> Result<Vec<Excerpt>> {
+        if self.startup_events != record.summary.startup.events {
+            *self = Self { startup_events: record.summary.startup.events, ..Self::default() };
+        }
         for (file, ranges) in self.files.split_off(self.files.len().min(1)) {
             let mut needed = false;
             for (receiver, range) in &ranges {

@@ -29,11 +29,9 @@ pub(super) struct Incarnation {
 pub(super) enum Stage {
     #[default]
     Starting,
-    /// It has called, and has been told to step aside or is about to be welcomed.
+    /// It has called, and is about to be welcomed.
     Calling,
     Joined,
-    /// The rank has exited, and its wrapper goes on.
-    Epilogue,
 }
 
 /// What else is known when an incarnation's process has ended.
@@ -57,7 +55,7 @@ impl Incarnation {
 
     /// Whether the rank is gone without a word, while its wrapper would go on as if all were well.
     pub fn has_died_unseen(&self, is_exiting: bool) -> bool {
-        self.is_wrapped && self.stage != Stage::Epilogue && !is_exiting
+        self.is_wrapped && !is_exiting
     }
 
     /// A wrapper turns the rank's death into an exit status of its own, or into none.

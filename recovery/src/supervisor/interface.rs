@@ -1,9 +1,7 @@
 //! What a rank's supervisor hears, and what it asks for.
 //!
 //! The rank's *process* is the one whose end ends the incarnation. The *caller* is whoever has connected last.
-//! A *wrapper* is the command that was started, while the program that it waits for is only a *stub*.
-
-use std::time::Duration;
+//! A *wrapper* is a command that starts the program, and waits for it.
 
 use dalsegno_core::{Incarnation, Rank};
 use dalsegno_logging::FileDigest;
@@ -32,8 +30,7 @@ pub struct Settings {
 pub struct LogSettings {
     /// Trim nothing.
     pub keeps_all: bool,
-    /// The largest state of which a snapshot is taken. `None` turns them off.
-    pub snapshot_limit: Option<u64>,
+    pub takes_snapshots: bool,
     pub ignores_payloads: bool,
     pub code_may_differ: bool,
 }
@@ -56,34 +53,16 @@ pub enum Input {
     /// From the rank. After its death, these are its last words.
     Request(Request),
     LinkClosed,
-    StubSignalled(i32),
-    StubClosed,
-    /// A process has ended, and this is how things stand with the two.
-    Ends {
-        process: Option<End>,
-        has_wrapper_ended: bool,
-    },
+    /// The process has ended.
+    Exited,
     RankCalls {
         pid: Pid,
-        can_step_aside: bool,
+        is_restored: bool,
     },
-    /// It was told to step aside, and has done so for this process, or has failed to.
-    StubCalls {
-        pid: Pid,
-        rank: Option<Pid>,
-    },
-    SnapshotCalls(u64),
     Question(Question, Questioner),
 
     // Answers to actions.
     Started(Pid),
-    NotWoken(String),
-    SnapshotUnfit(String),
-    /// With those that have ended meanwhile.
-    Dormant {
-        pause: Duration,
-        lost: Vec<u64>,
-    },
     /// With what is wrong with the file.
     Checked(Option<String>),
     Measured(Request, Measures),
@@ -112,10 +91,6 @@ pub struct Measures {
     pub input: u64,
     /// Up to here that is known to the byte, and beyond it to the line.
     pub exact_input: u64,
-    /// Its output may have been dropped, in which case it is about to be killed.
-    pub has_lost_stub: bool,
-    /// Its share of the node's free memory.
-    pub spare_memory: Option<u64>,
 }
 
 /// Each is carried out before the next, and so is all that follows from an input which it leads to.
@@ -143,21 +118,11 @@ pub enum Action {
     },
     /// Starts the command from its beginning.
     Spawn,
-    /// Has this snapshot fork the rank's process.
-    Wake(u64),
-    Signal {
-        signal: i32,
-        wrapper_too: bool,
-    },
+    Signal(i32),
+    /// Ends the rank's sleep, if it waits in a call.
+    Ring,
     /// For the rank's next incarnation, or for this one once its replay has brought its handler back.
     OweSignal(i32),
-    /// The process becomes the wrapper, and the caller is told to wait as its stub.
-    HoldAsStub,
-    /// The process becomes the wrapper, the caller its stub, and this one the process.
-    Adopt(Pid),
-    /// The rank has exited with this status. Its stub does the same, and the wrapper is the process again.
-    BeginEpilogue(i32),
-    EndWrapper,
     /// Kills what is left of the process, having seen whether one of these suspects has vanished.
     Bury(Vec<Pid>),
     /// `was_live` says that it may have changed files.
@@ -173,7 +138,6 @@ pub enum Action {
         pid: Pid,
         starts_over: bool,
     },
-    StepAside,
     /// What the logs know is added to `past`.
     Welcome {
         pid: Pid,
@@ -197,8 +161,4 @@ pub enum Action {
     RecordLife(Incarnation, Life),
     /// To the replicator, with the checkpoint's open file.
     Offer(Base<Record>),
-    /// The caller is the snapshot of this number.
-    AwaitSnapshot(u64),
-    /// Ends all others.
-    KeepSnapshots(Vec<u64>),
 }

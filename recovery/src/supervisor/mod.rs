@@ -15,7 +15,6 @@ mod refusal;
 mod requests;
 mod restart_points;
 mod retention;
-mod snapshots;
 
 use dalsegno_core::Rank;
 use fetches::Fetches;
@@ -23,7 +22,7 @@ use incarnation::Stage;
 pub use interface::{Action, Arrived, Input, LogSettings, Measures, Pid, Questioner, Settings};
 use job_view::JobView;
 use outbox::Outbox;
-use processes::{Admission, Processes, RankState};
+use processes::{Processes, RankState};
 use recording::Recording;
 use refusal::Result;
 use restart_points::RestartPoints;
@@ -31,7 +30,6 @@ use tracing::{debug, trace};
 
 use crate::agent::Command;
 use crate::control::Control;
-use crate::life::RestartPoint;
 use crate::link::{Letter, Past};
 use crate::output::OutputReport;
 use crate::protocol::RankReport;
@@ -56,6 +54,7 @@ impl Supervisor {
         let fetches = Fetches::new(blocks.range(blocks.block_of(rank)));
         let mut out = Outbox::new(rank, blocks);
         let points = log.map(|log| RestartPoints::new(&mut out, log, arrived.checkpoint));
+        control.set_takes_snapshots(points.as_ref().is_some_and(RestartPoints::takes_snapshots));
         let (recording, actions) =
             (Recording::new(arrived.has_events, arrived.has_early_journal), out.take());
         let rank = RankState { out, control, generations, points, recording, replayed_before: 0 };
@@ -91,44 +90,32 @@ impl Supervisor {
                 .iter()
                 .zip([question])
                 .for_each(|(&log, question)| questions::answer(rank, processes, log, question, from)),
-            Input::Started(process) => processes.handle_started(rank, process),
-            Input::RankCalls { pid, can_step_aside } => {
-                if processes.admit_rank(rank, pid, can_step_aside)? == Admission::Welcome {
-                    self.choose_restart_point()?;
-                }
-            }
-            Input::StubCalls { pid, rank: successor } => {
-                if processes.admit_stub(rank, pid, successor) == Admission::Welcome {
-                    self.choose_restart_point()?;
-                }
-            }
+            Input::Started(process) => processes.handle_started(process),
+            Input::RankCalls { pid, is_restored } => match processes.admit_rank(rank, pid, is_restored)? {
+                true if is_restored => self.welcome()?,
+                true => self.choose_restart_point()?,
+                false => {}
+            },
             Input::Checked(damage) => self.handle_checked(damage)?,
-            Input::Ends { process, has_wrapper_ended } => {
-                processes.handle_ends(rank, process, has_wrapper_ended)
-            }
+            Input::Exited => processes.bury(rank),
             Input::LinkClosed => processes.handle_link_closed(rank),
-            Input::StubClosed => processes.handle_stub_closed(rank),
-            Input::StubSignalled(signal) => rank.out.push(Action::Signal { signal, wrapper_too: false }),
             Input::Dead { end, has_vanished } => {
                 fetches.set_asker(None);
                 processes.handle_dead(rank, end, has_vanished);
             }
-            Input::SnapshotCalls(_)
-            | Input::Dormant { .. }
-            | Input::SnapshotUnfit(_)
-            | Input::NotWoken(_) => self.handle_snapshot(input)?,
         }
         Ok(())
     }
 
     fn obey(&mut self, command: Command) -> Result {
         let Self { rank, processes, fetches, view, .. } = self;
-        let RankState { out, points, control, recording, .. } = rank;
+        let RankState { out, points, recording, .. } = rank;
         match (command, points) {
             (Command::Launch(launch), _) => {
                 launch.logged_from.iter().for_each(|&(sender, count)| view.note_logged(sender, count));
                 fetches.set_asker(Some((out.rank, launch.incarnation)));
-                processes.launch(rank, *launch)?;
+                processes.launch(rank, *launch);
+                self.choose_restart_point()?;
             }
             (Command::Letter(letter), _) => {
                 view.remember(&letter);
@@ -149,7 +136,7 @@ impl Supervisor {
             (Command::Signal(signal), _) if recording.holds_back(signal, processes.running.is_some()) => {
                 out.push(Action::OweSignal(signal))
             }
-            (Command::Signal(signal), _) => out.push(Action::Signal { signal, wrapper_too: true }),
+            (Command::Signal(signal), _) => out.push(Action::Signal(signal)),
             (Command::LengthsStored, _) => {
                 if processes
                     .running
@@ -159,11 +146,10 @@ impl Supervisor {
                     self.post(Letter::Done);
                 }
             }
-            (Command::Kill, _) => processes.bury(rank),
-            (Command::Stop, _) => processes.end_all(rank),
-            (Command::SnapshotDue { pressed }, Some(points)) if points.snapshots.are_taken() => {
-                points.rely_on_snapshots(out, pressed);
-                control.set_snapshot_due(true);
+            (Command::Kill | Command::Stop, _) => processes.bury(rank),
+            (Command::RoundBegun { pressed }, Some(points)) if points.takes_snapshots() => {
+                points.note_pressure(out, pressed);
+                out.push(Action::Ring);
             }
             (Command::Pin(line), Some(points)) => points.pin(out, line),
             (Command::Unpin, Some(points)) => points.unpin(out),
@@ -172,40 +158,19 @@ impl Supervisor {
             (Command::Replicated(generation, base), Some(points)) => {
                 points.note_replicated(out, generation, base)
             }
-            (Command::SnapshotDue { .. }, _) | (_, None) => {}
+            (Command::RoundBegun { .. }, _) | (_, None) => {}
         }
         Ok(())
     }
 
-    fn handle_snapshot(&mut self, input: Input) -> Result {
-        let RankState { out, points: Some(points), .. } = &mut self.rank else { return Ok(()) };
-        match input {
-            // One that is not expected ends when it is hung up on.
-            Input::SnapshotCalls(number) if points.snapshots.is_expected(number) => {
-                out.push(Action::AwaitSnapshot(number))
-            }
-            Input::Dormant { pause, lost } => {
-                points.snapshots.add(out, pause, &lost);
-                points.rely_on_snapshots(out, false);
-            }
-            Input::SnapshotUnfit(why) => snapshots::refuse(out, &why),
-            Input::NotWoken(why) => {
-                points.snapshots.discard_newest(out, &why);
-                self.processes.wake_or_spawn(&mut self.rank)?;
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// An incarnation that was not woken from a snapshot goes on from the newest checkpoint that is whole.
+    /// An incarnation goes on from the newest restart point that is whole. A snapshot is checked before the
+    /// command starts, as its process becomes that at once, and a checkpoint when the process has called.
     fn choose_restart_point(&mut self) -> Result {
-        let RankState { out, points, .. } = &mut self.rank;
-        let is_open = self.processes.running.as_ref().is_some_and(|running| running.from.is_none());
-        let newest = points.as_ref().filter(|_| is_open).map(|points| points.newest_checkpoint(out.rank));
-        match newest.transpose()?.flatten() {
-            Some(record) => out.push(Action::CheckCheckpoint(record.summary.number, record.summary.digest)),
-            None => self.welcome()?,
+        let (has_called, RankState { out, points, .. }) = (self.has_called(), &mut self.rank);
+        let newest = points.as_ref().map(|points| points.newest_record(out.rank)).transpose()?.flatten();
+        match newest.map(|record| &record.summary).filter(|summary| summary.is_snapshot() != has_called) {
+            Some(summary) => out.push(Action::CheckCheckpoint(summary.number, summary.digest)),
+            None => self.go_on()?,
         }
         Ok(())
     }
@@ -220,9 +185,16 @@ impl Supervisor {
             points.discard_damaged(out, &damage);
             return self.choose_restart_point();
         }
-        let record = points.newest_checkpoint(out.rank)?.cloned();
-        running.from = record.map(|record| (RestartPoint::Checkpoint(record.summary.number), record));
-        self.welcome()
+        running.from = points.newest_record(out.rank)?.map(|record| (record.summary.point(), record.clone()));
+        self.go_on()
+    }
+
+    fn go_on(&mut self) -> Result {
+        if self.has_called() { self.welcome() } else { self.processes.spawn(&mut self.rank) }
+    }
+
+    fn has_called(&self) -> bool {
+        self.processes.running.as_ref().is_some_and(|running| running.stage == Stage::Calling)
     }
 
     /// Tells the incarnation where its predecessors left off.

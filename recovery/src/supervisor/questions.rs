@@ -1,10 +1,11 @@
 //! Answering the journals of a rank's processes.
 
-use super::incarnation::{Incarnation, Stage};
+use super::incarnation::Incarnation;
 use super::interface::{Action, LogSettings, Questioner};
 use super::processes::{Processes, RankState};
 use super::refusal::Refusal;
 use crate::enrolment::{Enrolment, Failure, Question};
+use crate::link::Request;
 use crate::output::OutputReport;
 use crate::protocol::Report;
 
@@ -16,8 +17,7 @@ pub(super) fn answer(
     from: Questioner,
 ) {
     let Some(running) = &mut processes.running else { return };
-    let is_child =
-        processes.has_command_joined && running.stage != Stage::Epilogue && from.descends_from_rank;
+    let is_child = processes.has_command_joined && from.descends_from_rank;
     match question {
         Question::Enrol { program, is_joining } if !processes.has_command_joined => {
             rank.recording.has_early_journal = true;
@@ -32,10 +32,7 @@ pub(super) fn answer(
         }
         Question::Leaves => running.suspects.retain(|&suspect| suspect != from.pid),
         Question::Unrepeatable { cause, lasts } => note_unrepeatable(rank, cause, lasts),
-        Question::LacksChild => rank.out.warn(
-            "a checkpoint does not hold the work of a rank's child, so it joins no recovery line, and a failure \
-             takes the job further back; wait for children before a checkpoint, and start none that outlives start-up",
-        ),
+        Question::JoinsNoLine(words) => rank.out.warn(words),
         Question::ReadsPipe { .. } if from.names_input && is_child => {
             note_unrepeatable(rank, "a child read its standard input".into(), false);
         }
@@ -49,7 +46,11 @@ pub(super) fn answer(
             rank.out.push(Action::DrainOutput);
             rank.out.tell_of_output(OutputReport::Live { skipped_children });
         }
-        Question::ReadsPipe { .. } | Question::Live { .. } => {}
+        Question::Snapshot(snapshot) if running.has_joined() && from.pid == running.joiner => {
+            rank.out.push(Action::Measure(Request::Snapshot(snapshot)))
+        }
+        Question::Restored if !running.has_joined() => rank.out.push(Action::Measure(Request::Restore)),
+        Question::ReadsPipe { .. } | Question::Live { .. } | Question::Snapshot(_) | Question::Restored => {}
         Question::Failed(failure) => {
             let number = rank.out.rank;
             let refusal = match failure {
@@ -70,8 +71,8 @@ pub(super) fn answer(
 /// does not lie beyond it.
 fn note_unrepeatable(rank: &mut RankState, cause: String, lasts: bool) {
     let Some(points) = &rank.points else { return };
-    let (checkpoint, snapshot) = (points.next_number() + u64::from(lasts), points.snapshots.next_number());
-    rank.recording.change_gaps(&mut rank.out, |gaps| gaps.add(cause, checkpoint, snapshot));
+    let first = points.next_number() + u64::from(lasts);
+    rank.recording.change_gaps(&mut rank.out, |gaps| gaps.add(cause, first));
 }
 
 fn enrolment(rank: &RankState, running: &Incarnation, log: LogSettings) -> Enrolment {

@@ -18,7 +18,7 @@ pub(super) enum Refusal {
     DamagedJournal(Rank, String),
     #[error("rank {0} has no checkpoint left that is whole, and its logs no longer reach the beginning")]
     NoCheckpoint(Rank),
-    #[error("rank {0} has no snapshot left, and its logs no longer reach the beginning")]
+    #[error("rank {0} has no snapshot left that is whole, and its logs no longer reach the beginning")]
     NoSnapshot(Rank),
     #[error("rank {0} died after the job had given up its protection")]
     Unprotected(Rank),

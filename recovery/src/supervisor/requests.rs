@@ -1,15 +1,14 @@
 //! Doing what a rank asks. One thread reads its pipes and its socket, so a checkpoint's request is handled
 //! when all output before it has been, and before any after it.
 
+use std::time::Duration;
+
 use super::fetches::Fetches;
 use super::incarnation::Incarnation;
 use super::interface::{Action, Measures};
 use super::processes::RankState;
 use super::refusal::{Refusal, Result};
-use super::restart_points::RestartPoints;
-use super::snapshots;
-use crate::checkpoint::Record;
-use crate::life::RestartPoint;
+use crate::checkpoint::{Record, Summary};
 use crate::link::{Letter, Request};
 use crate::protocol::{RankReport, Report};
 
@@ -29,7 +28,7 @@ pub(super) fn serve(
             let awaits_lengths = points.is_some() && !files.is_empty();
             if let Some(points) = points {
                 points.end_startup(out, startup);
-                control.set_snapshot_due(control.is_snapshot_due() && points.snapshots.are_taken());
+                control.set_takes_snapshots(points.takes_snapshots());
                 out.tell(RankReport::Started(files));
             }
             match running {
@@ -38,18 +37,28 @@ pub(super) fn serve(
                 None => {}
             }
         }
-        (request @ (Request::Checkpoint { .. } | Request::Snapshot(_) | Request::Restore), Some(_), _) => {
+        (request @ (Request::Checkpoint { .. } | Request::Restore), Some(_), _) => {
             out.push(Action::Measure(request))
         }
-        (Request::Census(delivered), Some(_), Some(points)) => points.give_up(out, delivered),
+        (Request::Census(delivered), Some(_), Some(points)) => {
+            points.give_up(out, delivered);
+            control.set_takes_snapshots(false);
+        }
         (Request::NoJournal(why), ..) => {
             out.warn(format_args!(
                 "a rank has no journal, so the whole job goes back if it dies, without its files: {why}"
             ));
-            recording
-                .change_gaps(out, |gaps| gaps.add(format!("it has no journal: {why}"), u64::MAX, u64::MAX));
+            recording.change_gaps(out, |gaps| gaps.add(format!("it has no journal: {why}"), u64::MAX));
+            control.set_takes_snapshots(false);
         }
-        (Request::NoSnapshot(why), _, Some(_)) => snapshots::refuse(out, &why),
+        (Request::NoSnapshot(why), ..) => {
+            // Ranks that are refused for one reason share one message.
+            out.warn(format_args!(
+                "no snapshot is taken of a rank, as {why}. While that lasts the job gets no new recovery line, \
+                 a rank that dies is replayed from its last snapshot or its beginning, and the logs go to disk"
+            ));
+            out.tell(RankReport::NoSnapshot);
+        }
         (Request::CaughtUp, ..) => {
             out.tell(RankReport::CaughtUp { replayed: control.replayed() - rank.replayed_before })
         }
@@ -77,7 +86,7 @@ pub(super) fn serve_measured(
     request: Request,
     measures: Measures,
 ) -> Result {
-    let Measures { input, exact_input, has_lost_stub, spare_memory } = measures;
+    let Measures { input, exact_input } = measures;
     match request {
         Request::Restore => {
             if let Some((point, record)) = &running.from {
@@ -91,26 +100,36 @@ pub(super) fn serve_measured(
             }
             rank.out.push(Action::Letter(Letter::Done));
         }
-        _ if has_lost_stub => {}
         Request::Checkpoint { summary, cost } => {
-            let (RankState { out, points, control, generations, .. }, point) =
-                (rank, RestartPoint::Checkpoint(summary.number));
-            points.as_mut().map_or(Ok(()), |points| points.commit(out, Record { summary, input }))?;
-            control.clear_due();
-            let generation = generations.pass_checkpoint();
-            out.push(Action::Letter(Letter::Done));
-            out.tell(RankReport::Saved { point, cost, generation });
-            points.iter_mut().for_each(|points| points.trim(out));
+            rank.control.clear_due();
+            commit(rank, (summary, input), cost, true)?
         }
-        Request::Snapshot(plan) => {
-            let RankState { out, points, .. } = rank;
-            let allow = |points: &mut RestartPoints| {
-                points.snapshots.allow(out, *plan, input, spare_memory, running.is_wrapped)
-            };
-            let number = points.as_mut().and_then(allow);
-            out.push(Action::Letter(Letter::Snapshot(number)));
+        Request::Snapshot(snapshot) => {
+            // It has consumed nothing while it wrote, so this also answers a round that has begun meanwhile.
+            let is_of_a_round = rank.control.is_in_round();
+            rank.control.end_round();
+            commit(rank, (snapshot.summary, input), snapshot.cost, is_of_a_round)?
         }
         _ => {}
     }
+    Ok(())
+}
+
+fn commit(
+    rank: &mut RankState,
+    (summary, input): (Summary, u64),
+    cost: Duration,
+    begins_line: bool,
+) -> Result {
+    let (RankState { out, points, generations, .. }, point) = (rank, summary.point());
+    let is_usable =
+        points.as_mut().map_or(Ok(true), |points| points.commit(out, Record { summary, input }))?;
+    let generation = generations.pass_checkpoint().filter(|_| is_usable);
+    if point.checkpoint().is_some() {
+        out.push(Action::Letter(Letter::Done));
+    }
+    out.tell(RankReport::Saved { point, cost, generation, begins_line });
+    // Only a filling log makes a rank take a snapshot outside a round.
+    points.iter_mut().for_each(|points| points.note_pressure(out, !begins_line));
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use dalsegno_core::{Rank, SeqSet};
+use dalsegno_logging::numbering;
 use tracing::debug;
 
 use super::buddy_copy::BuddyCopy;
@@ -10,7 +11,6 @@ use super::interface::{Action, LogSettings};
 use super::outbox::Outbox;
 use super::refusal::{Refusal, Result};
 use super::retention::Retention;
-use super::snapshots::Snapshots;
 use crate::checkpoint::{Record, Startup, Summary};
 use crate::journal::EventPosition;
 use crate::life::RestartPoint;
@@ -21,9 +21,9 @@ use crate::protocol::Report;
 use crate::replica::Base;
 
 pub(super) struct RestartPoints {
-    pub snapshots: Snapshots,
+    takes_snapshots: bool,
     retention: Retention,
-    /// Of the checkpoints that still have their files.
+    /// Of the checkpoints and snapshots that still have their files.
     records: BTreeMap<u64, Record>,
     buddy: BuddyCopy,
     keeps_all: bool,
@@ -40,14 +40,18 @@ pub(super) struct RestartPoints {
 }
 
 impl RestartPoints {
-    /// `checkpoint` is the one that the rank has come with.
+    /// `checkpoint` is the one that the rank has come with, or its snapshot.
     pub fn new(out: &mut Outbox, settings: LogSettings, checkpoint: Option<Record>) -> Self {
-        let number = checkpoint.as_ref().map(|record| record.summary.number);
+        let summary = checkpoint.as_ref().map(|record| &record.summary);
+        let number = summary.map(|summary| summary.number);
+        let startup = summary.filter(|summary| !summary.is_snapshot()).map(|summary| summary.startup.clone());
         checkpoint.iter().for_each(|record| out.push(Action::CommitCheckpoint(record.clone())));
         let mut points = Self {
-            snapshots: Snapshots::new(settings.snapshot_limit.filter(|_| checkpoint.is_none())),
-            retention: number.map(Retention::starting_at).unwrap_or_default(),
-            startup: checkpoint.as_ref().map(|record| record.summary.startup.clone()),
+            takes_snapshots: settings.takes_snapshots && startup.is_none(),
+            retention: summary
+                .map(|summary| Retention::starting_at(summary.number, summary.is_at_the_beginning()))
+                .unwrap_or_default(),
+            startup,
             records: number.into_iter().zip(checkpoint).collect(),
             buddy: BuddyCopy::new(out.is_mirrored()),
             keeps_all: settings.keeps_all,
@@ -70,14 +74,17 @@ impl RestartPoints {
 
     /// Where the rank will go on from, unless that turns out to be damaged.
     pub fn newest(&self) -> RestartPoint {
-        let snapshot = self.snapshots.newest().map(|record| RestartPoint::Snapshot(record.summary.number));
-        snapshot.or(self.retention.newest()).unwrap_or_default()
+        self.retention.newest().unwrap_or_default()
     }
 
-    /// The newest checkpoint, or `None` for the beginning.
-    pub fn newest_checkpoint(&self, rank: Rank) -> Result<Option<&Record>> {
+    pub fn takes_snapshots(&self) -> bool {
+        self.takes_snapshots
+    }
+
+    /// Of the newest, or `None` for the beginning.
+    pub fn newest_record(&self, rank: Rank) -> Result<Option<&Record>> {
         match self.retention.newest() {
-            Some(point) => Ok(point.checkpoint().and_then(|number| self.records.get(&number))),
+            Some(point) => Ok(point.number().and_then(|number| self.records.get(&number))),
             None if self.census.is_some() => Err(Refusal::Unprotected(rank)),
             None if self.startup.is_none() || self.is_startup_lost => Err(Refusal::NoSnapshot(rank)),
             None => Err(Refusal::NoCheckpoint(rank)),
@@ -102,36 +109,38 @@ impl RestartPoints {
                 out.rank
             ));
         } else {
-            self.snapshots.take_no_more(out);
+            self.takes_snapshots = false;
+            self.retention.discard_snapshots();
+            self.trim(out);
         }
     }
 
-    /// Makes the checkpoint exist.
-    pub fn commit(&mut self, out: &mut Outbox, record: Record) -> Result {
-        let number = record.summary.number;
-        // A rank that is woken from a snapshot counts on from there.
-        if number != self.next_number() && !self.is_startup_lost {
+    /// Makes the checkpoint or the snapshot exist. Returns whether the rank could go on from it.
+    pub fn commit(&mut self, out: &mut Outbox, record: Record) -> Result<bool> {
+        let (number, is_snapshot, next) =
+            (record.summary.number, record.summary.is_snapshot(), self.next_number());
+        if number != if is_snapshot { numbering::of_snapshot(next) } else { next } {
             return Err(Refusal::Rank(out.rank, "its checkpoints are out of order".into()));
+        }
+        if if is_snapshot { !self.takes_snapshots } else { self.is_startup_lost } {
+            self.retention.skip(number);
+            out.push(Action::RemoveCheckpoint(number));
+            return Ok(false);
         }
         out.push(Action::CommitCheckpoint(record.clone()));
         self.records.insert(number, record);
-        self.retention.add();
-        if self.is_startup_lost {
-            self.retention.discard_newest();
-        }
+        self.retention.add(number);
         // No restart or line, here or on another node, goes on from a checkpoint below this.
         let oldest = self.records.keys().copied().take(1).chain(self.buddy.oldest()).min().unwrap_or(number);
-        out.tell_of_output(OutputReport::Mark { point: RestartPoint::Checkpoint(number), oldest });
-        Ok(())
+        out.tell_of_output(OutputReport::Mark { point: RestartPoint::numbered(number), oldest });
+        Ok(true)
     }
 
-    /// `pressed` says that a log is under pressure.
-    pub fn rely_on_snapshots(&mut self, out: &mut Outbox, pressed: bool) {
-        self.is_pressed |= pressed;
-        // Until a log is under pressure the beginning is kept too, which a later `restore` needs.
-        if self.snapshots.has_fallback() && self.is_pressed && !self.keeps_all {
-            self.retention.discard(RestartPoint::Beginning);
-            self.declare_void(out);
+    /// Until a log is under pressure, the beginning is kept beside the snapshots. A later `restore` needs it.
+    pub fn note_pressure(&mut self, out: &mut Outbox, is_pressed: bool) {
+        self.is_pressed |= is_pressed;
+        if self.is_pressed && !self.keeps_all {
+            self.retention.leave_the_beginning();
         }
         self.trim(out);
     }
@@ -141,7 +150,7 @@ impl RestartPoints {
         while self.retention.newest().is_some() {
             self.retention.discard_newest();
         }
-        self.snapshots.take_no_more(out);
+        self.takes_snapshots = false;
         let (startup, events) =
             (self.startup.clone().unwrap_or_default(), EventPosition { event: u64::MAX, misses: 0 });
         self.census = Some(Summary { startup, events, consumed, ..Summary::default() });
@@ -160,7 +169,7 @@ impl RestartPoints {
         self.trim(out);
     }
 
-    /// Has a checkpoint replicated, unless it is gone already.
+    /// Has a checkpoint or a snapshot replicated, unless it is gone already.
     pub fn offer(&mut self, out: &mut Outbox, number: u64) {
         let is_wanted = self.buddy.wants_bases() && self.retention.numbers().any(|kept| kept == number);
         if let Some(record) =
@@ -192,9 +201,7 @@ impl RestartPoints {
             .into_keys()
             .for_each(|spent| out.push(Action::RemoveCheckpoint(spent)));
         let checkpoint = self.retention.trim_point().and_then(|number| self.records.get(&number));
-        let here =
-            checkpoint.map(|record| &record.summary).or(self.census.as_ref()).or(self.snapshots.oldest());
-        let here = here.filter(|_| !self.retention.reaches_the_beginning());
+        let here = checkpoint.map(|record| &record.summary).or(self.census.as_ref());
         if let Some(oldest) = here.and_then(|here| self.buddy.bound(here)) {
             let rank = out.rank;
             debug!(%rank, event = oldest.events.event, "no restart point needs what came before, so the logs are trimmed");

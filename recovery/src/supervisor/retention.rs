@@ -1,66 +1,84 @@
-//! Which of a rank's checkpoints are kept, and so what the logs must still hold.
+//! Which of a rank's checkpoints or snapshots are kept, and so what the logs must still hold.
+
+use dalsegno_logging::numbering;
 
 use crate::life::RestartPoint;
 
-/// Two restart points are kept, the older in case the newer is damaged. At first the beginning is
-/// one of them, so nothing is trimmed until a second checkpoint exists.
+/// The older is for when the newer is damaged.
+const KEPT: usize = 2;
+
+/// At first the beginning is a restart point too, so nothing is trimmed until a second checkpoint exists.
 #[derive(Clone, Debug)]
 pub struct Retention {
     /// Oldest first.
-    kept: Vec<RestartPoint>,
+    kept: Vec<u64>,
+    has_beginning: bool,
     next: u64,
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { kept: vec![RestartPoint::Beginning], next: 0 }
+        Self { kept: Vec::new(), has_beginning: true, next: 0 }
     }
 }
 
 impl Retention {
-    /// For a rank that has come from elsewhere with only this checkpoint.
-    pub fn starting_at(number: u64) -> Self {
-        Self { kept: vec![RestartPoint::Checkpoint(number)], next: number + 1 }
+    /// For a rank that has come from elsewhere with only this one.
+    pub fn starting_at(number: u64, has_beginning: bool) -> Self {
+        Self { kept: vec![number], has_beginning, next: number + 1 }
     }
 
     /// Oldest first.
     pub fn numbers(&self) -> impl Iterator<Item = u64> {
-        self.kept.iter().filter_map(|point| point.checkpoint())
+        self.kept.iter().copied()
     }
 
     pub fn reaches_the_beginning(&self) -> bool {
-        self.kept.first() == Some(&RestartPoint::Beginning)
+        self.has_beginning
     }
 
-    /// This restart point has been lost, or is given up.
-    pub fn discard(&mut self, restart: RestartPoint) {
-        self.kept.retain(|kept| *kept != restart);
+    /// It stays for as long as it is the newest one's fallback.
+    pub fn leave_the_beginning(&mut self) {
+        self.has_beginning &= self.kept.len() < KEPT;
     }
 
+    /// The next checkpoint's.
     pub fn next_number(&self) -> u64 {
         self.next
     }
 
     /// `None` if every restart point has been found damaged.
     pub fn newest(&self) -> Option<RestartPoint> {
-        self.kept.last().copied()
+        let beginning = self.has_beginning.then_some(RestartPoint::Beginning);
+        self.kept.last().copied().map(RestartPoint::numbered).or(beginning)
     }
 
-    /// The logs may be trimmed up to this checkpoint.
+    /// The logs may be trimmed up to this one.
     pub fn trim_point(&self) -> Option<u64> {
-        self.kept.first()?.checkpoint()
+        self.kept.first().copied().filter(|_| !self.has_beginning)
     }
 
-    /// Takes note of the next checkpoint.
-    pub fn add(&mut self) {
-        self.kept.push(RestartPoint::Checkpoint(self.next));
-        self.next += 1;
-        self.kept.drain(..self.kept.len().saturating_sub(2));
+    pub fn add(&mut self, number: u64) {
+        self.skip(number);
+        self.kept.push(number);
+        self.kept.drain(..self.kept.len().saturating_sub(KEPT));
+        if !numbering::is_snapshot(number) {
+            self.leave_the_beginning();
+        }
+    }
+
+    /// This one has been taken, and cannot be used.
+    pub fn skip(&mut self, number: u64) {
+        self.next = number + 1;
     }
 
     /// The newest restart point is damaged.
     pub fn discard_newest(&mut self) {
-        self.kept.pop();
+        self.has_beginning &= self.kept.pop().is_some();
+    }
+
+    pub fn discard_snapshots(&mut self) {
+        self.kept.retain(|&number| !numbering::is_snapshot(number));
     }
 }
 
@@ -72,7 +90,7 @@ mod tests {
     fn the_trim_point_never_passes_the_fallback() {
         let mut retention = Retention::default();
         let add = |retention: &mut Retention| {
-            retention.add();
+            retention.add(retention.next_number());
             retention.trim_point()
         };
         assert_eq!([(); 3].map(|()| add(&mut retention)), [None, Some(0), Some(1)]);

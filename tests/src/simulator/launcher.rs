@@ -53,6 +53,7 @@ impl Launcher {
             hang_timeout: None,
             stop_signal: Some(STOP_SIGNAL),
             stop_timeout: plan.stop_timeout,
+            takes_snapshots: false,
             drill: Drill::default(),
         };
         let ((coordinator, actions), outputs) =

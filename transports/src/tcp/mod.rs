@@ -93,10 +93,9 @@ impl TcpTransport {
         self.epoll.as_fd()
     }
 
-    /// See [`AnyTransport::disown`](crate::AnyTransport::disown).
-    pub fn disown(&mut self) {
+    #[cfg(feature = "verbs")]
+    pub(crate) fn close_connections(&mut self) {
         self.connections.clear();
-        self.gate.disown();
     }
 
     /// How long a sleep may last, if a call is to be tried again.

@@ -322,7 +322,7 @@ impl Transport for VerbsTransport {
 }
 
 fn watch<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<OwnedFd> {
-    let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    let epoll = dalsegno_os::aside::descriptor(epoll::create(epoll::CreateFlags::CLOEXEC)?);
     for descriptor in descriptors {
         epoll::add(&epoll, descriptor, EventData::new_u64(0), EventFlags::IN)?;
     }

@@ -44,7 +44,8 @@ fn row(kept: &KeptRank) -> Result<[String; 8]> {
     let events = count(kept.held_events().map_err(Failure::own)?);
     let trimmed = |all: Option<u64>, held| all.map_or("?".into(), |all| all.saturating_sub(held).to_string());
     let closing = kept.closing.as_ref();
-    let numbers: Vec<_> = kept.checkpoints.iter().map(|record| record.summary.number + 1).collect();
+    let numbers: Vec<_> =
+        kept.checkpoints.iter().filter_map(|record| record.summary.point().ordinal()).collect();
     let ends = kept.lives.chunk_by(|a, b| a.end == b.end).map(|alike| {
         let times = if alike.len() > 1 { format!(" ({} times)", alike.len()) } else { String::new() };
         match alike[0].end {

@@ -66,7 +66,7 @@ impl Process {
     }
 
     pub fn call(&mut self, plan: &Plan) {
-        self.calls.push_back(Input::RankCalls { pid: pid(plan), can_step_aside: false });
+        self.calls.push_back(Input::RankCalls { pid: pid(plan), is_restored: false });
     }
 
     /// A wrapper hides a death behind an exit status of its own.
@@ -128,7 +128,7 @@ impl Supervision {
             (first..first + 4).find_map(|source| match source % 4 {
                 0 => self.commands.pop_front().map(Input::Command),
                 1 => process.requests.pop_front().map(Input::Request),
-                2 => process.end.map(|end| Input::Ends { process: Some(end), has_wrapper_ended: false }),
+                2 => process.end.map(|_| Input::Exited),
                 _ => process
                     .drain()
                     .and_then(|step| if let Step::Feed(input) = step { Some(input) } else { None }),
@@ -162,7 +162,7 @@ impl Agent {
     pub fn sample(&mut self) {
         let sample = |(&rank, thread): (&Rank, &mut Supervision)| {
             let sample = thread.sampler.sample(&self.logs[&rank].control);
-            RankSample { rank, sample, process: COMMAND, log_bytes: 0, log_budget: 0 }
+            RankSample { rank, sample, process: COMMAND, log_bytes: 0, log_budget: 0, memory: 0 }
         };
         let joined = self.ranks.iter_mut().filter(|(_, thread)| thread.process.incarnation.is_some());
         self.reports.push_back(Report::Samples(joined.map(sample).collect()));
@@ -209,7 +209,7 @@ impl Agent {
                 *process = Process { to_start: true, ..Process::default() };
                 return answer(Input::Started(COMMAND));
             }
-            Action::Signal { signal, .. } if signal::ENDING.contains(&signal) && site.plan.obeys_signals => {
+            Action::Signal(signal) if signal::ENDING.contains(&signal) && site.plan.obeys_signals => {
                 site.end_process(rank).then(|| process.end = Some(End::Killed(signal)));
             }
             Action::Bury(suspects) => {

@@ -1,0 +1,128 @@
+//! The journal's share in a snapshot, and its going on in a process that has been restored from one.
+
+use std::os::fd::{OwnedFd, RawFd};
+
+use dalsegno_recovery::enrolment::{Enrolment, Question};
+use dalsegno_recovery::undo::Fit;
+
+use super::{Journal, Phase, stopped};
+use crate::agent::{Agent, Surroundings};
+use crate::call::Call;
+use crate::files::{Descriptors, MOST_NAMELESS, Nameless};
+use crate::host::Records;
+use crate::tape::Result;
+
+pub enum Readiness {
+    Ready,
+    Replaying,
+    Unfit(&'static str),
+}
+
+/// What a snapshot holds of the rank's files.
+#[derive(Default)]
+pub struct Copies {
+    nameless: Vec<Nameless>,
+    /// Each protected file's path, with a zero after it, and its length.
+    protected: Vec<(Vec<u8>, u64)>,
+    /// Whether the whole job has gone back, and its files have been put back.
+    is_of_a_line: bool,
+}
+
+impl Journal {
+    pub fn descriptors(&self) -> &Descriptors {
+        &self.files.descriptors
+    }
+
+    /// The library has no step left to repeat. It may be in a wait that has outlasted the replay.
+    pub fn ready_for_snapshot(&mut self) -> Readiness {
+        if self.phase == Phase::Joined {
+            self.tape.has_more = false;
+            self.end_replay().unwrap_or_else(|stop| stopped(&self.tape, stop));
+        }
+        if self.phase != Phase::Joined || !self.tape.is_live() || self.files.has_writes_to_repeat() {
+            return Readiness::Replaying;
+        }
+        self.children
+            .obstacle(&mut self.files, true)
+            .map_or(Readiness::Ready, |_| Readiness::Unfit("it has child processes"))
+    }
+
+    /// No other thread runs until the snapshot is taken.
+    pub fn begin_snapshot(&mut self) -> Copies {
+        self.files.descriptors.measure();
+        self.files.descriptors.note_names();
+        self.files.mappings.note_all(&self.files.paths);
+        self.signals.timers.saved(true);
+        let nameless = Nameless::all(&self.files.descriptors);
+        self.surroundings.notices.generations().set_fit(if nameless.is_some() { Fit::Yes } else { Fit::No });
+        if nameless.is_none() {
+            self.tape.agent.tell(&Question::JoinsNoLine(format!(
+                "a rank has more than {} GiB in open files that have no name, so its snapshots join no recovery line; \
+                 it survives its own death, and any other failure takes the job further back",
+                MOST_NAMELESS >> 30
+            )));
+        }
+        Copies {
+            nameless: nameless.unwrap_or_default(),
+            protected: self.files.protected_lengths(),
+            is_of_a_line: false,
+        }
+    }
+
+    /// The snapshot exists.
+    pub fn end_snapshot(&mut self) {
+        self.pass_restart_point();
+        if let Some(path) = self.files.mappings.note_all(&self.files.paths) {
+            self.tape.give_up(|| format!("it has a writable shared mapping of {}", path.display()));
+        }
+    }
+
+    /// In a restored process, until its history is known.
+    pub fn keep_copies(&mut self, copies: Copies) {
+        self.copies = copies;
+    }
+
+    /// This process has been restored, and has an agent again. Of its files only the `inherited` ones are open.
+    pub fn move_in(
+        &mut self,
+        agent: Agent,
+        surroundings: Surroundings,
+        settings: Enrolment,
+        locker: [OwnedFd; 2],
+        inherited: &[RawFd],
+    ) {
+        self.copies.is_of_a_line = self.epoch != surroundings.notices.generations().current().epoch();
+        self.epoch = surroundings.notices.generations().current().epoch();
+        self.files.move_in(&surroundings, locker, inherited, self.copies.is_of_a_line);
+        self.tape.replay_again(agent, surroundings.clone(), settings);
+        self.signals.notices = surroundings.notices.clone();
+        self.identity.move_in(surroundings.board.clone());
+        (self.surroundings, self.has_replayed, self.children.has_skipped) = (surroundings, true, false);
+        self.note_new_process();
+        for (path, len) in
+            std::mem::take(&mut self.copies.protected).iter().filter(|_| !self.tape.settings.is_read_only)
+        {
+            self.tape.undo.make(&Call::new(libc::SYS_truncate, [path.as_ptr() as u64, *len]));
+        }
+        if !self.copies.is_of_a_line {
+            self.files.mappings.check().unwrap_or_else(|stop| stopped(&self.tape, stop));
+        }
+        self.end_snapshot();
+    }
+
+    /// The library has joined again, and has found this history after the snapshot.
+    pub(super) fn replay_from_snapshot(&mut self, records: Records, has_steps: bool) -> Result<()> {
+        self.load(records)?;
+        let Copies { nameless, is_of_a_line, .. } = std::mem::take(&mut self.copies);
+        // A replay writes nothing, so it would leave them as they were at the snapshot.
+        if is_of_a_line && !self.tape.history.records().any(|record| record.is_change()) {
+            nameless.into_iter().for_each(|copy| copy.put_back(&mut self.files.descriptors));
+        }
+        self.tape.has_more = has_steps;
+        self.end_replay()
+    }
+
+    fn end_replay(&mut self) -> Result<()> {
+        if self.tape.is_used_up() { self.go_live() } else { Ok(()) }
+    }
+}
