@@ -80,7 +80,7 @@ pub fn find_whole(dirs: &[PathBuf], name: &str, digest: FileDigest) -> Result<Pa
 }
 
 /// For files that never change.
-pub(crate) fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
+pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
     let _ = std::fs::remove_file(to);
     std::fs::hard_link(from, to).or_else(|_| std::fs::copy(from, to).map(drop)).on_file("create", to)
 }

@@ -25,8 +25,15 @@ const MADE: &str = "job-made-this-folder";
 const FILES: [&str; 7] =
     ["job-lock", "job-description", "job-input", "job-lengths", "job-lease", "job-status", "job-history"];
 /// And its folders these, each with so many numbers.
-const FOLDERS: [(&str, usize); 6] =
-    [("job-undo", 0), ("catalog", 0), ("catalog", 1), ("rank", 1), ("replica", 2), ("lines", 0)];
+const FOLDERS: [(&str, usize); 7] = [
+    ("job-undo", 0),
+    ("job-release", 0),
+    ("catalog", 0),
+    ("catalog", 1),
+    ("rank", 1),
+    ("replica", 2),
+    ("lines", 0),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobDir {
@@ -121,6 +128,10 @@ impl JobDir {
 
     pub fn undo_log(&self) -> Folder {
         Folder { path: self.path.join("job-undo"), job: self.id }
+    }
+
+    pub fn release(&self) -> PathBuf {
+        self.path.join("job-release")
     }
 
     pub fn lines(&self) -> PathBuf {

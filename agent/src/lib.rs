@@ -45,9 +45,11 @@ mod uplink;
 
 pub use binding::Binding;
 pub use config::{AgentConfig, LogConfig, NetworkConfig, Part, Program};
+pub use dalsegno_process::check_snapshot;
 pub use early_clocks::EarlyClocks;
 pub use error::{AgentError, Result};
 pub use items::find_whole;
+pub use items::link_or_copy;
 pub use job_clock::now as job_time;
 pub use job_dir::{JobDir, create_private, sync_dir};
 pub use kept::{KeptLogs, KeptRank};

@@ -1,10 +1,13 @@
 //! `dalsegno resume`.
 
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 use dalsegno_agent::JobDir;
+use dalsegno_launcher::console::say;
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::{Description, Folders, Input, Job, JobSpec, OutputSink};
 use dalsegno_launcher::report::Report;
@@ -66,15 +69,39 @@ pub fn prepare(
     (description.working_dir, description.options) = (working_dir.clone().into(), settings.given.clone());
     (description.job_dir, description.shared_dir) =
         (local.path.clone().into(), shared.as_ref().map(|dir| dir.path.clone().into()));
-    let folders = Folders::open(local, shared, description)?;
-    if let Some(path) = changed.filter(|_| !settings.allows_changed_program) {
+    let mut folders = Folders::open(local, shared, description)?;
+    if let Some(path) = changed.as_ref().filter(|_| !settings.allows_changed_program) {
+        let price =
+            if folders.has_snapshots() { ", without its snapshots, which hold the old one" } else { "" };
         return Err(Failure::usage(format!(
-            "{} has changed since the job ran; --allow-changed-program resumes all the same",
+            "{} has changed since the job ran; --allow-changed-program resumes all the same{price}",
             path.display()
         )));
     }
+    if folders.has_snapshots() {
+        let is_other = changed.is_some() || has_other_arguments || settings.resume_command.is_some();
+        if is_other || settings.allows_changed_program && !folders.do_snapshots_fit() {
+            say(
+                "the job's snapshots are given up, as they hold another program, other arguments or other libraries",
+            );
+            folders.give_up_snapshots();
+        } else if let Some(command) = folders.other_release(&settings.release)? {
+            drop(folders);
+            return Err(hand_over(&command));
+        }
+    }
     let spec = JobSpec { output: output(&settings), settings, program, input };
     Job::resume(spec, folders, working_dir, has_other_arguments)
+}
+
+/// Returns only if it fails.
+fn hand_over(command: &Path) -> Failure {
+    say(format_args!(
+        "the job's snapshots are from another version of Dalsegno, so {} resumes it",
+        command.display()
+    ));
+    let cause = Command::new(command).args(std::env::args_os().skip(1)).exec();
+    Failure::own(format!("cannot start {}: {cause}", command.display()))
 }
 
 /// The job's local folder and its shared one. `found` is either.

@@ -29,6 +29,7 @@ pub struct Settings {
     pub checkpoint_every: Interval,
     /// A larger snapshot is written past the page cache. `None` turns them off.
     pub snapshot_memory: Option<u64>,
+    pub release: crate::job::Release,
     pub unrecorded: Vec<PathBuf>,
     pub allows_changed_program: bool,
     pub allows_changed_files: bool,

@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use dalsegno_launcher::failure::{Failure, Result};
+use dalsegno_launcher::job::Release;
 
 const IN_INSTALLATION: &str = "lib/dalsegno";
 pub(super) const SHIM: &str = "libdalsegno_shim.so";
@@ -12,6 +13,22 @@ pub(super) const HOW_TO_GET_IT: &str = "this dalsegno has no MPI library beside 
 
 /// It is found from the executable alone, so an installation can be moved or shared between nodes.
 pub struct MpiFolder(PathBuf);
+
+/// All of this Dalsegno that a job needs in order to run.
+pub fn release() -> Release {
+    const LIBRARIES: [&str; 5] =
+        [SHIM, "libdalsegno_journal.so", "libdalsegno_alias.so", "libmpi.so.12", "libmpich.so.12"];
+    let parts = LIBRARIES
+        .map(|name| Path::new("lib").join(name))
+        .into_iter()
+        .chain(["python/dalsegno/__init__.py".into()]);
+    let folder = MpiFolder::find();
+    let parts = parts.filter_map(|part: PathBuf| {
+        Some((Path::new(IN_INSTALLATION).join(&part), folder.as_ref()?.join(part)))
+    });
+    let command = std::env::current_exe().map(|own| (Release::COMMAND.into(), own));
+    Release(command.into_iter().chain(parts).filter(|(_, path)| path.exists()).collect())
+}
 
 impl MpiFolder {
     /// It holds the shim. The library is a crate of its own, and may not have been built.

@@ -9,5 +9,5 @@ mod linkage;
 
 pub use compiler::{Language, compile};
 pub use environment::environment;
-pub use folder::MpiFolder;
+pub use folder::{MpiFolder, release};
 pub use linkage::check_linkage;

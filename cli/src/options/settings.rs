@@ -39,6 +39,7 @@ pub fn settings(options: &Options) -> Result<Settings> {
         early_completion: options.early_completion,
         checkpoint_every,
         snapshot_memory: snapshots.then_some(options.snapshot_memory as u64),
+        release: crate::mpi::release(),
         unrecorded: options.unrecorded.clone(),
         allows_changed_program: options.allow_changed_program,
         allows_changed_files: options.allow_changed_files,

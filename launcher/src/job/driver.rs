@@ -134,7 +134,8 @@ impl Driver {
     fn store_line(&mut self, line: Manifest) -> Option<String> {
         // What was printed before the line is not printed again after it.
         self.setup.outputs.sync();
-        let stored = self.folders.as_mut()?.seal(line, &self.setup.input, &self.epoch.as_ref()?.early_clocks);
+        let (setup, clocks) = (&self.setup, &self.epoch.as_ref()?.early_clocks);
+        let stored = self.folders.as_mut()?.seal(line, &setup.input, clocks, &setup.settings.release);
         stored.err().map(|why| why.to_string())
     }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use dalsegno_agent::{EPOCH_FILE, EarlyClocks, JobDir, Program};
 use dalsegno_logging::{DigestWriter, FileDigest};
 use dalsegno_recovery::coordinator::{FirstLength, Stored};
+use dalsegno_recovery::image::RankImage;
 use dalsegno_recovery::line::Manifest;
 use dalsegno_undo::Folder;
 use serde::Serialize;
@@ -19,6 +20,7 @@ use super::description::{Description, fingerprints};
 use super::history::History;
 use super::input::Input;
 use super::lock::Lock;
+use super::release::Release;
 use super::status::Status;
 use super::stored::{self, StoreError};
 use crate::console::say;
@@ -34,6 +36,7 @@ pub struct Folders {
     /// The fingerprints are taken and stored beside the job's start.
     describing: Option<JoinHandle<Description>>,
     input: FileDigest,
+    has_kept_release: bool,
     /// For each folder, whether it was made for the job.
     were_made: Vec<bool>,
     _locks: Vec<Lock>,
@@ -85,8 +88,41 @@ impl Folders {
             description,
             describing: None,
             input: FileDigest::default(),
+            has_kept_release: false,
             were_made,
             _locks: locks,
+        })
+    }
+
+    /// Whether the job would go on from snapshots.
+    pub fn has_snapshots(&self) -> bool {
+        self.found.lines.last().is_some_and(Manifest::has_snapshots)
+    }
+
+    /// Whether a process on this machine could become those of them that are in these folders.
+    pub fn do_snapshots_fit(&self) -> bool {
+        let files = self.found.lines.last().into_iter().flat_map(|line| {
+            let images = line
+                .ranks
+                .iter()
+                .filter(|image| image.record.as_ref().is_some_and(|it| it.summary.is_snapshot()));
+            images
+                .flat_map(RankImage::checkpoint_file)
+                .flat_map(|(name, _)| self.paths(|dir| dir.line(line.number).join(&name)))
+        });
+        files.filter(|path| path.exists()).all(|path| dalsegno_agent::check_snapshot(&path).is_ok())
+    }
+
+    pub fn give_up_snapshots(&mut self) {
+        self.found.lines.retain(|line| !line.has_snapshots());
+    }
+
+    /// The command that has written the job's snapshots, if that is not this one.
+    pub fn other_release(&self, own: &Release) -> Result<Option<PathBuf>> {
+        own.predecessor(&self.paths(JobDir::release)).map_err(|why| {
+            Failure::own(format!(
+                "the job's snapshots are from another version of Dalsegno, whose copy is lost: {why}"
+            ))
         })
     }
 
@@ -180,7 +216,12 @@ impl Folders {
         mut line: Manifest,
         input: &Input,
         clocks: &[EarlyClocks],
+        release: &Release,
     ) -> std::result::Result<(), StoreError> {
+        if line.has_snapshots() && !self.has_kept_release {
+            release.keep_in(self.dirs())?;
+            self.has_kept_release = true;
+        }
         if self.await_description() {
             self.store(JobDir::description, &self.description)?;
         }
