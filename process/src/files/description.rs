@@ -36,8 +36,17 @@ pub struct Description {
     pub undo: Option<Handle>,
     /// The descriptor under which the process was started with it.
     pub inherited_as: Option<RawFd>,
-    /// As of the last snapshot.
-    pub has_name: bool,
+    /// The rank itself has removed its name, or it never had one.
+    pub is_scratch: bool,
+    /// As of the last snapshot. `None` if it had lost its name.
+    pub named: Option<Likeness>,
+}
+
+/// What tells a copy of a file from another file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Likeness {
+    len: i64,
+    modified: u64,
 }
 
 impl Description {
@@ -56,7 +65,8 @@ impl Description {
             has_other_user: false,
             undo: None,
             inherited_as: None,
-            has_name: true,
+            is_scratch: flags & libc::O_TMPFILE == libc::O_TMPFILE,
+            named: Some(Likeness::default()),
         }
     }
 
@@ -66,6 +76,11 @@ impl Description {
 
     pub fn is_writable(&self) -> bool {
         self.flags & libc::O_ACCMODE != libc::O_RDONLY
+    }
+
+    /// Each node may have its own copy of an input, with its own time.
+    pub fn likeness(&self, status: &Stat) -> Likeness {
+        Likeness { len: status.st_size, modified: if self.is_writable() { modified_at(status) } else { 0 } }
     }
 
     /// `placed` is the offset that the call gave, if it gave one.
@@ -131,6 +146,9 @@ impl Description {
                 ),
             };
         }
+        if self.named.is_none() {
+            return Err(self.lost("has been removed".into()));
+        }
         let file = open(&self.path, flags)?;
         let now =
             rustix::fs::fstat(&file).map_err(|cause| self.lost(format!("cannot be examined: {cause}")))?;
@@ -158,4 +176,8 @@ impl Description {
 
 pub fn changed_at(status: &Stat) -> u64 {
     nanoseconds(status.st_ctime, status.st_ctime_nsec as u32)
+}
+
+pub fn modified_at(status: &Stat) -> u64 {
+    nanoseconds(status.st_mtime, status.st_mtime_nsec as u32)
 }

@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::io::FdFlags;
@@ -91,14 +92,13 @@ impl Descriptors {
     }
 
     /// This process has been restored, and has placeholders for all but the `inherited` descriptors. Files that
-    /// `are_put_back` may have been copied, so each is taken for what its path names.
+    /// `are_put_back` may have been copied.
     pub fn move_in(&mut self, locker: [OwnedFd; 2], inherited: &[RawFd], are_put_back: bool) {
         self.locker = Locker::new(locker);
         for (_, (file, numbers)) in &mut self.files {
             (file.is_real, file.undo) = (numbers.iter().all(|number| inherited.contains(number)), None);
-            if let Some(status) =
-                (are_put_back && file.has_name).then(|| rustix::fs::stat(&file.path).ok()).flatten()
-            {
+            let found = are_put_back.then(|| rustix::fs::stat(&file.path).ok()).flatten();
+            if let Some(status) = found.filter(|status| file.named == Some(file.likeness(status))) {
                 file.opened.inode = status.st_ino;
             }
         }
@@ -144,11 +144,30 @@ impl Descriptors {
         ids.into_iter().filter_map(measure).collect()
     }
 
-    /// Finds out which open files have been removed.
+    /// Finds out what the open files are called now. Any process may have renamed or removed them.
     pub fn note_names(&mut self) {
         for (_, (file, numbers)) in self.files.iter_mut().filter(|(_, (file, _))| file.is_real) {
-            file.has_name = !is_removed(&name_of(numbers[0]));
+            let (name, Ok(status)) = (name_of(numbers[0]), rustix::fs::fstat(borrowed(numbers[0]))) else {
+                continue;
+            };
+            let names_it = |path: &Path| {
+                rustix::fs::stat(path)
+                    .is_ok_and(|its| (its.st_dev, its.st_ino) == (status.st_dev, status.st_ino))
+            };
+            let is_named = file.opened.class == Class::Kernel || names_it(&file.path);
+            if !is_named && !is_removed(&name) {
+                file.path = name.clone();
+            }
+            file.named = (is_named || !is_removed(&name)).then(|| file.likeness(&status));
         }
+    }
+
+    /// The open files that have this name, as far as the rank knows.
+    pub fn named(&self, path: &Path) -> Vec<usize> {
+        let has_it = |(file, numbers): &(Description, Vec<RawFd>)| {
+            file.path == path && !(file.is_real && is_removed(&name_of(numbers[0])))
+        };
+        self.files.iter().filter(|(_, entry)| has_it(entry)).map(|(id, _)| id).collect()
     }
 
     pub fn set_offsets(&mut self, offsets: &[(u32, u64)]) {

@@ -37,7 +37,7 @@ use doubt::Once;
 use locks::LockTaker;
 use mappings::Mappings;
 pub use mappings::has_unrecorded_channel;
-pub use nameless::{MOST_NAMELESS, Nameless};
+pub use nameless::Nameless;
 pub use open::{open_flags, would_change};
 pub use paths::{Paths, absolute, identify, is_kernels, is_removed, name_of, nanoseconds};
 use restored::Restored;

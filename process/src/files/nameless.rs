@@ -1,55 +1,86 @@
 //! Open files that have no name, as Fortran's scratch files. A snapshot holds their bytes, for when the whole job goes
 //! back and they are gone.
 
+use std::collections::BTreeMap;
 use std::os::fd::{OwnedFd, RawFd};
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, Stat};
 use rustix::mm::{MapFlags, ProtFlags};
 
+use super::description::modified_at;
 use super::descriptors::Descriptors;
+use crate::call::borrowed;
 use crate::record::Class;
 
 /// Of all of a rank's together.
-pub const MOST_NAMELESS: u64 = 1 << 30;
+const MOST_NAMELESS: u64 = 1 << 30;
 
 /// A mapping of such a file, which an image holds as it does any other's that is gone.
 pub struct Nameless {
-    id: usize,
+    /// The rank may have opened it several times.
+    ids: Vec<usize>,
     start: *mut std::ffi::c_void,
     len: usize,
 }
 
 impl Nameless {
-    /// `None` if they are too large.
-    pub fn all(descriptors: &Descriptors) -> Option<Vec<Self>> {
-        let is_nameless =
-            |&id: &usize| !descriptors[id].has_name && descriptors[id].opened.class == Class::File;
-        let copies = descriptors
-            .ids()
-            .into_iter()
-            .filter(is_nameless)
-            .map(|id| Self::of(id, descriptors.number_of(id)?).ok());
-        let copies: Vec<_> = copies.collect::<Option<_>>()?;
-        (copies.iter().map(|copy| copy.len as u64).sum::<u64>() <= MOST_NAMELESS).then_some(copies)
+    /// Fails with what keeps a copy from standing for its file. `own_links` counts the undo log's links to an inode.
+    pub fn all(
+        descriptors: &Descriptors,
+        mut own_links: impl FnMut(u64) -> usize,
+    ) -> Result<Vec<Self>, String> {
+        let mut files = BTreeMap::<_, (RawFd, Stat, Vec<usize>)>::new();
+        for id in descriptors.ids() {
+            let file = &descriptors[id];
+            let is_nameless =
+                file.named.is_none() && file.opened.class == Class::File && file.inherited_as.is_none();
+            if let Some(number) = descriptors.number_of(id).filter(|_| is_nameless)
+                && let Ok(status) = rustix::fs::fstat(borrowed(number))
+            {
+                files
+                    .entry((status.st_dev, status.st_ino))
+                    .or_insert((number, status, Vec::new()))
+                    .2
+                    .push(id);
+            }
+        }
+        if files.values().map(|(_, status, _)| status.st_size as u64).sum::<u64>() > MOST_NAMELESS {
+            return Err(format!("more than {} GiB in open files that have no name", MOST_NAMELESS >> 30));
+        }
+        let copy = |(number, status, ids): (RawFd, Stat, Vec<usize>)| {
+            let (mut opened, path) =
+                (ids.iter().map(|&id| &descriptors[id]), descriptors[ids[0]].path.display());
+            // One process has removed its last name. Any other that has it open finds so here.
+            let is_own = opened.clone().any(|file| file.is_scratch)
+                && status.st_nlink as usize <= own_links(status.st_ino);
+            let is_old_input =
+                opened.all(|file| !file.is_writable()) && modified_at(&status) < descriptors.began;
+            if !is_own && !is_old_input {
+                return Err(format!("{path} open, which has lost that name and may be shared with others"));
+            }
+            Self::of(ids, number)
+                .map_err(|cause| format!("{path} open, which has no name and cannot be read: {cause}"))
+        };
+        files.into_values().map(copy).collect()
     }
 
     /// Makes the file again. If that fails, it is named when it is used.
     pub fn put_back(self, descriptors: &mut Descriptors) {
-        let path = &descriptors[self.id].path;
+        let path = &descriptors[self.ids[0]].path;
         let folder = if path.is_dir() { Some(&**path) } else { path.parent() };
         let file = folder.into_iter().chain([Path::new("/var/tmp")]).find_map(|folder| self.write(folder));
-        file.inspect(|file| descriptors.take_up(self.id, file));
+        file.inspect(|file| self.ids.iter().for_each(|&id| descriptors.take_up(id, file)));
     }
 
-    fn of(id: usize, number: RawFd) -> rustix::io::Result<Self> {
+    fn of(ids: Vec<usize>, number: RawFd) -> rustix::io::Result<Self> {
         let file = rustix::fs::open(format!("/proc/self/fd/{number}"), OFlags::CLOEXEC, Mode::empty())?;
         let len = rustix::fs::fstat(&file)?.st_size as usize;
         let place = dalsegno_os::aside::address(len + 1);
         // SAFETY: the address is only a hint, so no existing memory is replaced.
         let start =
             unsafe { rustix::mm::mmap(place, len + 1, ProtFlags::READ, MapFlags::PRIVATE, &file, 0) }?;
-        Ok(Self { id, start, len })
+        Ok(Self { ids, start, len })
     }
 
     fn write(&self, folder: &Path) -> Option<OwnedFd> {

@@ -107,6 +107,8 @@ impl Files {
                 paths.last().map_or(0, |path| self.paths.key(path)).into()
             }],
         );
+        let taken_name = paths.last().filter(|_| matches!(doubt, Doubt::Removes | Doubt::Moves));
+        let losers = taken_name.map_or(Vec::new(), |path| self.descriptors.named(path));
         let result = match tape.recall_change(label)? {
             Recall::Recorded(record) => {
                 if let (Target::Unrecorded(from), Doubt::Moves, 0) = (&targets[0].1, doubt, record.result)
@@ -149,6 +151,9 @@ impl Files {
                 result
             }
         };
+        if result == 0 && !matches!(&paths[..], [from, to] if from == to) {
+            losers.into_iter().for_each(|id| self.descriptors[id].is_scratch = true);
+        }
         match (&paths[..], doubt) {
             _ if result < 0 => {}
             ([from, to], Doubt::Moves) => self.follow_rename(from, to),

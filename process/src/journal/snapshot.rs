@@ -1,16 +1,17 @@
 //! The journal's share in a snapshot, and its going on in a process that has been restored from one.
 
+use std::ffi::CStr;
 use std::os::fd::{OwnedFd, RawFd};
 
-use dalsegno_recovery::enrolment::{Enrolment, Question};
+use dalsegno_recovery::enrolment::{Enrolment, Failure, Question};
 use dalsegno_recovery::undo::Fit;
 
 use super::{Journal, Phase, stopped};
 use crate::agent::{Agent, Surroundings};
 use crate::call::Call;
-use crate::files::{Descriptors, MOST_NAMELESS, Nameless};
+use crate::files::{Descriptors, Nameless};
 use crate::host::Records;
-use crate::tape::Result;
+use crate::tape::{Result, Stop};
 
 pub enum Readiness {
     Ready,
@@ -53,13 +54,13 @@ impl Journal {
         self.files.descriptors.note_names();
         self.files.mappings.note_all(&self.files.paths);
         self.signals.timers.saved(true);
-        let nameless = Nameless::all(&self.files.descriptors);
-        self.surroundings.notices.generations().set_fit(if nameless.is_some() { Fit::Yes } else { Fit::No });
-        if nameless.is_none() {
+        let nameless =
+            Nameless::all(&self.files.descriptors, |inode| self.tape.undo.own_links(inode).unwrap_or(0));
+        self.surroundings.notices.generations().set_fit(if nameless.is_ok() { Fit::Yes } else { Fit::No });
+        if let Err(what) = &nameless {
             self.tape.agent.tell(&Question::JoinsNoLine(format!(
-                "a rank has more than {} GiB in open files that have no name, so its snapshots join no recovery line; \
-                 it survives its own death, and any other failure takes the job further back",
-                MOST_NAMELESS >> 30
+                "a rank has {what}, so its snapshots join no recovery line for now; \
+                 it survives its own death, and any other failure takes the job further back"
             )));
         }
         Copies {
@@ -102,6 +103,11 @@ impl Journal {
         for (path, len) in
             std::mem::take(&mut self.copies.protected).iter().filter(|_| !self.tape.settings.is_read_only)
         {
+            let name = CStr::from_bytes_with_nul(path).unwrap_or_default();
+            if *len > 0 && !rustix::fs::stat(name).is_ok_and(|now| now.st_size as u64 >= *len) {
+                let words = format!("{} has lost some of its {len} bytes", name.to_string_lossy());
+                stopped(&self.tape, Stop::Fail(Failure::Unrepeatable(words)));
+            }
             self.tape.undo.make(&Call::new(libc::SYS_truncate, [path.as_ptr() as u64, *len]));
         }
         if !self.copies.is_of_a_line {
