@@ -24,7 +24,12 @@ impl NodeMemory {
         let last = config.size() - 1;
         let geometry = config.log.as_ref().map(|log| log.geometry);
         let bells = Extent::first(config.size() * Doorbell::SIZE);
-        let control = bells.then(Control::SIZE);
+        let has_receipts = geometry.is_some() && config.blocks.count() > 1;
+        let control = bells.then(if has_receipts {
+            Control::size_with_receipts(config.blocks.job_size())
+        } else {
+            Control::SIZE
+        });
         let ledger = control.nth(last).then(geometry.map_or(0, |geometry| geometry.ledger_size()));
         let pool = ledger.nth(last).then(geometry.map_or(0, |geometry| geometry.pool_size()));
         let exposed =

@@ -28,6 +28,7 @@ mod pause;
 mod pml;
 mod probe;
 mod progress;
+mod receipt;
 mod released;
 mod request;
 mod request_set;
@@ -55,6 +56,7 @@ pub use parts::{
     Patience, ReadOutcome, Replay, Transport, WaitKind, Written,
 };
 pub use pause::{Pause, Reattachment};
+pub use receipt::{Receipt, Receipts};
 pub use request::{Completion, RequestId};
 pub use send::SendMode;
 pub use seq_set::SeqSet;

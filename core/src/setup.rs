@@ -1,6 +1,6 @@
 //! What an engine is started with.
 
-use crate::{Incarnation, Rank, Seq};
+use crate::{Incarnation, Rank, Receipts, Seq};
 
 const UNDELIVERED_LIMIT: u64 = 64 << 20;
 /// With the spare buffers and the rings, a backlog then takes less than 128 MiB.
@@ -25,6 +25,8 @@ pub struct Setup {
     pub logged_to: Vec<(Rank, Seq)>,
     /// How many messages from each sender must be pulled.
     pub logged_from: Vec<(Rank, Seq)>,
+    /// What receivers on other nodes have had of this rank's latest messages, once a node has been lost.
+    pub receipts: Vec<(Rank, Receipts)>,
     /// If a checkpoint is to be restored: how many of each sender's messages start-up saw.
     pub startup_ends: Option<Vec<(Rank, Seq)>>,
 }
@@ -42,6 +44,7 @@ impl Setup {
             hold_limit: HOLD_LIMIT,
             logged_to: Vec::new(),
             logged_from: Vec::new(),
+            receipts: Vec::new(),
             startup_ends: None,
         }
     }

@@ -85,10 +85,15 @@ impl EventWriter {
         self.head
     }
 
+    /// Whether the events before this one would outlive the node.
+    pub fn is_secured(&self, event: u64) -> bool {
+        self.memory.secured().load(Ordering::Acquire) >= event
+    }
+
     /// Whether all events so far would outlive the node. If not, the agent is asked to see to it.
     pub fn secure(&mut self) -> bool {
         let head = self.mark();
-        let secured = self.memory.secured().load(Ordering::Acquire) >= head;
+        let secured = self.is_secured(head);
         if !secured && self.memory.to_secure().swap(head, Ordering::AcqRel) != head {
             self.memory.agent_bell().ring();
         }

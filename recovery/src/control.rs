@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use dalsegno_core::{Awaited, Milestone, Rank, WaitKind};
 use dalsegno_os::Region;
 
-use crate::Counts;
+use crate::{Counts, ReceiptBook};
 
 // Written by the agent.
 const MAIL: usize = 0;
@@ -38,6 +38,16 @@ impl Control {
 
     pub fn new(memory: Region) -> Self {
         Self(memory)
+    }
+
+    /// In a job of several blocks, the rank's receipts follow the words.
+    pub fn size_with_receipts(ranks: usize) -> usize {
+        Self::SIZE + ReceiptBook::size(ranks)
+    }
+
+    pub fn receipts(&self, ranks: usize) -> Option<ReceiptBook> {
+        let has_room = self.0.size() >= Self::size_with_receipts(ranks);
+        has_room.then(|| ReceiptBook::new(self.0.part(Self::SIZE, ReceiptBook::size(ranks)), ranks))
     }
 
     /// Clears what a dead incarnation left.

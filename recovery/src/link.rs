@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dalsegno_core::{Fetch, Incarnation, Mail, Rank, Result, Seq, SeqSet, Setup};
+use dalsegno_core::{Fetch, Incarnation, Mail, Rank, Receipts, Result, Seq, SeqSet, Setup};
 use dalsegno_logging::{Geometry, Storage};
 use dalsegno_os::Extent;
 use serde::{Deserialize, Serialize};
@@ -100,6 +100,7 @@ pub struct LogPlan {
 pub struct Past {
     pub logged_to: Vec<(Rank, Seq)>,
     pub logged_from: Vec<(Rank, Seq)>,
+    pub receipts: Vec<(Rank, Receipts)>,
     /// The history holds so many events: from the first on, or, with a checkpoint, those of
     /// start-up and then those from the checkpoint on.
     pub events: u64,
@@ -117,7 +118,7 @@ impl Past {
     /// Readies a rank to repeat its history, or with a checkpoint its start-up.
     pub fn prepare(&self, setup: &mut Setup, journal: &mut Journal<impl EventSink>) -> Result<()> {
         let startup = self.checkpoint.as_ref().map(|checkpoint| &checkpoint.startup);
-        setup.logs_have_gaps = self.logs_have_gaps;
+        (setup.logs_have_gaps, setup.receipts) = (self.logs_have_gaps, self.receipts.clone());
         setup.startup_ends = startup.map(|startup| startup.seen.clone());
         (setup.logged_to, setup.logged_from) = (self.logged_to.clone(), self.logged_from.clone());
         journal.load(0..startup.map_or(self.events, |startup| startup.events), EventPosition::default(), 0)

@@ -1,9 +1,12 @@
 //! Writing events into the agent's ring, and holding a send back until its determinants are safe.
 
-use dalsegno_core::{Chunk, Event, Result};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use dalsegno_core::{Chunk, Event, Rank, Result};
 use dalsegno_logging::EventWriter;
 
-use crate::{Control, EventSink};
+use crate::{Control, EventSink, ReceiptBook};
 
 /// How a rank waits for its agent. No other rank has a part in that, so it makes no progress meanwhile.
 pub trait AgentWait {
@@ -21,6 +24,18 @@ pub struct RingSink<W> {
     has_chosen: bool,
     /// Whether the record of a change to a file may exist on this node alone.
     has_changed: bool,
+    /// The ranks that keep no receipts for this one's messages.
+    block: Range<u32>,
+    window_len: u64,
+    windows: BTreeMap<Rank, Window>,
+}
+
+/// Half of what a [`ReceiptBook`] holds.
+#[derive(Default)]
+struct Window {
+    sends_left: u64,
+    /// The event at which it began.
+    began: u64,
 }
 
 /// What must wait until a record of the journal would outlive the node.
@@ -38,7 +53,36 @@ pub enum RecordKind {
 impl<W> RingSink<W> {
     pub fn new(mut writer: EventWriter, wait: W, mirrored: Option<Control>) -> Self {
         let unsecured = mirrored.is_some() && writer.mark() > 0;
-        Self { unsecured, has_chosen: false, has_changed: false, writer, wait, mirrored }
+        Self {
+            unsecured,
+            has_chosen: false,
+            has_changed: false,
+            block: 0..u32::MAX,
+            window_len: 0,
+            windows: BTreeMap::new(),
+            writer,
+            wait,
+            mirrored,
+        }
+    }
+
+    /// The ranks outside this one's `block` keep receipts.
+    pub fn with_receipts(self, ranks: usize, block: Range<u32>) -> Self {
+        Self { block, window_len: ReceiptBook::window(ranks) / 2, ..self }
+    }
+
+    /// The digests of one window's sends must be with the buddy before the one after the next begins.
+    #[inline]
+    fn count_send(&mut self, to: Rank) {
+        if self.block.contains(&to.0) {
+            return;
+        }
+        let window = self.windows.entry(to).or_default();
+        if window.sends_left == 0 {
+            self.unsecured |= !self.writer.is_secured(window.began);
+            *window = Window { sends_left: self.window_len, began: self.writer.mark() };
+        }
+        window.sends_left -= 1;
     }
 }
 
@@ -61,6 +105,9 @@ impl<W: AgentWait> EventSink for RingSink<W> {
     #[inline(always)]
     fn append(&mut self, event: Event) -> Result<()> {
         if self.mirrored.is_some() {
+            if let Event::Send { call, .. } | Event::Begin { call } = event {
+                self.count_send(call.to);
+            }
             match event {
                 Event::Send { .. } | Event::Begin { .. } if self.has_chosen => {
                     self.append_default(event)?;

@@ -43,6 +43,7 @@ pub(crate) fn reattach(
     };
     (setup.logged_to, setup.logged_from, setup.logs_have_gaps) =
         (past.logged_to, past.logged_from, past.logs_have_gaps);
+    setup.receipts = past.receipts;
     let history = snapshot.startup.events..past.events;
     journal.load(history.clone(), snapshot.events, 0)?;
     journal.inherit_clocks(pause.replay());
@@ -131,6 +132,7 @@ fn join(mut link: Link) -> Result<Joined> {
     });
     let mut host = RankHost::new(Some(link), control.clone(), bell.clone(), welcome.crowded);
     host.history_end = past.events;
+    host.receipts = control.receipts(incarnations.len()).map(|book| (book, block.clone()));
     (host.addresses, host.first_lengths) = (addresses, past.first_lengths.clone());
     (host.handed_down, host.first_of_node) = (welcome.handed_down, Rank(block.start));
     let mut setup = Setup {
@@ -153,7 +155,8 @@ fn join(mut link: Link) -> Result<Joined> {
         EventWriter::new(log_memory.clone()),
         Sleeper { bell, link: link_copy },
         log.mirrored.then_some(control),
-    );
+    )
+    .with_receipts(incarnations.len(), block);
     let journal = Journal::new(Some(sink), history);
     // What one receiver has yet to take should still be in memory when it does.
     setup.undelivered_limit = setup.undelivered_limit.min(log.geometry.pool_size() as u64 / 2);

@@ -1,15 +1,18 @@
 //! The PML's surroundings in a real process.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dalsegno_core::{Awaited, Error, Fetch, Host, Mail, Milestone, Patience, Rank, Result, SeqSet};
+use dalsegno_core::{
+    Awaited, Envelope, Error, Fetch, Host, Incarnation, Mail, Milestone, Patience, Rank, Result, SeqSet,
+};
 use dalsegno_logging::LogMemory;
 use dalsegno_os::{Doorbell, Sleep, process};
 use dalsegno_recovery::checkpoint::Startup;
 use dalsegno_recovery::link::{Letter, Request};
-use dalsegno_recovery::{Control, Counts, KillPoint, RecordKind, RestartPoint};
+use dalsegno_recovery::{Control, Counts, KillPoint, ReceiptBook, RecordKind, RestartPoint};
 use dalsegno_transports::AnyTransport;
 use dalsegno_transports::tcp::Addresses;
 
@@ -56,6 +59,8 @@ pub struct RankHost {
     pub(crate) history_end: u64,
     /// The inodes of the pipes and sockets that came from the agent.
     pub(crate) handed_down: Vec<u64>,
+    /// In a job of several blocks, with the ranks of this one's, for which it keeps none.
+    pub(crate) receipts: Option<(ReceiptBook, Range<u32>)>,
     /// The lowest of the ranks that always share this one's node.
     pub first_of_node: Rank,
     /// The protected files' lengths at the job's very first `restore`.
@@ -88,6 +93,7 @@ impl RankHost {
             saved_at: 0,
             history_end: 0,
             handed_down: Vec::new(),
+            receipts: None,
             first_of_node: Rank(0),
             first_lengths: Vec::new(),
         }
@@ -227,6 +233,12 @@ impl RankHost {
 }
 
 impl Host<AnyTransport> for RankHost {
+    #[inline(always)]
+    fn sign_for(&self, sender: Rank, known: Incarnation, envelope: &Envelope, crc: Option<u32>) -> bool {
+        let Some((book, block)) = &self.receipts else { return true };
+        block.contains(&sender.0) || book.sign(sender, known, envelope, crc)
+    }
+
     fn fetch(&mut self, sender: Rank, fetch: Fetch) -> Result<()> {
         self.send(&Request::Fetch { sender, fetch })
     }

@@ -129,6 +129,7 @@ impl<P: Parts> Engine<P> {
         self.call(|engine| {
             engine.progress.pml.endpoint.step(Event::Finalize)?;
             engine.collectives.repeat_advances(&mut engine.progress)?;
+            engine.progress.pml.endpoint.check_all_is_sent()?;
             if engine.progress.pml.ending == Ending::Running {
                 engine.progress.pml.ending = Ending::Finalizing;
             }

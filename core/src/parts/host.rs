@@ -154,6 +154,13 @@ pub trait Host<T> {
         false
     }
 
+    /// Keeps a receipt for a message, if its sender is on another node. Returns false if the message must not be
+    /// taken: the receipts have gone to a later incarnation of the sender than the `known` one.
+    #[inline(always)]
+    fn sign_for(&self, _sender: Rank, _known: Incarnation, _envelope: &Envelope, _crc: Option<u32>) -> bool {
+        true
+    }
+
     /// What this rank has of each sender's messages, and will never fetch again while it lives.
     fn census(&mut self, _delivered: Vec<(Rank, SeqSet)>) -> Result<()> {
         Ok(())

@@ -140,7 +140,8 @@ impl<P: Parts> Pml<P> {
         if envelope.len != payload.len() as u64 {
             return Err(Error::Protocol { peer: from, what: "a message of another length than it declared" });
         }
-        if self.endpoint.log.is_some() && checksum(0, payload) != crc {
+        let is_damaged = self.endpoint.log.is_some() && checksum(0, payload) != crc;
+        if is_damaged || !self.endpoint.sign_for(from, &envelope, Some(crc)) {
             self.endpoint.peers.take_over(from, envelope.seq);
             return Ok(());
         }
@@ -154,6 +155,10 @@ impl<P: Parts> Pml<P> {
         match frame {
             Frame::Eager { envelope, crc } => return self.handle_eager(from, envelope, crc, payload),
             Frame::Announce { envelope } => {
+                if !self.endpoint.sign_for(from, &envelope, None) {
+                    self.endpoint.peers.take_over(from, envelope.seq);
+                    return Ok(());
+                }
                 return self.matcher.arrive(
                     &mut self.endpoint,
                     from,

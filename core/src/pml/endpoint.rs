@@ -5,8 +5,8 @@ use super::history::History;
 use super::peers::Peers;
 use crate::request::{Requests, State};
 use crate::{
-    Event, Host, Incarnation, Log, LogPosition, Milestone, Parts, Rank, RequestId, Result, Seq, Setup,
-    Status, Transport,
+    Envelope, Event, Host, Incarnation, Log, LogPosition, Milestone, Parts, Rank, Receipt, RequestId, Result,
+    SendCall, Seq, Setup, Status, Transport,
 };
 
 /// At most what a log adds to a small message.
@@ -61,6 +61,30 @@ impl<P: Parts> Endpoint<P> {
     #[inline]
     pub fn step(&mut self, step: Event) -> Result<()> {
         self.history.step(step, |what| self.host.payload_differed(what))
+    }
+
+    /// See [`Host::sign_for`].
+    #[inline(always)]
+    pub(super) fn sign_for(&self, sender: Rank, envelope: &Envelope, crc: Option<u32>) -> bool {
+        self.host.sign_for(sender, self.peers[sender].incarnation, envelope, crc)
+    }
+
+    /// Holds a send to what its receiver has had under that number.
+    #[inline]
+    pub fn check_receipt(&mut self, call: SendCall, envelope: &Envelope, crc: Option<u32>) -> Result<()> {
+        let Some(had) = self.peers[call.to].outbound.receipts.of(envelope.seq) else { return Ok(()) };
+        self.history
+            .compare_receipts(call, Receipt::new(envelope, crc), had, |what| self.host.payload_differed(what))
+    }
+
+    /// The rank will send nothing more.
+    pub fn check_all_is_sent(&self) -> Result<()> {
+        match self.peers.met().find(|peer| peer.outbound.next < peer.outbound.receipts.end()) {
+            Some(peer) => {
+                Err(self.history.departure(Event::Finalize, format_args!("a send to rank {}", peer.rank)))
+            }
+            None => Ok(()),
+        }
     }
 
     #[inline(always)]

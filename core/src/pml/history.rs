@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::{Error, Event, Rank, Replay, Result, Setup};
+use crate::{Error, Event, Rank, Receipt, Replay, Result, SendCall, Setup};
 
 pub(crate) struct History<R> {
     pub replay: R,
@@ -55,6 +55,27 @@ impl<R: Replay> History<R> {
             return Err(departure);
         }
         tolerated(&departure);
+        Ok(())
+    }
+
+    /// As [`History::step`], for a send of which its receiver `had` a receipt.
+    #[cold]
+    pub fn compare_receipts(
+        &self,
+        call: SendCall,
+        now: Receipt,
+        had: Receipt,
+        tolerated: impl FnOnce(&Error),
+    ) -> Result<()> {
+        if had.has_other_envelope(now) {
+            return Err(self.departure(call, "one with another length, tag or context"));
+        } else if had.has_other_payload(now) {
+            let departure = self.departure(call, "one with other bytes");
+            if !self.ignores_payloads {
+                return Err(departure);
+            }
+            tolerated(&departure);
+        }
         Ok(())
     }
 

@@ -127,7 +127,7 @@ impl<P: Parts> Pml<P> {
             let peer = &mut endpoint.peers[rank];
             peer.inbound.reattach();
             let outbound = &mut peer.outbound;
-            outbound.logged_earlier = 0;
+            (outbound.logged_earlier, outbound.receipts) = Default::default();
             outbound.pinned.forget_pins();
             outbound.control.clear();
             // A repeated send is not slowed, so neither is one that was made before the copy.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::pinned::Pinned;
 use super::throttle::Throttle;
-use crate::{AckKind, Frame, Location, Piece, RequestId, Seq, View};
+use crate::{AckKind, Frame, Location, Piece, Receipts, RequestId, Seq, View};
 
 #[derive(Debug)]
 pub(crate) struct Outbound {
@@ -14,6 +14,8 @@ pub(crate) struct Outbound {
     pub logged: Seq,
     /// Earlier incarnations logged the messages below this, so sending one again only checks it.
     pub logged_earlier: Seq,
+    /// What the receiver has had from earlier incarnations, whose history may lack it.
+    pub receipts: Receipts,
     /// The receiver pulls the messages below this.
     pub handed_below: Seq,
     /// One more than the last synchronous send.
@@ -65,6 +67,7 @@ impl Outbound {
             next: 0,
             logged: 0,
             logged_earlier: 0,
+            receipts: Receipts::default(),
             handed_below: 0,
             synchronous: 0,
             matched: 0,

@@ -60,6 +60,9 @@ impl Peers {
         for &(to, count) in &setup.logged_to {
             self[to].outbound.logged_earlier = count;
         }
+        for (to, receipts) in &setup.receipts {
+            self[*to].outbound.receipts = receipts.clone();
+        }
         for &(sender, count) in &setup.logged_from {
             self[sender].inbound.hand_over(count, count);
             self.mark_busy(sender);

@@ -153,6 +153,14 @@ fn accept(
     len: usize,
     crc: u32,
 ) -> bool {
+    let envelope = endpoint.peers[source].inbound.bodies.get(&seq).map(|body| body.envelope);
+    if envelope
+        .is_some_and(|its| offset + len as u64 == its.len && !endpoint.sign_for(source, &its, Some(crc)))
+    {
+        // The bytes are right, but the rest must come from the sender's next incarnation.
+        distrust(endpoint, source, seq);
+        return true;
+    }
     let peer = &mut endpoint.peers[source];
     let Some(body) = peer.inbound.bodies.get_mut(&seq) else { return false };
     if body.place(offset, len).is_none() {

@@ -109,7 +109,9 @@ impl<P: Parts> Puller<'_, P> {
             let inbound = &mut self.endpoint.peers[sender].inbound;
             inbound.pulling_due |= envelope.seq >= inbound.pull_below;
             inbound.hand_over(envelope.seq + 1, envelope.seq + 1);
-            if envelope.seq == inbound.next {
+            if envelope.seq == inbound.next
+                && self.endpoint.sign_for(sender, &envelope, payload.as_ref().map(|_| crc))
+            {
                 self.matcher.arrive(self.endpoint, sender, envelope, arrival)?;
                 if let Some(body) = self.endpoint.peers[sender].inbound.bodies.get_mut(&envelope.seq) {
                     pieces.into_iter().for_each(|piece| body.offer(piece));

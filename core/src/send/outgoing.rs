@@ -76,6 +76,7 @@ impl Outgoing {
         let bytes = payload.gather(0..payload.len(), stage);
         let Written { location, len, crc } = self.write(progress, 0, 0, bytes, bytes.len())?;
         step_whole(progress, *call, crc)?;
+        progress.pml.endpoint.check_receipt(*call, envelope, Some(crc))?;
         secure_repeated_step(progress)?;
         self.commit_last(progress)?;
         let frame = Frame::Eager { envelope: *envelope, crc };
@@ -98,6 +99,7 @@ impl Outgoing {
             true => Event::Send { call: *call, digest: payload.checksum() },
             false => Event::Begin { call: *call },
         })?;
+        progress.pml.endpoint.check_receipt(*call, envelope, None)?;
         secure_repeated_step(progress)?;
         if is_pushed(progress, call.to, envelope.seq) {
             let stream = Source::Log { pieces: VecDeque::new(), len: envelope.len };
@@ -131,6 +133,7 @@ impl Outgoing {
                 if !is_digested {
                     finish_digest(progress, *call, crc)?;
                 }
+                progress.pml.endpoint.check_receipt(*call, envelope, Some(crc))?;
                 self.commit_last(progress)?;
                 if !(limits.reads_program && self.finish_from_program(progress)?) {
                     self.release(progress, &mut unreleased)?;

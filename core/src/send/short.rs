@@ -22,7 +22,7 @@ pub(crate) fn try_push(
     let outbound = &mut peer.outbound;
     let is_routine = bytes.len() <= peer.limits.eager_limit
         && pml.pusher.early_completion
-        && outbound.next >= outbound.logged_earlier
+        && outbound.next >= outbound.logged_earlier.max(outbound.receipts.end())
         && outbound.queue.is_empty()
         && outbound.throttle.can_pass(len)
         && !pml.endpoint.host.has_mail()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dalsegno_core::{Incarnation, Mail, Rank, Seq};
+use dalsegno_core::{Incarnation, Mail, Rank, Receipts, Seq};
 use tracing::trace;
 
 use super::due::DueWords;
@@ -10,7 +10,7 @@ use super::message::{Answer, Command, LineTask, LogTask, Message, Outbox, Replic
 use crate::line::{Copying, LineOrder};
 use crate::link::Letter;
 use crate::peer::PeerMessage;
-use crate::protocol::{AgentId, Order, Report};
+use crate::protocol::{AgentId, Left, Order, Report};
 
 pub struct Dispatcher {
     out: Outbox,
@@ -26,6 +26,7 @@ struct Restart {
     receiver: Rank,
     incarnation: Incarnation,
     counts: Vec<(Rank, Seq)>,
+    receipts: Vec<(Rank, Receipts)>,
 }
 
 impl Dispatcher {
@@ -45,11 +46,13 @@ impl Dispatcher {
                 }
             }
             Order::Buddy { buddy, generation } => self.change_buddy(buddy.map(|buddy| (buddy, generation))),
-            Order::Restarted { rank: receiver, incarnation, serial } => {
+            Order::Restarted { rank: receiver, incarnation, serial, needs_receipts } => {
                 self.command_all(&Command::Letter(Letter::Restart { rank: receiver, incarnation, serial }));
                 // What the dead incarnations were sent. The log servers tell of what is sent to the dead from here on.
                 self.ask_all(|| LogTask::ReceiverRestarted { receiver, serial });
-                self.restarts.insert(serial, Restart { receiver, incarnation, counts: Vec::new() });
+                let receipts =
+                    if needs_receipts { self.collect_receipts(receiver, incarnation) } else { Vec::new() };
+                self.restarts.insert(serial, Restart { receiver, incarnation, counts: Vec::new(), receipts });
             }
             Order::Logged(entries) => self.out.send(
                 entries
@@ -99,10 +102,15 @@ impl Dispatcher {
                 let Some(restart) = self.restarts.get_mut(&serial) else { return Vec::new() };
                 restart.counts.push((sender, count));
                 if restart.counts.len() == size
-                    && let Some(Restart { receiver, incarnation, mut counts }) = self.restarts.remove(&serial)
+                    && let Some(Restart { receiver, incarnation, mut counts, receipts }) =
+                        self.restarts.remove(&serial)
                 {
                     counts.retain(|&(_, count)| count > 0);
-                    self.out.report(Report::Logged { receiver, incarnation, counts });
+                    self.out.report(Report::Logged {
+                        receiver,
+                        incarnation,
+                        left: Left { counts, receipts },
+                    });
                 }
             }
             Answer::Cut(line, copying) => {
@@ -119,6 +127,13 @@ impl Dispatcher {
             }
         }
         self.out.take()
+    }
+
+    fn collect_receipts(&self, sender: Rank, incarnation: Incarnation) -> Vec<(Rank, Receipts)> {
+        let (ranks, size) = (self.out.blocks.ranks(self.out.block), self.out.blocks.job_size());
+        let books =
+            ranks.zip(self.due.controls()).filter_map(|(rank, its)| Some((rank, its.receipts(size)?)));
+        books.filter_map(|(rank, book)| Some((rank, book.collect(sender, incarnation)?))).collect()
     }
 
     fn handle_line_order(&mut self, line: u64, order: LineOrder) {

@@ -12,6 +12,10 @@ impl DueWords {
         Self(controls.into_iter().collect())
     }
 
+    pub(super) fn controls(&self) -> &[Control] {
+        &self.0
+    }
+
     /// The most calls that a rank has made.
     pub(super) fn lead(&self) -> u64 {
         self.0.iter().map(Control::due_calls).max().unwrap_or(0)

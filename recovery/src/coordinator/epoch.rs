@@ -121,8 +121,8 @@ impl Epoch {
             }
             Report::Unreachable(accused) => self.agents.accuse(job, block, accused, now),
             Report::Rank(rank, report) => self.handle_rank(job, rank, report, now)?,
-            Report::Logged { receiver, incarnation, counts } => {
-                self.ranks.handle_logged(job, block, (receiver, incarnation), counts)
+            Report::Logged { receiver, incarnation, left } => {
+                self.ranks.handle_logged(job, block, (receiver, incarnation), left)
             }
             Report::Samples(samples) => self.handle_samples(job, block, samples, now)?,
             Report::DueCalls(calls) => self.rounds.handle_due_calls(job, &self.agents, block, calls, now),

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::Continue;
 
-use dalsegno_core::{Incarnation, Rank, Seq};
+use dalsegno_core::{Incarnation, Rank};
 use tracing::debug;
 
 use super::agents::Logged;
@@ -14,7 +14,7 @@ use super::restarts::{Relaunch, Restarts};
 use super::rollback::Cause;
 use crate::enrolment::Gaps;
 use crate::line::Manifest;
-use crate::protocol::{Launch, Order};
+use crate::protocol::{Launch, Left, Order};
 use crate::{Counts, End, KillPoint, Life, RestartPoint};
 
 pub(super) struct Ranks {
@@ -101,8 +101,9 @@ impl Ranks {
         logged
             .into_iter()
             .for_each(|(sender, receiver, count)| logged_from[receiver.index()].push((sender, count)));
-        for (rank, logged_from) in Rank::all(self.states.len()).zip(logged_from) {
-            self.launch(job, Relaunch { rank, incarnation: Incarnation::default(), logged_from });
+        for (rank, counts) in Rank::all(self.states.len()).zip(logged_from) {
+            let left = Left { counts, receipts: Vec::new() };
+            self.launch(job, Relaunch { rank, incarnation: Incarnation::default(), left });
         }
     }
 
@@ -144,9 +145,9 @@ impl Ranks {
         job: &mut Job,
         block: usize,
         (rank, of): (Rank, Incarnation),
-        counts: Vec<(Rank, Seq)>,
+        left: Left,
     ) {
-        self.restarts.handle_logged(block, rank, of, counts);
+        self.restarts.handle_logged(block, rank, of, left);
         self.launch_restarted(job);
     }
 
@@ -187,7 +188,12 @@ impl Ranks {
     fn restart(&mut self, job: &mut Job, rank: Rank, incarnation: Incarnation) {
         job.out.note(Event::Restarted(rank));
         let serial = self.restarts.begin(rank, incarnation, job.config.blocks.count());
-        job.out.send_all(&Order::Restarted { rank, incarnation, serial });
+        job.out.send_all(&Order::Restarted {
+            rank,
+            incarnation,
+            serial,
+            needs_receipts: self.logs_have_gaps,
+        });
     }
 
     fn launch_restarted(&mut self, job: &mut Job) {
@@ -198,13 +204,13 @@ impl Ranks {
         }
     }
 
-    fn launch(&mut self, job: &mut Job, Relaunch { rank, incarnation, logged_from }: Relaunch) {
+    fn launch(&mut self, job: &mut Job, Relaunch { rank, incarnation, left }: Relaunch) {
         debug!(%rank, incarnation = incarnation.0, "every agent has said what is logged for a rank, so it is launched");
         let launch = Launch {
             incarnation,
             reached: self.reached(rank),
             kill: job.config.drill.kills[rank.index()].front().copied(),
-            logged_from,
+            left,
             logs_have_gaps: self.logs_have_gaps,
             gaps: self.states[rank.index()].gaps.clone(),
             first_lengths: job.first_lengths.of(rank),

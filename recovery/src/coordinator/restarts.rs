@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dalsegno_core::{Incarnation, Rank, Seq};
+use dalsegno_core::{Incarnation, Rank};
 
 use super::rollback::Cause;
+use crate::protocol::Left;
 
 #[derive(Debug, Default)]
 pub struct Restarts {
@@ -17,7 +18,7 @@ pub struct Restarts {
 pub struct Relaunch {
     pub rank: Rank,
     pub incarnation: Incarnation,
-    pub logged_from: Vec<(Rank, Seq)>,
+    pub left: Left,
 }
 
 impl Restarts {
@@ -33,16 +34,17 @@ impl Restarts {
 
     /// Returns the restart's serial number.
     pub fn begin(&mut self, rank: Rank, incarnation: Incarnation, blocks: usize) -> u64 {
-        let relaunch = Relaunch { rank, incarnation, logged_from: Vec::new() };
+        let relaunch = Relaunch { rank, incarnation, left: Left::default() };
         self.waiting.insert(rank, (relaunch, (0..blocks).collect()));
         self.count += 1;
         self.count
     }
 
-    pub fn handle_logged(&mut self, block: usize, rank: Rank, of: Incarnation, counts: Vec<(Rank, Seq)>) {
+    pub fn handle_logged(&mut self, block: usize, rank: Rank, of: Incarnation, left: Left) {
         if let Some((relaunch, unheard)) = self.waiting.get_mut(&rank).filter(|its| its.0.incarnation == of) {
             unheard.remove(&block);
-            relaunch.logged_from.extend(counts);
+            relaunch.left.counts.extend(left.counts);
+            relaunch.left.receipts.extend(left.receipts);
         }
     }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use blocks::Blocks;
-use dalsegno_core::{Awaited, Incarnation, Rank, Seq};
+use dalsegno_core::{Awaited, Incarnation, Rank, Receipts, Seq};
 use dalsegno_logging::{Traffic, Usage};
 pub use fault::{Fault, FaultKind};
 use serde::{Deserialize, Serialize};
@@ -76,6 +76,8 @@ pub enum Order {
         rank: Rank,
         incarnation: Incarnation,
         serial: u64,
+        /// A node has been lost, so its history may lack its last sends.
+        needs_receipts: bool,
     },
     /// A log that has moved holds these messages: sender, receiver and count.
     Logged(Vec<(Rank, Rank, Seq)>),
@@ -139,11 +141,10 @@ pub enum Report {
     Rank(Rank, RankReport),
     /// Of the ranks that run, every [`SAMPLE_PERIOD`].
     Samples(Vec<RankSample>),
-    /// How many messages each sender here has logged for a restarted rank.
     Logged {
         receiver: Rank,
         incarnation: Incarnation,
-        counts: Vec<(Rank, Seq)>,
+        left: Left,
     },
     /// The most `checkpoint_due` calls that a rank here has made.
     DueCalls(u64),
@@ -168,6 +169,15 @@ pub enum Report {
     /// Comes for each rank before the next, if the job's files stay.
     Farewell(Rank, Farewell),
     Finished(Result<Vec<RankTotals>, Fault>),
+}
+
+/// What other ranks have left for one that starts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Left {
+    /// How many messages each has logged for it.
+    pub counts: Vec<(Rank, Seq)>,
+    /// What each has had of its earlier incarnations' last messages.
+    pub receipts: Vec<(Rank, Receipts)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -231,8 +241,7 @@ pub struct Launch {
     /// The furthest that earlier incarnations got.
     pub reached: Counts,
     pub kill: Option<KillPoint>,
-    /// How many messages each sender has logged for it.
-    pub logged_from: Vec<(Rank, Seq)>,
+    pub left: Left,
     pub logs_have_gaps: bool,
     /// Its protected files' lengths at the job's very first `restore`.
     pub first_lengths: Vec<(PathBuf, u64)>,

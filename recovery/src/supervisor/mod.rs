@@ -112,7 +112,7 @@ impl Supervisor {
         let RankState { out, points, recording, .. } = rank;
         match (command, points) {
             (Command::Launch(launch), _) => {
-                launch.logged_from.iter().for_each(|&(sender, count)| view.note_logged(sender, count));
+                launch.left.counts.iter().for_each(|&(sender, count)| view.note_logged(sender, count));
                 fetches.set_asker(Some((out.rank, launch.incarnation)));
                 processes.launch(rank, *launch);
                 self.choose_restart_point()?;
@@ -209,6 +209,7 @@ impl Supervisor {
         recording.check(out, from, false)?;
         let past = points.as_ref().map(|points| Past {
             logged_from: self.view.logged_from(),
+            receipts: launch.left.receipts.clone(),
             checkpoint: running.from.as_ref().map(|(_, record)| record.summary.clone()),
             next_checkpoint: points.next_number(),
             reached: launch.reached,

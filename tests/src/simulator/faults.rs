@@ -53,7 +53,6 @@ pub struct Faults {
     calm_round: Option<usize>,
     /// So many of them may each cost a node.
     nodes_left: usize,
-    /// A changed payload can go unnoticed after the loss of a node, so a job has one or the other.
     changes_payloads: bool,
     /// It changes one of the payloads that it repeats.
     pub fickle: Option<Rank>,
@@ -84,7 +83,7 @@ impl Faults {
             left: random.pick(&[0, 2, 5, 5, 20]),
             odds: random.pick(&[100, 500, 500, 2000]),
             calm_round: (!random.one_in(4)).then(|| random.below(plan.rounds.len())),
-            nodes_left: if changes_payloads { 0 } else { plan.nodes - 1 },
+            nodes_left: plan.nodes - 1,
             changes_payloads,
             stops: random.one_in(3),
             writes_badly: random.one_in(10),

@@ -14,7 +14,7 @@ use dalsegno_core::{
 use dalsegno_logging::PayloadWriter;
 use dalsegno_recovery::link::{Letter, Request};
 use dalsegno_recovery::protocol::AgentId;
-use dalsegno_recovery::{AgentWait, Control, Counts, EventSink, Journal, RingSink};
+use dalsegno_recovery::{AgentWait, Control, Counts, EventSink, Journal, ReceiptBook, RingSink};
 
 use super::Mark;
 use super::agent::Supervision;
@@ -332,6 +332,7 @@ pub struct FakeHost<'a> {
     pub process: Process<'a>,
     pub control: Control,
     pub counts: Counts,
+    pub receipts: Option<(ReceiptBook, std::ops::Range<u32>)>,
 }
 
 impl FakeHost<'_> {
@@ -352,6 +353,11 @@ impl FakeHost<'_> {
 }
 
 impl<T> Host<T> for FakeHost<'_> {
+    fn sign_for(&self, sender: Rank, known: Incarnation, envelope: &Envelope, crc: Option<u32>) -> bool {
+        let Some((book, block)) = &self.receipts else { return true };
+        block.contains(&sender.0) || book.sign(sender, known, envelope, crc)
+    }
+
     fn fetch(&mut self, sender: Rank, fetch: Fetch) -> Result<()> {
         if let Fetch::Messages { from } = fetch
             && self.process.world().site.network.is_reread_in_debt(sender.index(), self.process.rank, from)

@@ -87,12 +87,15 @@ impl<'a> Program<'a> {
             incarnations,
             ..Setup::fresh(rank, plan.size)
         };
+        let block = plan.blocks.range(plan.blocks.block_of(rank));
+        let receipts = control.receipts(plan.size).map(|book| (book, block.clone()));
         let mirrored = plan.is_mirrored().then(|| control.clone());
-        let sink = RingSink::new(EventWriter::new(memory.clone()), process.clone(), mirrored);
+        let sink = RingSink::new(EventWriter::new(memory.clone()), process.clone(), mirrored)
+            .with_receipts(plan.size, block.clone());
         let mut journal = Journal::new(Some(Pausing(process.clone(), sink)), history);
         past.prepare(&mut setup, &mut journal)?;
         let log = PayloadWriter::new(memory, plan.storage, rank, setup.incarnations[process.rank]);
-        let host = FakeHost { process: process.clone(), control, counts: Counts::default() };
+        let host = FakeHost { process: process.clone(), control, counts: Counts::default(), receipts };
         let transport = FakeTransport::new(process.clone(), &setup.incarnations);
         let engine = Engine::new(&setup, transport, Some(Pausing(process.clone(), log)), journal, host);
         Ok((Self { engine, process: process.clone(), plan, state: State::default(), clock: 0 }, past))

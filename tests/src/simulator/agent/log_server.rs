@@ -39,13 +39,13 @@ pub(super) fn shared_memory(len: usize) -> Region {
 impl Logs {
     pub(super) fn new(rank: Rank, plan: &Plan, out: Outbox, generation: Generation) -> Self {
         let (geometry, disk) = (plan.geometry, FakeDisk::default());
-        let all =
-            shared_memory(geometry.pool_size() + geometry.ledger_size() + Generations::SIZE + Control::SIZE);
+        let words = if plan.is_mirrored() { Control::size_with_receipts(plan.size) } else { Control::SIZE };
+        let all = shared_memory(geometry.pool_size() + geometry.ledger_size() + Generations::SIZE + words);
         let (pool, ledger) =
             (all.part(0, geometry.pool_size()), all.part(geometry.pool_size(), geometry.ledger_size()));
-        let control = Control::new(all.part(all.size() - Control::SIZE, Control::SIZE));
+        let control = Control::new(all.part(all.size() - words, words));
         let generations =
-            Generations::new(all.part(all.size() - Control::SIZE - Generations::SIZE, Generations::SIZE));
+            Generations::new(all.part(all.size() - words - Generations::SIZE, Generations::SIZE));
         generations.start(generation);
         let memory = LogMemory::new(geometry, ledger, pool.clone());
         let file = DiskFile::on(Box::new(disk.clone()), Path::new(FakeDisk::NAME), geometry.segment_size);
