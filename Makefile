@@ -92,7 +92,7 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	shellcheck $$(grep -rlE '^#!.*\b(ba)?sh\b' .ci deploy)
 	$(CC) $(STRICT) -Wextra mpi/shim/*.c
-	$(CC) $(STRICT) -Impi/include bench/programs/*.c examples/mpi/*.c tests/programs/*/*.c
+	$(CC) $(STRICT) -fopenmp -Impi/include bench/programs/*.c examples/mpi/*.c tests/programs/*/*.c
 	$(CXX) $(STRICT) -Impi/include tests/programs/*/*.cpp
 	gfortran $(STRICT) -J$(TARGET) mpi/fortran/*.f90
 	$(VENV)/bin/ruff check --no-cache --config $(PYTHON_LINT) $(PYTHON)

@@ -12,17 +12,23 @@
 /* Says that it passed only once every rank has got through it. */
 #define PLAY(name) if (!strcmp(argv[1], #name)) played = 1, name(), MPI_Barrier(WORLD), show(#name " passed")
 
-/* How many processes this rank has had before this one. */
-static int life;
+/* How many processes this rank has had before this one. One from a snapshot is counted when it first asks. */
+#define life count_life()
 
-static inline void start_stage(void) {
+static inline int count_life(void) {
+    static long counted;
+    static int earlier;
     char name[32], starts[4096];
-    start();
+    if (counted == outside(SYS_getpid, 0, 0, 0)) return earlier;
+    counted = outside(SYS_getpid, 0, 0, 0), earlier = 0;
     sprintf(name, "starts-%d", rank);
     read_outside(name, starts, sizeof starts);
-    for (char *letter = starts; *letter; letter++) life += *letter == '\n';
+    for (char *letter = starts; *letter; letter++) earlier += *letter == '\n';
     note_real_id(name);
+    return earlier;
 }
+
+static inline void start_stage(void) { start(), count_life(); }
 
 static inline void die_in_life(int which) {
     if (life == which) raise(SIGKILL);

@@ -77,7 +77,10 @@ impl Builder {
         std::fs::create_dir_all(&folder).unwrap();
         // Fortran leaves modules in the working folder, and another process may be running the last build.
         let scratch = tempfile::tempdir_in(&folder).unwrap();
-        output_of(self.compiler(source).current_dir(&scratch).args(["-O1", "-pthread"]).arg(source));
+        let open_mp = std::fs::read_to_string(source).unwrap().contains("#pragma omp").then_some("-fopenmp");
+        output_of(
+            self.compiler(source).current_dir(&scratch).args(["-O1", "-pthread"]).args(open_mp).arg(source),
+        );
         let built = folder.join(source.file_name().unwrap().to_str().unwrap().replace('.', "-"));
         std::fs::rename(scratch.path().join("a.out"), &built).unwrap();
         built

@@ -612,3 +612,53 @@ fn a_damaged_checkpoint_is_not_given_to_a_new_buddy() {
     let run = run.go_on().succeeded().with_whole_ledger();
     assert!(!run.stderr.contains("does not match its checksum"));
 }
+
+#[test]
+fn hard_schedule_19_a_snapshot_with_fragments_in_flight_is_restored_on_another_node() {
+    let program = Builder::Dalsegno.build(&source("faults/in_flight.c"));
+    for (seed, options) in seeds("CLUSTER_SEEDS", 1..=4).zip(["", "--pipeline off"].into_iter().cycle()) {
+        let words = format!("run -n 2 --spares 1 --checkpoint-every 100ms --job-dir job {options}");
+        let run = program.start_in(cluster(3), &words);
+        await_that("a line is sealed", || run.sandbox.newest_line().is_some_and(|line| line.progress() > 40));
+        std::thread::sleep(Duration::from_millis(mix(seed) % 300));
+        let node = (seed / 2 % 2) as usize;
+        signal_node(&run, node, Signal::KILL);
+        await_words(&run, "stderr", "restarted from its snapshot", 1);
+        run.sandbox.raise("hurry");
+        let run = run.finish().succeeded();
+        assert_recovered(&run, &[node], &[1 - node as u64, node as u64]);
+        assert!(run.stdout.contains("done"));
+    }
+}
+
+#[test]
+fn hard_schedule_23_a_rank_sends_something_else_in_place_of_its_very_last_messages() {
+    let program = Builder::Dalsegno.build(&source("faults/last_words.c"));
+    let ways = [
+        ("bytes", "one with other bytes"),
+        ("large", "one with other bytes"),
+        ("many", "one with other bytes"),
+        ("tag", "another length, tag or context"),
+        ("fewer", "made a finalize where it had made a send to rank 1"),
+        ("same", ""),
+        ("unread", ""),
+    ];
+    for (way, words) in ways {
+        let run =
+            program.clone().with(way).start_in(cluster(3), "run -n 2 --spares 1 --checkpoint-every never");
+        run.await_flag(if way == "unread" || way == "many" { "sent" } else { "received" });
+        // A sender that nothing holds up gets beyond what its receiver keeps.
+        std::thread::sleep(Duration::from_millis(if way == "many" { 500 } else { 0 }));
+        signal_node(&run, 0, Signal::KILL);
+        if way == "unread" {
+            await_that("the rank has moved", || run.sandbox.processes(0).len() == 2);
+        }
+        let run = run.go_on().failed(0, words);
+        assert!(
+            matches!(run.sorted_lines()[..], [sent, received] if sent == received),
+            "{way}: {}",
+            run.stdout
+        );
+        assert_eq!(run.rollbacks(), u64::from(!words.is_empty()), "{way}");
+    }
+}

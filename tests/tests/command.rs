@@ -79,7 +79,7 @@ fn the_environment_sets_options_and_the_report_has_every_field() {
     assert!(report["ranks"][1]["journal_bytes"].take().as_u64().unwrap() > 0);
     let expected = serde_json::json!({
         "rank": 1, "restarts": 0, "replayed_messages": 0, "logged_bytes": 2_000_000, "peak_log_bytes": null,
-        "disk_bytes": 0, "checkpoints": 2, "transports": ["tcp"], "snapshots": 0,
+        "disk_bytes": 0, "checkpoints": 2, "transports": ["tcp"], "snapshots": 0, "snapshot_seconds": 0.0,
         "peak_snapshot_bytes": 0, "replicated_bytes": 0, "buddy_waits": 0, "journal_bytes": null,
     });
     assert_eq!(report["ranks"][1], expected);

@@ -55,7 +55,6 @@ fn ends_near(run: &Finished, expected: &[f64], tolerance: f64) {
 fn process_of(rank: u64, sandbox: &Sandbox) -> Pid {
     let variable = format!("DALSEGNO_RANK={rank}");
     let mut found = Vec::new();
-    // Its stub and its snapshots take other names, but not at once.
     await_that("the rank is the only one of its name", || {
         found = sandbox.processes_named("lmp");
         found.retain(|&process| {
@@ -240,7 +239,7 @@ fn lammps_keeps_a_level_log_and_its_files_through_kills_from_snapshots() {
 }
 
 #[test]
-fn python_behind_a_shell_is_woken_from_its_snapshot() {
+fn python_behind_a_shell_is_restored_from_its_snapshot() {
     let script = "from mpi4py import MPI\nimport numpy as np\nworld = MPI.COMM_WORLD\nvalues = np.arange(20000.0) + world.rank\n\
         for step in range(400):\n    world.Allreduce(MPI.IN_PLACE, values)\n    values = values % 1009 + world.rank\n    print(step, values.sum())\n";
     let sandbox = Sandbox::new().with_file("sums.py", script).with_file("wrapper", "\"$@\"\necho after $?");
@@ -249,7 +248,7 @@ fn python_behind_a_shell_is_woken_from_its_snapshot() {
         .with(from_python_environment("packaged", "python"))
         .with("sums.py");
     let words = "drill -n 2 --kills 4 --seed 2 --log-memory 8MiB --log-disk 8MiB";
-    recovered(program.start_in(sandbox.with_variable("OPENBLAS_NUM_THREADS", "1"), words).finish(), 4)
+    recovered(program.start_in(sandbox.with_variable("OPENBLAS_NUM_THREADS", "2"), words).finish(), 4)
         .failed(0, "from its snapshot");
 }
 

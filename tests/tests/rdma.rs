@@ -84,7 +84,7 @@ fn hard_schedules_hold_with_both_sources() {
 }
 
 #[test]
-fn a_snapshot_of_a_rank_with_registered_memory_is_woken() {
+fn a_snapshot_of_a_rank_with_registered_memory_is_restored() {
     let options = "--transport verbs --snapshots on --log-memory 1MiB --log-disk 1MiB";
     let run = on_device(&format!("run -n 2 {options} SCENARIO stream 5000000 false"))
         .failed(0, "from its snapshot");

@@ -2,6 +2,7 @@
 //! `deploy/test-cluster` of its own.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 
 use dalsegno_tests::mpi::{Builder, from_python_environment, output_of, project, source};
@@ -152,39 +153,58 @@ fn under_ssh_wildcard_matches_outlive_a_node_and_a_spare_that_is_cut_off() {
     on_a_cluster(|| Launcher::Ssh.loses_wildcard_matches_and_lets_a_node_back());
 }
 
-/// The job goes from n1 and n2 to n3 and n4 as its time runs out, and back when it loses its batch host.
-/// `progress` is printed again and again, each time with a restart point behind it. Returns the output.
-fn requeued_twice(sandbox: Sandbox, program: &str, progress: &str, resumed: &str) -> String {
-    let words = ["--nodes=2", "--time=60", "--output=output", "--error=errors"].map(Into::into);
+fn submit(sandbox: Sandbox, program: &str, nodes: &str) -> Sandbox {
+    let words = ["--nodes", nodes, "--time=60", "--output=output", "--error=errors"].map(Into::into);
     let words = words.into_iter().chain([project("deploy/requeue.sbatch"), "-n4".into()]);
     let sandbox = sandbox.with_variable("DALSEGNO_SHARED_DIR", "shared");
     let sandbox = sandbox.start_program("sbatch", words.chain(program.split(' ').map(Into::into)));
-    let sandbox = sandbox.finish().failed(0, "").sandbox;
-    let goes_on = |nodes: &str, resumptions: usize| {
-        await_times(&sandbox, "errors", resumed, resumptions);
-        let before = sandbox.read("output").matches(progress).count();
-        await_times(&sandbox, "output", progress, before + 10);
-        assert_eq!(shell("squeue --noheader --format=%N").trim(), nodes);
-    };
+    sandbox.finish().failed(0, "").sandbox
+}
 
-    goes_on("n[1-2]", 0);
-    shell("scontrol update 'nodename=n[1-2]' state=drain reason=test; scontrol update jobid=1 timelimit=2");
-    await_times(&sandbox, "errors", "the job is stopped", 1);
+fn await_progress(sandbox: &Sandbox, progress: &str, nodes: &str) {
+    let before = sandbox.read("output").matches(progress).count();
+    await_times(sandbox, "output", progress, before + 10);
+    assert_eq!(shell("squeue --noheader --format=%N").trim(), nodes);
+}
+
+/// The job's `nodes` take no other job.
+fn reach_time_limit(sandbox: &Sandbox, nodes: &str) {
+    shell(&format!(
+        "scontrol update 'nodename={nodes}' state=drain reason=test; scontrol update jobid=1 timelimit=2"
+    ));
+    await_times(sandbox, "errors", "the job is stopped", 1);
     shell("scontrol update jobid=1 timelimit=60");
-    goes_on("n[3-4]", 1);
-    shell("scontrol update 'nodename=n[1-2]' state=resume");
-    vanish("n3");
-    goes_on("n[1-2]", 2);
+}
 
+/// Returns its output.
+fn finish_batch_job(sandbox: &Sandbox, restarts: usize) -> String {
     sandbox.raise("hurry");
     await_that("the job has left the queue", || shell("squeue --noheader").is_empty());
     let job = shell("scontrol show job 1");
     assert!(
-        job.contains("JobState=COMPLETED") && job.contains("Restarts=2"),
+        job.contains("JobState=COMPLETED") && job.contains(&format!("Restarts={restarts}")),
         "{job}{}",
         sandbox.read("errors")
     );
     sandbox.read("output")
+}
+
+/// The job goes from n1 and n2 to n3 and n4 as its time runs out, and back when it loses its batch host.
+/// `progress` is printed again and again, each time with a restart point behind it. Returns the output.
+fn requeued_twice(sandbox: Sandbox, program: &str, progress: &str, resumed: &str) -> String {
+    let sandbox = submit(sandbox, program, "2");
+    let goes_on = |nodes: &str, resumptions: usize| {
+        await_times(&sandbox, "errors", resumed, resumptions);
+        await_progress(&sandbox, progress, nodes);
+    };
+
+    goes_on("n[1-2]", 0);
+    reach_time_limit(&sandbox, "n[1-2]");
+    goes_on("n[3-4]", 1);
+    shell("scontrol update 'nodename=n[1-2]' state=resume");
+    vanish("n3");
+    goes_on("n[1-2]", 2);
+    finish_batch_job(&sandbox, 2)
 }
 
 #[test]
@@ -201,29 +221,135 @@ fn a_batch_job_is_requeued_at_its_time_limit_and_after_losing_its_batch_host() {
     });
 }
 
+fn with_lammps(lammps: &Path) -> Sandbox {
+    let sandbox = sandbox().with_file("pace", "[ -e hurry ] || sleep 0.4");
+    std::os::unix::fs::symlink(lammps, sandbox.path("lmp")).unwrap();
+    ["in.lj", "in.first", "in.onward", "in.paced"].into_iter().fold(sandbox, |sandbox, input| {
+        sandbox.with_file(input, &std::fs::read_to_string(source("packaged").join(input)).unwrap())
+    })
+}
+
+fn thermo_lines(output: &str) -> Vec<&str> {
+    let is_thermo =
+        |line: &&str| line.split_whitespace().filter(|word| word.parse::<f64>().is_ok()).count() == 5;
+    output.lines().filter(is_thermo).filter(|line| !line.contains(['|', '='])).collect()
+}
+
+fn thermo(output: &str) -> BTreeSet<String> {
+    thermo_lines(output).into_iter().map(Into::into).collect()
+}
+
+/// A program with no checkpoint calls, which is slow until `hurry` exists.
+struct Unchanged<'a> {
+    sandbox: &'a dyn Fn() -> Sandbox,
+    program: &'a str,
+    /// What it prints in each step.
+    progress: &'a str,
+    /// The lines of its output that are the same in every run.
+    results: fn(&str) -> Vec<&str>,
+    files: &'a [&'a str],
+}
+
+impl Unchanged<'_> {
+    fn loses_a_node_and_is_requeued(&self) {
+        let expected = undisturbed((self.sandbox)(), self.program);
+        let assert_same = |output: &str, sandbox: &Sandbox| {
+            assert!((self.results)(output) == (self.results)(&expected.stdout), "{output}");
+            for file in self.files {
+                assert!(
+                    !sandbox.read(file).is_empty() && sandbox.read(file) == expected.sandbox.read(file),
+                    "{file}"
+                );
+            }
+        };
+        let sandbox = submit((self.sandbox)(), self.program, "2");
+        let goes_on = |nodes, resumptions| {
+            await_times(&sandbox, "errors", "resuming from recovery line", resumptions);
+            await_progress(&sandbox, self.progress, nodes);
+        };
+        goes_on("n[1-2]", 0);
+        await_that("there is a line from after start-up", || newest_shared_snapshot(&sandbox) > 0);
+        reach_time_limit(&sandbox, "n[1-2]");
+        goes_on("n[3-4]", 1);
+        assert_same(&finish_batch_job(&sandbox, 1), &sandbox);
+        let run = self.lose_a_node();
+        assert_same(&run.stdout, &run.sandbox);
+    }
+
+    fn lose_a_node(&self) -> Finished {
+        let words = format!("-n 4 --spares 2 --checkpoint-every 1s --shared-dir shared {}", self.program);
+        let run = Launcher::Ssh.start((self.sandbox)(), words.split(' '));
+        await_that("there are lines", || newest_shared_snapshot(&run.sandbox) >= 3);
+        let newest = newest_shared_snapshot(&run.sandbox);
+        vanish("n2");
+        await_times(&run.sandbox, "stderr", "is back after", 2);
+        run.sandbox.raise("hurry");
+        let run = run.finish().succeeded();
+        let report = run.json("report.json");
+        assert_eq!((run.restarts(), run.rollbacks()), (vec![0, 0, 1, 1], 0));
+        let is_recent = |death: &serde_json::Value| death["from_snapshot"].as_u64() >= Some(newest - 1);
+        assert!(report["deaths"].as_array().unwrap().iter().all(is_recent), "{newest}: {}", run.stderr);
+        run
+    }
+}
+
+/// Of the last rank.
+fn newest_shared_snapshot(sandbox: &Sandbox) -> u64 {
+    let entries =
+        |folder| std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let sealed = entries(sandbox.path("shared/lines")).filter(|line| line.join("manifest").exists());
+    let number = |file: std::path::PathBuf| file.to_str()?.split_once("rank-3.snapshot-")?.1.parse().ok();
+    sealed.flat_map(entries).filter_map(number).max().unwrap_or(0)
+}
+
+fn sorted(output: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = output.lines().collect();
+    lines.sort_unstable();
+    lines
+}
+
+const SUMS: [&str; 4] = ["sums-0", "sums-1", "sums-2", "sums-3"];
+
+#[test]
+fn unchanged_lammps_loses_a_node_and_is_requeued() {
+    let lammps = from_python_environment("packaged", "lmp");
+    let (sandbox, program) = (&|| with_lammps(&lammps), "lmp -in in.paced");
+    let lammps =
+        Unchanged { sandbox, program, progress: "Loop time", results: thermo_lines, files: &["atoms.dump"] };
+    on_a_cluster(|| lammps.loses_a_node_and_is_requeued());
+}
+
+#[test]
+fn an_openmp_program_loses_a_node_and_is_requeued() {
+    let built = Builder::Dalsegno.build(&source("faults/threaded.c"));
+    let sandbox = &|| {
+        let sandbox = sandbox().with_variable("PAUSE", "300").with_variable("OMP_WAIT_POLICY", "passive");
+        std::fs::copy(built.path(), sandbox.path("threaded")).unwrap();
+        sandbox
+    };
+    let program =
+        Unchanged { sandbox, program: "./threaded 600 16", progress: "\n0 ", results: sorted, files: &SUMS };
+    on_a_cluster(|| program.loses_a_node_and_is_requeued());
+}
+
+#[test]
+fn mpi4py_with_numpys_threads_loses_a_node_and_is_requeued() {
+    let (python, script) = (from_python_environment("packaged", "python"), source("faults/numpy_threads.py"));
+    let program = &format!("{} {}", python.display(), script.display());
+    let sandbox = &|| {
+        sandbox().with_variable("OPENBLAS_NUM_THREADS", "2").with_variable("OPENBLAS_THREAD_TIMEOUT", "4")
+    };
+    let program = Unchanged { sandbox, program, progress: "\n0 ", results: sorted, files: &SUMS };
+    on_a_cluster(|| program.loses_a_node_and_is_requeued());
+}
+
 #[test]
 fn lammps_is_requeued_likewise_and_goes_on_from_its_own_restart_file() {
     let lammps = from_python_environment("packaged", "lmp");
     on_a_cluster(|| {
-        let with_inputs = || {
-            let sandbox = sandbox().with_file("pace", "[ -e hurry ] || sleep 0.4");
-            std::os::unix::fs::symlink(&lammps, sandbox.path("lmp")).unwrap();
-            ["in.lj", "in.first", "in.onward"].into_iter().fold(sandbox, |sandbox, input| {
-                sandbox.with_file(input, &std::fs::read_to_string(source("packaged").join(input)).unwrap())
-            })
-        };
+        let with_inputs = || with_lammps(&lammps);
         let sandbox = with_inputs().with_variable("DALSEGNO_RESUME_COMMAND", "lmp -in in.onward");
         let output = requeued_twice(sandbox, "lmp -in in.first", "Loop time", "what --resume-command starts");
-        let thermo = |output: &str| -> BTreeSet<String> {
-            let is_thermo =
-                |line: &&str| line.split_whitespace().filter(|word| word.parse::<f64>().is_ok()).count() == 5;
-            output
-                .lines()
-                .filter(is_thermo)
-                .filter(|line| !line.contains(['|', '=']))
-                .map(Into::into)
-                .collect()
-        };
         let expected = thermo(&undisturbed(with_inputs(), "lmp -in in.first").stdout);
         assert!(expected.len() > 360 && thermo(&output) == expected, "{output}");
         assert_eq!(output.matches("Created 864 atoms").count(), 1);

@@ -63,9 +63,11 @@ fn a_replay_that_ends_early_leaves_a_protected_file_whole() {
 }
 
 #[test]
-fn what_snapshots_have_trimmed_cannot_be_replayed() {
-    let options = "--log-memory 4MiB --log-disk 16MiB";
-    inspect(&crash_after_sums(options, ""), "replay", "--rank 0").failed(125, "were trimmed");
+fn what_snapshots_have_trimmed_is_replayed_from_a_snapshot() {
+    let job = crash_after_sums("--log-memory 4MiB --log-disk 16MiB", "");
+    inspect(&job, "replay", "--rank 0 --from beginning").failed(125, "were trimmed");
+    let replay = inspect(&job, "replay", "--rank 0").failed(CRASHED, "from its snapshot");
+    assert_eq!(replay.stdout, "0: sum 210\n");
     let job = crash_after_sums("--log-memory 4MiB --keep-all", "");
     assert_eq!(inspect(&job, "replay", "--rank 0").failed(CRASHED, "as it did").stdout, "0: sum 210\n");
 }

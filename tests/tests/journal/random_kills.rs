@@ -156,7 +156,9 @@ fn survives_fifty_kills(store: &str, options: &'static str) {
     let python = Program::new(from_python_environment("hdf5", "python"));
     let program = python.with(source("journal/stores.py")).with(store);
     let deaths = Rounds { program, rounds: 50, ranks: 2, victims: 1, transport: "shm", options }.survive(1);
-    assert_eq!(deaths.iter().all(|death| death["from_snapshot"].is_u64()), options == SMALL_LOG);
+    // One that dies again before it has joined is from nowhere.
+    let from_snapshots = deaths.iter().filter(|death| death["from_snapshot"].is_u64()).count();
+    assert!(if options == SMALL_LOG { from_snapshots > 25 } else { from_snapshots == 0 });
 }
 
 #[test]

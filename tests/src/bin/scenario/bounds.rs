@@ -10,7 +10,7 @@ use dalsegno_tests::await_that;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use crate::Scenario;
-use crate::stage::{A, B, C, Stage, argument, await_flag, is_raised, note_outside, raise};
+use crate::stage::{A, B, C, Stage, argument, await_flag, is_raised, life, note_outside, raise};
 
 pub const ALL: &[(&str, Scenario)] =
     &[("family", family), ("stalls", stalls), ("dies-often", dies_often), ("exceeds", exceeds)];
@@ -61,7 +61,7 @@ fn stalls(stage: &mut Stage) -> Result<()> {
     stage.world.barrier()?;
     if stage.rank != C {
         stage.expect(1, 8, stage.rank + 1, 0)?;
-    } else if stage.life == 0 {
+    } else if life() == 0 {
         raise("stalling");
         await_flag("go");
     }
@@ -74,13 +74,13 @@ fn dies_often(stage: &mut Stage) -> Result<()> {
     for round in stage.phase()?..=deaths {
         stage.send(round, 20_000, other, 0)?;
         stage.expect(round, 20_000, other, 0)?;
-        if stage.rank == B && stage.life as u64 == round {
+        if stage.rank == B && life() as u64 == round {
             if round == 20 || round == deaths {
                 raise(&format!("paused-{round}"));
                 await_flag(&format!("go-{round}"));
             }
             if round < deaths {
-                stage.die_in_life(stage.life);
+                stage.die_in_life(life());
             }
         }
         stage.reach(round + 1)?;

@@ -3,7 +3,7 @@
 use dalsegno::{ANY_SOURCE, Result};
 
 use crate::Scenario;
-use crate::stage::{Stage, argument, raise, real_id};
+use crate::stage::{Stage, argument, life, raise, real_id};
 
 pub const ALL: &[(&str, Scenario)] =
     &[("exits", exits), ("crashes", crashes), ("waits", waits), ("prints-pid", prints_pid)];
@@ -26,7 +26,7 @@ fn crashes(stage: &mut Stage) -> Result<()> {
     stage.world.barrier()?;
     if stage.rank == 1 {
         println!("about to crash");
-        stage.die_in_life(stage.life);
+        stage.die_in_life(life());
     }
     wait_for_ever(stage)
 }

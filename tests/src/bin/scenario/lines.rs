@@ -8,7 +8,7 @@ use dalsegno_tests::await_that;
 use dalsegno_tests::running::LEDGER_STEPS;
 
 use crate::Scenario;
-use crate::stage::{A, B, LARGE, Stage, append, argument, await_flag, is_raised, raise};
+use crate::stage::{A, B, LARGE, Stage, append, argument, await_flag, is_raised, life, raise};
 
 pub const ALL: &[(&str, Scenario)] = &[
     ("ledger", ledger),
@@ -63,7 +63,7 @@ fn ledger(stage: &mut Stage) -> Result<()> {
         }
         match (step, rank) {
             (7, B) => {
-                coin[0] = if fickle { stage.life as u64 } else { 0 };
+                coin[0] = if fickle { life() as u64 } else { 0 };
                 stage.world.send(&coin, A, 9)?;
             }
             (7, A) => _ = stage.world.recv(&mut coin, B, 9)?,
@@ -80,13 +80,13 @@ fn ledger(stage: &mut Stage) -> Result<()> {
 /// B's checkpoint holds a message that A sent after its own, and A sends another after its death.
 fn orphan_in_line(stage: &mut Stage) -> Result<()> {
     let restored: Option<u64> = stage.job().restore()?;
-    let (mut word, mut last) = ([stage.life as u64], [0u64]);
+    let (mut word, mut last) = ([life() as u64], [0u64]);
     if stage.rank == A {
         if restored.is_none() {
             stage.reach(0)?;
         }
         stage.world.send(&word, B, 0)?;
-        if stage.life == 0 {
+        if life() == 0 {
             pause(stage);
         }
         return stage.world.send(&word, B, 1);
@@ -105,8 +105,8 @@ fn orphan_in_line(stage: &mut Stage) -> Result<()> {
 
 fn always_diverges(stage: &mut Stage) -> Result<()> {
     if stage.rank == A {
-        stage.world.ssend(&[stage.life as u64], B, 0)?;
-        stage.die_in_life(stage.life);
+        stage.world.ssend(&[life() as u64], B, 0)?;
+        stage.die_in_life(life());
     }
     stage.world.recv(&mut [0u64], A, 0).map(drop)
 }
@@ -204,7 +204,7 @@ fn medley(stage: &mut Stage) -> Result<()> {
 
 /// B's start-up message differs in each of its lives, so no line can be gone back to.
 fn fickle_start(stage: &mut Stage) -> Result<()> {
-    let mut coin = [stage.life as u64];
+    let mut coin = [life() as u64];
     if stage.rank == B {
         stage.world.send(&coin, A, 0)?
     } else {

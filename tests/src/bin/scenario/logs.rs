@@ -3,7 +3,7 @@
 use dalsegno::{ANY_SOURCE, Result};
 
 use crate::Scenario;
-use crate::stage::{Stage, argument, await_flag, note_outside, payload, raise, read_outside};
+use crate::stage::{Stage, argument, await_flag, life, note_outside, payload, raise, read_outside};
 
 pub const ALL: &[(&str, Scenario)] = &[
     ("stream", stream),
@@ -30,7 +30,7 @@ fn stream(stage: &mut Stage) -> Result<()> {
     }
     if stage.rank == 0 {
         println!("{}", memory("RssShmem"));
-    } else if stage.life == 0 && argument(1) {
+    } else if life() == 0 && argument(1) {
         use std::os::unix::fs::FileExt;
         let file = std::fs::OpenOptions::new().read(true).write(true).open("job/rank-0/payloads")?;
         let mut byte = [0];
@@ -100,7 +100,7 @@ fn damaged_checkpoint(stage: &mut Stage) -> Result<()> {
     }
     if stage.rank == 0 {
         await_flag("done");
-    } else if stage.life == 0 {
+    } else if life() == 0 {
         (3 - argument::<u64>(0)..3)
             .for_each(|number| note_outside(&format!("job/rank-1/checkpoint-{number}"), "x"));
         stage.die_in_life(0);
@@ -122,8 +122,8 @@ fn reads_input(stage: &mut Stage) -> Result<()> {
         if count % 4 == 0 {
             stage.reach(count)?;
         }
-        if count == [2, 6, 13][stage.life.min(2)] {
-            stage.die_in_life(stage.life.min(2));
+        if count == [2, 6, 13][life().min(2)] {
+            stage.die_in_life(life().min(2));
         }
     }
     println!("rank {} read {header}", stage.rank);

@@ -15,6 +15,7 @@ mod nodes;
 mod races;
 mod schedules;
 mod stage;
+mod threads;
 
 use dalsegno::Result;
 use stage::Stage;
@@ -22,7 +23,7 @@ use stage::Stage;
 type Scenario = fn(&mut Stage) -> Result<()>;
 
 fn main() -> Result<()> {
-    let life = stage::note_start();
+    stage::life();
     let name = std::env::args().nth(1).expect("a scenario's name");
     match name.as_str() {
         "heat" => return dalsegno_examples::heat::main(std::env::args_os().skip(1)),
@@ -42,10 +43,11 @@ fn main() -> Result<()> {
         nodes::ALL,
         races::ALL,
         schedules::ALL,
+        threads::ALL,
     ];
     let (_, scenario) =
         tables.concat().into_iter().find(|(known, _)| *known == name).expect("a known scenario");
-    let mut stage = Stage::new(life)?;
+    let mut stage = Stage::new()?;
     scenario(&mut stage)?;
     stage.finish()
 }

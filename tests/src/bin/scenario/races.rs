@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use dalsegno::{Error, Result, scope};
 
 use crate::Scenario;
-use crate::stage::{A, B, C, Stage, await_flag, payload, raise, unreadable_tail};
+use crate::stage::{A, B, C, Stage, await_flag, life, payload, raise, unreadable_tail};
 
 pub const ALL: &[(&str, Scenario)] = &[
     ("cancels-after-ack", cancels_after_ack),
@@ -26,11 +26,11 @@ fn cancels_after_ack(stage: &mut Stage) -> Result<()> {
     }
     let mut value = [0u8];
     scope(|scope| {
-        if stage.life > 0 {
+        if life() > 0 {
             stage.expect(0, 0, C, 0)?;
         }
         let receive = stage.world.irecv(scope, &mut value, B, 0)?;
-        if stage.life == 0 {
+        if life() == 0 {
             stage.expect(0, 0, C, 0)?;
         }
         stage.die_in_life(0);
@@ -47,7 +47,7 @@ fn too_small_for_a_partial_message(stage: &mut Stage) -> Result<()> {
     if stage.rank == A {
         stage.expect(0, 0, B, 1)?;
         let bytes = payload(0, LEN);
-        if stage.life == 0 {
+        if life() == 0 {
             unreadable_tail(&bytes);
         } else {
             await_flag("replaying");
@@ -58,7 +58,7 @@ fn too_small_for_a_partial_message(stage: &mut Stage) -> Result<()> {
         return stage.expect(0, 0, B, 2);
     }
     stage.send(0, 0, A, 1)?;
-    if stage.life > 0 {
+    if life() > 0 {
         raise("replaying");
     }
     assert!(matches!(stage.world.recv(&mut [0u8], A, 0), Err(Error::Messaging(_))));

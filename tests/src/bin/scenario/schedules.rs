@@ -7,7 +7,7 @@ use dalsegno::{ANY_SOURCE, ANY_TAG, Request, Result, scope};
 use crate::Scenario;
 use crate::logs::memory;
 use crate::stage::{
-    A, B, C, LARGE, Stage, append, argument, await_flag, is_raised, payload, raise, read_outside,
+    A, B, C, LARGE, Stage, append, argument, await_flag, is_raised, life, payload, raise, read_outside,
     unreadable_tail,
 };
 
@@ -203,8 +203,8 @@ fn dies_mid_payload(stage: &mut Stage) -> Result<()> {
         assert!(buffer == payload(1, len), "two payloads were spliced");
         return Ok(());
     }
-    let bytes = payload(stage.life as u64, len);
-    if stage.life == 0 {
+    let bytes = payload(life() as u64, len);
+    if life() == 0 {
         unreadable_tail(&bytes);
     }
     await_flag("posted");
@@ -223,7 +223,7 @@ fn fast_producer(stage: &mut Stage) -> Result<()> {
             // So the receiver is never found waiting, which would lift the bound.
             await_flag(&format!("sent-{seed}"));
             std::thread::sleep(Duration::from_micros(500));
-            let taken = if stage.life == 0 { seed } else { seed.max(fatal + 1) };
+            let taken = if life() == 0 { seed } else { seed.max(fatal + 1) };
             assert!(!is_raised(&format!("sent-{}", taken + 42)), "the producer was not slowed");
             stage.expect(seed, 100_000, A, 0)?;
             if seed == fatal {
@@ -276,7 +276,7 @@ fn behind_a_flood(stage: &mut Stage) -> Result<()> {
 
 /// Restarted, A waits for what nobody sends, or sends something new to C.
 fn takes_another_branch(stage: &mut Stage) -> Result<()> {
-    match (stage.rank, stage.life, argument::<String>(0).as_str()) {
+    match (stage.rank, life(), argument::<String>(0).as_str()) {
         (A, 1, "waits") => stage.expect(0, 8, C, 7),
         (A, 1, _) => stage.send(0, 8, C, 7),
         (A, life, _) => {
@@ -290,7 +290,7 @@ fn takes_another_branch(stage: &mut Stage) -> Result<()> {
 }
 
 fn line_in_a_buffer(stage: &mut Stage) -> Result<()> {
-    println!("start-up took {}", "9".repeat(1 + 5 * stage.life));
+    println!("start-up took {}", "9".repeat(1 + 5 * life()));
     if stage.phase()? == 0 {
         // SAFETY: the format is a string without conversions.
         unsafe { libc::printf(c"from C\n".as_ptr()) };
@@ -353,8 +353,8 @@ fn dies_during_replay(stage: &mut Stage) -> Result<()> {
         }
         stage.expect(seed, 300_000, A, 0)?;
         stage.send(seed, 8, A, 0)?;
-        match (seed, stage.life) {
-            (19, 0) | (10, 1) => stage.die_in_life(stage.life),
+        match (seed, life()) {
+            (19, 0) | (10, 1) => stage.die_in_life(life()),
             (5, 2) => {
                 raise("replaying");
                 await_flag("dying");
@@ -393,13 +393,13 @@ fn protected_file(stage: &mut Stage) -> Result<()> {
     stage.job().protect_file("results")?;
     for step in stage.phase()?..6 {
         append("results", &format!("step {step}\n"));
-        match (step, stage.life) {
+        match (step, life()) {
             (2, _) => stage.reach(step + 1)?,
             (4, 1) if argument(0) => std::fs::write("results", "")?,
             _ => {}
         }
-        if (step, stage.life) == (1, 0) || (step, stage.life) == (4, 1) {
-            stage.die_in_life(stage.life);
+        if (step, life()) == (1, 0) || (step, life()) == (4, 1) {
+            stage.die_in_life(life());
         }
     }
     Ok(())

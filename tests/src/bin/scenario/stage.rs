@@ -3,6 +3,7 @@
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::fd::{IntoRawFd, OwnedFd};
+use std::sync::Mutex;
 
 use dalsegno::{Communicator, Job, Result};
 use dalsegno_examples::mix;
@@ -19,23 +20,26 @@ pub struct Stage {
     job: Option<Job>,
     pub world: Communicator,
     pub rank: usize,
-    /// How many processes this rank has had before this one.
-    pub life: usize,
 }
 
-/// Notes this process in the working folder, and returns how many of its rank came before it.
-pub fn note_start() -> usize {
-    let path = format!("starts-{}", std::env::var("DALSEGNO_RANK").unwrap_or("0".into()));
-    let earlier = read_outside(&path).lines().count();
-    note_outside(&path, &format!("{}\n", real_id()));
-    earlier
+/// How many processes of its rank came before this one, which is noted in the working folder. One from a snapshot is
+/// counted when it first asks.
+pub fn life() -> usize {
+    static COUNTED: Mutex<(i32, usize)> = Mutex::new((0, 0));
+    let mut counted = COUNTED.lock().unwrap();
+    if counted.0 != real_id() {
+        let path = format!("starts-{}", std::env::var("DALSEGNO_RANK").unwrap_or("0".into()));
+        *counted = (real_id(), read_outside(&path).lines().count());
+        note_outside(&path, &format!("{}\n", real_id()));
+    }
+    counted.1
 }
 
 impl Stage {
-    pub fn new(life: usize) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let job = dalsegno::init()?;
         let world = job.world();
-        Ok(Self { job: Some(job), rank: world.rank(), world, life })
+        Ok(Self { job: Some(job), rank: world.rank(), world })
     }
 
     pub fn job(&mut self) -> &mut Job {
@@ -58,10 +62,7 @@ impl Stage {
 
     /// A real SIGKILL, if this is that life of the rank.
     pub fn die_in_life(&self, life: usize) {
-        // A snapshot that is woken is still in the same life.
-        let flag = format!("died-{}-{life}", self.rank);
-        if self.life == life && !is_raised(&flag) {
-            raise(&flag);
+        if self::life() == life {
             dalsegno_os::process::kill_self();
         }
     }
