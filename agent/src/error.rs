@@ -33,7 +33,7 @@ pub enum AgentError {
     #[error("{}", .0.message)]
     Refused(Fault),
     #[error(
-        "the snapshot of rank {0} cannot be restored, as {1}; `dalsegno resume --allow-changed-program` gives the snapshots up"
+        "the snapshot of rank {0} cannot be restored, as {1}; `dalsegno resume --allow-changed-program --snapshots off` gives the snapshots up"
     )]
     Snapshot(Rank, dalsegno_process::Misfit),
     #[error("an earlier agent still holds {}, so its files are left as they are", .0.display())]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import comparison, journal, recovery, scaling, settings
+from . import comparison, journal, recovery, scaling, settings, snapshots
 from .mpis import Bench
 
 parser = argparse.ArgumentParser(prog="peers", description=__doc__)
@@ -17,7 +17,7 @@ parser.add_argument("--rows", type=re.compile, default="", help="only these rows
 parser.add_argument(
     "--baseline", type=Path, help="the dalsegno that 'journal' compares with [default: MPICH]"
 )
-parser.add_argument("--shrink", type=int, default=1, help="divides the work of 'journal', to try it out")
+parser.add_argument("--shrink", type=int, default=1, help="divides the work of 'journal' and 'stencil'")
 chosen = parser.parse_args()
 
 TABLES: dict[str, Callable[[Bench], Iterator[str]]] = {
@@ -28,6 +28,8 @@ TABLES: dict[str, Callable[[Bench], Iterator[str]]] = {
     "pipeline": settings.pipeline,
     "disk": settings.disk,
     "recovery": recovery.one_kill,
+    "stencil": lambda bench: snapshots.stencil(bench, chosen.shrink),
+    "images": snapshots.images,
     "queues": scaling.queues,
     "long-run": scaling.long_run,
     "memory": scaling.memory,

@@ -80,9 +80,11 @@ pub fn prepare(
     }
     if folders.has_snapshots() {
         let is_other = changed.is_some() || has_other_arguments || settings.resume_command.is_some();
-        if is_other || settings.allows_changed_program && !folders.do_snapshots_fit() {
+        // Only the user may know that they do not fit the nodes.
+        let are_useless = || settings.snapshot_memory.is_none() || !folders.do_snapshots_fit();
+        if is_other || settings.allows_changed_program && are_useless() {
             say(
-                "the job's snapshots are given up, as they hold another program, other arguments or other libraries",
+                "the job's snapshots are given up, as they do not fit the program, its arguments or its nodes",
             );
             folders.give_up_snapshots();
         } else if let Some(command) = folders.other_release(&settings.release)? {

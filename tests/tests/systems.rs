@@ -1,6 +1,7 @@
-//! Tests that need a mount namespace of their own, and so root or user namespaces.
+//! Tests that need namespaces of their own, and so root or user namespaces.
 
-use dalsegno_tests::{Finished, Sandbox, binary};
+use dalsegno_tests::mpi::{Builder, source};
+use dalsegno_tests::{Finished, Sandbox, await_that, binary};
 
 /// Runs `dalsegno WORDS` with a new file system mounted on the folder `mounted`.
 fn with_mount(mount: &str, words: &str) -> Finished {
@@ -67,4 +68,26 @@ fn a_file_on_another_file_system_is_kept_by_a_link_that_the_job_does_not_see() {
     let run =
         in_mount(sandbox.with_variable("DALSEGNO_REPORT", "../report.json"), "-t tmpfs -o size=16m", script);
     assert_eq!(run.failed(0, "1 file put back").stdout, format!("{}\n", 12 << 20));
+}
+
+/// Its threads wait for times of the monotonic clock, and hold locks under their ids.
+#[test]
+fn a_snapshot_goes_on_where_the_clock_is_behind_and_its_ids_are_handed_out_again() {
+    let program = Builder::Dalsegno.build(&source("faults/threaded.c"));
+    let apart = |sandbox: Sandbox, clock: &str, words: &str| {
+        let as_root = if rustix::process::geteuid().is_root() { "" } else { "--map-root-user" };
+        let command = binary("dalsegno-under-test");
+        let words =
+            format!("{as_root} --pid --kill-child --mount-proc {clock} {} {words}", command.display());
+        sandbox.start_program("unshare", words.split_whitespace())
+    };
+    let sandbox = Sandbox::new().with_variable("PAUSE", "1").with_variable("OMP_WAIT_POLICY", "passive");
+    let words = format!("run -n 2 --job-dir job {} 1000 8", program.path().display());
+    let run = apart(sandbox, "--time --monotonic 1000000", &words);
+    await_that("a line is sealed", || run.sandbox.newest_line().is_some_and(|line| line.progress() > 10));
+    let sandbox = run.kill_launcher().with_file("hurry", "");
+    await_that("the job is gone", || sandbox.processes_named("dalsegno-under-").is_empty());
+    let run = apart(sandbox, "", "resume job").finish().failed(0, "resuming from recovery line");
+    let expected = program.with_words("1000 8").under("run -n 2").succeeded();
+    assert!(["sums-0", "sums-1"].iter().all(|file| run.sandbox.read(file) == expected.sandbox.read(file)));
 }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use dalsegno_os::mappings::Mapping;
 use rustix::fs::Stat;
 
-use super::description::changed_at;
+use super::description::{changed_at, modified_at};
 use super::descriptors::Descriptors;
-use super::paths::{Paths, is_kernels, name_of, nanoseconds};
+use super::paths::{Paths, is_kernels, name_of};
 use crate::call::{Call, borrowed};
 use crate::record::{Detail, Label, Record, to_path};
 use crate::step::Step;
@@ -17,8 +17,13 @@ use crate::tape::{Recall, Result, Tape, unrepeatable};
 
 const CHANGED: &str = "has changed since the rank mapped it";
 
-/// A file's length, and when it was written.
-pub type Version = [u64; 2];
+/// A file's length, its time of modification, and whether it is from before the rank began.
+pub type Version = [u64; 3];
+
+/// Each node may have its own copy of an old file, with its own time. A new link makes a file new, but no other.
+fn differ(then: &[u64], now: Version) -> bool {
+    !matches!(*then, [len, modified, was_old] if len == now[0] && (modified == now[1] || was_old & now[2] == 1))
+}
 
 pub struct Mappings {
     /// When the rank first started.
@@ -59,9 +64,10 @@ impl Mappings {
         let status = rustix::fs::fstat(borrowed(descriptors.real(id, tape)?));
         let version = status.map_or_else(|_| Version::default(), |status| self.version(&status));
         self.mapped.extend(status.map(|status| (status.st_ino, version)));
-        let version = bytemuck::bytes_of(&version);
         match recall {
-            Recall::Recorded(record) if record.filled() != version && !is_shared => {
+            Recall::Recorded(record)
+                if !is_shared && differ(&bytemuck::pod_collect_to_vec(record.filled()), version) =>
+            {
                 Err(descriptors[id].lost(CHANGED.into()))
             }
             _ if is_shared && (tape.settings.is_read_only || is_start_up) => {
@@ -75,7 +81,7 @@ impl Mappings {
                 Ok(Step::done(address))
             }
             _ => {
-                tape.note(label, 0, Detail::Filled(version.to_vec().into()));
+                tape.note(label, 0, Detail::Filled(bytemuck::bytes_of(&version).to_vec().into()));
                 Ok(Step::PASS)
             }
         }
@@ -120,7 +126,7 @@ impl Mappings {
         let loaded = tape.history.extract(|record| matches!(record.detail, Detail::Loaded(_)));
         let has_changed = |record: &&Record| {
             let now = rustix::fs::stat(to_path(&record.name)).map(|status| self.version(&status));
-            !matches!(record.detail, Detail::Loaded(then) if now == Ok(then))
+            !matches!(record.detail, Detail::Loaded(then) if now.is_ok_and(|now| !differ(&then, now)))
         };
         loaded.iter().filter(|_| matters).find(has_changed).map_or(Ok(()), |record| {
             unrepeatable(format!("{} has changed since the rank loaded it", to_path(&record.name).display()))
@@ -148,7 +154,7 @@ impl Mappings {
         let has_changed = |mapping: &Mapping| {
             self.mapped
                 .get(&mapping.inode)
-                .is_some_and(|&then| self.version_of(mapping).is_some_and(|now| now != then))
+                .is_some_and(|&then| self.version_of(mapping).is_some_and(|now| differ(&then, now)))
         };
         let changed = mappings().into_iter().find(has_changed);
         changed.map_or(Ok(()), |mapping| unrepeatable(format!("{} {CHANGED}", mapping.name.display())))
@@ -161,12 +167,7 @@ impl Mappings {
     }
 
     pub(super) fn version(&self, status: &Stat) -> Version {
-        // Each node may have its own copy of an input.
-        let is_old = changed_at(status) < self.began;
-        [
-            status.st_size as u64,
-            if is_old { 0 } else { nanoseconds(status.st_mtime, status.st_mtime_nsec as u32) },
-        ]
+        [status.st_size as u64, modified_at(status), (changed_at(status) < self.began).into()]
     }
 }
 
@@ -199,4 +200,15 @@ fn starts_with(name: &Path, start: &str) -> bool {
 /// Those with a path.
 fn mappings() -> Vec<Mapping> {
     dalsegno_os::mappings::all().into_iter().filter(|mapping| mapping.name.is_absolute()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_link_or_another_nodes_copy_is_no_change() {
+        let changes = [[9, 5, 0], [9, 6, 1], [9, 6, 0], [8, 5, 1]].map(|now| differ(&[9, 5, 1], now));
+        assert_eq!(changes, [false, false, true, true]);
+    }
 }

@@ -91,7 +91,7 @@ static void end_threads(pthread_t holder, const pthread_t *sleepers) {
     int found;
     for (int way = 0; way < SLEEPERS; way++) {
         for (int before = naps[way]; naps[way] == before; usleep(1000))
-            MPI_Recv(&found, 0, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Iprobe(0, 1, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
         assert(!pthread_cancel(sleepers[way]) && !pthread_join(sleepers[way], NULL));
     }
     assert(!pthread_getcpuclockid(holder, &clock) && !clock_gettime(clock, &used));

@@ -167,7 +167,7 @@ fn the_threads_of_llvms_openmp_come_back() {
 
 #[test]
 fn rusts_threads_come_back() {
-    let run = recovered(dalsegno(&format!("run -n 2 {SMALL_LOG} SCENARIO workers")), 2);
+    let run = recovered(dalsegno(&format!("run -n 2 {SMALL_LOG} --snapshots on SCENARIO workers")), 2);
     assert!(first_came_from(&run) > Some(1));
 }
 
