@@ -53,6 +53,8 @@ unsafe impl Sync for Guarded {}
 static STATE: Guarded = Guarded { holder: AtomicUsize::new(0), process: UnsafeCell::new(None) };
 /// Whether there is a journal, for those who must not wait for the lock otherwise.
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
+/// The only thread that may take the lock, if there is one.
+static ADMITTED: AtomicUsize = AtomicUsize::new(0);
 
 impl Process {
     /// Asks the agent for a journal, unless that is settled. `is_first` if no code of the program has run.
@@ -163,13 +165,30 @@ pub fn create(launch: Launch) -> bool {
     place.is_none() && place.replace(process).is_none()
 }
 
+/// Until [`let_others_in`].
+pub fn keep_others_out() {
+    ADMITTED.store(this_thread(), Relaxed);
+}
+
+pub fn let_others_in() {
+    ADMITTED.store(0, Relaxed);
+}
+
 pub fn lock() -> Option<Guard> {
     const YIELDS: u32 = 100;
-    let (me, mut tries) = (this_thread(), 0);
-    while let Err(holder) = STATE.holder.compare_exchange(0, me, Acquire, Relaxed) {
-        tries += 1;
+    /// Some seconds. The admitted thread may need a lock of glibc's that this one holds.
+    const KEPT_OUT: u32 = 20_000;
+    let (me, mut tries) = (this_thread(), 0u32);
+    loop {
+        match STATE.holder.compare_exchange(0, me, Acquire, Relaxed) {
+            Ok(_) if [0, me].contains(&ADMITTED.load(Relaxed)) => break,
+            Ok(_) if tries > KEPT_OUT => break let_others_in(),
+            Ok(_) => STATE.holder.store(0, Release),
+            Err(holder) if holder == me => return None,
+            Err(_) => {}
+        }
+        tries = tries.saturating_add(1);
         match tries {
-            _ if holder == me => return None,
             ..YIELDS => rustix::thread::sched_yield(),
             _ => _ = rustix::thread::nanosleep(&rustix::thread::Timespec { tv_sec: 0, tv_nsec: 100_000 }),
         }

@@ -47,6 +47,8 @@ pub enum Failure {
     /// The journal does not hold all that a replay needs.
     Unrepeatable(String),
     Damaged(String),
+    /// Its snapshot cannot be restored, as this is so.
+    Misfit(String),
     /// It is about to change a file, and what would undo that cannot be stored.
     NoUndo(String),
 }

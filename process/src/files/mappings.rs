@@ -1,8 +1,8 @@
 //! Mapped files and shared memory. What goes through a mapping is not recorded, so the file must be as it was.
 
-use std::collections::BTreeMap;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::path::Path;
 
 use dalsegno_os::mappings::Mapping;
 use rustix::fs::Stat;
@@ -32,6 +32,8 @@ pub struct Mappings {
     pub has_mapped: bool,
     /// By inode.
     mapped: BTreeMap<u64, Version>,
+    /// Those of them that others write. A store through a mapping need not change a file's time.
+    changing: BTreeSet<u64>,
     /// Shared mappings that a start-up has made again, each with its address and its file. They are private until the
     /// checkpoint is restored, as start-up has done its work there.
     withheld: Vec<(Call, u64, OwnedFd)>,
@@ -39,7 +41,13 @@ pub struct Mappings {
 
 impl Mappings {
     pub fn new(began: u64) -> Self {
-        Self { began, has_mapped: false, mapped: BTreeMap::new(), withheld: Vec::new() }
+        Self {
+            began,
+            has_mapped: false,
+            mapped: BTreeMap::new(),
+            changing: BTreeSet::new(),
+            withheld: Vec::new(),
+        }
     }
 
     pub fn map(
@@ -61,7 +69,18 @@ impl Mappings {
         }
         let label = Label::of(call.number, file.key, &[call.args[1], call.args[5]]);
         let recall = tape.recall(label)?;
-        let status = rustix::fs::fstat(borrowed(descriptors.real(id, tape)?));
+        let real = borrowed(descriptors.real(id, tape)?);
+        let status = rustix::fs::fstat(real);
+        if let Ok(status) = status
+            && call.int(3) & libc::MAP_SHARED != 0
+            && !is_shared
+            && changed_at(&status) >= self.began
+            && tape.is_live()
+            && may_have_writers(call.int(4))
+        {
+            self.changing.insert(status.st_ino);
+            tape.give_up(|| changing(&descriptors[id].path));
+        }
         let version = status.map_or_else(|_| Version::default(), |status| self.version(&status));
         self.mapped.extend(status.map(|status| (status.st_ino, version)));
         match recall {
@@ -133,8 +152,9 @@ impl Mappings {
         })
     }
 
-    /// A restart point is being taken. Returns a recorded file that the process can change through a mapping.
-    pub fn note_all(&mut self, paths: &Paths) -> Option<PathBuf> {
+    /// A restart point is being taken. Returns why a mapping keeps the rank from being replayed from there.
+    /// `is_held` says which of them it holds whole.
+    pub fn note_all(&mut self, paths: &Paths, is_held: impl Fn(&Path) -> bool) -> Option<String> {
         if self.mapped.is_empty() && !self.has_mapped {
             return None;
         }
@@ -144,9 +164,20 @@ impl Mappings {
             .filter(|mapping| known.contains_key(&mapping.inode))
             .filter_map(|mapping| Some((mapping.inode, self.version_of(mapping)?)))
             .collect();
-        let is_file = |name: &Path| !is_kernels(name) && !is_memory(name) && paths.is_recorded(name);
-        let mut shared = mappings.into_iter().filter(|mapping| mapping.is_shared_and_writable());
-        shared.find(|mapping| is_file(&mapping.name)).map(|mapping| mapping.name)
+        let is_file =
+            |name: &Path| !is_kernels(name) && !is_memory(name) && !is_held(name) && paths.is_recorded(name);
+        let has_changed = |inode: u64| {
+            known.get(&inode).zip(self.mapped.get(&inode)).is_some_and(|(then, &now)| differ(then, now))
+        };
+        let shared = || mappings.iter().filter(|mapping| mapping.is_shared && is_file(&mapping.name));
+        let changes =
+            |mapping: &&Mapping| self.changing.contains(&mapping.inode) || has_changed(mapping.inode);
+        let changed: Vec<_> = shared().filter(changes).collect();
+        self.changing = changed.iter().map(|mapping| mapping.inode).collect();
+        let writable = shared().find(|mapping| mapping.is_shared_and_writable());
+        let cause =
+            writable.map(|mapping| format!("it has a writable shared mapping of {}", mapping.name.display()));
+        cause.or_else(|| changed.first().map(|mapping| changing(&mapping.name)))
     }
 
     /// This process has been restored from a snapshot.
@@ -169,6 +200,21 @@ impl Mappings {
     pub(super) fn version(&self, status: &Stat) -> Version {
         [status.st_size as u64, modified_at(status), (changed_at(status) < self.began).into()]
     }
+}
+
+fn changing(path: &Path) -> String {
+    format!("it has a shared mapping of {}, which may be written meanwhile", path.display())
+}
+
+/// fcntl(2): a read lease is granted only if no descriptor or mapping can write the file. Should it be broken
+/// meanwhile, SIGURG does no harm.
+fn may_have_writers(descriptor: RawFd) -> bool {
+    const F_SETSIG: i32 = 10;
+    let steps =
+        [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_RDLCK), (libc::F_SETLEASE, libc::F_UNLCK)];
+    steps.into_iter().any(|(command, argument)| {
+        Call::new(libc::SYS_fcntl, [descriptor, command, argument].map(|word| word as u64)).make() != 0
+    })
 }
 
 /// Whether a child could leave results in the program's memory, in a file that is only memory, or in a socket.

@@ -108,7 +108,7 @@ impl Journal {
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
-        let mapped = self.files.mappings.note_all(&self.files.paths);
+        let mapped = self.files.mappings.note_all(&self.files.paths, |_| false);
         let obstacle = self.children.obstacle(&mut self.files, self.tape.is_live());
         let generations = self.surroundings.notices.generations();
         let fit = self.children.fit(generations.helpers_changes());
@@ -123,7 +123,7 @@ impl Journal {
         let lasting = obstacle
             .or(lacks_child.then_some("its checkpoint does not hold a child from its start-up"))
             .map(String::from)
-            .or_else(|| Some(format!("it has a writable shared mapping of {}", mapped?.display())));
+            .or(mapped);
         lasting
             .into_iter()
             .for_each(|cause| self.tape.agent.tell(&Question::Unrepeatable { cause, lasts: true }));

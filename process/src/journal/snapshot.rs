@@ -11,6 +11,10 @@ use crate::agent::{Agent, Surroundings};
 use crate::call::Call;
 use crate::files::{Descriptors, Nameless};
 use crate::host::Records;
+use crate::record::{Detail, Record};
+use crate::signals::handlers::number_of;
+use crate::snapshot::{Pending, is_semaphore};
+use crate::state;
 use crate::tape::{Result, Stop};
 
 pub enum Readiness {
@@ -27,6 +31,7 @@ pub struct Copies {
     protected: Vec<(Vec<u8>, u64)>,
     /// Whether the whole job has gone back, and its files have been put back.
     is_of_a_line: bool,
+    pending: Pending,
 }
 
 impl Journal {
@@ -52,7 +57,7 @@ impl Journal {
     pub fn begin_snapshot(&mut self) -> Copies {
         self.files.descriptors.measure();
         self.files.descriptors.note_names();
-        self.files.mappings.note_all(&self.files.paths);
+        self.files.mappings.note_all(&self.files.paths, is_semaphore);
         self.signals.timers.saved(true);
         let nameless =
             Nameless::all(&self.files.descriptors, |inode| self.tape.undo.own_links(inode).unwrap_or(0));
@@ -66,16 +71,24 @@ impl Journal {
         Copies {
             nameless: nameless.unwrap_or_default(),
             protected: self.files.protected_lengths(),
-            is_of_a_line: false,
+            ..Copies::default()
         }
     }
 
     /// The snapshot exists.
     pub fn end_snapshot(&mut self) {
         self.pass_restart_point();
-        if let Some(path) = self.files.mappings.note_all(&self.files.paths) {
-            self.tape.give_up(|| format!("it has a writable shared mapping of {}", path.display()));
+        self.note_mappings();
+    }
+
+    fn note_mappings(&mut self) {
+        if let Some(cause) = self.files.mappings.note_all(&self.files.paths, is_semaphore) {
+            self.tape.give_up(|| cause);
         }
+    }
+
+    pub fn keep_pending(&mut self, pending: Pending) {
+        self.copies.pending = pending;
     }
 
     /// In a restored process, until its history is known.
@@ -113,19 +126,22 @@ impl Journal {
         if !self.copies.is_of_a_line {
             self.files.mappings.check().unwrap_or_else(|stop| stopped(&self.tape, stop));
         }
-        self.end_snapshot();
+        self.pass_restart_point();
     }
 
     /// The library has joined again, and has found this history after the snapshot.
     pub(super) fn replay_from_snapshot(&mut self, records: Records, has_steps: bool) -> Result<()> {
+        state::let_others_in();
         self.load(records)?;
-        let Copies { nameless, is_of_a_line, .. } = std::mem::take(&mut self.copies);
+        let Copies { nameless, is_of_a_line, pending, .. } = std::mem::take(&mut self.copies);
+        let is_of = |record: &Record, signal| matches!(&record.detail, Detail::Signal(its) if number_of(&its.info) == signal);
+        pending.raise(|signal| !self.tape.history.records().any(|record| is_of(record, signal)));
         // A replay writes nothing, so it would leave them as they were at the snapshot.
         if is_of_a_line && !self.tape.history.records().any(|record| record.is_change()) {
             nameless.into_iter().for_each(|copy| copy.put_back(&mut self.files.descriptors));
         }
         self.tape.has_more = has_steps;
-        self.end_replay()
+        self.end_replay().map(|()| self.note_mappings())
     }
 
     fn end_replay(&mut self) -> Result<()> {

@@ -10,14 +10,14 @@ use crate::files::is_under_valgrind;
 const SIGNALS: usize = 64;
 /// The journal sees to the one that counts real time.
 const TIMERS: [i32; 2] = [libc::ITIMER_VIRTUAL, libc::ITIMER_PROF];
-const LIMITS: [u32; 3] = [libc::RLIMIT_STACK, libc::RLIMIT_NOFILE, libc::RLIMIT_CORE];
+const LIMITS: [u32; 4] = [libc::RLIMIT_FSIZE, libc::RLIMIT_STACK, libc::RLIMIT_NOFILE, libc::RLIMIT_CORE];
 /// The fields of /proc/self/stat, counted from 1, in the order of `prctl_mm_map`. The break is not among them.
 const BOUNDS: [usize; 9] = [26, 27, 45, 46, 47, 0, 28, 48, 49];
 
 pub struct Attributes {
     actions: Vec<[u64; 4]>,
     timers: [[u64; 4]; 2],
-    limits: [[u64; 2]; 3],
+    limits: [[u64; 2]; 4],
     mask: Mode,
     /// Of the code, the data, the heap, the stack and the arguments.
     bounds: [u64; 9],

@@ -19,6 +19,8 @@ pub enum Unfit {
     Sparse,
     #[error("one of its threads does not stop when it is signalled")]
     Thread,
+    #[error("its first thread has ended")]
+    Leader,
     #[error("it has threads, and Dalsegno's library is not preloaded")]
     NotPreloaded,
     #[error("it has a timer that signals one thread")]
@@ -37,6 +39,9 @@ pub enum Misfit {
     Changed(PathBuf),
     #[error("{} cannot be opened: {}", .0.display(), .1)]
     Missing(PathBuf, Errno),
+    /// One that the job itself changes, so an earlier snapshot may do without it.
+    #[error("{}, which it had mapped, is gone", .0.display())]
+    Gone(PathBuf),
     #[error("it was taken on another kind of processor, with other instructions or registers")]
     Processor,
     #[error("it was taken under another build of the kernel, whose vDSO differs")]

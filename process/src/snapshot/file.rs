@@ -60,14 +60,19 @@ impl Header {
     }
 
     /// Without their folder, Dalsegno's own files are left out.
+    /// All but the mapped data, which the job may have changed, and may be about to put back.
     pub fn check(&self, own_folder: Option<&Path>) -> Result<(), Misfit> {
         if !self.processor.fits(Processor::this()) {
             Err(Misfit::Processor)
         } else if self.kernel_code != fingerprint::kernel_code() {
             Err(Misfit::Kernel)
         } else {
-            self.files.iter().try_for_each(|file| file.check(own_folder))
+            self.files.iter().filter(|file| file.is_code).try_for_each(|file| file.check(own_folder))
         }
+    }
+
+    pub fn check_data(&self) -> Result<(), Misfit> {
+        self.files.iter().filter(|file| !file.is_code).try_for_each(|file| file.check(None))
     }
 }
 

@@ -48,6 +48,7 @@ pub struct MappedFile {
     path: ByteBuf,
     /// `None` for one that the job itself changes.
     fingerprint: Option<Fingerprint>,
+    pub is_code: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -58,6 +59,11 @@ pub struct Processor {
 }
 
 impl Fingerprints {
+    /// Whether an earlier snapshot has found this file to be from before the job.
+    pub fn knows(&self, inode: u64) -> bool {
+        self.0.contains_key(&inode)
+    }
+
     pub fn of(&mut self, path: &Path, status: &Stat) -> rustix::io::Result<Fingerprint> {
         let (len, modified) = (status.st_size as u64, modified_at(status));
         if let Some(&known) =
@@ -74,8 +80,8 @@ impl Fingerprints {
 }
 
 impl MappedFile {
-    pub fn new(path: &Path, fingerprint: Option<Fingerprint>) -> Self {
-        Self { path: to_bytes(path), fingerprint }
+    pub fn new(path: &Path, fingerprint: Option<Fingerprint>, is_code: bool) -> Self {
+        Self { path: to_bytes(path), fingerprint, is_code }
     }
 
     pub fn path(&self) -> &Path {
@@ -88,10 +94,10 @@ impl MappedFile {
     }
 
     pub fn check(&self, own_folder: Option<&Path>) -> Result<(), Misfit> {
-        let Some((path, then)) = self.find(own_folder).zip(self.fingerprint) else { return Ok(()) };
+        let Some(path) = self.find(own_folder) else { return Ok(()) };
         let is_same = || {
             let file = open(&path)?;
-            let status = rustix::fs::fstat(&file)?;
+            let (status, Some(then)) = (rustix::fs::fstat(&file)?, self.fingerprint) else { return Ok(true) };
             Ok(status.st_size as u64 == then.len
                 && digest(&file, HEAD)? == then.head
                 && (modified_at(&status) == then.modified || then.whole == Some(digest(&file, MOST_READ)?)))
@@ -99,6 +105,7 @@ impl MappedFile {
         match is_same() {
             Ok(true) => Ok(()),
             Ok(false) => Err(Misfit::Changed(path)),
+            Err(_) if self.fingerprint.is_none() => Err(Misfit::Gone(path)),
             Err(cause) => Err(Misfit::Missing(path, cause)),
         }
     }

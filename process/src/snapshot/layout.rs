@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use super::error::Unfit;
 use super::fingerprint::{Fingerprints, MappedFile, modified_at};
+use super::semaphores::{Semaphores, is_semaphore};
 
 /// Dalsegno's own libraries. A job that another version resumes finds them in another folder.
 const OWN_FILES: [&str; 4] =
     ["libdalsegno_shim.so", "libdalsegno_journal.so", "libdalsegno_alias.so", "libmpi.so.12"];
 /// Shared memory that only a child could see.
-const UNNAMED: [&str; 2] = ["/dev/zero (deleted)", "/dev/shm/sem."];
+const ANONYMOUS: &str = "/dev/zero (deleted)";
 /// Looking for the pages of a larger mapping would take longer than a second.
 const MOST_SEARCHED: usize = 1 << 40;
 const ADVICE: [(&[u8], i32); 5] = [
@@ -71,6 +72,7 @@ struct Details<'text> {
 
 struct Survey<'a> {
     fingerprints: &'a mut Fingerprints,
+    semaphores: &'a mut Semaphores,
     own: Vec<(u64, &'static str)>,
     began: u64,
     /// With their inodes.
@@ -80,12 +82,13 @@ struct Survey<'a> {
 /// `began` is when the rank first started. A file that has been written since may be written again, or be put back.
 pub fn survey(
     fingerprints: &mut Fingerprints,
+    semaphores: &mut Semaphores,
     own_folder: Option<&Path>,
     began: u64,
 ) -> Result<(Vec<Region>, Vec<MappedFile>), Unfit> {
     let own_file = |name| Some((rustix::fs::stat(own_folder?.join(name)).ok()?.st_ino, name));
     let own = OWN_FILES.into_iter().filter_map(own_file).collect();
-    let mut survey = Survey { fingerprints, own, began, files: Vec::new() };
+    let mut survey = Survey { fingerprints, semaphores, own, began, files: Vec::new() };
     let text = std::fs::read("/proc/self/smaps").map_err(|_| Unfit::Kernel("memory"))?;
     let is_copied =
         |details: &Details<'_>| !["[vsyscall]", "[uprobes]"].map(Path::new).contains(&&*details.mapping.name);
@@ -161,13 +164,12 @@ impl Survey<'_> {
             return Err(Unfit::Mapping(mapping.name.clone()));
         }
         let is_writable = mapping.is_shared && may_write;
+        // What is there is gone with the node, and its times do not show every change.
+        let status = status.filter(|_| !(mapping.is_shared && mapping.name.starts_with("/dev/shm")));
         match status.filter(|_| !is_zeros).and_then(|status| self.file(mapping, &status, is_writable)) {
             Some(file) => region.backing = Backing::File { file, offset: mapping.offset, is_writable },
             None if is_zeros => {}
-            None if mapping.access.contains(ProtFlags::WRITE)
-                && mapping.is_shared
-                && !begins_with(&mapping.name, &UNNAMED) =>
-            {
+            None if mapping.is_shared && !self.can_be_copied(mapping, is_writable) => {
                 return Err(Unfit::Mapping(mapping.name.clone()));
             }
             None => (region.pages, region.bytes) = (Pages::All, region.addresses.len() as u64),
@@ -176,6 +178,13 @@ impl Survey<'_> {
             region.flags = region.flags & !libc::MAP_PRIVATE | libc::MAP_SHARED;
         }
         Ok(())
+    }
+
+    /// Whether nothing else shows or changes what this shared mapping does.
+    fn can_be_copied(&mut self, mapping: &Mapping, is_writable: bool) -> bool {
+        mapping.name == Path::new(ANONYMOUS)
+            || !is_writable && self.fingerprints.knows(mapping.inode)
+            || is_semaphore(&mapping.name) && self.semaphores.is_own(mapping)
     }
 
     /// `None` if the image must hold its bytes.
@@ -187,15 +196,17 @@ impl Survey<'_> {
         if !is_settled && !mapping.is_shared {
             return None;
         }
+        let is_code = mapping.access.contains(ProtFlags::EXEC);
         let path = own.unwrap_or_else(|| mapping.name.clone());
         if let Some(known) =
             self.files.iter().position(|(inode, file)| *inode == status.st_ino && file.path() == path)
         {
+            self.files[known].1.is_code |= is_code;
             return Some(known);
         }
         let fingerprint =
             if is_settled { Some(self.fingerprints.of(&mapping.name, status).ok()?) } else { None };
-        self.files.push((status.st_ino, MappedFile::new(&path, fingerprint)));
+        self.files.push((status.st_ino, MappedFile::new(&path, fingerprint, is_code)));
         Some(self.files.len() - 1)
     }
 }

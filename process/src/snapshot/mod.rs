@@ -11,8 +11,10 @@ mod file;
 mod fingerprint;
 mod layout;
 mod pages;
+mod pending;
 mod restorer;
 mod rewind;
+mod semaphores;
 mod threads;
 
 use std::ffi::CString;
@@ -30,8 +32,11 @@ use error::Unfit;
 use file::Header;
 use fingerprint::Fingerprints;
 use pages::Stage;
+pub use pending::Pending;
 pub use restorer::{RESTORE_VARIABLE, restore};
 use rustix::time::ClockId;
+use semaphores::Semaphores;
+pub use semaphores::is_semaphore;
 use threads::Threads;
 pub use threads::avoid_kept_ids;
 
@@ -39,13 +44,14 @@ use crate::drill::Moment;
 use crate::host::{SnapshotOrder, SnapshotOutcome};
 use crate::journal::{Journal, Readiness};
 use crate::launch::Launch;
-use crate::state::Process;
+use crate::state::{self, Process};
 
 /// What one snapshot keeps for the next.
 pub struct Snapshots {
     inheritance: Inheritance,
     threads: Threads,
     fingerprints: Fingerprints,
+    semaphores: Semaphores,
     stage: Option<Stage>,
 }
 
@@ -63,6 +69,7 @@ impl Snapshots {
             inheritance: Inheritance::note(),
             threads: Threads::new(),
             fingerprints: Fingerprints::default(),
+            semaphores: Semaphores::default(),
             stage: None,
         }
     }
@@ -84,7 +91,8 @@ impl Snapshots {
         // Allocating may map memory, which the survey must have seen.
         let (header, head) = loop {
             let (used, began) = (aside::used(), journal.descriptors().began);
-            let (regions, files) = layout::survey(&mut self.fingerprints, launch.own_folder(), began)?;
+            let (regions, files) =
+                layout::survey(&mut self.fingerprints, &mut self.semaphores, launch.own_folder(), began)?;
             let header = Header::new(regions, files, self.threads.entrance());
             let head = header.encode();
             if aside::used() == used {
@@ -99,6 +107,9 @@ impl Snapshots {
         if let Some(environment) = environment {
             journal.keep_copies(copies);
             return Ok(Some(Restored { environment, attributes, files }));
+        }
+        if written == Err(rustix::io::Errno::FBIG) {
+            pending::discard(libc::SIGXFSZ);
         }
         let mut summary = order.summary;
         (summary.digest.len, summary.digest.crc) =
@@ -122,11 +133,12 @@ pub fn take(process: &mut Process, order: SnapshotOrder) -> SnapshotOutcome {
         Readiness::Ready | Readiness::Replaying => return SnapshotOutcome::PutOff,
         Readiness::Unfit(why) => return SnapshotOutcome::Refused(why.into()),
     }
-    let _blocked = context::Blocked::all();
-    let written = snapshots.threads.stop().and_then(|()| snapshots.write(journal, launch, (order, began)));
+    let (mut pending, _blocked) = (Pending::note(), context::Blocked::all());
+    let stopped = snapshots.threads.stop().map(|()| pending.review());
+    let written = stopped.and_then(|()| snapshots.write(journal, launch, (order, began)));
     let outcome = match written {
         Ok(None) => SnapshotOutcome::Taken,
-        Ok(Some(restored)) => come_back(process, restored).unwrap_or_else(|why| {
+        Ok(Some(restored)) => come_back(process, restored, pending).unwrap_or_else(|why| {
             process
                 .launch
                 .agent
@@ -143,7 +155,11 @@ pub fn check_snapshot(path: &Path) -> Result<(), Misfit> {
     Header::read(&file::open(path)?)?.0.check(None)
 }
 
-fn come_back(process: &mut Process, restored: Restored) -> Result<SnapshotOutcome, Misfit> {
+fn come_back(
+    process: &mut Process,
+    restored: Restored,
+    mut pending: Pending,
+) -> Result<SnapshotOutcome, Misfit> {
     let Restored { environment, attributes, files } = restored;
     let Process { journal: Some(journal), snapshots: Some(snapshots), launch, helper, .. } = process else {
         return Err(Misfit::Garbled);
@@ -152,6 +168,7 @@ fn come_back(process: &mut Process, restored: Restored) -> Result<SnapshotOutcom
     attributes.restore(&launch.environment);
     let ids = snapshots.threads.take_up();
     (snapshots.stage, snapshots.inheritance) = (None, Inheritance::note());
+    snapshots.semaphores = Semaphores::default();
     let inherited = files.restore()?;
 
     let enrol = Question::Enrol { program: launch.program, is_joining: true };
@@ -163,6 +180,10 @@ fn come_back(process: &mut Process, restored: Restored) -> Result<SnapshotOutcom
     helper.learn(surroundings.clone(), None, Role::Child);
     journal.move_in(launch.agent.clone(), surroundings, settings, [sender, receiver], &inherited);
     journal.identity.follow_threads(&ids);
+    pending.follow_threads(&ids);
+    journal.keep_pending(pending);
+    // What the other threads do would count as a replay until the history is known.
+    state::keep_others_out();
     threads::keep_ids(journal.identity.kept_ids().next().is_some());
     launch.agent.tell(&Question::Restored);
     let (agent, secret) = launch.agent.name_and_secret();

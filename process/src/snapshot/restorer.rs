@@ -60,7 +60,10 @@ struct Script {
 /// `is_read_only` if no file may be changed.
 pub fn restore(launch: &Launch, path: &Path, is_read_only: bool) -> ! {
     let Err(why) = become_image(launch, path, is_read_only);
-    launch.agent.fail(Failure::Unrepeatable(format!("its snapshot cannot be restored, as {why}")))
+    launch.agent.fail(match why {
+        Misfit::Gone(_) => Failure::Unrepeatable(format!("its snapshot cannot be restored, as {why}")),
+        _ => Failure::Misfit(why.to_string()),
+    })
 }
 
 /// Frees the restorer's memory.
@@ -98,7 +101,7 @@ fn become_image(launch: &Launch, path: &Path, is_read_only: bool) -> Result<Infa
     }
     let file = file::open(path)?;
     let (header, first_batch) = Header::read(&file)?;
-    header.check(launch.own_folder())?;
+    header.check(launch.own_folder()).and_then(|()| header.check_data())?;
     let (runs, present) = (file::runs(&file, first_batch)?, mappings::all());
     let paths = header.files.iter().map(|file| file.find(launch.own_folder()).ok_or(Misfit::Format));
     let paths: Vec<_> = paths.collect::<Result<_, _>>()?;

@@ -47,6 +47,7 @@ pub struct Threads {
     /// The process's id, and the processors that it was started with.
     leader: i32,
     processors: CpuSet,
+    patience: Duration,
 }
 
 struct Thread {
@@ -75,7 +76,7 @@ struct State {
 
 impl Threads {
     pub fn new() -> Self {
-        Self { all: Vec::new(), leader: 0, processors: own_processors() }
+        Self { all: Vec::new(), leader: 0, processors: own_processors(), patience: PATIENCE }
     }
 
     /// Returns once all but the caller stand. [`Threads::release`] must follow, also after a failure.
@@ -84,6 +85,10 @@ impl Threads {
         let (round, own, began) =
             (ROUND.fetch_add(1, SeqCst) + 1, own_thread(), clock::read(ClockId::Monotonic));
         self.leader = own_id();
+        // The kernel shows no mappings for a first thread that has ended, and that never stops.
+        if own != self.leader && std::fs::read_link("/proc/self/exe").is_err() {
+            return Err(Unfit::Leader);
+        }
         self.all.iter().for_each(|thread| thread.stands.store(thread.id() == own, SeqCst));
         let mut signalled = vec![own];
         loop {
@@ -106,7 +111,9 @@ impl Threads {
             }
             if is_settled {
                 break;
-            } else if clock::read(ClockId::Monotonic) - began > PATIENCE.as_nanos() as u64 {
+            } else if clock::read(ClockId::Monotonic) - began > self.patience.as_nanos() as u64 {
+                // It may never stop, and must not cost so much in every round.
+                self.patience = PATIENCE / 100;
                 return Err(Unfit::Thread);
             }
             pause();

@@ -58,6 +58,11 @@ pub(super) fn answer(
                     Refusal::Diverged(format!("rank {number} departed from its history: {how}"))
                 }
                 Failure::Unrepeatable(cause) => Refusal::Unrepeatable(number, cause),
+                // Its files are as the line left them, so only the user can help.
+                Failure::Misfit(why) if running.launch.incarnation.0 == 0 => Refusal::Misfit(number, why),
+                Failure::Misfit(why) => {
+                    Refusal::Unrepeatable(number, format!("its snapshot cannot be restored, as {why}"))
+                }
                 Failure::Damaged(what) => Refusal::DamagedJournal(number, what),
                 Failure::NoUndo(why) => Refusal::Rank(number, why),
             };

@@ -20,6 +20,8 @@ pub(super) enum Refusal {
     NoCheckpoint(Rank),
     #[error("rank {0} has no snapshot left that is whole, and its logs no longer reach the beginning")]
     NoSnapshot(Rank),
+    #[error("the snapshot of rank {0} cannot be restored, as {1}; `dalsegno resume` tries again")]
+    Misfit(Rank, String),
     #[error("rank {0} died after the job had given up its protection")]
     Unprotected(Rank),
 }
@@ -27,7 +29,7 @@ pub(super) enum Refusal {
 impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
         let kind = match refusal {
-            Refusal::Rank(..) => FaultKind::Fatal,
+            Refusal::Rank(..) | Refusal::Misfit(..) => FaultKind::Fatal,
             Refusal::Diverged(_) => FaultKind::Divergence,
             Refusal::Unrepeatable(..) => FaultKind::Unrepeatable,
             Refusal::DamagedJournal(..) | Refusal::NoCheckpoint(_) => FaultKind::Damage,

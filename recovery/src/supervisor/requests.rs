@@ -90,7 +90,7 @@ pub(super) fn serve_measured(
     match request {
         Request::Restore => {
             if let Some((point, record)) = &running.from {
-                if record.input > exact_input.max(input) {
+                if !record.summary.is_snapshot() && record.input > exact_input.max(input) {
                     rank.out.warn(
                         "standard input goes on after the last line that was read; if the program reads it \
                          other than by whole lines, some is missing",

@@ -2,6 +2,7 @@
 
 mod kills;
 mod lines;
+mod mapped;
 mod resume;
 
 use dalsegno_tests::mpi::{Builder, Program, source};
