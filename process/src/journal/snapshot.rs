@@ -112,6 +112,8 @@ impl Journal {
         self.signals.notices = surroundings.notices.clone();
         self.identity.move_in(surroundings.board.clone());
         (self.surroundings, self.has_replayed, self.children.has_skipped) = (surroundings, true, false);
+        // On another node it may have its old id again.
+        self.identity.real = 0;
         self.note_new_process();
         for (path, len) in
             std::mem::take(&mut self.copies.protected).iter().filter(|_| !self.tape.settings.is_read_only)
@@ -133,6 +135,7 @@ impl Journal {
     pub(super) fn replay_from_snapshot(&mut self, records: Records, has_steps: bool) -> Result<()> {
         state::let_others_in();
         self.load(records)?;
+        self.signals.skip_handled(&mut self.tape);
         let Copies { nameless, is_of_a_line, pending, .. } = std::mem::take(&mut self.copies);
         let is_of = |record: &Record, signal| matches!(&record.detail, Detail::Signal(its) if number_of(&its.info) == signal);
         pending.raise(|signal| !self.tape.history.records().any(|record| is_of(record, signal)));

@@ -81,6 +81,22 @@ impl Signals {
         !self.unrecorded.is_empty()
     }
 
+    /// The history goes on from a snapshot. Handlers that had run inside its call were recorded only when that ended.
+    pub fn skip_handled(&mut self, tape: &mut Tape) {
+        let is_handled = |record: &Record| match (&record.detail, self.unrecorded.first()) {
+            (Detail::Signal(signal), Some(&info)) if signal.info == info => {
+                self.timers.note_signal(number_of(&self.unrecorded.remove(0)), signal.at);
+                true
+            }
+            _ => false,
+        };
+        tape.history.extract(is_handled);
+        for number in self.unrecorded.iter().map(number_of) {
+            self.timers.note_signal(number, self.timers.last_seen());
+            self.notices.owed_signals().fetch_and(!bit(number), SeqCst);
+        }
+    }
+
     pub fn sleep(&mut self, tape: &mut Tape, call: &Call, left_at: Option<usize>) -> Step {
         self.sleeps = (place(tape), self.sleeps_here(tape) + 1);
         self.last_sleep = Some((*call, left_at));

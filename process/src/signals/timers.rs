@@ -113,6 +113,10 @@ impl Timers {
         }
     }
 
+    pub fn last_seen(&self) -> u64 {
+        self.last_seen
+    }
+
     /// For a checkpoint.
     pub fn saved(&mut self, is_live: bool) -> &Self {
         self.last_seen = if is_live { wall_time() } else { self.last_seen };

@@ -65,6 +65,8 @@ int main(int, char **argv) {
     for (int step = 0; step < STEPS; step++, usleep(is_raised("late") ? 0 : 10000)) {
         if (word && (rank == 1 || is("writable"))) *word += step;
         if (semaphore && (rank == 1 || is("own-semaphore"))) sem_post(semaphore);
+        /* Its handler runs inside the barrier, and snapshots follow there. */
+        if (is("alarm") && step == CHANGE) rank ? sleep(2) : (signal(SIGALRM, handle), ualarm(50000, 0));
         MPI_Barrier(WORLD);
         sum += (word ? *word : 0) + (semaphore && rank == 0 && !sem_trywait(semaphore));
         MPI_Barrier(WORLD);

@@ -77,7 +77,7 @@ fn what_goes_past_the_journal_takes_the_whole_job_back() {
         ("child_replaces_the_working_folder", Restart::Beginning, "work has been replaced"),
         ("child_writes_a_protected_file", Restart::Checkpoint, "a protected file changed"),
         ("child_reads_the_input", Restart::Beginning, "a child read its standard input"),
-        ("mapped_file_changes", Restart::Snapshot, "mapped.0 has changed"),
+        ("mapped_file_changes", Restart::Snapshot, "mapped.0, which may be written"),
         ("becomes_another_program", Restart::Beginning, "it became another program"),
         ("loaded_code_changes", Restart::Beginning, "made.so"),
     ];

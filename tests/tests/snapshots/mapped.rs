@@ -41,8 +41,8 @@ fn memory_that_another_rank_changes_is_never_copied() {
 }
 
 #[test]
-fn a_semaphore_of_its_own_and_a_pending_signal_come_back() {
-    for way in ["own-semaphore", "pending"] {
+fn a_semaphore_of_its_own_and_signals_come_back_once() {
+    for way in ["own-semaphore", "pending", "alarm"] {
         let [killed, gone_back] = disturbed(way);
         assert!(killed.rollbacks() == 0 && stayed_near(&killed) && stayed_near(&gone_back), "{way}");
     }
