@@ -68,7 +68,7 @@ class Bench:
     def run(self, launch: Launch) -> Run:
         report = self.folder / "report.json"
         starter, variables = self._starter(launch, report)
-        command = [*starter, self._program(launch), *map(str, launch.arguments)]
+        command = [*starter, self.program(launch), *map(str, launch.arguments)]
         began = time.perf_counter()
         done = subprocess.run(
             command,
@@ -121,7 +121,7 @@ class Bench:
         link.symlink_to(Path(found.strip()).resolve())
         return link.parent
 
-    def _program(self, launch: Launch) -> str:
+    def program(self, launch: Launch) -> str:
         if "/" in launch.program:
             return launch.program
         binary = self.folder / f"{launch.program}-{launch.mpi.lower().replace(' ', '-')}"

@@ -15,7 +15,7 @@ from .mpis import DALSEGNO, MPICH, Bench, Launch, Run
 
 RANKS = 2
 # Each rank rewrites so many MiB in all.
-WORK = 400_000
+WORK = 120_000
 # What the kernel cannot give to another program at once.
 HELD = ("AnonPages:", "Shmem:", "PageTables:", "Dirty:", "Writeback:")
 
@@ -23,12 +23,13 @@ HELD = ("AnonPages:", "Shmem:", "PageTables:", "Dirty:", "Writeback:")
 def stencil(bench: Bench, shrink: int) -> Iterator[str]:
     columns = ["state of a rank", DALSEGNO, MPICH, "ratio", "more memory for each rank"]
     yield heading("A stencil with no checkpoint calls, in s", columns)
+    # Both run the same binary, so that the code of its loop lies alike.
+    binary = bench.program(Launch(MPICH, "stencil"))
     for mebibytes in (8, 64, 512):
         arguments = (mebibytes, WORK // shrink // mebibytes)
         orders = [(DALSEGNO, MPICH)[:: (-1) ** turn] for turn in range(bench.repeats)]
         turns = [
-            {mpi: _watched(bench, Launch(mpi, "stencil", arguments, RANKS)) for mpi in order}
-            for order in orders
+            {mpi: _watched(bench, Launch(mpi, binary, arguments, RANKS)) for mpi in order} for order in orders
         ]
         if len({run.output for turn in turns for run, _ in turn.values()}) != 1:
             raise SystemExit("the stencil has printed another result")
