@@ -4,6 +4,15 @@
 
 static int is(char **argv, const char *way) { return !strcmp(argv[1], way); }
 
+/* The signal takes effect only once one of its threads has run. */
+static void stop_the_agent(void) {
+    char path[64], status[512] = "";
+    long agent = outside(SYS_getppid, 0, 0, 0);
+    sprintf(path, "/proc/%ld/stat", agent);
+    outside(SYS_kill, agent, SIGSTOP, 0);
+    while (!strstr(status, ") T ")) read_outside(path, status, sizeof status);
+}
+
 int main(int, char **argv) {
     start_stage();
     int words = is(argv, "large") ? MIB / 4 : 1, count = is(argv, "many") ? 9000 : 2, sum = 0;
@@ -13,7 +22,7 @@ int main(int, char **argv) {
     MPI_Barrier(WORLD);
     if (rank == 0) {
         int is_later = life > 0;
-        if (!is_later) outside(SYS_kill, outside(SYS_getppid, 0, 0, 0), SIGSTOP, 0);
+        if (!is_later) stop_the_agent();
         for (int i = 0; i < count; i++) {
             int differs = is_later && i == 0 && !is(argv, "same") && !is(argv, "fewer");
             int tag = differs && is(argv, "tag"), ends = i == count - 1 || (is_later && is(argv, "fewer"));
