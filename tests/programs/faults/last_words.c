@@ -22,7 +22,7 @@ int main(int, char **argv) {
     MPI_Barrier(WORLD);
     if (rank == 0) {
         int is_later = life > 0;
-        if (!is_later) stop_the_agent();
+        if (!is_later) await_flag("outside"), stop_the_agent();
         for (int i = 0; i < count; i++) {
             int differs = is_later && i == 0 && !is(argv, "same") && !is(argv, "fewer");
             int tag = differs && is(argv, "tag"), ends = i == count - 1 || (is_later && is(argv, "fewer"));
@@ -37,6 +37,8 @@ int main(int, char **argv) {
         if (is(argv, "large")) MPI_Recv(NULL, 0, MPI_INT, 1, 0, WORLD, &status);
         while (!is_later) outside(SYS_pause, 0, 0, 0);
     } else {
+        /* A message that came during the barrier would have been read there. */
+        raise_flag("outside");
         if (is(argv, "unread")) await_flag("go");
         if (is(argv, "fewer") && is_raised("received")) count = 1;
         for (int i = 0; i < count; i++) {
