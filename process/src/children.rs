@@ -26,7 +26,7 @@ pub struct Children {
     /// For each child, a pipe whose other end all its descendants inherit.
     lifelines: Vec<(i32, OwnedFd)>,
     /// How the protected files were when the first of them started.
-    protected: Vec<Option<[u64; 3]>>,
+    protected: Vec<Option<[u64; 2]>>,
     survivors: Survivors,
     /// The call that is under way, and both ends of its child's lifeline.
     spawning: Option<(Label, Option<(OwnedFd, OwnedFd)>)>,

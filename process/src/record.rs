@@ -65,7 +65,7 @@ pub enum Detail {
         value: u64,
     },
     /// The loader, whose calls are not caught, has loaded this version of the named file.
-    Loaded([u64; 3]),
+    Loaded([u64; 2]),
     Unrepeatable(String),
     Start(Box<Start>),
     /// All records from before the join, as the early journal has them.

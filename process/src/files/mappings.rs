@@ -17,12 +17,16 @@ use crate::tape::{Recall, Result, Tape, unrepeatable};
 
 const CHANGED: &str = "has changed since the rank mapped it";
 
-/// A file's length, its time of modification, and whether it is from before the rank began.
-pub type Version = [u64; 3];
+/// A file's length, and its time of modification with [`OLD`].
+pub type Version = [u64; 2];
+
+/// Marks a file from before the rank began. So does a time of zero.
+const OLD: u64 = 1 << 63;
 
 /// Each node may have its own copy of an old file, with its own time. A new link makes a file new, but no other.
-fn differ(then: &[u64], now: Version) -> bool {
-    !matches!(*then, [len, modified, was_old] if len == now[0] && (modified == now[1] || was_old & now[2] == 1))
+fn differ(then: &[u64], [len_now, now]: Version) -> bool {
+    let is_old = |time: u64| time == 0 || time & OLD != 0;
+    !matches!(*then, [len, time] if len == len_now && (time | OLD == now | OLD || is_old(time) && is_old(now)))
 }
 
 pub struct Mappings {
@@ -198,7 +202,7 @@ impl Mappings {
     }
 
     pub(super) fn version(&self, status: &Stat) -> Version {
-        [status.st_size as u64, modified_at(status), (changed_at(status) < self.began).into()]
+        [status.st_size as u64, modified_at(status) | if changed_at(status) < self.began { OLD } else { 0 }]
     }
 }
 
@@ -254,7 +258,7 @@ mod tests {
 
     #[test]
     fn a_new_link_or_another_nodes_copy_is_no_change() {
-        let changes = [[9, 5, 0], [9, 6, 1], [9, 6, 0], [8, 5, 1]].map(|now| differ(&[9, 5, 1], now));
+        let changes = [[9, 5], [9, 6 | OLD], [9, 6], [8, 5 | OLD]].map(|now| differ(&[9, 5 | OLD], now));
         assert_eq!(changes, [false, false, true, true]);
     }
 }
