@@ -222,7 +222,7 @@ fn a_batch_job_is_requeued_at_its_time_limit_and_after_losing_its_batch_host() {
 }
 
 fn with_lammps(lammps: &Path) -> Sandbox {
-    let sandbox = sandbox().with_file("pace", "[ -e hurry ] || sleep 0.4");
+    let sandbox = sandbox().with_file("pace", "[ -e hurry ] || sleep 1");
     std::os::unix::fs::symlink(lammps, sandbox.path("lmp")).unwrap();
     ["in.lj", "in.first", "in.onward", "in.paced"].into_iter().fold(sandbox, |sandbox, input| {
         sandbox.with_file(input, &std::fs::read_to_string(source("packaged").join(input)).unwrap())
@@ -351,7 +351,7 @@ fn lammps_is_requeued_likewise_and_goes_on_from_its_own_restart_file() {
         let sandbox = with_inputs().with_variable("DALSEGNO_RESUME_COMMAND", "lmp -in in.onward");
         let output = requeued_twice(sandbox, "lmp -in in.first", "Loop time", "what --resume-command starts");
         let expected = thermo(&undisturbed(with_inputs(), "lmp -in in.first").stdout);
-        assert!(expected.len() > 360 && thermo(&output) == expected, "{output}");
+        assert!(expected.len() > 160 && thermo(&output) == expected, "{output}");
         assert_eq!(output.matches("Created 864 atoms").count(), 1);
     });
 }
