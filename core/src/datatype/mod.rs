@@ -26,6 +26,8 @@ pub struct Datatype {
     upper: isize,
     /// It has no data, and only places this bound of a structure.
     marks: Option<Bound>,
+    /// Its bounds come from a resized type in it.
+    is_resized: bool,
     alignment: usize,
     signature: Signature,
 }
@@ -44,6 +46,12 @@ pub struct Block<'a> {
     pub datatype: &'a Datatype,
 }
 
+impl Block<'_> {
+    fn is_resized(&self) -> bool {
+        self.count > 0 && self.datatype.is_resized
+    }
+}
+
 impl Datatype {
     /// One value. `kind` is the caller's own name for it.
     #[inline]
@@ -53,6 +61,7 @@ impl Datatype {
             lower: 0,
             upper: size as isize,
             marks: None,
+            is_resized: false,
             alignment,
             signature: Signature::basic(kind, size),
         }
@@ -84,6 +93,7 @@ impl Datatype {
             lower: self.lower + last.min(0),
             upper: self.upper + last.max(0),
             marks: None,
+            is_resized: self.is_resized,
             alignment: self.alignment,
             signature: Signature::sequence([(&self.signature, count)]),
         }
@@ -104,7 +114,9 @@ impl Datatype {
         }
         let (lower, upper) = bounds.unwrap_or_default();
         let signature = Signature::sequence(blocks.iter().map(|its| (&its.datatype.signature, its.count)));
-        Self { layout: Layout::joined(layouts), lower, upper, marks: None, alignment, signature }.checked()
+        let is_resized = blocks.iter().any(Block::is_resized);
+        Self { layout: Layout::joined(layouts), lower, upper, marks: None, is_resized, alignment, signature }
+            .checked()
     }
 
     /// As [`Datatype::indexed`], with the bounds of its markers, or else padded at its end as a C
@@ -127,9 +139,18 @@ impl Datatype {
         Ok(Self { lower, upper, ..made })
     }
 
+    /// As [`Datatype::structure`], but if any members are resized, they alone give the bounds.
+    pub fn structure_keeping_bounds(blocks: &[Block<'_>]) -> Result<Self> {
+        let (made, resized) =
+            (Self::structure(blocks)?, Vec::from_iter(blocks.iter().copied().filter(Block::is_resized)));
+        let Self { lower, upper, .. } =
+            if resized.is_empty() { return Ok(made) } else { Self::indexed(&resized)? };
+        Ok(Self { lower, upper, ..made })
+    }
+
     pub fn resized(&self, lower: isize, extent: isize) -> Result<Self> {
         let upper = bounded(lower as i128 + extent as i128)?;
-        Self { lower, upper, marks: None, ..self.clone() }.checked()
+        Self { lower, upper, marks: None, is_resized: true, ..self.clone() }.checked()
     }
 
     /// The packed length.
