@@ -20,7 +20,7 @@ PYTHON := bench mpi/python examples/mpi examples/drills tests/programs/conforman
 	tests/programs/journal
 PYTHON_LINT := mpi/python/ruff.toml
 
-.PHONY: bench build check-rdma deb demo deps dist fuzz install lint soak test test-deps test-packages test-systems
+.PHONY: bench build check-rdma deb demo deps dist fuzz install lint soak test test-apps test-deps test-packages test-systems
 
 build: deps
 	$(CARGO) build --locked --release --features verbs -p dalsegno-cli -p dalsegno-mpi -p dalsegno-examples
@@ -54,13 +54,19 @@ test: test-deps
 test-systems: test-deps
 	@deploy/install-deps packaged inspection cluster
 	@deploy/python-env $(VENV) packaged
-	$(TEST) --features systems --test systems --test packaged
+	$(TEST) --features systems --test systems --test packaged --test abis
 	$(TEST) --features systems --test journal -- a_stranger
 	$(TEST) --features systems --test inspection -- browser debuggers
 	$(TEST) --features systems --test slurm_and_ssh -- --test-threads 6
 	RESUME_SEEDS=1-25 $(TEST) --features systems --test resume -- killed_at_random_moments
 	$(TEST) --features systems $(IN_GUEST) --test conformance --test pipeline -- over_verbs
 	$(TEST) --features systems $(IN_GUEST) --test rdma -- --test-threads 1
+
+# Applications from Debian and conda-forge, and conda-forge's MPIs. One at a time, as they print their times.
+test-apps: test-deps
+	@deploy/install-deps packaged applications
+	$(TEST) --features systems --test applications -- --test-threads 1 --show-output
+	$(TEST) --features systems --test abis -- --ignored
 
 # Installs what is committed in each way, and tries it as a user would.
 test-packages: test-deps deb dist
@@ -91,9 +97,11 @@ lint:
 	$(CARGO) fmt --check --manifest-path examples/drills/cargo/Cargo.toml
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	shellcheck $$(grep -rlE '^#!.*\b(ba)?sh\b' .ci deploy)
-	$(CC) $(STRICT) -Wextra mpi/shim/*.c
+	$(CC) $(STRICT) -Wextra -DFAMILY_LIST='{"", {""}}' mpi/shim/*.c
+	$(CC) $(STRICT) mpi/front_ends/*.c mpi/front_ends/fortran.h
 	$(CC) $(STRICT) -fopenmp -Impi/include bench/programs/*.c examples/mpi/*.c tests/programs/*/*.c
-	$(CXX) $(STRICT) -Impi/include tests/programs/*/*.cpp
+	$(CXX) $(STRICT) -Impi/include $(filter-out %/classes.cpp,$(wildcard tests/programs/*/*.cpp))
+	mpicxx.mpich $(STRICT) tests/programs/loading/classes.cpp
 	gfortran $(STRICT) -J$(TARGET) mpi/fortran/*.f90
 	$(VENV)/bin/ruff check --no-cache --config $(PYTHON_LINT) $(PYTHON)
 	$(VENV)/bin/ruff format --no-cache --config $(PYTHON_LINT) --check $(PYTHON)

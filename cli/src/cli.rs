@@ -22,6 +22,7 @@ pub enum Invocation {
     },
     Builtin(Vec<OsString>),
     Agent(Vec<OsString>),
+    Check(Vec<OsString>),
     Compile(Language, Vec<OsString>),
     Mpiexec(Vec<OsString>),
     Completions(Shell),
@@ -45,6 +46,7 @@ pub fn parse() -> Result<Invocation> {
         }
         Some(("builtin", matches)) => return Ok(Invocation::Builtin(program(matches))),
         Some(("agent", matches)) => return Ok(Invocation::Agent(program(matches))),
+        Some(("check", matches)) => return Ok(Invocation::Check(program(matches))),
         Some(("info", matches)) => (Subcommand::Info, matches),
         Some(("completions", matches)) => {
             return Ok(Invocation::Completions(*matches.get_one("shell").unwrap_or(&Shell::Bash)));
@@ -129,6 +131,13 @@ pub fn command() -> Command {
                 format!("Compile and link an MPI program in {}; -show prints the command", language.name());
             Command::new(language.subcommand()).about(about)
         }))
+        .subcommand(
+            Command::new("check")
+                .about(
+                    "Say whether a binary will load, its MPI ABI, and the unsupported calls that it imports",
+                )
+                .arg(program_arg().required(true)),
+        )
         .subcommand(Command::new("mpi-folder").about("Print the folder of the MPI library and its headers"))
         .subcommand(
             job_command("info", Subcommand::Info)

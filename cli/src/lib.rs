@@ -30,6 +30,7 @@ pub fn main() -> ExitCode {
     let ended = match cli::parse() {
         Ok(cli::Invocation::Builtin(argv)) => builtin::main(argv),
         Ok(cli::Invocation::Agent(argv)) => cluster::serve_as_agent(&argv),
+        Ok(cli::Invocation::Check(argv)) => mpi::check(&argv),
         Ok(cli::Invocation::Compile(language, arguments)) => mpi::compile(language, arguments),
         Ok(cli::Invocation::Mpiexec(arguments)) => mpiexec::main(arguments),
         Ok(cli::Invocation::Completions(shell)) => manual::print_completions(shell),

@@ -31,16 +31,21 @@ pub fn find_program(argv: Vec<OsString>) -> Result<Program> {
     })
 }
 
-/// A bare name is looked for on `PATH` and then, as `mpiexec` does, in the folder that it is to run in.
+/// Finds a program that can be run under Dalsegno.
 pub fn locate(argv: &[OsString], working_dir: &Path) -> Result<PathBuf> {
+    let path = search(argv, working_dir)?;
+    mpi::check_linkage(&path)?;
+    Ok(path)
+}
+
+/// A bare name is looked for on `PATH` and then, as `mpiexec` does, in the folder that it is to run in.
+pub fn search(argv: &[OsString], working_dir: &Path) -> Result<PathBuf> {
     let name = Path::new(argv.first().ok_or_else(|| Failure::usage("say which program to run"))?);
     let search = std::env::var_os("PATH").filter(|_| !name.as_os_str().as_bytes().contains(&b'/'));
     let on_path =
         search.iter().flat_map(std::env::split_paths).find_map(|folder| check(&folder.join(name)).ok());
     let found = on_path.map_or_else(|| check(&working_dir.join(name)).or_else(|_| check(name)), Ok);
-    let path = found.map_err(|why| Failure::usage(format!("cannot run {}: {why}", name.display())))?;
-    mpi::check_linkage(&path)?;
-    Ok(path)
+    found.map_err(|why| Failure::usage(format!("cannot run {}: {why}", name.display())))
 }
 
 fn check(path: &Path) -> std::result::Result<PathBuf, Unrunnable> {

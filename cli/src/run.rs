@@ -5,16 +5,22 @@ use dalsegno_launcher::failure::Result;
 use dalsegno_launcher::job::{Job, JobSpec};
 use dalsegno_launcher::report::Report;
 
-use crate::labels;
 use crate::options::{self, Given};
 use crate::output_file::JsonFile;
+use crate::{labels, mpi};
 
 pub fn main(given: Given, program: Program) -> Result<u8> {
     let options = given.or_slurm_tasks().parse()?;
     let settings = options::settings(&options)?;
     let (report, output) = (JsonFile::new(options.report)?, labels::console(&settings));
+    let paths: Vec<_> = [&program.path]
+        .into_iter()
+        .chain(program.parts.iter().skip(1).map(|part| &part.path))
+        .cloned()
+        .collect();
     let spec = JobSpec { settings, program, input: dalsegno_launcher::streams::input(), output };
     let record = Job::new(spec)?.telling_protection().run();
+    mpi::advise_on_loading(record.exit_code, &paths);
     report.write(&Report::new(&record))?;
     Ok(record.exit_code)
 }

@@ -27,6 +27,7 @@ typedef int MPI_Info;
 typedef int MPI_Message;
 typedef int MPI_Op;
 typedef int MPI_Request;
+typedef int MPI_Session;
 typedef int MPI_Win;
 /* The tags are part of the interface, as C++ names are made from them. */
 typedef struct ADIOI_FileD *MPI_File;
@@ -52,6 +53,7 @@ typedef struct {
 } MPI_F08_status;
 
 typedef void MPI_User_function(void *in, void *inout, int *len, MPI_Datatype *datatype);
+typedef void MPI_User_function_c(void *in, void *inout, MPI_Count *len, MPI_Datatype *datatype);
 
 typedef int MPI_Copy_function(MPI_Comm, int keyval, void *extra, void *in, void *out, int *flag);
 typedef int MPI_Delete_function(MPI_Comm, int keyval, void *value, void *extra);
@@ -92,10 +94,12 @@ extern MPI_Copy_function MPIR_Dup_fn;
 #define DALSEGNO_ABSENT(type, name, parameters) \
     type MPI_##name parameters;                 \
     type PMPI_##name parameters;
+#define DALSEGNO_UNDECLARED(type, name, parameters)
 #include "mpi_calls.h"
 #undef DALSEGNO_SECTION
 #undef DALSEGNO_CALL
 #undef DALSEGNO_ABSENT
+#undef DALSEGNO_UNDECLARED
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-/* The constants of mpi.h. The library's own are made from this file, so keep each on one line. */
+/* The constants of mpi.h. Fortran's are made from this file, so keep each on one line. */
 
 /* Handles */
 #define MPI_COMM_NULL ((MPI_Comm)0x04000000)
@@ -11,10 +11,12 @@
 #define MPI_MESSAGE_NO_PROC ((MPI_Message)0x6c000000)
 #define MPI_INFO_NULL ((MPI_Info)0x1c000000)
 #define MPI_INFO_ENV ((MPI_Info)0x5c000001)
+#define MPI_SESSION_NULL ((MPI_Session)0x38000000)
 #define MPI_WIN_NULL ((MPI_Win)0x20000000)
 #define MPI_ERRHANDLER_NULL ((MPI_Errhandler)0x14000000)
 #define MPI_ERRORS_ARE_FATAL ((MPI_Errhandler)0x54000000)
 #define MPI_ERRORS_RETURN ((MPI_Errhandler)0x54000001)
+#define MPI_ERRORS_ABORT ((MPI_Errhandler)0x54000003)
 #define MPI_FILE_NULL ((MPI_File)0x0)
 
 /* Operations */

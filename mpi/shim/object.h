@@ -9,6 +9,7 @@
 
 typedef struct {
     const char *soname, *names;
+    const ElfW(Dyn) * dynamic;
     const ElfW(Sym) * symbols;
     const uint32_t *gnu_hash, *old_hash;
 } Object;
@@ -18,7 +19,7 @@ static inline Object read_object(const struct dl_phdr_info *info) {
     const ElfW(Dyn) *entry = NULL, *soname = NULL;
     for (int i = 0; i < info->dlpi_phnum; i++)
         if (info->dlpi_phdr[i].p_type == PT_DYNAMIC) entry = (void *)(info->dlpi_addr + info->dlpi_phdr[i].p_vaddr);
-    for (; entry && entry->d_tag != DT_NULL; entry++) {
+    for (object.dynamic = entry; entry && entry->d_tag != DT_NULL; entry++) {
         /* The loader relocates these in place only where they are writable. */
         ElfW(Addr) value = entry->d_un.d_ptr;
         void *address = (void *)(value < info->dlpi_addr ? value + info->dlpi_addr : value);

@@ -10,7 +10,6 @@ use serde_bytes::{ByteBuf, Bytes};
 use crate::abi::*;
 use crate::entry::shielded;
 use crate::failure::{Result, ensure};
-use crate::pointer::{Address, In, Out};
 use crate::serialized::Serialized;
 use crate::{languages, process};
 
@@ -22,79 +21,80 @@ static LAST_ERROR: Serialized<RefCell<Option<CString>>> = Serialized(RefCell::ne
 /// The regions by id, and the bytes beside them.
 type Saved = (BTreeMap<i32, ByteBuf>, ByteBuf);
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dalsegno_protect(id: i32, data: Address, bytes: usize) -> i32 {
-    reported("dalsegno_protect", || {
-        data.bytes(bytes)?;
-        REGIONS.0.borrow_mut().insert(id, (data, bytes));
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dalsegno_protect_file(path: In<u8>) -> i32 {
-    let protect = || {
-        Ok(process::member()?
-            .checkpoints
-            .borrow_mut()
-            .protect_file(OsStr::from_bytes(path.text()?).as_ref())?)
+/// Makes the entry point that `front_ends/checkpoints.c` calls, with three words whatever the call takes.
+macro_rules! entry_point {
+    ($symbol:ident, $name:literal, |$words:pat_param, $caller:pat_param| $work:expr) => {
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $symbol(first: usize, second: usize, third: usize, caller: Caller) -> i32 {
+            let ($words, $caller) = ([first, second, third], caller);
+            // SAFETY: the program's promise for the parameters that `dalsegno.h` declares.
+            reported($name, caller, &|| unsafe { $work })
+        }
     };
-    reported("dalsegno_protect_file", protect)
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dalsegno_restore(restored: Out<i32>) -> i32 {
-    reported("dalsegno_restore", || restore(restored))
-}
+entry_point!(dalsegno_mpi_protect, "dalsegno_protect", |[id, data, bytes], caller| {
+    protect(id as i32, Address::new(data, caller), bytes)
+});
+entry_point!(dalsegno_mpi_protect_file, "dalsegno_protect_file", |[path, ..], caller| {
+    protect_file(Text::new(path, caller))
+});
+entry_point!(dalsegno_mpi_restore, "dalsegno_restore", |[restored, ..], caller| {
+    restore(Out::new::<INT>(restored, caller))
+});
+entry_point!(dalsegno_mpi_restore_bytes, "dalsegno_restore_bytes", |[data, bytes, restored], caller| {
+    let (data, bytes) = (Out::new::<ADDRESS>(data, caller), Out::new::<COUNT>(bytes, caller));
+    restore_bytes(data, bytes, Out::new::<INT>(restored, caller))
+});
+entry_point!(dalsegno_mpi_checkpoint, "dalsegno_checkpoint", |_, _| checkpoint(&[]));
+entry_point!(dalsegno_mpi_checkpoint_bytes, "dalsegno_checkpoint_bytes", |[data, bytes, _], caller| {
+    checkpoint_bytes(Address::new(data, caller).slice(bytes)?)
+});
+entry_point!(dalsegno_mpi_checkpoint_due, "dalsegno_checkpoint_due", |[due, ..], caller| {
+    checkpoint_due(Out::new::<INT>(due, caller))
+});
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn dalsegno_restore_bytes(
-    data: Out<Address>,
-    bytes: Out<usize>,
-    restored: Out<i32>,
-) -> i32 {
-    reported("dalsegno_restore_bytes", || {
-        let (data, bytes) = (data.cell()?, bytes.cell()?);
-        restore(restored)?;
-        let kept = RESTORED.0.borrow();
-        data.set(if kept.is_empty() { Address::NULL } else { Address::of(kept.as_ptr()) });
-        bytes.set(kept.len());
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn dalsegno_checkpoint() -> i32 {
-    reported("dalsegno_checkpoint", || checkpoint(&[]))
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dalsegno_checkpoint_bytes(data: In<u8>, bytes: usize) -> i32 {
-    reported("dalsegno_checkpoint_bytes", || {
-        checkpoint(data.slice(bytes)?)?;
-        // Only now, as the program may have passed those very bytes.
-        RESTORED.0.take();
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dalsegno_checkpoint_due(due: Out<i32>) -> i32 {
-    reported("dalsegno_checkpoint_due", || {
-        due.cell()?.set(process::member()?.runtime.checkpoint_due()?.into());
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn dalsegno_last_error() -> *const c_char {
+extern "C" fn dalsegno_mpi_last_error() -> *const c_char {
     LAST_ERROR.0.borrow().as_deref().unwrap_or(c"").as_ptr()
+}
+
+fn protect(id: i32, data: Address, bytes: usize) -> Result<()> {
+    data.bytes(bytes)?;
+    REGIONS.0.borrow_mut().insert(id, (data, bytes));
+    Ok(())
+}
+
+fn protect_file(path: Text) -> Result<()> {
+    Ok(process::member()?.checkpoints.borrow_mut().protect_file(OsStr::from_bytes(path.bytes()?).as_ref())?)
+}
+
+fn restore_bytes(data: Out<i64>, bytes: Out<i64>, restored: Out<i32>) -> Result<()> {
+    let (data, bytes) = (data.cell()?, bytes.cell()?);
+    restore(restored)?;
+    let kept = RESTORED.0.borrow();
+    data.set(if kept.is_empty() { 0 } else { Address::of(kept.as_ptr()).value() });
+    bytes.set(kept.len() as i64);
+    Ok(())
+}
+
+fn checkpoint_bytes(beside: &[u8]) -> Result<()> {
+    checkpoint(beside)?;
+    // Only now, as the program may have passed those very bytes.
+    RESTORED.0.take();
+    Ok(())
+}
+
+fn checkpoint_due(due: Out<i32>) -> Result<()> {
+    due.cell()?.set(process::member()?.runtime.checkpoint_due()?.into());
+    Ok(())
 }
 
 fn checkpoint(beside: &[u8]) -> Result<()> {
     settle("checkpoint")?;
     let regions = REGIONS.0.borrow();
-    let contents = regions.iter().map(|(&id, &(data, len))| Ok((id, Bytes::new(data.as_in().slice(len)?))));
+    let contents = regions.iter().map(|(&id, &(data, len))| Ok((id, Bytes::new(data.slice(len)?))));
     let state = (contents.collect::<Result<BTreeMap<_, _>>>()?, Bytes::new(beside));
     let member = process::member()?;
     Ok(member.checkpoints.borrow_mut().save(&member.runtime, &state)?)
@@ -110,7 +110,7 @@ fn restore(restored: Out<i32>) -> Result<()> {
     let Some((regions, beside)) = saved else { return Ok(()) };
     // The library has gone on to the checkpoint, so a program that went on without would be wrong.
     if let Err(failure) = fill(&regions) {
-        process::die(failure.0.code, format_args!("cannot restore: {}", failure.0.text));
+        process::fail(failure.0.code, format_args!("cannot restore: {}", failure.0.text));
     }
     RESTORED.0.replace(beside.into_vec());
     Ok(())
@@ -141,8 +141,8 @@ fn settle(call: &'static str) -> Result<()> {
     Ok(())
 }
 
-fn reported(call: &str, work: impl FnOnce() -> Result<()>) -> i32 {
-    let Err(failure) = shielded(call, work) else { return MPI_SUCCESS };
+fn reported(call: &str, caller: Caller, work: &dyn Fn() -> Result<()>) -> i32 {
+    let Err(failure) = shielded(call, work) else { return 0 };
     LAST_ERROR.0.replace(CString::new(format!("{call}: {}", failure.0.text)).ok());
-    failure.0.code
+    failure.0.code.number(caller.abi)
 }

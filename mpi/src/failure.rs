@@ -14,11 +14,13 @@ pub type Result<T> = std::result::Result<T, Failure>;
 pub struct Failure(pub Box<Details>);
 
 pub struct Details {
-    pub code: i32,
+    pub code: Code,
     pub text: String,
     /// Whose handler is to be called, if the call's arguments do not say. Communicators have
     /// failures of their own, so its type is known only to their module.
     pub comm: Option<Rc<dyn Any>>,
+    /// The call itself is not supported, which the user hears of even if the program goes on.
+    pub is_unsupported: bool,
 }
 
 macro_rules! failure {
@@ -39,18 +41,18 @@ pub(crate) use {ensure, failure};
 
 impl Failure {
     #[cold]
-    pub fn new(code: i32, text: std::fmt::Arguments<'_>) -> Self {
-        Self(Box::new(Details { code, text: text.to_string(), comm: None }))
+    pub fn new(code: Code, text: std::fmt::Arguments<'_>) -> Self {
+        Self(Box::new(Details { code, text: text.to_string(), comm: None, is_unsupported: false }))
     }
 
-    #[cold]
-    pub fn unsupported(section: &str) -> Self {
-        failure!(MPI_ERR_UNSUPPORTED_OPERATION, "Dalsegno does not support this part of MPI: {section}")
+    pub fn unsupported(mut self) -> Self {
+        self.0.is_unsupported = true;
+        self
     }
 }
 
 /// The result of one of the program's own functions.
-pub fn check_callback(code: i32, which: &str) -> Result<()> {
+pub fn check_callback(code: Code, which: &str) -> Result<()> {
     ensure!(code == MPI_SUCCESS, code, "the program's {which} function failed");
     Ok(())
 }
@@ -82,4 +84,16 @@ impl From<Error> for Failure {
             _ => failure!(MPI_ERR_IO, "{error}"),
         }
     }
+}
+
+#[inline(always)]
+pub fn natural(count: impl Into<i64>) -> Result<usize> {
+    let count = count.into();
+    usize::try_from(count).map_err(|_| failure!(MPI_ERR_COUNT, "the count {count} is negative"))
+}
+
+/// As [`natural`], for a number that the standard does not call a count.
+pub fn length(len: impl Into<i64>) -> Result<usize> {
+    let len = len.into();
+    usize::try_from(len).map_err(|_| failure!(MPI_ERR_ARG, "the length {len} is negative"))
 }

@@ -4,62 +4,58 @@ use std::cell::UnsafeCell;
 use std::ops::Deref;
 use std::rc::{Rc, Weak};
 
-use crate::abi::MPI_ERR_NO_MEM;
+use crate::abi::{Code, Handle, Kind, MPI_ERR_NO_MEM};
 use crate::failure::{Failure, Result, ensure, failure};
 use crate::process;
 use crate::serialized::Serialized;
 
-/// The bits of a handle that say what kind of object it names, and which of them.
-const KIND: i32 = 0x3c00_0000;
-pub const INDEX: i32 = 0x03ff_ffff;
-/// Set in every handle that is not predefined.
-pub const MADE: i32 = 0xc000_0000_u32 as i32;
-/// Predefined handles differ in their lowest seven bits and their highest.
-const PREDEFINED_SLOTS: usize = 256;
+/// What handles of one kind name.
+pub trait Named: 'static {
+    type Kind: Kind;
+    const NOUN: &str;
+    /// The error class of a bad handle.
+    const CLASS: Code;
+}
+
+type HandleOf<T> = Handle<<T as Named>::Kind>;
 
 /// An object lives for as long as the program holds its handle, or another object needs it.
 pub type Ref<T> = Rc<Object<T>>;
 
-pub struct Object<T: 'static> {
-    pub handle: i32,
+pub struct Object<T: Named> {
+    pub handle: HandleOf<T>,
     table: &'static Table<T>,
     value: T,
 }
 
-pub struct Table<T: 'static> {
-    noun: &'static str,
-    null: i32,
-    /// The error class of a bad handle.
-    class: i32,
+pub struct Table<T: Named> {
     slots: Serialized<UnsafeCell<Slots<T>>>,
 }
 
-struct Slots<T: 'static> {
+struct Slots<T: Named> {
     all: Vec<Option<Slot<T>>>,
     vacant: Vec<usize>,
 }
 
-struct Slot<T: 'static> {
-    handle: i32,
+struct Slot<T: Named> {
     object: Weak<Object<T>>,
     /// One for each time that the program must free the handle.
     held: Vec<Ref<T>>,
 }
 
-impl<T> Table<T> {
-    pub const fn new(noun: &'static str, null: i32, class: i32) -> Self {
-        let slots = Serialized(UnsafeCell::new(Slots { all: Vec::new(), vacant: Vec::new() }));
-        Self { noun, null, class, slots }
+impl<T: Named> Table<T> {
+    pub const fn new() -> Self {
+        Self { slots: Serialized(UnsafeCell::new(Slots { all: Vec::new(), vacant: Vec::new() })) }
     }
 
     #[inline(always)]
-    pub fn get(&self, handle: i32) -> Result<Ref<T>> {
-        self.slot(handle, |slot| slot.object.upgrade()).ok_or_else(|| self.invalid(handle))
+    pub fn get(&self, handle: HandleOf<T>) -> Result<Ref<T>> {
+        self.slot(handle, |slot| slot.object.upgrade()).ok_or_else(|| Self::invalid(handle))
     }
 
     /// Writes nothing, so that programs which ask for their rank on many threads at once do no harm.
     #[inline]
-    pub fn peek<R>(&self, handle: i32, read: fn(&T) -> R) -> Result<R> {
+    pub fn peek<R>(&self, handle: HandleOf<T>, read: fn(&T) -> R) -> Result<R> {
         match self.glance(handle, |object| Some(read(object))) {
             Some(value) => Ok(value),
             None => self.get(handle).map(|object| read(&object)),
@@ -68,7 +64,7 @@ impl<T> Table<T> {
 
     /// `None` unless the program holds the handle. `read` must call neither the engine nor the program.
     #[inline(always)]
-    pub fn glance<R>(&self, handle: i32, read: impl FnOnce(&Ref<T>) -> Option<R>) -> Option<R> {
+    pub fn glance<R>(&self, handle: HandleOf<T>, read: impl FnOnce(&Ref<T>) -> Option<R>) -> Option<R> {
         self.slot(
             handle,
             #[inline(always)]
@@ -76,20 +72,25 @@ impl<T> Table<T> {
         )
     }
 
-    pub fn predefine(&'static self, handle: i32, value: T) {
+    pub fn predefine(&'static self, handle: HandleOf<T>, value: T) {
         self.enter(handle, value);
     }
 
     /// The program holds the new handle.
     pub fn insert(&'static self, value: T) -> Result<Ref<T>> {
-        let slot = self.change(|slots| slots.vacant.pop().unwrap_or(slots.all.len().max(PREDEFINED_SLOTS)));
-        let index = slot - PREDEFINED_SLOTS;
-        ensure!(index <= INDEX as usize, MPI_ERR_NO_MEM, "there are too many {} handles", self.noun);
-        Ok(self.enter(MADE | self.null & KIND | index as i32, value))
+        let first = HandleOf::<T>::FIRST_MADE;
+        let slot = self.change(|slots| slots.vacant.pop().unwrap_or(slots.all.len().max(first)));
+        ensure!(
+            slot - first < HandleOf::<T>::MOST_MADE,
+            MPI_ERR_NO_MEM,
+            "there are too many {} handles",
+            T::NOUN
+        );
+        Ok(self.enter(Handle::at(slot), value))
     }
 
     /// Gives the program the handle once more.
-    pub fn share(&self, object: &Ref<T>) -> i32 {
+    pub fn share(&self, object: &Ref<T>) -> HandleOf<T> {
         if !object.is_predefined() {
             self.change_held(object.handle, |held| held.push(Rc::clone(object)));
         }
@@ -102,22 +103,22 @@ impl<T> Table<T> {
     }
 
     /// As `get`, for a handle that the program may free.
-    pub fn get_own(&self, handle: i32) -> Result<Ref<T>> {
+    pub fn get_own(&self, handle: HandleOf<T>) -> Result<Ref<T>> {
         let object = self.get(handle)?;
-        ensure!(!object.is_predefined(), self.class, "a predefined {} cannot be freed", self.noun);
-        ensure!(self.holds(&object) > 0, self.class, "the {} has been freed already", self.noun);
+        ensure!(!object.is_predefined(), T::CLASS, "a predefined {} cannot be freed", T::NOUN);
+        ensure!(self.holds(&object) > 0, T::CLASS, "the {} has been freed already", T::NOUN);
         Ok(object)
     }
 
     /// Takes the handle back from the program, and returns the null handle.
-    pub fn release(&self, object: &Ref<T>) -> i32 {
+    pub fn release(&self, object: &Ref<T>) -> HandleOf<T> {
         drop(self.change_held(object.handle, Vec::pop));
-        self.null
+        Handle::NULL
     }
 
-    fn enter(&'static self, handle: i32, value: T) -> Ref<T> {
-        let (object, at) = (Rc::new(Object { handle, table: self, value }), slot_of(handle));
-        let slot = Slot { handle, object: Rc::downgrade(&object), held: vec![Rc::clone(&object)] };
+    fn enter(&'static self, handle: HandleOf<T>, value: T) -> Ref<T> {
+        let (object, at) = (Rc::new(Object { handle, table: self, value }), handle.slot());
+        let slot = Slot { object: Rc::downgrade(&object), held: vec![Rc::clone(&object)] };
         self.change(|slots| {
             slots.all.resize_with(slots.all.len().max(at + 1), || None);
             slots.all[at] = Some(slot);
@@ -126,14 +127,14 @@ impl<T> Table<T> {
     }
 
     #[inline(always)]
-    fn slot<R>(&self, handle: i32, read: impl FnOnce(&Slot<T>) -> Option<R>) -> Option<R> {
+    fn slot<R>(&self, handle: HandleOf<T>, read: impl FnOnce(&Slot<T>) -> Option<R>) -> Option<R> {
         // SAFETY: calls are serialized, and no reader changes a table.
         let slots = unsafe { &*self.slots.0.get() };
-        read(slots.all.get(slot_of(handle))?.as_ref().filter(|slot| slot.handle == handle)?)
+        read(slots.all.get(handle.slot())?.as_ref()?)
     }
 
-    fn change_held<R>(&self, handle: i32, change: impl FnOnce(&mut Vec<Ref<T>>) -> R) -> Option<R> {
-        self.change(|slots| slots.all[slot_of(handle)].as_mut().map(|slot| change(&mut slot.held)))
+    fn change_held<R>(&self, handle: HandleOf<T>, change: impl FnOnce(&mut Vec<Ref<T>>) -> R) -> Option<R> {
+        self.change(|slots| slots.all[handle.slot()].as_mut().map(|slot| change(&mut slot.held)))
     }
 
     /// `change` must drop no object, as that would come back here.
@@ -143,23 +144,22 @@ impl<T> Table<T> {
     }
 
     #[cold]
-    fn invalid(&self, handle: i32) -> Failure {
-        let Self { noun, class, .. } = *self;
+    fn invalid(handle: HandleOf<T>) -> Failure {
         match process::check_running() {
             Err(failure) => failure,
-            Ok(()) if handle == self.null => failure!(class, "the {noun} is the null handle"),
-            Ok(()) => failure!(class, "{handle:#x} is no {noun}, or it has been freed"),
+            Ok(()) if handle == Handle::NULL => failure!(T::CLASS, "the {} is the null handle", T::NOUN),
+            Ok(()) => failure!(T::CLASS, "the handle is no {}, or it has been freed", T::NOUN),
         }
     }
 }
 
-impl<T> Object<T> {
+impl<T: Named> Object<T> {
     pub fn is_predefined(&self) -> bool {
-        self.handle & MADE != MADE
+        self.handle.is_predefined()
     }
 }
 
-impl<T> Deref for Object<T> {
+impl<T: Named> Deref for Object<T> {
     type Target = T;
 
     #[inline]
@@ -168,21 +168,27 @@ impl<T> Deref for Object<T> {
     }
 }
 
-impl<T> Drop for Object<T> {
+impl<T: Named> Drop for Object<T> {
     fn drop(&mut self) {
-        let at = slot_of(self.handle);
+        let at = self.handle.slot();
         self.table.change(|slots| {
             slots.all[at] = None;
-            slots.vacant.extend((at >= PREDEFINED_SLOTS).then_some(at));
+            slots.vacant.extend((!self.is_predefined()).then_some(at));
         });
     }
 }
 
-#[inline]
-fn slot_of(handle: i32) -> usize {
-    if handle & MADE == MADE {
-        PREDEFINED_SLOTS + (handle & INDEX) as usize
-    } else {
-        (handle & 0x7f) as usize | usize::from(handle < 0) << 7
-    }
+/// Declares the table of a kind.
+macro_rules! table {
+    ($table:ident: $type:ty, $kind:ty, $noun:literal, $class:expr) => {
+        pub static $table: $crate::handles::Table<$type> = $crate::handles::Table::new();
+
+        impl $crate::handles::Named for $type {
+            type Kind = $kind;
+            const NOUN: &str = $noun;
+            const CLASS: $crate::abi::Code = $class;
+        }
+    };
 }
+
+pub(crate) use table;

@@ -1,8 +1,9 @@
-//! `libmpi.so.12`: MPI 3.1 with MPICH's binary interface, as a skin over Dalsegno's engine.
+//! `libdalsegno_mpi.so`: what MPI's calls mean, as a skin over Dalsegno's engine.
 //!
-//! The entry points are made from `include/mpi_calls.h`, and each leads to the function of its name
-//! in `calls`. No panic leaves one. The program makes one call at a time, from any thread, and no
-//! table is borrowed while the engine or one of the program's callbacks runs.
+//! Programs reach it through the front end of their ABI. The entry points are made from `include/mpi_calls.h`,
+//! and each leads to the function of its name in `calls`. Only `abi` knows how an ABI or a language holds a value.
+//! No panic leaves an entry point. The program makes one call at a time, from any thread, and no table is borrowed
+//! while the engine or one of the program's callbacks runs.
 
 // The standard fixes each call's parameters.
 #![allow(clippy::too_many_arguments)]
@@ -10,14 +11,14 @@
 mod abi;
 mod calls;
 mod checkpoints;
+mod cxx;
 mod entry;
-mod extensions;
 mod failure;
 mod handles;
 mod languages;
 mod objects;
-mod pointer;
 mod process;
+mod sections;
 mod serialized;
 
 #[global_allocator]

@@ -8,10 +8,13 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use dalsegno_core::Rank;
 use dalsegno_runtime::{Checkpoints, RankEngine, Runtime};
 
-use crate::abi::MPI_ERR_OTHER;
+use crate::abi::{Abi, Code, MPI_ERR_OTHER};
 use crate::failure::{Result, ensure, failure};
 use crate::languages;
 use crate::serialized::Serialized;
+
+/// The status of a job that cannot run as it was started.
+pub const WRONG_USAGE: i32 = 2;
 
 /// Any thread may ask for it at any time.
 static PHASE: AtomicU8 = AtomicU8::new(Phase::Fresh as u8);
@@ -63,6 +66,20 @@ pub fn member() -> Result<&'static Member> {
 #[inline(always)]
 pub fn engine<T>(call: impl FnOnce(&mut RankEngine) -> dalsegno_core::Result<T>) -> Result<T> {
     Ok(member()?.runtime.with(call)?)
+}
+
+/// The job says it once, whichever ranks ask and however often.
+pub fn warn(words: String) {
+    let told =
+        MEMBER.0.get().and_then(|member| member.runtime.with(|engine| Ok(engine.host().warn(&words))).ok());
+    if told != Some(true) {
+        let _ = std::io::stderr().write_all(format!("dalsegno: {words}\n").as_bytes());
+    }
+}
+
+/// As [`die`], with an error class as the status.
+pub fn fail(class: Code, why: std::fmt::Arguments<'_>) -> ! {
+    die(class.number(Abi::current()), why)
 }
 
 /// Says why, and ends the whole job.

@@ -171,6 +171,8 @@ pub enum Request {
     Starved {
         mail_read: Option<u64>,
     },
+    /// For the user, once in a job.
+    Warning(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

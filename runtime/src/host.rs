@@ -187,6 +187,11 @@ impl RankHost {
         std::process::exit(code)
     }
 
+    /// Has the job say this once. Returns false if there is no job to say it.
+    pub fn warn(&mut self, words: &str) -> bool {
+        self.link.is_some() && self.send(&Request::Warning(words.into())).is_ok()
+    }
+
     pub(crate) fn send(&mut self, request: &Request) -> Result<()> {
         self.link.as_mut().map_or(Ok(()), |link| link.send(request))
     }

@@ -16,6 +16,22 @@
 #pragma GCC diagnostic ignored "-Wstringop-overread"
 #endif
 
+/* Only MPICH's own header still has the calls that MPI 3.0 removed. */
+#if !defined(OPEN_MPI) && !defined(MPI_ABI_VERSION)
+#define HAS_REMOVED_CALLS
+#endif
+
+#ifdef OPEN_MPI
+#define IS_OPEN_MPI 1
+#else
+#define IS_OPEN_MPI 0
+#endif
+#if defined(MPI_ABI_VERSION) || MPICH_NUMVERSION >= 40300000
+#define IS_NEW_MPICH 1
+#else
+#define IS_NEW_MPICH 0
+#endif
+
 #define WORLD MPI_COMM_WORLD
 #define MAX_RANKS 16
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -27,6 +43,8 @@
 #define CHECK(condition) check_equal(!!(condition), 1, #condition, __FILE__, __LINE__)
 #define EQUAL(found, expected) check_equal((long long)(found), (long long)(expected), #found, __FILE__, __LINE__)
 #define RUN(test) (test(), passed(#test))
+/* For a test that prints nothing, and that the program's own MPI crashes in or gets wrong. */
+#define RUN_UNLESS_NATIVE(is_faulty, test) ((is_faulty) && is_native() ? (void)0 : test(), passed(#test))
 
 static int rank, size, left, right;
 
@@ -116,8 +134,8 @@ static inline MPI_Datatype committed(MPI_Datatype type) {
     return type;
 }
 
-/* For stepping round MPICH's own bugs. */
-static inline int is_mpich(void) {
+/* Whether it runs on the MPI that it was built with. For stepping round that one's bugs. */
+static inline int is_native(void) {
     char library[MPI_MAX_LIBRARY_VERSION_STRING];
     int length;
     MPI_Get_library_version(library, &length);

@@ -1,11 +1,14 @@
-//! Building MPI programs for tests, and running them under Dalsegno or MPICH.
+//! Building MPI programs for tests, and running them under Dalsegno or their own MPI.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock};
+
+use dalsegno_bindings::Abi;
 
 use crate::{Finished, Sandbox, Started, binary};
 
@@ -38,26 +41,87 @@ pub fn from_python_environment(purpose: &str, program: &str) -> PathBuf {
     folder.join("bin").join(program)
 }
 
+/// An environment of conda-forge's beside the build, which is given these packages.
+pub fn conda_environment(packages: &str) -> PathBuf {
+    let name = packages.replace(|letter: char| !letter.is_alphanumeric(), "_");
+    let folder = binary("").parent().unwrap().join("conda").join(name);
+    output_of(Command::new(project("deploy/conda-env")).arg(&folder).args(packages.split(' ')));
+    folder
+}
+
+/// An MPI that programs are built with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Builder {
+    /// Debian's.
     Mpich,
+    OpenMpi,
     Dalsegno,
+    /// MPICH 5's wheel, which is for C alone, by its own ABI and by the standard's.
+    Wheel,
+    Standard,
+    /// conda-forge's package of this name and version, with its own compilers.
+    Conda(&'static str),
 }
 
 impl Builder {
     /// The wrapper for a source file's language.
     pub fn compiler(self, source: &Path) -> Command {
-        let (mpich, subcommand) = match source.extension().and_then(OsStr::to_str) {
-            Some("c") => ("mpicc.mpich", "cc"),
-            Some("cpp") => ("mpicxx.mpich", "c++"),
-            _ => ("mpifort.mpich", "fc"),
+        let (wrapper, subcommand) = match source.extension().and_then(OsStr::to_str) {
+            Some("c") => ("mpicc", "cc"),
+            Some("cpp") => ("mpicxx", "c++"),
+            _ => ("mpifort", "fc"),
         };
-        if self == Self::Mpich {
-            return Command::new(mpich);
+        let mut command = match self {
+            Self::Dalsegno => Command::new(binary("dalsegno-under-test")),
+            Self::Standard => Command::new(self.tool(&format!("{wrapper}_abi"))),
+            _ => Command::new(self.tool(wrapper)),
+        };
+        if self == Self::Dalsegno {
+            command.arg(subcommand).env("XDG_CACHE_HOME", binary("cache"));
+        } else if let Self::Conda(_) = self {
+            let search = format!("{}:{}", self.tool("").display(), std::env::var("PATH").unwrap());
+            command.env("PATH", search);
         }
-        let mut command = Command::new(binary("dalsegno-under-test"));
-        command.arg(subcommand).env("XDG_CACHE_HOME", binary("cache"));
+        // The other wrappers add this by themselves.
         command
+            .args((self.abi() == Abi::OpenMpi && subcommand == "fc").then_some("-fallow-argument-mismatch"));
+        command
+    }
+
+    pub fn abi(self) -> Abi {
+        match self {
+            Self::OpenMpi => Abi::OpenMpi,
+            Self::Conda(package) if package.starts_with("openmpi") => Abi::OpenMpi,
+            Self::Standard => Abi::Standard,
+            _ => Abi::Mpich,
+        }
+    }
+
+    /// One of its libraries, if it has that.
+    pub fn library(self, soname: &str) -> Option<PathBuf> {
+        let folder = self
+            .prefix()
+            .map_or_else(|| system_library("libmpich.so.12").with_file_name(""), |its| its.join("lib"));
+        Some(folder.join(soname)).filter(|path| path.exists())
+    }
+
+    /// `None` for the system's.
+    fn prefix(self) -> Option<PathBuf> {
+        match self {
+            Self::Mpich | Self::OpenMpi | Self::Dalsegno => None,
+            Self::Conda(package) => Some(conda_environment(&format!("{package} gcc gxx gfortran"))),
+            Self::Wheel | Self::Standard => {
+                let folder = binary("").parent().unwrap().join("mpich");
+                output_of(Command::new(project("deploy/python-env")).arg(&folder).arg("mpich"));
+                Some(folder)
+            }
+        }
+    }
+
+    fn tool(self, name: &str) -> PathBuf {
+        let suffix = if self == Self::OpenMpi { "openmpi" } else { "mpich" };
+        self.prefix()
+            .map_or_else(|| format!("{name}.{suffix}").into(), |prefix| prefix.join("bin").join(name))
     }
 
     /// Builds each source once in a process. Python's needs no building.
@@ -73,7 +137,8 @@ impl Builder {
     }
 
     fn compile(self, source: &Path) -> PathBuf {
-        let folder = binary("programs").join(format!("{self:?}"));
+        let folder = binary("programs")
+            .join(format!("{self:?}").replace(|letter: char| !letter.is_alphanumeric(), ""));
         std::fs::create_dir_all(&folder).unwrap();
         // Fortran leaves modules in the working folder, and another process may be running the last build.
         let scratch = tempfile::tempdir_in(&folder).unwrap();
@@ -128,15 +193,61 @@ impl Program {
     }
 
     pub fn under_mpich(&self, ranks: usize) -> Finished {
-        // Wheels ask for MPICH by the name that Debian does not give it.
-        let sandbox = Sandbox::new();
-        symlink(system_library("libmpich.so.12"), sandbox.path("libmpi.so.12")).unwrap();
-        let sandbox = sandbox
-            .with_variable("LD_LIBRARY_PATH", ".")
-            .with_variable("MPI4PY_MPIABI", "mpich")
-            .with_variable("UCX_TLS", "self,sm");
-        self.start_by("mpiexec.mpich", sandbox, &format!("-launcher fork -localhost 127.0.0.1 -n {ranks}"))
-            .finish()
+        self.natively(Builder::Mpich, Sandbox::new(), ranks)
+    }
+
+    /// Runs it under that MPI's own launcher, in shared memory.
+    pub fn natively(&self, mpi: Builder, mut sandbox: Sandbox, ranks: usize) -> Finished {
+        let flags = if mpi.abi() == Abi::OpenMpi {
+            sandbox = sandbox
+                .with_variable("MPI4PY_MPIABI", "openmpi")
+                .with_variable("PMIX_MCA_ptl_tcp_if_include", "lo");
+            "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
+        } else {
+            sandbox = sandbox.with_variable("MPI4PY_MPIABI", "mpich").with_variable("UCX_TLS", "self,sm");
+            sandbox = sandbox.with_variable("FI_PROVIDER", "tcp").with_variable("FI_TCP_IFACE", "lo");
+            "-launcher fork -localhost 127.0.0.1"
+        };
+        if mpi == Builder::Mpich {
+            // Wheels ask for MPICH by the name that Debian does not give it.
+            symlink(system_library("libmpich.so.12"), sandbox.path("libmpi.so.12")).unwrap();
+            sandbox = sandbox.with_variable("LD_LIBRARY_PATH", ".");
+        }
+        self.start_by(mpi.tool("mpiexec"), sandbox, &format!("{flags} -n {ranks}")).finish()
+    }
+}
+
+/// The files of the conformance programs.
+pub fn conformance_programs() -> Vec<String> {
+    let files = std::fs::read_dir(source("conformance")).unwrap().map(|entry| entry.unwrap());
+    let mut names: Vec<_> =
+        files.filter(|its| its.path().is_file()).map(|its| its.file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+/// Asserts that a conformance program prints what its own MPI does, undisturbed and with kills.
+pub fn conforms(mpi: Builder, file: &str, ranks: usize, transport: &str, seeds: RangeInclusive<u64>) {
+    const KILLS: u64 = 4;
+    /// Every line starts with its rank.
+    fn rank_by_rank(run: &Finished) -> Vec<&str> {
+        let mut lines: Vec<_> = run.stdout.lines().collect();
+        lines.sort_by_key(|line| line.split(':').next());
+        lines
+    }
+    let program = mpi.build(&source("conformance").join(file));
+    let expected = program.natively(mpi, Sandbox::new(), ranks).succeeded();
+    assert!(expected.stdout.lines().count() >= ranks);
+    for seed in seeds {
+        // A drill itself compares the run that it shows with an undisturbed one.
+        let words = format!("drill -n {ranks} --transport {transport} --kills {KILLS} --seed {seed}");
+        let sandbox = Sandbox::new()
+            .with_variable("MPI4PY_MPIABI", if mpi.abi() == Abi::OpenMpi { "openmpi" } else { "mpich" });
+        let run = recovered(program.start_in(sandbox, &words).finish(), KILLS);
+        for (found, expected) in rank_by_rank(&run).into_iter().zip(rank_by_rank(&expected)) {
+            assert_eq!(found, expected, "{file}");
+        }
+        assert_eq!(run.stdout.len(), expected.stdout.len(), "{file}");
     }
 }
 

@@ -1,20 +1,18 @@
 //! The binary interface: our headers against MPICH's, and the library and the docs against the table.
 
-#[path = "../../mpi/build/table.rs"]
-mod table;
-
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use dalsegno_bindings::{Abi, Call, Support, calls};
 use dalsegno_tests::mpi::project;
-use dalsegno_tests::{Sandbox, binary};
+use dalsegno_tests::{Sandbox, dalsegno};
 
 const TYPES: &str = "Aint Count Offset Fint Comm Datatype Errhandler File Group Info Message Op Request Win Status \
                      F08_status T_enum T_cvar_handle T_pvar_handle T_pvar_session";
 /// MPICH has these as macros or not at all, or declares them as MPI-1 did, without `const`.
-const DECLARED_OTHERWISE: [&str; 8] =
-    ["_c2f", "_f2c", "_f082", "2f08", "Type_hindexed", "Type_struct", "Address", "Pcontrol"];
+const DECLARED_OTHERWISE: [&str; 9] =
+    ["Pready_list", "_c2f", "_f2c", "_f082", "2f08", "Type_hindexed", "Type_struct", "Address", "Pcontrol"];
 
 fn read(path: &str) -> String {
     fs::read_to_string(project(path)).unwrap()
@@ -31,8 +29,8 @@ fn symbols(library: &Path, option: &str) -> BTreeSet<String> {
     listed.lines().map(String::from).collect()
 }
 
-fn our_library() -> PathBuf {
-    binary("deps/libdalsegno_mpi.so")
+fn front_end(abi: Abi) -> PathBuf {
+    Path::new(dalsegno("mpi-folder").succeeded().stdout.trim()).join("lib").join(abi.sonames()[0])
 }
 
 #[test]
@@ -62,13 +60,16 @@ fn every_constant_and_layout_is_mpichs() {
 /// A declaration that conflicts with an earlier one does not compile.
 #[test]
 fn every_prototype_is_mpichs() {
-    let table = read("mpi/include/mpi_calls.h");
-    let mut calls = table::calls(&table);
+    let theirs = shell("", "mpicc.mpich -E -include mpi.h check.c");
+    let mut calls = calls();
     calls.retain(|call| !DECLARED_OTHERWISE.iter().any(|part| call.name.contains(part)));
-    let declare = |table::Call { returns, name, parameters, .. }: &table::Call<'_>| {
-        format!("void *has_{name} = MPI_{name};\n{returns} MPI_{name}({});\n", parameters.join(", "))
+    // It is older than some of them.
+    calls.retain(|call| theirs.contains(&format!(" MPI_{}(", call.name)));
+    let declare = |Call { returns, name, parameters, .. }: &Call| {
+        let parameters: Vec<_> = parameters.iter().map(|its| its.declaration).collect();
+        format!("{returns} MPI_{name}({});\n", parameters.join(", "))
     };
-    assert!(calls.len() > 380);
+    assert!(calls.len() > 580, "{}", calls.len());
     let source: String = calls.iter().map(declare).collect();
     shell(&source, "mpicc.mpich -include mpi.h -fsyntax-only check.c");
 }
@@ -83,17 +84,32 @@ fn the_headers_compile_as_old_and_new_c_and_cxx() {
 }
 
 #[test]
-fn the_library_has_both_names_of_every_call_and_uses_neither() {
-    let (table, defined) = (read("mpi/include/mpi_calls.h"), symbols(&our_library(), "--defined-only"));
-    for call in table::calls(&table) {
-        assert!(
-            ["MPI", "PMPI"].iter().all(|prefix| defined.contains(&format!("{prefix}_{}", call.name))),
-            "{}",
-            call.name
-        );
+fn each_front_end_has_both_names_of_every_call_and_uses_neither() {
+    for abi in Abi::ALL {
+        let defined = symbols(&front_end(abi), "--defined-only");
+        for call in calls() {
+            assert!(
+                ["MPI", "PMPI"].iter().all(|prefix| defined.contains(&format!("{prefix}_{}", call.name))),
+                "{}",
+                call.name
+            );
+        }
+        let dynamic = shell("", &format!("readelf -W --dynamic --relocs '{}'", front_end(abi).display()));
+        assert!(dynamic.contains(&format!("[{}]", abi.sonames()[0])), "{dynamic}");
+        assert!(!dynamic.contains(" MPI_") && !dynamic.contains(" PMPI_"), "{dynamic}");
     }
-    let dynamic = shell("", &format!("readelf -W --dynamic --relocs '{}'", our_library().display()));
-    assert!(dynamic.contains("[libmpi.so.12]") && !dynamic.contains("MPI_"), "{dynamic}");
+}
+
+#[test]
+fn every_call_that_has_a_large_count_form_supports_it_too() {
+    let calls = calls();
+    let is_supported =
+        |name| calls.iter().any(|call| call.name == name && call.support == Support::Supported);
+    let large: Vec<_> = calls.iter().filter_map(|call| Some((call.name, call.small_form()?))).collect();
+    assert!(large.len() > 150);
+    large
+        .into_iter()
+        .for_each(|(large, small)| assert_eq!(is_supported(large), is_supported(small), "{large}"));
 }
 
 #[test]
@@ -102,19 +118,22 @@ fn the_library_has_all_that_mpichs_cxx_library_needs() {
     let mut needed = symbols(Path::new(cxx.trim()), "--undefined-only");
     needed.retain(|name| name.starts_with("MPI") || name.starts_with("PMPI"));
     assert!(needed.len() > 200);
-    assert_eq!(&needed - &symbols(&our_library(), "--defined-only"), BTreeSet::new());
+    assert_eq!(&needed - &symbols(&front_end(Abi::Mpich), "--defined-only"), BTreeSet::new());
 }
 
 /// `UPDATE_DOCS=1` writes the list instead.
 #[test]
 fn the_docs_list_the_tables_calls() {
     const HEADING: &str = "## The calls\n";
-    let (table, page) = (read("mpi/include/mpi_calls.h"), read("docs/mpi-calls.md"));
+    let page = read("docs/mpi-calls.md");
     let mut expected = format!("{}{HEADING}", page.split(HEADING).next().unwrap());
-    let calls = table::calls(&table);
+    let calls = calls();
     for (supported, title) in [(true, "Supported"), (false, "Not supported")] {
         expected += &format!("\n### {title}\n\n| part | calls, each after `MPI_` and `PMPI_` |\n|---|---|\n");
-        let chosen: Vec<_> = calls.iter().filter(|call| call.supported == supported).collect();
+        let chosen: Vec<_> = calls
+            .iter()
+            .filter(|call| call.is_supported() == supported && call.small_form().is_none())
+            .collect();
         for section in chosen.chunk_by(|one, next| one.section == next.section) {
             let names: BTreeSet<_> = section.iter().map(|call| format!("`{}`", call.name)).collect();
             expected += &format!("| {} | {} |\n", section[0].section, Vec::from_iter(names).join(", "));

@@ -1,4 +1,4 @@
-//! Programs that others built for MPICH, unchanged: LAMMPS, mpi4py, NetPIPE and ScaLAPACK's tests.
+//! Programs that others built, unchanged: LAMMPS, mpi4py, NetPIPE and ScaLAPACK's tests.
 //! `DRILL_SEEDS=FIRST-LAST` chooses the seeds.
 
 use std::ops::RangeInclusive;
@@ -169,20 +169,10 @@ fn scalapack_survives() {
 }
 
 #[test]
-fn open_mpi_is_refused() {
-    let workshop = Sandbox::new();
-    let built = workshop.path("program");
-    let mut compiler = Command::new("cc");
-    output_of(
-        compiler.arg(source("loading/open_mpi.c")).arg(system_library("libmpi.so.40")).arg("-o").arg(&built),
-    );
-    assert_eq!(Program::new(&built).under("run -n 2").failed(2, "libmpi.so.40").stdout, "");
-    let without_the_shim = Program::new("env").with_words("-u LD_PRELOAD").with(built).under("run -n 2");
-    assert_eq!(without_the_shim.failed(1, "rebuild-with-dalsegno-cc").stdout, "");
-
-    let python = Program::new(from_python_environment("packaged", "python")).with(source("packaged/ring.py"));
-    let run = python.start_in(Sandbox::new().with_variable("MPI4PY_MPIABI", "openmpi"), "run -n 2").finish();
-    assert_eq!(run.failed(2, "has loaded another MPI").stdout, "");
+fn scalapack_for_open_mpi_survives() {
+    let program = Program::new(system_library("libmpi.so.40").with_file_name("scalapack/openmpi-tests/xdlu"));
+    let run = program.start_in(beside("LU.dat"), "drill -n 4 --kills 3 --seed 1 --compare tests").finish();
+    assert!(recovered(run, 3).stdout.contains("4 tests completed and passed residual checks."));
 }
 
 #[test]

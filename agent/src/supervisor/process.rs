@@ -44,9 +44,18 @@ impl Process {
             .envs(program.environment.iter().cloned())
             .env(AGENT_VARIABLE, socket)
             .env(SECRET_VARIABLE, config.secret.to_text());
-        command
-            .env("DALSEGNO_RANK", rank.to_string())
-            .env("DALSEGNO_SIZE", config.blocks.job_size().to_string());
+        let (size, place) = (config.blocks.job_size(), config.place(rank).unwrap_or_default());
+        let numbers = [
+            ("DALSEGNO_RANK", rank.0 as usize),
+            ("DALSEGNO_SIZE", size),
+            // What Open MPI's launcher sets, and wrapper scripts read.
+            ("OMPI_COMM_WORLD_RANK", rank.0 as usize),
+            ("OMPI_COMM_WORLD_SIZE", size),
+            ("OMPI_COMM_WORLD_LOCAL_RANK", place),
+            ("OMPI_COMM_WORLD_NODE_RANK", place),
+            ("OMPI_COMM_WORLD_LOCAL_SIZE", config.size()),
+        ];
+        command.envs(numbers.map(|(name, number)| (name, number.to_string())));
         working_dir.metadata().on_file("enter the working folder", &working_dir)?;
         // A job that a rank starts must not take its parent's word for it.
         command.env_remove(JOURNAL_VARIABLE);
@@ -57,7 +66,7 @@ impl Process {
         command.env_remove("PMI_FD");
         command.current_dir(&working_dir).stdin(input).stdout(out).stderr(err);
         dalsegno_os::process::tie_to_this_thread(&mut command);
-        let bound = config.binding.map(|binding| binding.enter(config.place(rank).unwrap_or_default()));
+        let bound = config.binding.map(|binding| binding.enter(place));
         let _bound = bound.transpose().during("bind a rank to its processors")?;
         let ((sender, ends), mailbox) = (crossbeam_channel::bounded(1), node.rank(rank).mailbox.clone());
         let start = || command.spawn().map(|child| Pid::from_child(&child)).on_file("start", &program.path);

@@ -40,7 +40,11 @@ pub fn main(dir: &JobDir, matches: &ArgMatches) -> Result<u8> {
     let (program, working_dir) = program(dir, rank)?;
     let mut command = command(&program, &wrapper, !input.is_empty())?;
     command.current_dir(working_dir).envs(program.environment);
-    command.env("DALSEGNO_RANK", rank.to_string()).env("DALSEGNO_SIZE", logs.job_size.to_string());
+    for prefix in ["DALSEGNO", "OMPI_COMM_WORLD"] {
+        command
+            .env(format!("{prefix}_RANK"), rank.to_string())
+            .env(format!("{prefix}_SIZE"), logs.job_size.to_string());
+    }
 
     say(format_args!("replaying rank {rank} of {} from {}", logs.job_size, name(from)));
     let solo = Solo {

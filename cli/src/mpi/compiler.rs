@@ -57,14 +57,12 @@ pub fn compile(language: Language, mut arguments: Vec<OsString>) -> Result<u8> {
     let folder = MpiFolder::with_library()?;
     let mut words = language.compiler();
     let fortran = (language == Language::Fortran).then(|| Fortran::prepare(&words, &folder)).transpose()?;
-    match &fortran {
-        Some(fortran) => words.extend(fortran.compile_flags()),
-        None => words.push(flag("-I", &folder.join("include"))),
-    }
+    words.extend(fortran.iter().flat_map(Fortran::compile_flags));
+    words.push(flag("-I", &folder.join("include")));
     words.extend(links.then(|| flag("-L", &folder.lib())));
     words.extend(arguments);
     if links {
-        words.extend(fortran.iter().flat_map(|fortran| fortran.link_flags(&folder)));
+        words.extend(fortran.iter().map(Fortran::archive));
         // As DT_RUNPATH, which gives way to the library of whichever `dalsegno run` starts the program.
         words.extend([flag("-Wl,--enable-new-dtags,-rpath,", &folder.lib()), "-lmpi".into()]);
     }

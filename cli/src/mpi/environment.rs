@@ -4,11 +4,13 @@ use std::env::var_os;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use dalsegno_bindings::Abi;
+
 use super::folder::{HOW_TO_GET_IT, MpiFolder, SHIM};
 
 const NO_SINGLETON_MPICH: &str = "dalsegno, which cannot run a program that has its own MPICH linked in; \
     rebuild it with `dalsegno cc`, `c++` or `fc`";
-const NO_SINGLETON_OPEN_MPI: &str = "dalsegno-cannot-run-Open-MPI-so-rebuild-with-dalsegno-cc";
+const NO_SINGLETON_OPEN_MPI: &str = "dalsegno-cannot-replace-this-Open-MPI-so-rebuild-with-dalsegno-cc";
 
 /// They build on the `given` ones, and on this process's own.
 pub fn environment(given: &[(OsString, OsString)]) -> Vec<(OsString, OsString)> {
@@ -45,7 +47,7 @@ pub fn environment(given: &[(OsString, OsString)]) -> Vec<(OsString, OsString)> 
             // AddressSanitizer otherwise refuses to start behind a preloaded library.
             ours_first("ASAN_OPTIONS", "verify_asan_link_order=0".into()),
         ]);
-        variables.extend(has_library.then(|| ("MPI4PY_LIBMPI", folder.library().into())));
+        variables.extend(has_library.then(|| ("MPI4PY_LIBMPI", folder.front_end(Abi::Mpich).into())));
     }
     variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }

@@ -3,6 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use dalsegno_bindings::{Abi, LIBRARY};
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::Release;
 
@@ -16,11 +17,11 @@ pub struct MpiFolder(PathBuf);
 
 /// All of this Dalsegno that a job needs in order to run.
 pub fn release() -> Release {
-    const LIBRARIES: [&str; 5] =
-        [SHIM, "libdalsegno_journal.so", "libdalsegno_alias.so", "libmpi.so.12", "libmpich.so.12"];
-    let parts = LIBRARIES
-        .map(|name| Path::new("lib").join(name))
+    let front_ends = Abi::ALL.into_iter().flat_map(|abi| abi.sonames().iter().copied());
+    let parts = [SHIM, "libdalsegno_journal.so", LIBRARY]
         .into_iter()
+        .chain(front_ends)
+        .map(|name| Path::new("lib").join(name))
         .chain(["python/dalsegno/__init__.py".into()]);
     let folder = MpiFolder::find();
     let parts = parts.filter_map(|part: PathBuf| {
@@ -72,7 +73,11 @@ impl MpiFolder {
     }
 
     pub(super) fn library(&self) -> PathBuf {
-        self.lib().join("libmpi.so.12")
+        self.lib().join(LIBRARY)
+    }
+
+    pub(super) fn front_end(&self, abi: Abi) -> PathBuf {
+        self.lib().join(abi.sonames()[0])
     }
 
     pub(super) fn join(&self, part: impl AsRef<Path>) -> PathBuf {

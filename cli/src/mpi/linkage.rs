@@ -14,7 +14,8 @@ use elf::symbol::SymbolTable;
 
 use super::folder::MpiFolder;
 
-enum Linkage {
+#[derive(PartialEq, Eq)]
+pub(super) enum Linkage {
     Shared,
     LinkedIn,
 }
@@ -27,13 +28,13 @@ pub fn check_linkage(program: &Path) -> Result<()> {
         Some(Linkage::Shared) => MpiFolder::with_library().map(drop).map_err(|why| refuse(&why)),
         Some(Linkage::LinkedIn) => Err(refuse(
             &"it has another MPI linked into it, under which each rank would run alone. Rebuild it with \
-              `dalsegno cc`, `c++` or `fc`, or link it with MPICH's shared library.",
+              `dalsegno cc`, `c++` or `fc`, or link it with the shared library of MPICH or Open MPI.",
         )),
     }
 }
 
 /// `None` for a script, and for a program that does not itself start MPI.
-fn linkage(program: &Path) -> Option<Linkage> {
+pub(super) fn linkage(program: &Path) -> Option<Linkage> {
     let mut file = ElfStream::<AnyEndian, _>::open_stream(File::open(program).ok()?).ok()?;
     // A program that defines MPI_Init and imports PMPI_Init only profiles itself.
     if file.dynamic_symbol_table().ok()?.is_some_and(|table| names_init(table, false)) {

@@ -1,12 +1,15 @@
 //! Putting Dalsegno's MPI library under programs: when they are built, and when they are run.
 
+mod check;
 mod command;
 mod compiler;
 mod environment;
 mod folder;
 mod fortran;
 mod linkage;
+mod loader;
 
+pub use check::{advise_on_loading, check};
 pub use compiler::{Language, compile};
 pub use environment::environment;
 pub use folder::{MpiFolder, release};

@@ -29,8 +29,8 @@ pub(super) enum Meaning {
     Drill,
     /// What it asks for is always so.
     Needless,
-    /// It tunes another MPI.
-    Foreign,
+    /// It tunes another MPI, or has that describe itself, with so many values.
+    Foreign(u8),
     Help,
     Version,
 }
@@ -54,9 +54,9 @@ const fn flag(
 pub static FLAGS: &[Flag] = &[
     flag(&["n", "np", "c"], "N", Meaning::Ranks, "Ranks of this program [default: the hosts' slots, or 1]"),
     flag(&["ppn", "npernode", "perhost", "N"], "N", Meaning::Option(Key::Ppn), "Ranks on each node"),
-    flag(&["map-by"], "slot|core|numa|socket|ppr:N:node", Meaning::MapBy, "Ranks fill the nodes in order; no other mapping is taken"),
+    flag(&["map-by", "rank-by"], "slot|core|numa|socket|ppr:N:node", Meaning::MapBy, "Ranks fill the nodes in order; no other mapping is taken"),
     flag(&["hosts", "host", "H"], "A,B:4", Meaning::Option(Key::Hosts), "The nodes of the whole job"),
-    flag(&["f", "hostfile", "machinefile"], "FILE", Meaning::Option(Key::Hostfile), "The same from a file"),
+    flag(&["f", "hostfile", "machinefile", "default-hostfile"], "FILE", Meaning::Option(Key::Hostfile), "The same from a file"),
     flag(&["iface"], "NAME", Meaning::Option(Key::Interface), "The network interface"),
     flag(&["genv"], "NAME VALUE", Meaning::Variable { everywhere: true }, "Set a variable for every rank"),
     flag(&["x"], "NAME[=VALUE]", Meaning::Export, "The same; this command's own variables reach the ranks anyway"),
@@ -68,8 +68,10 @@ pub static FLAGS: &[Flag] = &[
     flag(&["v", "verbose"], "", Meaning::Verbose(1), "Short for -trace debug"),
     flag(&["vv"], "", Meaning::Verbose(2), "Short for -trace trace"),
     flag(&["drill"], "", Meaning::Drill, "Drill the job, with the options of `dalsegno drill`"),
-    flag(&["oversubscribe", "allow-run-as-root", "genvall", "envall"], "", Meaning::Needless, "Taken, and always so"),
-    flag(&["mca", "gmca"], "NAME VALUE", Meaning::Foreign, "Left out, with a warning"),
+    flag(&["oversubscribe", "allow-run-as-root", "genvall", "envall", "use-hwthread-cpus", "byslot", "bycore", "noprefix", "q", "quiet"], "", Meaning::Needless, "Taken, and always so"),
+    flag(&["mca", "gmca", "omca", "prtemca", "pmixmca"], "NAME VALUE", Meaning::Foreign(2), "Left out, with a warning"),
+    flag(&["prefix", "tune", "display"], "VALUE", Meaning::Foreign(1), "The same"),
+    flag(&["report-bindings", "display-map", "display-allocation"], "", Meaning::Foreign(0), "The same"),
     flag(&["h", "help"], "", Meaning::Help, "Print this list"),
     flag(&["V", "version"], "", Meaning::Version, "Print the version"),
 ];

@@ -124,11 +124,13 @@ impl JobWords {
             }
             Meaning::Verbose(count) => self.verbosity = self.verbosity.saturating_add(count),
             Meaning::Drill => self.is_drill = true,
-            Meaning::Foreign => say(format_args!(
-                "{name} {} {} is Open MPI's, and is left out",
-                value()?.display(),
-                value()?.display()
-            )),
+            Meaning::Foreign(count) => {
+                let values = (0..count).map(|_| Ok(format!(" {}", value()?.display())));
+                say(format_args!(
+                    "{name}{} is Open MPI's, and is left out",
+                    values.collect::<Result<String>>()?
+                ))
+            }
             Meaning::Option(option) => self.set(option, value)?,
             Meaning::Needless | Meaning::Help | Meaning::Version => {}
         }

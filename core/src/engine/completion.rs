@@ -157,7 +157,7 @@ impl<P: Parts> Engine<P> {
         match self.requests().get(id) {
             Err(_) => {}
             // A logged payload has been copied, so its message goes on without the request.
-            Ok(State::Sending { .. }) if self.is_logged() => _ = self.release_send(id),
+            Ok(State::Sending { .. }) if self.is_logged() => _ = self.release_send(id, Vec::new()),
             Ok(State::Sending { .. } | State::Collective) => self.poison(),
             Ok(State::SetAside(..)) => {
                 _ = self.receive_set_aside(id, View::EMPTY).and_then(|()| self.wait(id))

@@ -5,9 +5,9 @@ use crate::request::State;
 use crate::{Context, Error, Parts, Rank, RequestId, Result, SendMode, Tag, View};
 
 impl<P: Parts> Engine<P> {
-    /// Lets a send go on without its request.
-    pub fn release_send(&mut self, id: RequestId) -> Result<()> {
-        self.keep_sending(id, Vec::new())
+    /// Lets a send go on without its request. `copy` is kept until it is done, as its payload may lie there.
+    pub fn release_send(&mut self, id: RequestId, copy: Vec<u8>) -> Result<()> {
+        self.keep_sending(id, copy)
     }
 
     /// Lets a receive go on without its request. Its buffer stays lent.

@@ -9,26 +9,26 @@ use crate::objects::requests::{self, Work};
 pub type Started = Option<Out<RequestHandle>>;
 
 /// Checked when it is made.
-pub enum Blocks<'call> {
+pub enum Blocks {
     Even { all: View, each: usize },
-    Varying { base: Address, datatype: Ref<Type>, counts: &'call [i32], offsets: &'call [i32] },
+    Varying { base: Address, datatype: Ref<Type>, counts: List<i64>, offsets: List<i64> },
     Listed(Vec<View>),
 }
 
-impl Blocks<'_> {
+impl Blocks {
     /// For the buffer that only the root has.
     pub const UNUSED: Self = Self::Even { all: View::EMPTY, each: 0 };
 
     #[inline]
-    pub fn whole(base: Address, count: i32, datatype: TypeHandle, blocks: usize) -> Result<View> {
+    pub fn whole(base: Address, count: i64, datatype: TypeHandle, blocks: usize) -> Result<View> {
         if count == 0 {
             return Type::view(base, count, datatype);
         }
-        Ok(base.array(natural(count)? * blocks, &Type::ready(datatype)?.map)?.view())
+        Ok(base.array(natural(count)?.saturating_mul(blocks), &Type::ready(datatype)?.map)?.view())
     }
 
     #[inline]
-    pub fn even(base: Address, count: i32, datatype: TypeHandle, blocks: usize) -> Result<Self> {
+    pub fn even(base: Address, count: i64, datatype: TypeHandle, blocks: usize) -> Result<Self> {
         let all = Self::whole(base, count, datatype, blocks)?;
         Ok(Self::Even { each: all.len() / blocks.max(1), all })
     }
@@ -36,32 +36,31 @@ impl Blocks<'_> {
     /// The offsets count elements.
     pub fn varying(
         base: Address,
-        counts: In<i32>,
-        offsets: In<i32>,
+        counts: In<i64>,
+        offsets: In<i64>,
         datatype: TypeHandle,
         blocks: usize,
     ) -> Result<Self> {
-        let (counts, offsets) = (counts.slice(blocks)?, offsets.slice(blocks)?);
-        if datatype == MPI_DATATYPE_NULL && counts.iter().all(|&count| count == 0) {
+        let (counts, offsets) = (counts.list(blocks)?, offsets.list(blocks)?);
+        if datatype == MPI_DATATYPE_NULL && counts.values().all(|count| count == 0) {
             return Ok(Self::UNUSED);
         }
         let datatype = Type::ready(datatype)?;
-        counts.iter().try_for_each(|&count| base.array(natural(count)?, &datatype.map).map(drop))?;
+        counts.values().try_for_each(|count| base.array(natural(count)?, &datatype.map).map(drop))?;
         Ok(Self::Varying { base, datatype, counts, offsets })
     }
 
     /// The offsets count bytes.
-    pub fn typed(
-        base: Address,
-        counts: In<i32>,
-        offsets: impl ExactSizeIterator<Item = isize>,
-        types: In<TypeHandle>,
-    ) -> Result<Self> {
+    pub fn typed(base: Address, counts: In<i64>, offsets: List<i64>, types: In<TypeHandle>) -> Result<Self> {
         ensure!(!base.is_in_place(), MPI_ERR_BUFFER, "MPI_IN_PLACE is not allowed here");
-        let blocks = counts.slice(offsets.len())?.iter().zip(types.slice(offsets.len())?).zip(offsets);
-        let view = |((&count, &datatype), offset)| match count {
+        let blocks = counts
+            .list(offsets.len())?
+            .values()
+            .zip(types.list(offsets.len())?.values())
+            .zip(offsets.values());
+        let view = |((count, datatype), offset)| match count {
             0 => Ok(View::EMPTY),
-            _ => Type::view(base.offset(offset), count, datatype),
+            _ => Type::view(base.offset(offset as isize), count, datatype),
         };
         blocks.map(view).collect::<Result<_>>().map(Self::Listed)
     }
@@ -71,8 +70,9 @@ impl Blocks<'_> {
         match self {
             Self::Even { all, each } => all.part(index * each..(index + 1) * each),
             Self::Varying { base, datatype, counts, offsets } => {
-                let first = base.array(counts[index] as usize, &datatype.map).ok().expect("a checked block");
-                let start = base.offset((offsets[index] as isize).wrapping_mul(datatype.map.extent()));
+                let first =
+                    base.array(counts.get(index) as usize, &datatype.map).ok().expect("a checked block");
+                let start = base.offset((offsets.get(index) as isize).wrapping_mul(datatype.map.extent()));
                 // SAFETY: the program promises a block there.
                 unsafe { first.moved_to(start.pointer()) }.view()
             }
@@ -88,7 +88,7 @@ impl Blocks<'_> {
 
 /// A member's own buffer, unless it is `MPI_IN_PLACE` where that is `allowed`.
 #[inline]
-pub fn own(buffer: Address, count: i32, datatype: TypeHandle, allowed: bool) -> Result<Option<View>> {
+pub fn own(buffer: Address, count: i64, datatype: TypeHandle, allowed: bool) -> Result<Option<View>> {
     (!(allowed && buffer.is_in_place())).then(|| Type::view(buffer, count, datatype)).transpose()
 }
 

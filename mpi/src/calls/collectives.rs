@@ -12,9 +12,9 @@ pub fn barrier(comm: CommHandle, started: Started) -> Result<()> {
 #[inline]
 pub fn bcast(
     buffer: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    root: i32,
+    root: Peer,
     comm: CommHandle,
     started: Started,
 ) -> Result<()> {
@@ -34,12 +34,12 @@ pub fn bcast(
 
 pub fn gather(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcount: i32,
+    recvcount: i64,
     recvtype: TypeHandle,
-    root: i32,
+    root: Peer,
     comm: CommHandle,
     started: Started,
 ) -> Result<()> {
@@ -50,13 +50,13 @@ pub fn gather(
 
 pub fn gatherv(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcounts: In<i32>,
-    displs: In<i32>,
+    recvcounts: In<i64>,
+    displs: In<i64>,
     recvtype: TypeHandle,
-    root: i32,
+    root: Peer,
     comm: CommHandle,
     started: Started,
 ) -> Result<()> {
@@ -68,12 +68,12 @@ pub fn gatherv(
 
 pub fn scatter(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcount: i32,
+    recvcount: i64,
     recvtype: TypeHandle,
-    root: i32,
+    root: Peer,
     comm: CommHandle,
     started: Started,
 ) -> Result<()> {
@@ -84,13 +84,13 @@ pub fn scatter(
 
 pub fn scatterv(
     sendbuf: Address,
-    sendcounts: In<i32>,
-    displs: In<i32>,
+    sendcounts: In<i64>,
+    displs: In<i64>,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcount: i32,
+    recvcount: i64,
     recvtype: TypeHandle,
-    root: i32,
+    root: Peer,
     comm: CommHandle,
     started: Started,
 ) -> Result<()> {
@@ -102,10 +102,10 @@ pub fn scatterv(
 
 pub fn allgather(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcount: i32,
+    recvcount: i64,
     recvtype: TypeHandle,
     comm: CommHandle,
     started: Started,
@@ -118,11 +118,11 @@ pub fn allgather(
 
 pub fn allgatherv(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcounts: In<i32>,
-    displs: In<i32>,
+    recvcounts: In<i64>,
+    displs: In<i64>,
     recvtype: TypeHandle,
     comm: CommHandle,
     started: Started,
@@ -135,10 +135,10 @@ pub fn allgatherv(
 
 pub fn alltoall(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcount: i32,
+    recvcount: i64,
     recvtype: TypeHandle,
     comm: CommHandle,
     started: Started,
@@ -146,8 +146,8 @@ pub fn alltoall(
     let comm = COMMS.get(comm)?;
     let overlap = sendbuf == recvbuf && sendbuf != Address::NULL && sendtype == recvtype && sendcount > 0;
     ensure!(!overlap, MPI_ERR_BUFFER, "the two buffers are the same; use MPI_IN_PLACE");
-    let whole = |buffer, count: i32, datatype| {
-        routine::contiguous(buffer, count.checked_mul(comm.size() as i32)?, datatype)
+    let whole = |buffer, count: i64, datatype| {
+        routine::contiguous(buffer, count.checked_mul(comm.size() as i64)?, datatype)
     };
     if let Some(outgoing) = whole(sendbuf, sendcount, sendtype)
         && let Some(incoming) = whole(recvbuf, recvcount, recvtype)
@@ -170,12 +170,12 @@ pub fn alltoall(
 
 pub fn alltoallv(
     sendbuf: Address,
-    sendcounts: In<i32>,
-    sdispls: In<i32>,
+    sendcounts: In<i64>,
+    sdispls: In<i64>,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcounts: In<i32>,
-    rdispls: In<i32>,
+    recvcounts: In<i64>,
+    rdispls: In<i64>,
     recvtype: TypeHandle,
     comm: CommHandle,
     started: Started,
@@ -189,42 +189,37 @@ pub fn alltoallv(
 
 pub fn alltoallw(
     sendbuf: Address,
-    sendcounts: In<i32>,
-    sdispls: In<i32>,
+    sendcounts: In<i64>,
+    sdispls: In<i64>,
     sendtypes: In<TypeHandle>,
     recvbuf: Address,
-    recvcounts: In<i32>,
-    rdispls: In<i32>,
+    recvcounts: In<i64>,
+    rdispls: In<i64>,
     recvtypes: In<TypeHandle>,
     comm: CommHandle,
     started: Started,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
-    let blocks = |base, counts, offsets: In<i32>, types| {
-        Blocks::typed(base, counts, offsets.slice(comm.size())?.iter().map(|&offset| offset as isize), types)
+    let blocks = |base, counts, offsets: In<i64>, types| {
+        Blocks::typed(base, counts, offsets.list(comm.size())?, types)
     };
     let outgoing = (!sendbuf.is_in_place()).then(|| blocks(sendbuf, sendcounts, sdispls, sendtypes));
     exchange(&comm, outgoing.transpose()?, blocks(recvbuf, recvcounts, rdispls, recvtypes)?, started)
 }
 
 /// Only the root's blocks are looked at.
-fn rooted<'call>(
+fn rooted(
     comm: CommHandle,
-    root: i32,
-    blocks: impl FnOnce(usize) -> Result<Blocks<'call>>,
-) -> Result<(Ref<Comm>, usize, Blocks<'call>)> {
+    root: Peer,
+    blocks: impl FnOnce(usize) -> Result<Blocks>,
+) -> Result<(Ref<Comm>, usize, Blocks)> {
     let comm = COMMS.get(comm)?;
     let root = comm.index(root, MPI_ERR_ROOT)?;
     let all = if comm.me() == root { blocks(comm.size())? } else { Blocks::UNUSED };
     Ok((comm, root, all))
 }
 
-fn exchange(
-    comm: &Ref<Comm>,
-    outgoing: Option<Blocks<'_>>,
-    incoming: Blocks<'_>,
-    started: Started,
-) -> Result<()> {
+fn exchange(comm: &Ref<Comm>, outgoing: Option<Blocks>, incoming: Blocks, started: Started) -> Result<()> {
     let incoming = |member| incoming.filled(member);
     transfer(
         comm,

@@ -21,7 +21,7 @@ pub fn comm_size(comm: CommHandle, size: Out<i32>) -> Result<()> {
     size.set(COMMS.peek(comm, Comm::size)? as i32)
 }
 
-pub fn comm_compare(comm1: CommHandle, comm2: CommHandle, result: Out<i32>) -> Result<()> {
+pub fn comm_compare(comm1: CommHandle, comm2: CommHandle, result: Out<Likeness>) -> Result<()> {
     let members = |comm| COMMS.get(comm).map(|comm| comm.members.members().collect());
     let likeness = super::groups::compare(members(comm1)?, members(comm2)?);
     result.set(if likeness == MPI_IDENT && comm1 != comm2 { MPI_CONGRUENT } else { likeness })
@@ -57,6 +57,16 @@ pub fn comm_idup(comm: CommHandle, newcomm: Out<CommHandle>, request: Out<Reques
     requests::track(parent, Work::Duplicate(id, made)).map(|handle| request.set(handle))
 }
 
+pub fn comm_idup_with_info(
+    comm: CommHandle,
+    info: InfoHandle,
+    newcomm: Out<CommHandle>,
+    request: Out<RequestHandle>,
+) -> Result<()> {
+    check_hints(info)?;
+    comm_idup(comm, newcomm, request)
+}
+
 pub fn comm_create(comm: CommHandle, group: GroupHandle, newcomm: Out<CommHandle>) -> Result<()> {
     let (parent, members) = (COMMS.get(comm)?, GROUPS.get(group)?);
     let (group, present) = (parent.group()?, parent.members.members().collect::<FxHashSet<_>>());
@@ -73,10 +83,10 @@ pub fn comm_create(comm: CommHandle, group: GroupHandle, newcomm: Out<CommHandle
 pub fn comm_create_group(
     comm: CommHandle,
     group: GroupHandle,
-    tag: i32,
+    tag: Tag,
     newcomm: Out<CommHandle>,
 ) -> Result<()> {
-    COMMS.get(comm)?.destination(MPI_PROC_NULL, tag)?;
+    COMMS.get(comm).and(tag.checked())?;
     comm_create(comm, group, newcomm)
 }
 
@@ -90,19 +100,18 @@ pub fn comm_split(comm: CommHandle, color: i32, key: i32, newcomm: Out<CommHandl
 
 pub fn comm_split_type(
     comm: CommHandle,
-    split_type: i32,
+    split_type: SplitType,
     key: i32,
     info: InfoHandle,
     newcomm: Out<CommHandle>,
 ) -> Result<()> {
     check_hints(info)?;
-    ensure!(
-        [MPI_COMM_TYPE_SHARED, MPI_UNDEFINED].contains(&split_type),
-        MPI_ERR_ARG,
-        "{split_type} is no type of split"
-    );
-    let node = engine(|engine| Ok(engine.host().first_of_node.0 as i32))?;
-    comm_split(comm, if split_type == MPI_UNDEFINED { split_type } else { node }, key, newcomm)
+    let color = match split_type {
+        MPI_COMM_TYPE_SHARED => engine(|engine| Ok(engine.host().first_of_node.0 as i32))?,
+        SplitType::Number(MPI_UNDEFINED) => MPI_UNDEFINED,
+        _ => return Err(failure!(MPI_ERR_ARG, "{split_type} is no type of split")),
+    };
+    comm_split(comm, color, key, newcomm)
 }
 
 pub fn comm_free(comm: Out<CommHandle>) -> Result<()> {
@@ -123,13 +132,13 @@ pub fn comm_disconnect(comm: Out<CommHandle>) -> Result<()> {
     comm_free(comm)
 }
 
-pub fn comm_set_name(comm: CommHandle, comm_name: In<u8>) -> Result<()> {
-    COMMS.get(comm)?.name.replace(comm_name.text()?.into());
+pub fn comm_set_name(comm: CommHandle, comm_name: Text) -> Result<()> {
+    COMMS.get(comm)?.name.replace(comm_name.bytes()?.into());
     Ok(())
 }
 
-pub fn comm_get_name(comm: CommHandle, comm_name: Out<u8>, resultlen: Out<i32>) -> Result<()> {
-    resultlen.set(comm_name.set_text(MPI_MAX_OBJECT_NAME as usize, &COMMS.get(comm)?.name.borrow())?)
+pub fn comm_get_name(comm: CommHandle, comm_name: TextOut, resultlen: Out<i32>) -> Result<()> {
+    resultlen.set(comm_name.set(MPI_MAX_OBJECT_NAME.get(), &COMMS.get(comm)?.name.borrow())?)
 }
 
 pub fn comm_set_info(comm: CommHandle, info: InfoHandle) -> Result<()> {

@@ -25,92 +25,88 @@ struct Survey {
 }
 
 #[inline]
-pub fn wait(request: Out<RequestHandle>, status: Out<Status>) -> Result<()> {
+pub fn wait(request: Out<RequestHandle>, status: Statuses) -> Result<()> {
     finish_one(request.cell()?, status)
 }
 
-pub fn test(request: Out<RequestHandle>, flag: Out<i32>, status: Out<Status>) -> Result<()> {
+pub fn test(request: Out<RequestHandle>, flag: Out<i32>, status: Statuses) -> Result<()> {
     let (request, flag) = (request.cell()?, flag.cell()?);
     let done = is_done(request.get())?;
     flag.set(done.into());
     if done { finish_one(request, status) } else { Ok(()) }
 }
 
-pub fn request_get_status(request: RequestHandle, flag: Out<i32>, status: Out<Status>) -> Result<()> {
+pub fn request_get_status(request: RequestHandle, flag: Out<i32>, status: Statuses) -> Result<()> {
     let (flag, done) = (flag.cell()?, is_done(request)?);
     flag.set(done.into());
     if !done {
         return Ok(());
     }
-    let (comm, work) = match request {
-        MPI_REQUEST_NULL => (None, Work::Inactive),
-        _ => requests::with(request, |request| (request.comm.clone(), request.work.clone()))?,
+    let (comm, work, sections) = match request {
+        MPI_REQUEST_NULL => (None, Work::Inactive, None),
+        _ => requests::with(request, |its| (its.comm.clone(), its.work.clone(), its.sections.clone()))?,
     };
     let (found, result) = work.outcome(comm.as_deref().map(|comm| &**comm));
+    sections.inspect(|sections| sections.write_back());
     status.report(found);
     result.map_err(|failure| failure.on(comm))
 }
 
-pub fn waitall(count: i32, requests: Out<RequestHandle>, statuses: Out<Status>) -> Result<()> {
-    let handles = requests.slice(natural(count)?)?;
-    handles.iter().try_for_each(|handle| active_id(handle.get()).map(drop))?;
-    finish_many(handles.iter(), statuses)
+pub fn waitall(count: i64, requests: Out<RequestHandle>, statuses: Statuses) -> Result<()> {
+    let handles = requests.list(natural(count)?)?;
+    handles.places().try_for_each(|handle| active_id(handle.get()).map(drop))?;
+    finish_many(handles.places(), statuses)
 }
 
-pub fn testall(
-    count: i32,
-    requests: Out<RequestHandle>,
-    flag: Out<i32>,
-    statuses: Out<Status>,
-) -> Result<()> {
-    let (handles, flag) = (requests.slice(natural(count)?)?, flag.cell()?);
+pub fn testall(count: i64, requests: Out<RequestHandle>, flag: Out<i32>, statuses: Statuses) -> Result<()> {
+    let (handles, flag) = (requests.list(natural(count)?)?, flag.cell()?);
     let done = surveying(handles, |survey| {
         Ok(survey.ids.is_empty() || engine(|engine| engine.test_all(&survey.ids))?)
     })?;
     flag.set(done.into());
-    if done { finish_many(handles.iter(), statuses) } else { Ok(()) }
+    if done { finish_many(handles.places(), statuses) } else { Ok(()) }
 }
 
-pub fn waitany(count: i32, requests: Out<RequestHandle>, index: Out<i32>, status: Out<Status>) -> Result<()> {
-    any(requests.slice(natural(count)?)?, index.cell()?, None, status)
+pub fn waitany(count: i64, requests: Out<RequestHandle>, index: Out<Index>, status: Statuses) -> Result<()> {
+    any(requests.list(natural(count)?)?, index.cell()?, None, status)
 }
 
 pub fn testany(
-    count: i32,
+    count: i64,
     requests: Out<RequestHandle>,
-    index: Out<i32>,
+    index: Out<Index>,
     flag: Out<i32>,
-    status: Out<Status>,
+    status: Statuses,
 ) -> Result<()> {
-    any(requests.slice(natural(count)?)?, index.cell()?, Some(flag.cell()?), status)
+    any(requests.list(natural(count)?)?, index.cell()?, Some(flag.cell()?), status)
 }
 
 pub fn waitsome(
-    incount: i32,
+    incount: i64,
     requests: Out<RequestHandle>,
     outcount: Out<i32>,
-    indices: Out<i32>,
-    statuses: Out<Status>,
+    indices: Out<Index>,
+    statuses: Statuses,
 ) -> Result<()> {
-    some(requests.slice(natural(incount)?)?, true, outcount.cell()?, indices, statuses)
+    some(requests.list(natural(incount)?)?, true, outcount.cell()?, indices, statuses)
 }
 
 pub fn testsome(
-    incount: i32,
+    incount: i64,
     requests: Out<RequestHandle>,
     outcount: Out<i32>,
-    indices: Out<i32>,
-    statuses: Out<Status>,
+    indices: Out<Index>,
+    statuses: Statuses,
 ) -> Result<()> {
-    some(requests.slice(natural(incount)?)?, false, outcount.cell()?, indices, statuses)
+    some(requests.list(natural(incount)?)?, false, outcount.cell()?, indices, statuses)
 }
 
 /// With a `flag` it tests, and otherwise it waits.
 fn any(
-    handles: &[Cell<RequestHandle>],
-    index: &Cell<i32>,
-    flag: Option<&Cell<i32>>,
-    status: Out<Status>,
+    handles: List<RequestHandle>,
+    index: Place<Index>,
+    flag: Option<Place<i32>>,
+    status: Statuses,
 ) -> Result<()> {
     let (found, all_inactive) = surveying(handles, |Survey { ids, places, done }| {
         if !done.is_empty() || ids.is_empty() {
@@ -122,23 +118,27 @@ fn any(
             )?;
         Ok((found.map(|found| places[found]), false))
     })?;
-    index.set(or_undefined(found));
+    index.set(Index(found));
     flag.inspect(|flag| flag.set((found.is_some() || all_inactive).into()));
     match found {
-        Some(place) => finish_one(&handles[place], status),
-        None if all_inactive => finish_one(&Cell::new(MPI_REQUEST_NULL), status),
-        None => Ok(()),
+        Some(place) => finish_one(handles.place(place), status),
+        None => {
+            if all_inactive {
+                status.report_with(Status::EMPTY, MPI_SUCCESS);
+            }
+            Ok(())
+        }
     }
 }
 
 fn some(
-    handles: &[Cell<RequestHandle>],
+    handles: List<RequestHandle>,
     blocking: bool,
-    count: &Cell<i32>,
-    indices: Out<i32>,
-    statuses: Out<Status>,
+    count: Place<i32>,
+    indices: Out<Index>,
+    statuses: Statuses,
 ) -> Result<()> {
-    indices.slice(handles.len())?;
+    indices.list(handles.len())?;
     surveying(handles, |Survey { ids, places, done }| {
         let known = done.len();
         match (ids.is_empty(), known) {
@@ -153,17 +153,17 @@ fn some(
         done[known..].iter_mut().for_each(|found| *found = places[*found]);
         done.sort_unstable();
         count.set(done.len() as i32);
-        indices.fill(done.len(), done.iter().map(|&place| place as i32))?;
-        finish_many(done.iter().map(|&place| &handles[place]), statuses)
+        indices.fill(done.len(), done.iter().map(|&place| Index(Some(place))))?;
+        finish_many(done.iter().map(|&place| handles.place(place)), statuses)
     })
 }
 
-fn surveying<T>(handles: &[Cell<RequestHandle>], choose: impl FnOnce(&mut Survey) -> Result<T>) -> Result<T> {
+fn surveying<T>(handles: List<RequestHandle>, choose: impl FnOnce(&mut Survey) -> Result<T>) -> Result<T> {
     let mut survey = SPARE.0.take().unwrap_or_default();
     survey.ids.clear();
     survey.places.clear();
     survey.done.clear();
-    for (place, handle) in handles.iter().enumerate() {
+    for (place, handle) in handles.places().enumerate() {
         match active_id(handle.get())? {
             Some(Some(id)) => {
                 survey.ids.push(id);
@@ -192,7 +192,7 @@ fn is_done(handle: RequestHandle) -> Result<bool> {
 }
 
 #[inline]
-fn finish_one(handle: &Cell<RequestHandle>, status: Out<Status>) -> Result<()> {
+fn finish_one(handle: Place<RequestHandle>, status: Statuses) -> Result<()> {
     if routine::finish_request(
         handle,
         #[inline(always)]
@@ -201,7 +201,7 @@ fn finish_one(handle: &Cell<RequestHandle>, status: Out<Status>) -> Result<()> {
         return Ok(());
     }
     if active_id(handle.get())?.is_none() {
-        status.wanted(0).inspect(|status| status.set(Status::EMPTY));
+        status.report_with(Status::EMPTY, MPI_SUCCESS);
         return Ok(());
     }
     let (found, result) = finish(handle)?;
@@ -210,24 +210,16 @@ fn finish_one(handle: &Cell<RequestHandle>, status: Out<Status>) -> Result<()> {
 }
 
 /// Every request is finished, even after one has failed.
-fn finish_many<'a>(
-    handles: impl Iterator<Item = &'a Cell<RequestHandle>>,
-    statuses: Out<Status>,
-) -> Result<()> {
+fn finish_many(handles: impl Iterator<Item = Place<RequestHandle>>, statuses: Statuses) -> Result<()> {
     let mut first: Option<Failure> = None;
     for (index, handle) in handles.enumerate() {
-        let report = |found| {
-            statuses
-                .wanted(index)
-                .into_iter()
-                .for_each(|cell| cell.set(Status { error: MPI_SUCCESS, ..found }))
-        };
+        let report = |found| statuses.at(index).report_with(found, MPI_SUCCESS);
         if routine::finish_request(handle, report)? {
             continue;
         }
         let (status, result) = finish(handle)?;
         let error = result.as_ref().map_or_else(|failure| failure.0.code, |()| MPI_SUCCESS);
-        statuses.wanted(index).inspect(|cell| cell.set(Status { error, ..status }));
+        statuses.at(index).report_with(status, error);
         first = first.or(result.err());
     }
     first.map_or(Ok(()), |mut failure| {
@@ -238,7 +230,7 @@ fn finish_many<'a>(
 
 /// Waits for a request. A persistent one becomes inactive, and any other null.
 #[inline(never)]
-fn finish(handle: &Cell<RequestHandle>) -> Result<Outcome> {
+fn finish(handle: Place<RequestHandle>) -> Result<Outcome> {
     if handle.get() == MPI_REQUEST_NULL {
         return Ok((Status::EMPTY, Ok(())));
     }
@@ -246,17 +238,23 @@ fn finish(handle: &Cell<RequestHandle>) -> Result<Outcome> {
         // With one call at a time, nothing could complete it.
         let never = matches!(&request.work, Work::Generalized(_, its) if !its.is_complete.get());
         ensure!(!never, MPI_ERR_REQUEST, "MPI_Grequest_complete must be called before the wait");
-        Ok(request
-            .persistent
-            .is_some()
-            .then(|| (request.comm.clone(), std::mem::replace(&mut request.work, Work::Inactive))))
+        Ok(request.persistent.is_some().then(|| {
+            (
+                request.comm.clone(),
+                std::mem::replace(&mut request.work, Work::Inactive),
+                request.sections.clone(),
+            )
+        }))
     };
-    let (comm, work) = match requests::with(handle.get(), take)?? {
+    let (comm, work, sections) = match requests::with(handle.get(), take)?? {
         Some(persistent) => persistent,
         None => {
-            requests::remove(handle.replace(MPI_REQUEST_NULL)).map(|request| (request.comm, request.work))?
+            let request = requests::remove(handle.get())?;
+            handle.set(MPI_REQUEST_NULL);
+            (request.comm, request.work, request.sections)
         }
     };
     let (status, result) = work.finish(comm.as_deref().map(|comm| &**comm));
+    sections.inspect(|sections| sections.write_back());
     Ok((status, result.map_err(|failure| failure.on(comm))))
 }

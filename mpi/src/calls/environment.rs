@@ -6,25 +6,33 @@ use dalsegno_core::Group;
 use dalsegno_runtime::this_thread;
 
 use super::prelude::*;
-use crate::languages;
 use crate::objects::{ERRHANDLERS, INFOS};
 use crate::process::{self, Phase};
 
 /// The thread that initialized, and the level that it was given.
-static THREADS: OnceLock<(usize, i32)> = OnceLock::new();
+static THREADS: OnceLock<(usize, ThreadLevel)> = OnceLock::new();
 
-pub fn init(_argc: Out<i32>, _argv: Address) -> Result<()> {
+pub fn init(_argc: Out<i32>, _argv: Opaque) -> Result<()> {
     begin(MPI_THREAD_SINGLE)
 }
 
-pub fn init_thread(_argc: Out<i32>, _argv: Address, required: i32, provided: Out<i32>) -> Result<()> {
-    let level = required.clamp(MPI_THREAD_SINGLE, MPI_THREAD_SERIALIZED);
+pub fn init_thread(
+    _argc: Out<i32>,
+    _argv: Opaque,
+    required: ThreadLevel,
+    provided: Out<ThreadLevel>,
+) -> Result<()> {
+    let level = if let ThreadLevel::Number(..0) = required {
+        MPI_THREAD_SINGLE
+    } else {
+        required.min(MPI_THREAD_SERIALIZED)
+    };
     // MPICH lets this one be null.
     let _ = provided.set(level);
     begin(level)
 }
 
-fn begin(level: i32) -> Result<()> {
+fn begin(level: ThreadLevel) -> Result<()> {
     let member = process::join()?;
     let groups = [
         (MPI_COMM_WORLD, "MPI_COMM_WORLD", Group::world(member.rank, member.size)),
@@ -36,7 +44,7 @@ fn begin(level: i32) -> Result<()> {
     }
     INFOS.get(MPI_INFO_ENV)?.borrow_mut().push(("maxprocs".into(), member.size.to_string().into()));
     THREADS.get_or_init(|| (this_thread(), level));
-    languages::introduce();
+    super::attributes::predefine_keys(member.size);
     process::reach(Phase::Running);
     Ok(())
 }
@@ -64,7 +72,7 @@ pub fn finalized(flag: Out<i32>) -> Result<()> {
     flag.set(process::has_reached(Phase::Finalized).into())
 }
 
-pub fn query_thread(provided: Out<i32>) -> Result<()> {
+pub fn query_thread(provided: Out<ThreadLevel>) -> Result<()> {
     provided.set(threads()?.1)
 }
 
@@ -72,7 +80,7 @@ pub fn is_thread_main(flag: Out<i32>) -> Result<()> {
     flag.set((threads()?.0 == this_thread()).into())
 }
 
-fn threads() -> Result<(usize, i32)> {
+fn threads() -> Result<(usize, ThreadLevel)> {
     THREADS.get().copied().ok_or_else(|| failure!(MPI_ERR_OTHER, "MPI_Init has not been called"))
 }
 
@@ -80,12 +88,26 @@ pub fn get_version(version: Out<i32>, subversion: Out<i32>) -> Result<()> {
     version.set(3).and(subversion.set(1))
 }
 
-pub fn get_library_version(version: Out<u8>, resultlen: Out<i32>) -> Result<()> {
-    let text = concat!("Dalsegno ", env!("CARGO_PKG_VERSION"), ": MPI 3.1 with the MPICH binary interface");
-    resultlen.set(version.set_text(MPI_MAX_LIBRARY_VERSION_STRING as usize, text.as_bytes())?)
+pub fn get_library_version(version: TextOut, resultlen: Out<i32>) -> Result<()> {
+    let (own, abi) = (env!("CARGO_PKG_VERSION"), Abi::current().owner().trim_start_matches("the "));
+    let text = format!("Dalsegno {own}: MPI 3.1 with the {abi} binary interface");
+    resultlen.set(version.set(MPI_MAX_LIBRARY_VERSION_STRING.get(), text.as_bytes())?)
 }
 
-pub fn get_processor_name(name: Out<u8>, resultlen: Out<i32>) -> Result<()> {
+pub fn abi_get_version(major: Out<i32>, minor: Out<i32>) -> Result<()> {
+    let version = if Abi::current() == Abi::Standard { [1, 0] } else { [-1, -1] };
+    major.set(version[0]).and(minor.set(version[1]))
+}
+
+pub fn abi_get_info(info: Out<InfoHandle>) -> Result<()> {
+    if Abi::current() != Abi::Standard {
+        return info.set(MPI_INFO_NULL);
+    }
+    let sizes = ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"].map(|key| (key.into(), "8".into()));
+    info.set(INFOS.insert(Vec::from(sizes).into())?.handle)
+}
+
+pub fn get_processor_name(name: TextOut, resultlen: Out<i32>) -> Result<()> {
     // SAFETY: all zeros is a valid value, and the call fills it with C strings. The journal sees only glibc's calls.
     let mut system: libc::utsname = unsafe { std::mem::zeroed() };
     // SAFETY: as above.
@@ -96,8 +118,7 @@ pub fn get_processor_name(name: Out<u8>, resultlen: Out<i32>) -> Result<()> {
         }
     };
     // A program that sends the whole array must send the same bytes in every run.
-    name.fill(MPI_MAX_PROCESSOR_NAME as usize, std::iter::repeat(0))?;
-    resultlen.set(name.set_text(MPI_MAX_PROCESSOR_NAME as usize, node.to_bytes())?)
+    resultlen.set(name.set_whole(MPI_MAX_PROCESSOR_NAME.get(), node.to_bytes())?)
 }
 
 pub fn wtime() -> f64 {
@@ -111,16 +132,15 @@ pub fn wtick() -> f64 {
     1e-9
 }
 
-pub fn alloc_mem(size: isize, info: InfoHandle, baseptr: Address) -> Result<()> {
+pub fn alloc_mem(size: i64, info: InfoHandle, baseptr: Opaque) -> Result<()> {
     ensure!(size >= 0, MPI_ERR_ARG, "the size {size} is negative");
     super::info::check_hints(info)?;
-    let place = baseptr.as_out().cell()?;
+    baseptr.set(0, Width::Pointer)?;
     // Zeroed, so that bytes which are sent before they are set are the same in every run.
     // SAFETY: it has no precondition.
     let memory = unsafe { libc::calloc(size.max(1) as usize, 1) };
     ensure!(!memory.is_null(), MPI_ERR_NO_MEM, "{size} bytes are not to be had");
-    place.set(memory);
-    Ok(())
+    baseptr.set(Address::of(memory).value(), Width::Pointer)
 }
 
 pub fn free_mem(base: Address) -> Result<()> {

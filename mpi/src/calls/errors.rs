@@ -1,7 +1,7 @@
 //! Error handlers, classes and codes.
 
 use super::prelude::*;
-use crate::objects::errors::{self, ADDED};
+use crate::objects::errors::{self, ADDED, Added};
 use crate::objects::{ERRHANDLERS, Errhandler};
 
 pub use {
@@ -9,10 +9,13 @@ pub use {
     comm_set_errhandler as errhandler_set,
 };
 
-pub fn comm_create_errhandler(comm_errhandler_fn: Callback, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
-    ensure!(comm_errhandler_fn.is_some(), MPI_ERR_ARG, "the function is a null pointer");
-    errhandler
-        .set(ERRHANDLERS.insert(Errhandler { function: comm_errhandler_fn, ..Errhandler::default() })?.handle)
+pub fn comm_create_errhandler(comm_errhandler_fn: Function, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
+    ensure!(!comm_errhandler_fn.is_null(), MPI_ERR_ARG, "the function is a null pointer");
+    errhandler.set(
+        ERRHANDLERS
+            .insert(Errhandler { function: Some(comm_errhandler_fn), ..Errhandler::default() })?
+            .handle,
+    )
 }
 
 pub fn comm_set_errhandler(comm: CommHandle, errhandler: ErrhandlerHandle) -> Result<()> {
@@ -24,9 +27,14 @@ pub fn comm_get_errhandler(comm: CommHandle, errhandler: Out<ErrhandlerHandle>) 
     errhandler.set(ERRHANDLERS.share(&COMMS.get(comm)?.errhandler.borrow()))
 }
 
-pub fn comm_call_errhandler(comm: CommHandle, errorcode: i32) -> Result<()> {
+pub fn comm_call_errhandler(comm: CommHandle, errorcode: Code) -> Result<()> {
     COMMS.get(comm)?;
-    errors::raise("MPI_Comm_call_errhandler", comm, failure!(errorcode, "the program raised this error"));
+    errors::raise(
+        "MPI_Comm_call_errhandler",
+        comm,
+        failure!(errorcode, "the program raised this error"),
+        None,
+    );
     Ok(())
 }
 
@@ -38,35 +46,64 @@ pub fn errhandler_free(errhandler: Out<ErrhandlerHandle>) -> Result<()> {
     errhandler.set(MPI_ERRHANDLER_NULL)
 }
 
-pub fn error_class(errorcode: i32, errorclass: Out<i32>) -> Result<()> {
+pub fn error_class(errorcode: Code, errorclass: Out<Code>) -> Result<()> {
     errorclass.set(errors::class_of(errorcode)?)
 }
 
-pub fn error_string(errorcode: i32, string: Out<u8>, resultlen: Out<i32>) -> Result<()> {
-    resultlen.set(string.set_text(MPI_MAX_ERROR_STRING as usize, &errors::text_of(errorcode)?)?)
+pub fn error_string(errorcode: Code, string: TextOut, resultlen: Out<i32>) -> Result<()> {
+    resultlen.set(string.set(MPI_MAX_ERROR_STRING.get(), &errors::text_of(errorcode)?)?)
 }
 
-pub fn add_error_class(errorclass: Out<i32>) -> Result<()> {
+pub fn add_error_class(errorclass: Out<Code>) -> Result<()> {
     errorclass.set(add(None))
 }
 
-pub fn add_error_code(errorclass: i32, errorcode: Out<i32>) -> Result<()> {
+pub fn add_error_code(errorclass: Code, errorcode: Out<Code>) -> Result<()> {
     ensure!(errors::class_of(errorclass)? == errorclass, MPI_ERR_ARG, "{errorclass} is no error class");
     errorcode.set(add(Some(errorclass)))
 }
 
-pub fn add_error_string(errorcode: i32, string: In<u8>) -> Result<()> {
-    let (index, text) = (errors::added(errorcode)?, string.text()?);
-    ADDED.0.borrow_mut()[index].1 = text.into();
-    Ok(())
+pub fn add_error_string(errorcode: Code, string: Text) -> Result<()> {
+    let text = string.bytes()?;
+    errors::with_added(errorcode, |added| added.text = text.into())
 }
 
-fn add(class: Option<i32>) -> i32 {
-    let mut added = ADDED.0.borrow_mut();
-    let code = MPI_ERR_LASTCODE + 1 + added.len() as i32;
-    added.push((class.unwrap_or(code), Vec::new()));
-    if class.is_none() {
-        super::attributes::LAST_USED_CODE.0.set(code);
-    }
+pub fn remove_error_class(errorclass: Code) -> Result<()> {
+    let is_code_of_it = |added: &&Added| added.class == errorclass;
+    let members = ADDED.0.borrow().iter().flatten().filter(is_code_of_it).count();
+    ensure!(errors::class_of(errorclass)? == errorclass, MPI_ERR_ARG, "{errorclass} is no error class");
+    ensure!(members <= 1, MPI_ERR_ARG, "the class {errorclass} still has error codes");
+    remove(errorclass)
+}
+
+pub fn remove_error_code(errorcode: Code) -> Result<()> {
+    ensure!(errors::class_of(errorcode)? != errorcode, MPI_ERR_ARG, "{errorcode} is an error class");
+    remove(errorcode)
+}
+
+pub fn remove_error_string(errorcode: Code) -> Result<()> {
+    errors::with_added(errorcode, |added| added.text.clear())
+}
+
+pub(super) fn note_last_class() {
+    let added = ADDED.0.borrow();
+    let classes = added.iter().flatten().map(|added| added.class.number(Abi::current()));
+    super::attributes::set_predefined(
+        MPI_LASTUSEDCODE,
+        classes.fold(MPI_ERR_LASTCODE.get() as i32, i32::max),
+    );
+}
+
+fn add(class: Option<Code>) -> Code {
+    let code = errors::added_at(ADDED.0.borrow().len());
+    ADDED.0.borrow_mut().push(Some(Added { class: class.unwrap_or(code), text: Vec::new() }));
+    note_last_class();
     code
+}
+
+fn remove(code: Code) -> Result<()> {
+    let index = errors::added(code)?;
+    ADDED.0.borrow_mut()[index] = None;
+    note_last_class();
+    Ok(())
 }

@@ -6,7 +6,6 @@ use dalsegno_core::Neighbours;
 use super::grids::arrange;
 use super::info::check_hints;
 use super::prelude::*;
-use crate::languages::{UNWEIGHTED, WEIGHTS_EMPTY};
 use crate::objects::{Edges, Topology};
 
 /// As one of its ends is told of it: whether it leaves from there, the other end, and the weight.
@@ -33,7 +32,7 @@ pub fn graph_map(
     nnodes: i32,
     index: In<i32>,
     edges: In<i32>,
-    newrank: Out<i32>,
+    newrank: Out<i64>,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let nodes = described(&comm, nnodes, index, edges)?.0.len();
@@ -62,14 +61,13 @@ pub fn graph_get(
 pub fn graph_neighbors_count(comm: CommHandle, rank: i32, nneighbors: Out<i32>) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let (ends, edges) = graph_of(&comm)?;
-    nneighbors.set(edges_of(ends, edges, comm.index(rank, MPI_ERR_RANK)?).len() as i32)
+    nneighbors.set(edges_of(ends, edges, comm.member(rank)?).len() as i32)
 }
 
 pub fn graph_neighbors(comm: CommHandle, rank: i32, maxneighbors: i32, neighbors: Out<i32>) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let (ends, edges) = graph_of(&comm)?;
-    neighbors
-        .fill(length(maxneighbors)?, edges_of(ends, edges, comm.index(rank, MPI_ERR_RANK)?).iter().copied())
+    neighbors.fill(length(maxneighbors)?, edges_of(ends, edges, comm.member(rank)?).iter().copied())
 }
 
 pub fn dist_graph_create_adjacent(
@@ -88,7 +86,7 @@ pub fn dist_graph_create_adjacent(
     check_hints(info)?;
     let sources = weighed(&parent, length(indegree)?, sources, sourceweights)?;
     let destinations = weighed(&parent, length(outdegree)?, destinations, destweights)?;
-    let weighted = !sourceweights.is(UNWEIGHTED) && !destweights.is(UNWEIGHTED);
+    let weighted = !sourceweights.is_unweighted() && !destweights.is_unweighted();
     distribute(&parent, sources, destinations, weighted, comm_dist_graph)
 }
 
@@ -109,7 +107,7 @@ pub fn dist_graph_create(
     let mut edges = weighed(&parent, degrees.iter().sum(), destinations, weights)?.into_iter();
     let mut news = vec![Vec::<ToldEdge>::new(); parent.size()];
     for (&source, degree) in sources.slice(n)?.iter().zip(degrees) {
-        let from = parent.index(source, MPI_ERR_RANK)?;
+        let from = parent.member(source)?;
         for (destination, weight) in edges.by_ref().take(degree) {
             news[from].push([1, destination, weight]);
             news[destination as usize].push([0, source, weight]);
@@ -119,7 +117,7 @@ pub fn dist_graph_create(
     let side = |leaves| {
         mine.iter().filter(|edge| edge[0] == leaves).map(|&[_, end, weight]| (end, weight)).collect()
     };
-    distribute(&parent, side(0), side(1), !weights.is(UNWEIGHTED), comm_dist_graph)
+    distribute(&parent, side(0), side(1), !weights.is_unweighted(), comm_dist_graph)
 }
 
 pub fn dist_graph_neighbors_count(
@@ -151,7 +149,7 @@ pub fn dist_graph_neighbors(
         [(incoming, maxindegree, sources, sourceweights), (outgoing, maxoutdegree, destinations, destweights)]
     {
         ranks.fill(length(room)?, edges.iter().map(|&(rank, _)| rank))?;
-        if weighted && !weights.is(UNWEIGHTED) && !weights.is(WEIGHTS_EMPTY) {
+        if weighted && !weights.as_in().is_unweighted() && !weights.as_in().is_weights_empty() {
             weights.fill(length(room)?, edges.iter().map(|&(_, weight)| weight))?;
         }
     }
@@ -191,12 +189,11 @@ fn distribute(
 }
 
 fn weighed(comm: &Comm, count: usize, ranks: In<i32>, weights: In<i32>) -> Result<Edges> {
-    ensure!(count == 0 || !weights.is(WEIGHTS_EMPTY), MPI_ERR_ARG, "MPI_WEIGHTS_EMPTY is for no edges");
-    let weights = if weights.is(UNWEIGHTED) { &[] } else { weights.slice(count)? };
+    ensure!(count == 0 || !weights.is_weights_empty(), MPI_ERR_ARG, "MPI_WEIGHTS_EMPTY is for no edges");
+    let weights = if weights.is_unweighted() { &[] } else { weights.slice(count)? };
     ensure!(weights.iter().all(|&weight| weight >= 0), MPI_ERR_ARG, "a weight is negative");
-    let edge = |(at, &rank): (usize, _)| {
-        comm.index(rank, MPI_ERR_RANK).map(|_| (rank, weights.get(at).copied().unwrap_or(1)))
-    };
+    let edge =
+        |(at, &rank): (usize, _)| comm.member(rank).map(|_| (rank, weights.get(at).copied().unwrap_or(1)));
     ranks.slice(count)?.iter().enumerate().map(edge).collect()
 }
 

@@ -7,25 +7,26 @@ use dalsegno_core::{Dimension, Grid, Neighbours, balanced_factors};
 use super::prelude::*;
 use crate::objects::Topology;
 
-pub fn topo_test(comm: CommHandle, status: Out<i32>) -> Result<()> {
+pub fn topo_test(comm: CommHandle, status: Out<TopologyKind>) -> Result<()> {
     status.set(match COMMS.get(comm)?.topology.as_deref() {
         Some((Topology::Grid(_), _)) => MPI_CART,
         Some((Topology::Graph { .. }, _)) => MPI_GRAPH,
         Some((Topology::Distributed { .. }, _)) => MPI_DIST_GRAPH,
-        None => MPI_UNDEFINED,
+        None => TopologyKind::Number(MPI_UNDEFINED),
     })
 }
 
 pub fn dims_create(nnodes: i32, ndims: i32, dims: Out<i32>) -> Result<()> {
     ensure!(nnodes > 0, MPI_ERR_ARG, "the number of nodes, {nnodes}, is not positive");
     ensure!(ndims >= 0, MPI_ERR_DIMS, "the number of dimensions, {ndims}, is negative");
-    let (dims, mut left) = (dims.slice(ndims as usize)?, nnodes);
-    for fixed in dims.iter().map(|len| len.get()).filter(|&len| len != 0) {
+    let (dims, mut left) = (dims.list(ndims as usize)?, nnodes);
+    for fixed in dims.values().filter(|&len| len != 0) {
         ensure!(fixed > 0 && left % fixed == 0, MPI_ERR_DIMS, "the given dimensions do not divide {nnodes}");
         left /= fixed;
     }
-    let free: Vec<_> = dims.iter().filter(|len| len.get() == 0).collect();
-    let factors = balanced_factors(left as usize, free.len());
+    let free: Vec<_> = dims.places().filter(|len| len.get() == 0).collect();
+    let factor = if Abi::current() == Abi::OpenMpi { dealt_factors } else { balanced_factors };
+    let factors = factor(left as usize, free.len());
     let factors =
         factors.ok_or_else(|| failure!(MPI_ERR_DIMS, "the given dimensions do not make {nnodes}"))?;
     free.into_iter().zip(factors).for_each(|(len, factor)| len.set(factor as i32));
@@ -52,7 +53,7 @@ pub fn cart_map(
     ndims: i32,
     dims: In<i32>,
     periods: In<i32>,
-    newrank: Out<i32>,
+    newrank: Out<i64>,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let members = described(&comm, ndims, dims, periods)?.members();
@@ -94,7 +95,7 @@ pub fn cart_get(
 
 pub fn cart_coords(comm: CommHandle, rank: i32, maxdims: i32, coords: Out<i32>) -> Result<()> {
     let comm = COMMS.get(comm)?;
-    let (grid, member) = (grid_of(&comm)?, comm.index(rank, MPI_ERR_RANK)?);
+    let (grid, member) = (grid_of(&comm)?, comm.member(rank)?);
     ensure!(length(maxdims)? >= grid.0.len(), MPI_ERR_ARG, "the grid has more than {maxdims} dimensions");
     coords.fill(grid.0.len(), grid.coordinates(member).map(|at| at as i32))
 }
@@ -110,14 +111,16 @@ pub fn cart_shift(
     comm: CommHandle,
     direction: i32,
     disp: i32,
-    rank_source: Out<i32>,
-    rank_dest: Out<i32>,
+    rank_source: Out<Peer>,
+    rank_dest: Out<Peer>,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let grid = grid_of(&comm)?;
     ensure!((direction as usize) < grid.0.len(), MPI_ERR_ARG, "the grid has no dimension {direction}");
-    let shifted =
-        |by| grid.shifted(comm.me(), direction as usize, by).map_or(MPI_PROC_NULL, |member| member as i32);
+    let shifted = |by| {
+        grid.shifted(comm.me(), direction as usize, by)
+            .map_or(MPI_PROC_NULL, |member| Peer::Number(member as i32))
+    };
     rank_source.set(shifted(-i64::from(disp))).and(rank_dest.set(shifted(disp.into())))
 }
 
@@ -137,6 +140,23 @@ pub(super) fn arrange(
     newcomm.set(
         COMMS.insert(Comm { topology: Some(Rc::new((topology, neighbours))), ..parent.child(group) })?.handle,
     )
+}
+
+/// As Open MPI chooses, so that a program keeps its decomposition: each prime, largest first, goes to the
+/// smallest dimension.
+fn dealt_factors(mut product: usize, count: usize) -> Option<Vec<usize>> {
+    let (mut primes, mut trial) = (Vec::new(), 2);
+    while product > 1 {
+        trial = (trial..=product.isqrt()).find(|&prime| product.is_multiple_of(prime)).unwrap_or(product);
+        primes.push(trial);
+        product /= trial;
+    }
+    let mut factors = vec![1; count];
+    for prime in primes.into_iter().rev() {
+        *factors.iter_mut().min()? *= prime;
+    }
+    factors.sort_unstable_by(|one, other| other.cmp(one));
+    Some(factors)
 }
 
 fn described(comm: &Comm, ndims: i32, dims: In<i32>, periods: In<i32>) -> Result<Grid> {

@@ -24,7 +24,7 @@ pub fn group_size(group: GroupHandle, size: Out<i32>) -> Result<()> {
     size.set(GROUPS.get(group)?.len() as i32)
 }
 
-pub fn group_rank(group: GroupHandle, rank: Out<i32>) -> Result<()> {
+pub fn group_rank(group: GroupHandle, rank: Out<i64>) -> Result<()> {
     let me = process::member()?.rank;
     rank.set(or_undefined(GROUPS.get(group)?.iter().position(|&member| member == me)))
 }
@@ -32,20 +32,23 @@ pub fn group_rank(group: GroupHandle, rank: Out<i32>) -> Result<()> {
 pub fn group_translate_ranks(
     group1: GroupHandle,
     n: i32,
-    ranks1: In<i32>,
+    ranks1: In<Peer>,
     group2: GroupHandle,
-    ranks2: Out<i32>,
+    ranks2: Out<Peer>,
 ) -> Result<()> {
     let (from, n) = (GROUPS.get(group1)?, length(n)?);
     let to: FxHashMap<Rank, usize> = GROUPS.get(group2)?.iter().copied().zip(0..).collect();
-    let translate = |&rank: &i32| match rank {
+    let translate = |rank| match rank {
         MPI_PROC_NULL => Ok(MPI_PROC_NULL),
-        _ => Ok(or_undefined(to.get(&from[index_in(&from, rank)?]).copied())),
+        _ => {
+            let found = to.get(&from[index_in(&from, rank.number(Abi::current()))?]);
+            Ok(Peer::Number(or_undefined(found.copied()) as i32))
+        }
     };
-    ranks2.fill(n, ranks1.slice(n)?.iter().map(translate).collect::<Result<Vec<_>>>()?)
+    ranks2.fill(n, ranks1.list(n)?.values().map(translate).collect::<Result<Vec<_>>>()?)
 }
 
-pub fn group_compare(group1: GroupHandle, group2: GroupHandle, result: Out<i32>) -> Result<()> {
+pub fn group_compare(group1: GroupHandle, group2: GroupHandle, result: Out<Likeness>) -> Result<()> {
     result.set(compare(GROUPS.get(group1)?.to_vec(), GROUPS.get(group2)?.to_vec()))
 }
 
@@ -76,7 +79,7 @@ pub fn group_excl(group: GroupHandle, n: i32, ranks: In<i32>, newgroup: Out<Grou
 pub fn group_range_incl(
     group: GroupHandle,
     n: i32,
-    ranges: Out<[i32; 3]>,
+    ranges: Out<i32>,
     newgroup: Out<GroupHandle>,
 ) -> Result<()> {
     pick(group, &expand(group, n, ranges)?, true, newgroup)
@@ -85,13 +88,13 @@ pub fn group_range_incl(
 pub fn group_range_excl(
     group: GroupHandle,
     n: i32,
-    ranges: Out<[i32; 3]>,
+    ranges: Out<i32>,
     newgroup: Out<GroupHandle>,
 ) -> Result<()> {
     pick(group, &expand(group, n, ranges)?, false, newgroup)
 }
 
-pub(super) fn compare(mut one: Vec<Rank>, mut other: Vec<Rank>) -> i32 {
+pub(super) fn compare(mut one: Vec<Rank>, mut other: Vec<Rank>) -> Likeness {
     if one == other {
         return MPI_IDENT;
     }
@@ -123,9 +126,10 @@ fn pick(group: GroupHandle, ranks: &[i32], include: bool, newgroup: Out<GroupHan
     }
 }
 
-fn expand(group: GroupHandle, n: i32, ranges: Out<[i32; 3]>) -> Result<Vec<i32>> {
+fn expand(group: GroupHandle, n: i32, ranges: Out<i32>) -> Result<Vec<i32>> {
     let (group, mut ranks) = (GROUPS.get(group)?, Vec::new());
-    for [first, last, stride] in ranges.slice(length(n)?)?.iter().map(|range| range.get().map(i64::from)) {
+    for range in ranges.as_in().slice(3 * length(n)?)?.as_chunks::<3>().0 {
+        let [first, last, stride] = range.map(i64::from);
         ensure!(
             stride != 0 && (last - first) * stride.signum() >= 0,
             MPI_ERR_ARG,

@@ -7,6 +7,10 @@ pub fn info_create(info: Out<InfoHandle>) -> Result<()> {
     info.set(INFOS.insert(Info::default())?.handle)
 }
 
+pub fn info_create_env(_argc: i32, _argv: Opaque, info: Out<InfoHandle>) -> Result<()> {
+    info_dup(MPI_INFO_ENV, info)
+}
+
 pub fn info_dup(info: InfoHandle, newinfo: Out<InfoHandle>) -> Result<()> {
     newinfo.set(INFOS.insert(Info::clone(&*INFOS.get(info)?))?.handle)
 }
@@ -15,30 +19,47 @@ pub fn info_free(info: Out<InfoHandle>) -> Result<()> {
     info.set(INFOS.release(&INFOS.get_own(info.cell()?.get())?))
 }
 
-pub fn info_set(info: InfoHandle, key: In<u8>, value: In<u8>) -> Result<()> {
+pub fn info_set(info: InfoHandle, key: Text, value: Text) -> Result<()> {
     let (info, at) = find(info, key)?;
-    let value = value.text().map_err(|_| failure!(MPI_ERR_INFO_VALUE, "the value is a null pointer"))?;
-    ensure!(value.len() <= MPI_MAX_INFO_VAL as usize, MPI_ERR_INFO_VALUE, "the value is too long");
+    let value = value.stripped().map_err(|_| failure!(MPI_ERR_INFO_VALUE, "the value is a null pointer"))?;
+    ensure!(value.len() <= MPI_MAX_INFO_VAL.get(), MPI_ERR_INFO_VALUE, "the value is too long");
     match at {
         Some(at) => info.borrow_mut()[at].1 = value.into(),
-        None => info.borrow_mut().push((key.text()?.into(), value.into())),
+        None => info.borrow_mut().push((key.stripped()?.into(), value.into())),
     }
     Ok(())
 }
 
-pub fn info_delete(info: InfoHandle, key: In<u8>) -> Result<()> {
+pub fn info_delete(info: InfoHandle, key: Text) -> Result<()> {
     let (info, at) = find(info, key)?;
     info.borrow_mut().remove(at.ok_or_else(|| failure!(MPI_ERR_INFO_NOKEY, "the key is not there"))?);
     Ok(())
 }
 
-pub fn info_get(info: InfoHandle, key: In<u8>, valuelen: i32, value: Out<u8>, flag: Out<i32>) -> Result<()> {
+pub fn info_get(info: InfoHandle, key: Text, valuelen: i32, value: TextOut, flag: Out<i32>) -> Result<()> {
     let ((info, at), room) = (find(info, key)?, length(valuelen)? + 1);
-    at.map(|at| value.set_text(room, &info.borrow()[at].1)).transpose()?;
+    at.map(|at| value.set(room, &info.borrow()[at].1)).transpose()?;
     flag.set(at.is_some().into())
 }
 
-pub fn info_get_valuelen(info: InfoHandle, key: In<u8>, valuelen: Out<i32>, flag: Out<i32>) -> Result<()> {
+pub fn info_get_string(
+    info: InfoHandle,
+    key: Text,
+    buflen: Out<i32>,
+    value: TextOut,
+    flag: Out<i32>,
+) -> Result<()> {
+    let ((info, at), room) = (find(info, key)?, length(buflen.cell()?.get())?);
+    if let Some((_, found)) = at.and_then(|at| info.borrow().get(at).cloned()) {
+        if room > 0 {
+            value.set(room + 1 - value.terminator(), &found)?;
+        }
+        buflen.set((found.len() + value.terminator()) as i32)?;
+    }
+    flag.set(at.is_some().into())
+}
+
+pub fn info_get_valuelen(info: InfoHandle, key: Text, valuelen: Out<i32>, flag: Out<i32>) -> Result<()> {
     let (info, at) = find(info, key)?;
     at.map(|at| valuelen.set(info.borrow()[at].1.len() as i32)).transpose()?;
     flag.set(at.is_some().into())
@@ -48,22 +69,22 @@ pub fn info_get_nkeys(info: InfoHandle, nkeys: Out<i32>) -> Result<()> {
     nkeys.set(INFOS.get(info)?.borrow().len() as i32)
 }
 
-pub fn info_get_nthkey(info: InfoHandle, n: i32, key: Out<u8>) -> Result<()> {
+pub fn info_get_nthkey(info: InfoHandle, n: i32, key: TextOut) -> Result<()> {
     let info = INFOS.get(info)?;
     let entries = info.borrow();
     let (found, _) =
         entries.get(n as usize).ok_or_else(|| failure!(MPI_ERR_ARG, "there is no key number {n}"))?;
-    key.set_text(MPI_MAX_INFO_KEY as usize + 1, found).map(drop)
+    key.set(MPI_MAX_INFO_KEY.get() + 1, found).map(drop)
 }
 
 pub(super) fn check_hints(info: InfoHandle) -> Result<()> {
     if info == MPI_INFO_NULL { Ok(()) } else { INFOS.get(info).map(drop) }
 }
 
-fn find(info: InfoHandle, key: In<u8>) -> Result<(Ref<Info>, Option<usize>)> {
-    let (info, key) = (INFOS.get(info)?, key.text().unwrap_or_default());
+fn find(info: InfoHandle, key: Text) -> Result<(Ref<Info>, Option<usize>)> {
+    let (info, key) = (INFOS.get(info)?, key.stripped().unwrap_or_default());
     ensure!(
-        (1..=MPI_MAX_INFO_KEY as usize).contains(&key.len()),
+        (1..=MPI_MAX_INFO_KEY.get()).contains(&key.len()),
         MPI_ERR_INFO_KEY,
         "the key is empty or too long"
     );

@@ -19,6 +19,7 @@ mod probes;
 mod reductions;
 mod requests;
 mod routine;
+mod statuses;
 mod type_makers;
 mod type_queries;
 
@@ -39,16 +40,16 @@ pub use point_to_point::*;
 pub use probes::*;
 pub use reductions::*;
 pub use requests::*;
+pub use statuses::*;
 pub use type_makers::*;
 pub use type_queries::*;
 
 /// What nearly every call uses.
 mod prelude {
     pub use crate::abi::*;
-    pub use crate::failure::Result;
+    pub use crate::failure::{Result, length, natural};
     pub(crate) use crate::failure::{ensure, failure};
     pub use crate::handles::Ref;
     pub use crate::objects::{COMMS, Comm, TYPES, Type};
-    pub use crate::pointer::{Address, Callback, In, Out, length, natural};
     pub use crate::process::engine;
 }

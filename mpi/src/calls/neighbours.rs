@@ -7,10 +7,10 @@ use super::prelude::*;
 
 pub fn neighbor_allgather(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcount: i32,
+    recvcount: i64,
     recvtype: TypeHandle,
     comm: CommHandle,
     started: Started,
@@ -21,11 +21,11 @@ pub fn neighbor_allgather(
 
 pub fn neighbor_allgatherv(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcounts: In<i32>,
-    displs: In<i32>,
+    recvcounts: In<i64>,
+    displs: In<i64>,
     recvtype: TypeHandle,
     comm: CommHandle,
     started: Started,
@@ -36,10 +36,10 @@ pub fn neighbor_allgatherv(
 
 pub fn neighbor_alltoall(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcount: i32,
+    recvcount: i64,
     recvtype: TypeHandle,
     comm: CommHandle,
     started: Started,
@@ -50,12 +50,12 @@ pub fn neighbor_alltoall(
 
 pub fn neighbor_alltoallv(
     sendbuf: Address,
-    sendcounts: In<i32>,
-    sdispls: In<i32>,
+    sendcounts: In<i64>,
+    sdispls: In<i64>,
     sendtype: TypeHandle,
     recvbuf: Address,
-    recvcounts: In<i32>,
-    rdispls: In<i32>,
+    recvcounts: In<i64>,
+    rdispls: In<i64>,
     recvtype: TypeHandle,
     comm: CommHandle,
     started: Started,
@@ -71,32 +71,30 @@ pub fn neighbor_alltoallv(
 
 pub fn neighbor_alltoallw(
     sendbuf: Address,
-    sendcounts: In<i32>,
-    sdispls: In<isize>,
+    sendcounts: In<i64>,
+    sdispls: In<i64>,
     sendtypes: In<TypeHandle>,
     recvbuf: Address,
-    recvcounts: In<i32>,
-    rdispls: In<isize>,
+    recvcounts: In<i64>,
+    rdispls: In<i64>,
     recvtypes: In<TypeHandle>,
     comm: CommHandle,
     started: Started,
 ) -> Result<()> {
-    let outgoing =
-        |blocks| Blocks::typed(sendbuf, sendcounts, sdispls.slice(blocks)?.iter().copied(), sendtypes);
-    let incoming =
-        |blocks| Blocks::typed(recvbuf, recvcounts, rdispls.slice(blocks)?.iter().copied(), recvtypes);
+    let outgoing = |blocks| Blocks::typed(sendbuf, sendcounts, sdispls.list(blocks)?, sendtypes);
+    let incoming = |blocks| Blocks::typed(recvbuf, recvcounts, rdispls.list(blocks)?, recvtypes);
     exchange(comm, outgoing, incoming, started)
 }
 
-fn repeated<'call>(block: View, times: usize) -> Result<Blocks<'call>> {
+fn repeated(block: View, times: usize) -> Result<Blocks> {
     Ok(Blocks::Listed(vec![block; times]))
 }
 
 /// Each closure is given its number of blocks.
-fn exchange<'call>(
+fn exchange(
     comm: CommHandle,
-    outgoing: impl FnOnce(usize) -> Result<Blocks<'call>>,
-    incoming: impl FnOnce(usize) -> Result<Blocks<'call>>,
+    outgoing: impl FnOnce(usize) -> Result<Blocks>,
+    incoming: impl FnOnce(usize) -> Result<Blocks>,
     started: Started,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;

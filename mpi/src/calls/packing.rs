@@ -5,7 +5,6 @@ use dalsegno_core::View;
 use super::prelude::*;
 use crate::objects::kernels::{Extended, dalsegno_extended_convert};
 use crate::objects::number::{Number, Precision};
-use crate::objects::predefined::size_in;
 
 /// So many numbers in a row, each with its length here and in `external32`.
 struct Run {
@@ -17,85 +16,80 @@ struct Run {
 
 pub fn pack(
     inbuf: Address,
-    incount: i32,
+    incount: i64,
     datatype: TypeHandle,
     outbuf: Address,
-    outsize: i32,
-    position: Out<i32>,
+    outsize: i64,
+    position: Out<i64>,
     comm: CommHandle,
 ) -> Result<()> {
     COMMS.get(comm)?;
     let (values, position) = (Type::view(inbuf, incount, datatype)?, position.cell()?);
-    window(outbuf, outsize as isize, position.get() as isize, values.len())?.copy_from(&values);
-    position.set(position.get() + values.len() as i32);
+    window(outbuf, outsize, position.get(), values.len())?.copy_from(&values);
+    position.set(position.get() + values.len() as i64);
     Ok(())
 }
 
 pub fn unpack(
     inbuf: Address,
-    insize: i32,
-    position: Out<i32>,
+    insize: i64,
+    position: Out<i64>,
     outbuf: Address,
-    outcount: i32,
+    outcount: i64,
     datatype: TypeHandle,
     comm: CommHandle,
 ) -> Result<()> {
     COMMS.get(comm)?;
     let (values, position) = (Type::view(outbuf, outcount, datatype)?, position.cell()?);
-    values.copy_from(&window(inbuf, insize as isize, position.get() as isize, values.len())?);
-    position.set(position.get() + values.len() as i32);
+    values.copy_from(&window(inbuf, insize, position.get(), values.len())?);
+    position.set(position.get() + values.len() as i64);
     Ok(())
 }
 
-pub fn pack_size(incount: i32, datatype: TypeHandle, comm: CommHandle, size: Out<i32>) -> Result<()> {
+pub fn pack_size(incount: i64, datatype: TypeHandle, comm: CommHandle, size: Out<i64>) -> Result<()> {
     COMMS.get(comm)?;
     size.set(or_undefined(natural(incount)?.checked_mul(TYPES.get(datatype)?.map.size())))
 }
 
 pub fn pack_external(
-    datarep: In<u8>,
+    datarep: Text,
     inbuf: Address,
-    incount: i32,
+    incount: i64,
     datatype: TypeHandle,
     outbuf: Address,
-    outsize: isize,
-    position: Out<isize>,
+    outsize: i64,
+    position: Out<i64>,
 ) -> Result<()> {
     let (values, position) = (Type::view(inbuf, incount, datatype)?, position.cell()?);
     let packed = convert(&runs(datarep, incount, datatype)?, &values.to_vec(), true);
     window(outbuf, outsize, position.get(), packed.len())?.write(0, &packed);
-    position.set(position.get() + packed.len() as isize);
+    position.set(position.get() + packed.len() as i64);
     Ok(())
 }
 
 pub fn unpack_external(
-    datarep: In<u8>,
+    datarep: Text,
     inbuf: Address,
-    insize: isize,
-    position: Out<isize>,
+    insize: i64,
+    position: Out<i64>,
     outbuf: Address,
-    outcount: i32,
+    outcount: i64,
     datatype: TypeHandle,
 ) -> Result<()> {
     let (values, position) = (Type::view(outbuf, outcount, datatype)?, position.cell()?);
     let runs = runs(datarep, outcount, datatype)?;
     let packed = window(inbuf, insize, position.get(), external_len(&runs))?.to_vec();
     values.write(0, &convert(&runs, &packed, false));
-    position.set(position.get() + packed.len() as isize);
+    position.set(position.get() + packed.len() as i64);
     Ok(())
 }
 
-pub fn pack_external_size(
-    datarep: In<u8>,
-    incount: i32,
-    datatype: TypeHandle,
-    size: Out<isize>,
-) -> Result<()> {
-    size.set((external_len(&runs(datarep, 1, datatype)?) as isize).saturating_mul(natural(incount)? as isize))
+pub fn pack_external_size(datarep: Text, incount: i64, datatype: TypeHandle, size: Out<i64>) -> Result<()> {
+    size.set((external_len(&runs(datarep, 1, datatype)?) as i64).saturating_mul(natural(incount)? as i64))
 }
 
 /// The next `len` bytes of a packed buffer.
-fn window(buffer: Address, size: isize, position: isize, len: usize) -> Result<View> {
+fn window(buffer: Address, size: i64, position: i64, len: usize) -> Result<View> {
     ensure!(size >= 0 && position >= 0, MPI_ERR_ARG, "the size or the position is negative");
     let end = position as usize + len;
     ensure!(
@@ -106,9 +100,9 @@ fn window(buffer: Address, size: isize, position: isize, len: usize) -> Result<V
     Ok(buffer.bytes(end)?.part(position as usize..end))
 }
 
-fn runs(datarep: In<u8>, count: i32, datatype: TypeHandle) -> Result<Vec<Run>> {
+fn runs(datarep: Text, count: i64, datatype: TypeHandle) -> Result<Vec<Run>> {
     ensure!(
-        datarep.text()? == b"external32",
+        datarep.bytes()? == b"external32",
         MPI_ERR_UNSUPPORTED_DATAREP,
         "the only representation is external32"
     );
@@ -116,11 +110,11 @@ fn runs(datarep: In<u8>, count: i32, datatype: TypeHandle) -> Result<Vec<Run>> {
     TYPES
         .get(datatype)?
         .map
-        .visit_values(natural(count)?, |kind, count| kinds.push((kind as TypeHandle, count)));
+        .visit_values(natural(count)?, |kind, count| kinds.push((TypeHandle::at(kind as usize), count)));
     let run = |(kind, count)| {
-        let (number, count, native) = match TYPES.peek(kind, |its| its.number)? {
-            Number::Complex(precision) => (Number::Real(precision), 2 * count, size_in(kind) / 2),
-            number => (number, count, size_in(kind)),
+        let (number, count, native) = match TYPES.peek(kind, |its| (its.number, its.map.size()))? {
+            (Number::Complex(precision), size) => (Number::Real(precision), 2 * count, size / 2),
+            (number, size) => (number, count, size),
         };
         let external = match kind {
             MPI_LONG | MPI_UNSIGNED_LONG => 4,

@@ -20,14 +20,14 @@ struct Checked(Ref<Comm>, Transfer);
 #[inline]
 pub fn send(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
 ) -> Result<()> {
     if let Some(payload) = routine::contiguous(buf, count, datatype)
-        && let Some((to, context)) = COMMS.glance(
+        && let Some((to, context, tag)) = COMMS.glance(
             comm,
             #[inline(always)]
             |comm| routine::destination(comm, dest, tag),
@@ -43,10 +43,10 @@ pub fn send(
 
 pub fn ssend(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
 ) -> Result<()> {
     sending(buf, count, datatype, dest, tag, comm, Mode::Synchronous)?.run().1
@@ -54,10 +54,10 @@ pub fn ssend(
 
 pub fn bsend(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
 ) -> Result<()> {
     sending(buf, count, datatype, dest, tag, comm, Mode::Buffered)?.run().1
@@ -66,12 +66,12 @@ pub fn bsend(
 #[inline]
 pub fn recv(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    source: i32,
-    tag: i32,
+    source: Peer,
+    tag: Tag,
     comm: CommHandle,
-    status: Out<Status>,
+    status: Statuses,
 ) -> Result<()> {
     let (found, result) = if let Some(buffer) = routine::contiguous(buf, count, datatype)
         && let Some(comm) = COMMS.glance(comm, |comm| Some(comm.clone()))
@@ -101,17 +101,17 @@ pub fn recv(
 
 pub fn sendrecv(
     sendbuf: Address,
-    sendcount: i32,
+    sendcount: i64,
     sendtype: TypeHandle,
-    dest: i32,
-    sendtag: i32,
+    dest: Peer,
+    sendtag: Tag,
     recvbuf: Address,
-    recvcount: i32,
+    recvcount: i64,
     recvtype: TypeHandle,
-    source: i32,
-    recvtag: i32,
+    source: Peer,
+    recvtag: Tag,
     comm: CommHandle,
-    status: Out<Status>,
+    status: Statuses,
 ) -> Result<()> {
     let send = sending(sendbuf, sendcount, sendtype, dest, sendtag, comm, Mode::Standard)?;
     exchange(send, receiving(recvbuf, recvcount, recvtype, source, recvtag, comm)?, status)
@@ -119,14 +119,14 @@ pub fn sendrecv(
 
 pub fn sendrecv_replace(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    sendtag: i32,
-    source: i32,
-    recvtag: i32,
+    dest: Peer,
+    sendtag: Tag,
+    source: Peer,
+    recvtag: Tag,
     comm: CommHandle,
-    status: Out<Status>,
+    status: Statuses,
 ) -> Result<()> {
     let mut send = sending(buf, count, datatype, dest, sendtag, comm, Mode::Standard)?;
     let receive = receiving(buf, count, datatype, source, recvtag, comm)?;
@@ -148,16 +148,16 @@ pub fn sendrecv_replace(
 #[inline]
 pub fn isend(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
     if let Some(payload) = routine::contiguous(buf, count, datatype)
         && let Some(comm) = COMMS.glance(comm, |comm| Some(comm.clone()))
-        && let Some((to, context)) = routine::destination(&comm, dest, tag)
+        && let Some((to, context, tag)) = routine::destination(&comm, dest, tag)
     {
         let request = request.cell()?;
         let id = engine(
@@ -172,10 +172,10 @@ pub fn isend(
 
 pub fn issend(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
@@ -184,10 +184,10 @@ pub fn issend(
 
 pub fn ibsend(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
@@ -197,10 +197,10 @@ pub fn ibsend(
 #[inline]
 pub fn irecv(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    source: i32,
-    tag: i32,
+    source: Peer,
+    tag: Tag,
     comm: CommHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
@@ -221,10 +221,10 @@ pub fn irecv(
 
 pub fn send_init(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
@@ -233,10 +233,10 @@ pub fn send_init(
 
 pub fn ssend_init(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
@@ -245,10 +245,10 @@ pub fn ssend_init(
 
 pub fn bsend_init(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
@@ -257,53 +257,53 @@ pub fn bsend_init(
 
 pub fn recv_init(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    source: i32,
-    tag: i32,
+    source: Peer,
+    tag: Tag,
     comm: CommHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
     receiving(buf, count, datatype, source, tag, comm)?.keep(request)
 }
 
-pub fn buffer_attach(buffer: Address, size: i32) -> Result<()> {
-    buffer.bytes(length(size)?)?;
+pub fn buffer_attach(buffer: Address, size: i64) -> Result<()> {
+    let size = buffer.bytes(length(size)?)?.len();
     ensure!(ATTACHED.0.get().is_none(), MPI_ERR_BUFFER, "a buffer is attached already");
     ATTACHED.0.set(Some((buffer.value(), size)));
     Ok(())
 }
 
 /// No message is ever in the buffer, so there is nothing to wait for.
-pub fn buffer_detach(buffer_addr: Address, size: Out<i32>) -> Result<()> {
-    let (place, size) = (buffer_addr.as_out().cell()?, size.cell()?);
-    let (buffer, len) = ATTACHED.0.take().unwrap_or_default();
-    place.set(buffer);
-    size.set(len);
+pub fn buffer_detach(buffer_addr: Opaque, size: Out<i64>) -> Result<()> {
+    let (size, (buffer, len)) = (size.cell()?, ATTACHED.0.get().unwrap_or_default());
+    buffer_addr.set(buffer, Width::Pointer)?;
+    size.set(len as i64);
+    ATTACHED.0.take();
     Ok(())
 }
 
 fn sending(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    dest: i32,
-    tag: i32,
+    dest: Peer,
+    tag: Tag,
     comm: CommHandle,
     mode: Mode,
 ) -> Result<Checked> {
     let comm = COMMS.get(comm)?;
-    let (payload, to) = (Type::view(buf, count, datatype)?, comm.destination(dest, tag)?);
+    let (payload, tag, to) = (Type::view(buf, count, datatype)?, tag.checked()?, comm.destination(dest)?);
     let context = comm.group()?.context();
     Ok(Checked(comm, Transfer::Send { payload, to, context, tag, mode }))
 }
 
 fn receiving(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
-    source: i32,
-    tag: i32,
+    source: Peer,
+    tag: Tag,
     comm: CommHandle,
 ) -> Result<Checked> {
     let comm = COMMS.get(comm)?;
@@ -312,7 +312,7 @@ fn receiving(
     Ok(Checked(comm, transfer))
 }
 
-fn exchange(send: Checked, Checked(comm, receive): Checked, status: Out<Status>) -> Result<()> {
+fn exchange(send: Checked, Checked(comm, receive): Checked, status: Statuses) -> Result<()> {
     let receive = receive.start()?;
     let sent = send.run().1;
     if let (Err(_), Some(id)) = (&sent, receive.id()) {
@@ -341,6 +341,7 @@ impl Checked {
             comm: Some(self.0),
             work: Work::Inactive,
             persistent: Some(Rc::new(self.1)),
+            sections: None,
         })?)
     }
 }

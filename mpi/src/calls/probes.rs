@@ -3,32 +3,32 @@
 use super::prelude::*;
 use crate::objects::requests::{self, Work};
 
-pub fn probe(source: i32, tag: i32, comm: CommHandle, status: Out<Status>) -> Result<()> {
+pub fn probe(source: Peer, tag: Tag, comm: CommHandle, status: Statuses) -> Result<()> {
     look(source, tag, comm, true, None, status).map(drop)
 }
 
-pub fn iprobe(source: i32, tag: i32, comm: CommHandle, flag: Out<i32>, status: Out<Status>) -> Result<()> {
+pub fn iprobe(source: Peer, tag: Tag, comm: CommHandle, flag: Out<i32>, status: Statuses) -> Result<()> {
     flag.cell()?.set(look(source, tag, comm, false, None, status)?.into());
     Ok(())
 }
 
 pub fn mprobe(
-    source: i32,
-    tag: i32,
+    source: Peer,
+    tag: Tag,
     comm: CommHandle,
     message: Out<MessageHandle>,
-    status: Out<Status>,
+    status: Statuses,
 ) -> Result<()> {
     look(source, tag, comm, true, Some(message), status).map(drop)
 }
 
 pub fn improbe(
-    source: i32,
-    tag: i32,
+    source: Peer,
+    tag: Tag,
     comm: CommHandle,
     flag: Out<i32>,
     message: Out<MessageHandle>,
-    status: Out<Status>,
+    status: Statuses,
 ) -> Result<()> {
     flag.cell()?.set(look(source, tag, comm, false, Some(message), status)?.into());
     Ok(())
@@ -36,10 +36,10 @@ pub fn improbe(
 
 pub fn mrecv(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
     message: Out<MessageHandle>,
-    status: Out<Status>,
+    status: Statuses,
 ) -> Result<()> {
     let (comm, work) = take_up(buf, count, datatype, message)?;
     let (found, result) = work.finish(Some(&comm));
@@ -49,7 +49,7 @@ pub fn mrecv(
 
 pub fn imrecv(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
     message: Out<MessageHandle>,
     request: Out<RequestHandle>,
@@ -60,12 +60,12 @@ pub fn imrecv(
 
 /// Returns whether there is a message. With `matched`, it is set aside under a handle.
 fn look(
-    source: i32,
-    tag: i32,
+    source: Peer,
+    tag: Tag,
     comm: CommHandle,
     blocking: bool,
     matched: Option<Out<MessageHandle>>,
-    status: Out<Status>,
+    status: Statuses,
 ) -> Result<bool> {
     let comm = COMMS.get(comm)?;
     let filter = comm.filter(source, tag)?;
@@ -81,14 +81,15 @@ fn look(
     let Some(message) = found else { return Ok(false) };
     status.report(comm.status(message));
     if let Some(handle) = matched {
-        handle.set(requests::track(comm, Work::Message(engine(|engine| engine.set_aside(&message))?))?)?;
+        let request = requests::track(comm, Work::Message(engine(|engine| engine.set_aside(&message))?))?;
+        handle.set(Handle::at(request.slot()))?;
     }
     Ok(true)
 }
 
 fn take_up(
     buf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
     message: Out<MessageHandle>,
 ) -> Result<(Ref<Comm>, Work)> {

@@ -6,9 +6,12 @@ use super::blocks::{Started, launch, surely};
 use super::prelude::*;
 use crate::objects::{OPS, Op, Operation};
 
-pub fn op_create(user_fn: Callback, commute: i32, op: Out<OpHandle>) -> Result<()> {
-    ensure!(user_fn.is_some(), MPI_ERR_ARG, "the function is a null pointer");
-    op.set(OPS.insert(Op { function: user_fn, commutes: commute != 0, proxy: Default::default() })?.handle)
+pub fn op_create(user_fn: Function, commute: i32, op: Out<OpHandle>) -> Result<()> {
+    op.set(create(user_fn, commute, i32::MAX as usize)?)
+}
+
+pub fn op_create_c(user_fn: Function, commute: i32, op: Out<OpHandle>) -> Result<()> {
+    op.set(create(user_fn, commute, i64::MAX as usize)?)
 }
 
 pub fn op_free(op: Out<OpHandle>) -> Result<()> {
@@ -22,7 +25,7 @@ pub fn op_commutative(op: OpHandle, commute: Out<i32>) -> Result<()> {
 pub fn reduce_local(
     inbuf: Address,
     inoutbuf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
     op: OpHandle,
 ) -> Result<()> {
@@ -40,10 +43,10 @@ pub fn reduce_local(
 pub fn reduce(
     sendbuf: Address,
     recvbuf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
     op: OpHandle,
-    root: i32,
+    root: Peer,
     comm: CommHandle,
     started: Started,
 ) -> Result<()> {
@@ -61,7 +64,7 @@ pub fn reduce(
 pub fn allreduce(
     sendbuf: Address,
     recvbuf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
@@ -83,7 +86,7 @@ pub fn allreduce(
 pub fn scan(
     sendbuf: Address,
     recvbuf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
@@ -97,7 +100,7 @@ pub fn scan(
 pub fn exscan(
     sendbuf: Address,
     recvbuf: Address,
-    count: i32,
+    count: i64,
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
@@ -117,21 +120,21 @@ pub fn exscan(
 pub fn reduce_scatter(
     sendbuf: Address,
     recvbuf: Address,
-    recvcounts: In<i32>,
+    recvcounts: In<i64>,
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
     started: Started,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
-    let counts = recvcounts.slice(comm.size())?;
-    deal(sendbuf, recvbuf, |member| counts[member], datatype, op, &comm, started)
+    let counts = recvcounts.list(comm.size())?;
+    deal(sendbuf, recvbuf, |member| counts.get(member), datatype, op, &comm, started)
 }
 
 pub fn reduce_scatter_block(
     sendbuf: Address,
     recvbuf: Address,
-    recvcount: i32,
+    recvcount: i64,
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
@@ -140,17 +143,25 @@ pub fn reduce_scatter_block(
     deal(sendbuf, recvbuf, |_| recvcount, datatype, op, &COMMS.get(comm)?, started)
 }
 
+fn create(function: Function, commute: i32, most: usize) -> Result<OpHandle> {
+    ensure!(!function.is_null(), MPI_ERR_ARG, "the function is a null pointer");
+    Ok(OPS
+        .insert(Op { function: Some(function), most, commutes: commute != 0, proxy: Default::default() })?
+        .handle)
+}
+
 fn deal(
     sendbuf: Address,
     recvbuf: Address,
-    counts: impl Fn(usize) -> i32,
+    counts: impl Fn(usize) -> i64,
     datatype: TypeHandle,
     op: OpHandle,
     comm: &Ref<Comm>,
     started: Started,
 ) -> Result<()> {
     let datatype = Type::ready(datatype)?;
-    let total = (0..comm.size()).map(|member| natural(counts(member))).sum::<Result<usize>>()?;
+    let total = (0..comm.size())
+        .try_fold(0, |sum, member| natural(counts(member)).map(|count| count.saturating_add(sum)))?;
     let counts = |member| counts(member) as usize;
     let input = if sendbuf.is_in_place() { recvbuf } else { sendbuf }.array(total, &datatype.map)?;
     let output = recvbuf.array(counts(comm.me()), &datatype.map)?;

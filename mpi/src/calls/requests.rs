@@ -1,4 +1,4 @@
-//! Starting, cancelling and freeing requests, generalized requests, and what a status holds.
+//! Starting, cancelling and freeing requests, and generalized requests.
 
 use std::rc::Rc;
 
@@ -10,10 +10,11 @@ pub fn start(request: Out<RequestHandle>) -> Result<()> {
     startall(1, request)
 }
 
-pub fn startall(count: i32, requests: Out<RequestHandle>) -> Result<()> {
-    for handle in requests.slice(natural(count)?)?.iter().map(|handle| handle.get()) {
+pub fn startall(count: i64, requests: Out<RequestHandle>) -> Result<()> {
+    for handle in requests.list(natural(count)?)?.values() {
         let startable = |request: &mut Request| {
             let transfer = request.persistent.as_deref().filter(|_| matches!(request.work, Work::Inactive));
+            transfer.and(request.sections.as_ref()).inspect(|sections| sections.read());
             (transfer.cloned(), request.comm.clone())
         };
         let (transfer, comm) = requests::with(handle, startable)?;
@@ -38,10 +39,22 @@ pub fn cancel(request: Out<RequestHandle>) -> Result<()> {
 
 pub fn request_free(request: Out<RequestHandle>) -> Result<()> {
     let handle = request.cell()?.get();
-    match requests::with(handle, |request| request.work.clone())? {
+    let (work, sections) =
+        requests::with(handle, |request| (request.work.clone(), request.sections.clone()))?;
+    match work {
         Work::Inactive | Work::Done(_) => {}
-        Work::Send(id) => engine(|engine| engine.release_send(id))?,
-        Work::Receive(id, _) => engine(|engine| engine.release_receive(id))?,
+        Work::Send(id) => {
+            let copy = sections.map(|sections| sections.take_copy()).unwrap_or_default();
+            engine(|engine| engine.release_send(id, copy))?
+        }
+        Work::Receive(id, _) => {
+            ensure!(
+                sections.is_none(),
+                MPI_ERR_REQUEST,
+                "a receive into an array section must be waited for"
+            );
+            engine(|engine| engine.release_receive(id))?
+        }
         Work::Generalized(_, generalized) => {
             generalized.is_freed.set(true);
             return request.set(MPI_REQUEST_NULL).and(end_if_forsaken(handle, &generalized));
@@ -53,18 +66,18 @@ pub fn request_free(request: Out<RequestHandle>) -> Result<()> {
 }
 
 pub fn grequest_start(
-    grequest_query_fn: Callback,
-    grequest_free_fn: Callback,
-    grequest_cancel_fn: Callback,
-    extra_state: Address,
+    query: Function,
+    free: Function,
+    cancel: Function,
+    extra: Opaque,
     request: Out<RequestHandle>,
 ) -> Result<()> {
-    let (request, (is_fortran, is_complete, is_freed)) = (request.cell()?, Default::default());
-    let (query, free, cancel) = (grequest_query_fn, grequest_free_fn, grequest_cancel_fn);
+    let (request, (is_complete, is_freed)) = (request.cell()?, Default::default());
     let generalized =
-        Generalized { query, free, cancel, extra: extra_state, is_fortran, is_complete, is_freed };
+        Generalized { functions: RequestFunctions { query, free, cancel, extra }, is_complete, is_freed };
     let work = Work::Generalized(engine(|engine| engine.start_external())?, Rc::new(generalized));
-    requests::insert(Request { comm: None, work, persistent: None }).map(|handle| request.set(handle))
+    requests::insert(Request { comm: None, work, persistent: None, sections: None })
+        .map(|handle| request.set(handle))
 }
 
 pub fn grequest_complete(request: RequestHandle) -> Result<()> {
@@ -85,37 +98,4 @@ fn end_if_forsaken(handle: RequestHandle, generalized: &Generalized) -> Result<(
         generalized.free()?;
     }
     Ok(())
-}
-
-pub fn test_cancelled(status: In<Status>, flag: Out<i32>) -> Result<()> {
-    flag.set(status.get()?.is_cancelled().into())
-}
-
-pub fn get_count(status: In<Status>, datatype: TypeHandle, count: Out<i32>) -> Result<()> {
-    let (bytes, size) = (status.get()?.bytes(), TYPES.peek(datatype, |datatype| datatype.map.size())?);
-    count.set(or_undefined(bytes.is_multiple_of(size).then(|| bytes / size.max(1))))
-}
-
-pub fn get_elements(status: In<Status>, datatype: TypeHandle, count: Out<i32>) -> Result<()> {
-    count.set(or_undefined(TYPES.get(datatype)?.map.values_in(status.get()?.bytes())))
-}
-
-pub fn get_elements_x(status: In<Status>, datatype: TypeHandle, count: Out<i64>) -> Result<()> {
-    let values = TYPES.get(datatype)?.map.values_in(status.get()?.bytes());
-    count.set(values.map_or(MPI_UNDEFINED.into(), |values| values as i64))
-}
-
-pub fn status_set_cancelled(status: Out<Status>, flag: i32) -> Result<()> {
-    status.set(status.cell()?.get().cancelled(flag != 0))
-}
-
-pub fn status_set_elements(status: Out<Status>, datatype: TypeHandle, count: i32) -> Result<()> {
-    status_set_elements_x(status, datatype, count.into())
-}
-
-pub fn status_set_elements_x(status: Out<Status>, datatype: TypeHandle, count: i64) -> Result<()> {
-    let datatype = TYPES.get(datatype)?;
-    let bytes = usize::try_from(count).ok().and_then(|values| datatype.map.bytes_of(values));
-    let bytes = bytes.ok_or_else(|| failure!(MPI_ERR_COUNT, "the count {count} is negative or too large"))?;
-    status.set(status.cell()?.get().with_bytes(bytes))
 }

@@ -1,8 +1,6 @@
 //! Short cuts for plain sends and receives of contiguous bytes. Anything else, and so every wrong
 //! argument, is left to the general path.
 
-use std::cell::Cell;
-
 use dalsegno_core::{Context, Filter, Rank, RequestId, Run};
 
 use super::prelude::*;
@@ -10,7 +8,7 @@ use crate::objects::TYPES;
 use crate::objects::requests::{self, Work};
 
 #[inline(always)]
-pub fn contiguous(buffer: Address, count: i32, datatype: TypeHandle) -> Option<Run> {
+pub fn contiguous(buffer: Address, count: i64, datatype: TypeHandle) -> Option<Run> {
     let count = usize::try_from(count).ok()?;
     TYPES.glance(
         datatype,
@@ -20,16 +18,25 @@ pub fn contiguous(buffer: Address, count: i32, datatype: TypeHandle) -> Option<R
 }
 
 #[inline(always)]
-pub fn destination(comm: &Comm, rank: i32, tag: i32) -> Option<(Rank, Context)> {
-    let group = comm.group.get().filter(|_| (0..=Comm::TAG_UB).contains(&tag))?;
-    Some((group.find(rank as usize)?, group.context()))
+pub fn destination(comm: &Comm, rank: Peer, tag: Tag) -> Option<(Rank, Context, i32)> {
+    let group = comm.group.get()?;
+    let Peer::Number(rank) = rank else { return None };
+    Some((group.find(rank as usize)?, group.context(), tag.valid()?))
 }
 
 #[inline(always)]
-pub fn filter(comm: &Comm, source: i32, tag: i32) -> Option<Filter> {
-    let group = comm.group.get().filter(|_| tag == MPI_ANY_TAG || (0..=Comm::TAG_UB).contains(&tag))?;
-    let source = if source == MPI_ANY_SOURCE { None } else { Some(group.find(source as usize)?) };
-    Some(Filter { context: group.context(), source, tag: (tag != MPI_ANY_TAG).then_some(tag) })
+pub fn filter(comm: &Comm, source: Peer, tag: Tag) -> Option<Filter> {
+    let group = comm.group.get()?;
+    let source = match source {
+        MPI_ANY_SOURCE => None,
+        Peer::Number(rank) => Some(group.find(rank as usize)?),
+        _ => return None,
+    };
+    Some(Filter {
+        context: group.context(),
+        source,
+        tag: if tag == MPI_ANY_TAG { None } else { Some(tag.valid()?) },
+    })
 }
 
 /// Waits for a send or a receive. Returns false if it needs [`Work::finish`] after all.
@@ -56,9 +63,10 @@ pub fn finish(id: RequestId, capacity: usize, comm: &Comm, report: impl FnOnce(S
 
 /// As [`finish`], for a request of any kind.
 #[inline(always)]
-pub fn finish_request(handle: &Cell<RequestHandle>, report: impl FnOnce(Status)) -> Result<bool> {
+pub fn finish_request(place: Place<RequestHandle>, report: impl FnOnce(Status)) -> Result<bool> {
+    let handle = place.get();
     let transfer = requests::glance(
-        handle.get(),
+        handle,
         #[inline(always)]
         |request| {
             let (id, capacity) = match request.work {
@@ -66,13 +74,15 @@ pub fn finish_request(handle: &Cell<RequestHandle>, report: impl FnOnce(Status))
                 Work::Receive(id, capacity) => (id, capacity),
                 _ => return None,
             };
-            Some((id, capacity, request.comm.as_ref().filter(|_| request.persistent.is_none())?.clone()))
+            let is_plain = request.persistent.is_none() && request.sections.is_none();
+            Some((id, capacity, request.comm.as_ref().filter(|_| is_plain)?.clone()))
         },
     );
     let Some((id, capacity, comm)) = transfer else { return Ok(false) };
     let finished = finish(id, capacity, &comm, report)?;
     if finished {
-        requests::remove(handle.replace(MPI_REQUEST_NULL))?;
+        place.set(MPI_REQUEST_NULL);
+        requests::remove(handle)?;
     }
     Ok(finished)
 }

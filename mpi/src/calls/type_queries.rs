@@ -1,116 +1,192 @@
 //! Questions about datatypes and addresses.
 
 use super::prelude::*;
-use crate::objects::Recipe;
-use crate::objects::predefined::size_in;
+use crate::objects::number::Number;
 
-pub use get_address as address;
+pub use {
+    type_get_extent as type_get_extent_x, type_get_true_extent as type_get_true_extent_x,
+    type_size as type_size_x,
+};
 
-pub fn type_size(datatype: TypeHandle, size: Out<i32>) -> Result<()> {
-    size.set(or_undefined(Some(TYPES.peek(datatype, |its| its.map.size())?)))
-}
-
-pub fn type_size_x(datatype: TypeHandle, size: Out<i64>) -> Result<()> {
+pub fn type_size(datatype: TypeHandle, size: Out<i64>) -> Result<()> {
     size.set(TYPES.peek(datatype, |its| its.map.size())? as i64)
 }
 
-pub fn type_get_extent(datatype: TypeHandle, lb: Out<isize>, extent: Out<isize>) -> Result<()> {
-    type_lb(datatype, lb).and(type_extent(datatype, extent))
+pub fn type_get_extent(datatype: TypeHandle, lb: Out<i64>, extent: Out<i64>) -> Result<()> {
+    let (low, span) = bounds(datatype)?;
+    lb.set(low).and(extent.set(span))
 }
 
-pub fn type_get_extent_x(datatype: TypeHandle, lb: Out<i64>, extent: Out<i64>) -> Result<()> {
-    type_get_extent(datatype, lb.cast(), extent.cast())
-}
-
-pub fn type_get_true_extent(
-    datatype: TypeHandle,
-    true_lb: Out<isize>,
-    true_extent: Out<isize>,
-) -> Result<()> {
+pub fn type_get_true_extent(datatype: TypeHandle, true_lb: Out<i64>, true_extent: Out<i64>) -> Result<()> {
     let (low, span) = TYPES.peek(datatype, |its| its.map.true_bounds())?;
-    true_lb.set(low).and(true_extent.set(span as isize))
+    true_lb.set(low as i64).and(true_extent.set(span as i64))
 }
 
-pub fn type_get_true_extent_x(datatype: TypeHandle, true_lb: Out<i64>, true_extent: Out<i64>) -> Result<()> {
-    type_get_true_extent(datatype, true_lb.cast(), true_extent.cast())
+pub fn type_extent(datatype: TypeHandle, extent: Out<i64>) -> Result<()> {
+    extent.narrow_in_fortran().set(bounds(datatype)?.1)
 }
 
-pub fn type_extent(datatype: TypeHandle, extent: Out<isize>) -> Result<()> {
-    extent.set(TYPES.peek(datatype, |its| its.map.extent())?)
+pub fn type_lb(datatype: TypeHandle, displacement: Out<i64>) -> Result<()> {
+    displacement.narrow_in_fortran().set(bounds(datatype)?.0)
 }
 
-pub fn type_lb(datatype: TypeHandle, displacement: Out<isize>) -> Result<()> {
-    displacement.set(TYPES.peek(datatype, |its| its.map.lower_bound())?)
-}
-
-pub fn type_ub(datatype: TypeHandle, displacement: Out<isize>) -> Result<()> {
-    displacement.set(TYPES.peek(datatype, |its| its.map.lower_bound() + its.map.extent())?)
+pub fn type_ub(datatype: TypeHandle, displacement: Out<i64>) -> Result<()> {
+    displacement.narrow_in_fortran().set(bounds(datatype).map(|(low, span)| low + span)?)
 }
 
 pub fn type_get_envelope(
     datatype: TypeHandle,
-    num_integers: Out<i32>,
-    num_addresses: Out<i32>,
-    num_datatypes: Out<i32>,
-    combiner: Out<i32>,
+    num_integers: Out<i64>,
+    num_addresses: Out<i64>,
+    num_datatypes: Out<i64>,
+    combiner: Out<Combiner>,
 ) -> Result<()> {
-    let recipe = &TYPES.get(datatype)?.recipe;
-    num_integers.set(recipe.integers.len() as i32)?;
-    num_addresses.set(recipe.addresses.len() as i32)?;
-    num_datatypes.set(recipe.types.len() as i32)?;
-    combiner.set(recipe.combiner)
+    check_small(datatype)?;
+    envelope(datatype, [(INT, num_integers), (ADDRESS, num_addresses)], num_datatypes, combiner)
+}
+
+pub fn type_get_envelope_c(
+    datatype: TypeHandle,
+    num_integers: Out<i64>,
+    num_addresses: Out<i64>,
+    num_large_counts: Out<i64>,
+    num_datatypes: Out<i64>,
+    combiner: Out<Combiner>,
+) -> Result<()> {
+    let numbers = [(INT, num_integers), (ADDRESS, num_addresses), (COUNT, num_large_counts)];
+    envelope(datatype, numbers, num_datatypes, combiner)
 }
 
 pub fn type_get_contents(
     datatype: TypeHandle,
-    max_integers: i32,
-    max_addresses: i32,
-    max_datatypes: i32,
-    integers: Out<i32>,
-    addresses: Out<isize>,
+    max_integers: i64,
+    max_addresses: i64,
+    max_datatypes: i64,
+    integers: Out<i64>,
+    addresses: Out<i64>,
     datatypes: Out<TypeHandle>,
 ) -> Result<()> {
-    let datatype = TYPES.get(datatype)?;
-    ensure!(!datatype.is_predefined(), MPI_ERR_TYPE, "a predefined datatype has no contents");
-    let Recipe { integers: its_integers, addresses: its_addresses, types, .. } = &datatype.recipe;
-    let fits = its_integers.len() <= length(max_integers)?
-        && its_addresses.len() <= length(max_addresses)?
-        && types.len() <= length(max_datatypes)?;
-    ensure!(fits, MPI_ERR_ARG, "an array is shorter than MPI_Type_get_envelope says");
-    integers.fill(its_integers.len(), its_integers.iter().copied())?;
-    addresses.fill(its_addresses.len(), its_addresses.iter().copied())?;
-    datatypes.fill(types.len(), types.iter().map(|part| TYPES.share(part)))
+    check_small(datatype)?;
+    contents(
+        datatype,
+        &[(INT, max_integers, integers), (ADDRESS, max_addresses, addresses)],
+        max_datatypes,
+        datatypes,
+    )
 }
 
-pub fn type_match_size(typeclass: i32, size: i32, datatype: Out<TypeHandle>) -> Result<()> {
+pub fn type_get_contents_c(
+    datatype: TypeHandle,
+    max_integers: i64,
+    max_addresses: i64,
+    max_large_counts: i64,
+    max_datatypes: i64,
+    integers: Out<i64>,
+    addresses: Out<i64>,
+    large_counts: Out<i64>,
+    datatypes: Out<TypeHandle>,
+) -> Result<()> {
+    let numbers = [
+        (INT, max_integers, integers),
+        (ADDRESS, max_addresses, addresses),
+        (COUNT, max_large_counts, large_counts),
+    ];
+    contents(datatype, &numbers, max_datatypes, datatypes)
+}
+
+pub fn type_match_size(typeclass: TypeClass, size: i32, datatype: Out<TypeHandle>) -> Result<()> {
     let candidates: &[_] = match typeclass {
         MPI_TYPECLASS_INTEGER => &[MPI_INTEGER1, MPI_INTEGER2, MPI_INTEGER4, MPI_INTEGER8],
         MPI_TYPECLASS_REAL => &[MPI_REAL4, MPI_REAL8, MPI_REAL16],
         MPI_TYPECLASS_COMPLEX => &[MPI_COMPLEX8, MPI_COMPLEX16, MPI_COMPLEX32],
-        _ => &[],
+        TypeClass::Number(_) => &[],
     };
-    let found = candidates.iter().find(|&&handle| size_in(handle) == size as usize);
+    let found = candidates
+        .iter()
+        .find(|&&handle| TYPES.peek(handle, |its| its.map.size()).ok() == Some(size as usize));
     datatype
         .set(*found.ok_or_else(|| failure!(MPI_ERR_ARG, "no type of class {typeclass} has {size} bytes"))?)
 }
 
-pub fn type_set_name(datatype: TypeHandle, type_name: In<u8>) -> Result<()> {
-    TYPES.get(datatype)?.name.replace(type_name.text()?.into());
+/// Only the pairs that have names are known.
+pub fn type_get_value_index(
+    value_type: TypeHandle,
+    index_type: TypeHandle,
+    pair_type: Out<TypeHandle>,
+) -> Result<()> {
+    TYPES.get(value_type).and(TYPES.get(index_type))?;
+    let pairs = [MPI_SHORT_INT, MPI_2INT, MPI_LONG_INT, MPI_FLOAT_INT, MPI_DOUBLE_INT, MPI_LONG_DOUBLE_INT];
+    let is_wanted =
+        |&pair: &_| TYPES.peek(pair, |its| its.number).ok() == Some(Number::Located(value_type, index_type));
+    pair_type.set(pairs.into_iter().find(is_wanted).unwrap_or(MPI_DATATYPE_NULL))
+}
+
+pub fn type_set_name(datatype: TypeHandle, type_name: Text) -> Result<()> {
+    TYPES.get(datatype)?.name.replace(type_name.bytes()?.into());
     Ok(())
 }
 
-pub fn type_get_name(datatype: TypeHandle, type_name: Out<u8>, resultlen: Out<i32>) -> Result<()> {
-    resultlen.set(type_name.set_text(MPI_MAX_OBJECT_NAME as usize, &TYPES.get(datatype)?.name.borrow())?)
+pub fn type_get_name(datatype: TypeHandle, type_name: TextOut, resultlen: Out<i32>) -> Result<()> {
+    resultlen.set(type_name.set(MPI_MAX_OBJECT_NAME.get(), &TYPES.get(datatype)?.name.borrow())?)
 }
 
-pub fn get_address(location: Address, address: Out<isize>) -> Result<()> {
+pub fn get_address(location: Address, address: Out<i64>) -> Result<()> {
     address.set(location.value())
 }
 
-pub fn aint_add(base: isize, disp: isize) -> isize {
+pub fn address(location: Address, address: Out<i64>) -> Result<()> {
+    get_address(location, address.narrow_in_fortran())
+}
+
+pub fn aint_add(base: i64, disp: i64) -> i64 {
     base.wrapping_add(disp)
 }
 
-pub fn aint_diff(addr1: isize, addr2: isize) -> isize {
+pub fn aint_diff(addr1: i64, addr2: i64) -> i64 {
     addr1.wrapping_sub(addr2)
+}
+
+/// The lower bound and the extent.
+fn bounds(datatype: TypeHandle) -> Result<(i64, i64)> {
+    TYPES.peek(datatype, |its| (its.map.lower_bound() as i64, its.map.extent() as i64))
+}
+
+fn check_small(datatype: TypeHandle) -> Result<()> {
+    let is_small = TYPES.peek(datatype, |its| its.recipe.numbers_in(COUNT).next().is_none())?;
+    ensure!(
+        is_small,
+        MPI_ERR_TYPE,
+        "the datatype was made with large counts, so this call's _c form must decode it"
+    );
+    Ok(())
+}
+
+fn envelope<const N: usize>(
+    datatype: TypeHandle,
+    numbers: [(Form, Out<i64>); N],
+    num_datatypes: Out<i64>,
+    combiner: Out<Combiner>,
+) -> Result<()> {
+    let recipe = &TYPES.get(datatype)?.recipe;
+    numbers.into_iter().try_for_each(|(form, count)| count.set(recipe.numbers_in(form).count() as i64))?;
+    num_datatypes.set(recipe.types.len() as i64)?;
+    combiner.set(recipe.combiner)
+}
+
+/// Each array of numbers comes with its form and its length.
+fn contents(
+    datatype: TypeHandle,
+    numbers: &[(Form, i64, Out<i64>)],
+    max_datatypes: i64,
+    datatypes: Out<TypeHandle>,
+) -> Result<()> {
+    let datatype = TYPES.get(datatype)?;
+    ensure!(!datatype.is_predefined(), MPI_ERR_TYPE, "a predefined datatype has no contents");
+    let recipe = &datatype.recipe;
+    let needs = numbers.iter().map(|&(form, room, _)| (recipe.numbers_in(form).count(), room));
+    for (needed, room) in needs.chain([(recipe.types.len(), max_datatypes)]) {
+        ensure!(needed <= length(room)?, MPI_ERR_ARG, "an array is shorter than MPI_Type_get_envelope says");
+    }
+    numbers.iter().try_for_each(|&(form, _, array)| array.fill(usize::MAX, recipe.numbers_in(form)))?;
+    datatypes.fill(usize::MAX, recipe.types.iter().map(|part| TYPES.share(part)))
 }

@@ -8,10 +8,10 @@ use dalsegno_core::{Filter, Grid, Group, Neighbours, Rank};
 use super::attributes::Attributes;
 use super::errhandler::Errhandler;
 use crate::abi::*;
-use crate::failure::{Failure, Result, ensure, failure};
-use crate::handles::{Ref, Table};
+use crate::failure::{Failure, Result, failure};
+use crate::handles::{Ref, table};
 
-pub static COMMS: Table<Comm> = Table::new("communicator", MPI_COMM_NULL, MPI_ERR_COMM);
+table!(COMMS: Comm, CommKind, "communicator", MPI_ERR_COMM);
 
 pub struct Comm {
     /// Not to be communicated on: its context may be the parent's.
@@ -79,31 +79,35 @@ impl Comm {
 
     /// Checks a rank, which is of the error `class` if it is wrong.
     #[inline(always)]
-    pub fn index(&self, rank: i32, class: i32) -> Result<usize> {
-        let last = self.size() - 1;
-        ensure!(
-            rank as usize <= last,
-            class,
-            "there is no rank {rank}: the communicator has ranks 0 to {last}"
-        );
-        Ok(rank as usize)
+    pub fn index(&self, rank: Peer, class: Code) -> Result<usize> {
+        match rank {
+            Peer::Number(rank) if (rank as usize) < self.size() => Ok(rank as usize),
+            _ => Err(failure!(
+                class,
+                "there is no rank {rank}: the communicator has ranks 0 to {}",
+                self.size() - 1
+            )),
+        }
+    }
+
+    /// As `index`, where only a plain rank can stand.
+    pub fn member(&self, rank: i32) -> Result<usize> {
+        self.index(Peer::Number(rank), MPI_ERR_RANK)
     }
 
     /// `None` for `MPI_PROC_NULL`.
     #[inline(always)]
-    pub fn destination(&self, rank: i32, tag: i32) -> Result<Option<Rank>> {
-        check_tag(tag)?;
-        if rank == MPI_PROC_NULL {
-            Ok(None)
-        } else {
-            Ok(Some(self.members.member(self.index(rank, MPI_ERR_RANK)?)?))
+    pub fn destination(&self, rank: Peer) -> Result<Option<Rank>> {
+        match rank {
+            MPI_PROC_NULL => Ok(None),
+            _ => Ok(Some(self.members.member(self.index(rank, MPI_ERR_RANK)?)?)),
         }
     }
 
     /// `None` for `MPI_PROC_NULL`.
     #[inline(always)]
-    pub fn filter(&self, source: i32, tag: i32) -> Result<Option<Filter>> {
-        let tag = (tag != MPI_ANY_TAG).then(|| check_tag(tag)).transpose()?;
+    pub fn filter(&self, source: Peer, tag: Tag) -> Result<Option<Filter>> {
+        let tag = (tag != MPI_ANY_TAG).then(|| tag.checked()).transpose()?;
         let source = match source {
             MPI_PROC_NULL => return Ok(None),
             MPI_ANY_SOURCE => None,
@@ -114,8 +118,12 @@ impl Comm {
 
     #[inline(always)]
     pub fn status(&self, message: dalsegno_core::Status) -> Status {
-        let source = self.members.index_of(message.source) as i32;
-        Status::new(source, message.envelope.tag, message.envelope.len as usize)
+        Status {
+            source: Peer::Number(self.members.index_of(message.source) as i32),
+            tag: Tag::Number(message.envelope.tag),
+            bytes: message.envelope.len as usize,
+            is_cancelled: false,
+        }
     }
 }
 
@@ -132,13 +140,18 @@ impl Failure {
     }
 }
 
-#[inline]
-fn check_tag(tag: i32) -> Result<i32> {
-    ensure!(
-        (0..=Comm::TAG_UB).contains(&tag),
-        MPI_ERR_TAG,
-        "the tag {tag} is not from 0 to {}",
-        Comm::TAG_UB
-    );
-    Ok(tag)
+impl Tag {
+    /// `None` unless a message can have it.
+    #[inline(always)]
+    pub fn valid(self) -> Option<i32> {
+        match self {
+            Self::Number(tag @ 0..=Comm::TAG_UB) => Some(tag),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn checked(self) -> Result<i32> {
+        self.valid().ok_or_else(|| failure!(MPI_ERR_TAG, "the tag {self} is not from 0 to {}", Comm::TAG_UB))
+    }
 }

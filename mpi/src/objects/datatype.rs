@@ -7,11 +7,10 @@ use dalsegno_core::{Datatype, View};
 use super::attributes::Attributes;
 use super::number::Number;
 use crate::abi::*;
-use crate::failure::{Result, ensure};
-use crate::handles::{Ref, Table};
-use crate::pointer::{Address, natural};
+use crate::failure::{Result, ensure, natural};
+use crate::handles::{Ref, table};
 
-pub static TYPES: Table<Type> = Table::new("datatype", MPI_DATATYPE_NULL, MPI_ERR_TYPE);
+table!(TYPES: Type, TypeKind, "datatype", MPI_ERR_TYPE);
 
 pub struct Type {
     pub map: Datatype,
@@ -24,12 +23,19 @@ pub struct Type {
 }
 
 /// The call that made a type.
-#[derive(Default)]
 pub struct Recipe {
-    pub combiner: i32,
-    pub integers: Vec<i32>,
-    pub addresses: Vec<isize>,
+    pub combiner: Combiner,
+    pub numbers: Vec<Noted>,
     pub types: Vec<Ref<Type>>,
+}
+
+impl Recipe {
+    pub const NAMED: Self = Self { combiner: MPI_COMBINER_NAMED, numbers: Vec::new(), types: Vec::new() };
+
+    /// The arguments that came in one form.
+    pub fn numbers_in(&self, form: Form) -> impl Iterator<Item = i64> {
+        self.numbers.iter().filter(move |its| its.form == form).map(|its| its.value)
+    }
 }
 
 impl Type {
@@ -48,7 +54,7 @@ impl Type {
 
     /// A buffer as most calls name it.
     #[inline(always)]
-    pub fn view(buffer: Address, count: i32, handle: TypeHandle) -> Result<View> {
+    pub fn view(buffer: Address, count: i64, handle: TypeHandle) -> Result<View> {
         let count = natural(count)?;
         // MPICH does not look at the datatype of no elements, and programs have come to rely on that.
         if count == 0 && handle == MPI_DATATYPE_NULL {

@@ -3,83 +3,95 @@
 //! The library's own codes are plain classes. A class's text ends with its latest occurrence.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::mem::transmute;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::COMMS;
-use super::errhandler::ABORT;
 use crate::abi::*;
 use crate::failure::{Details, Failure, Result, failure};
-use crate::pointer::Callback;
 use crate::process;
 use crate::serialized::Serialized;
 
-/// The class and text of each code that the program has added, from just past `MPI_ERR_LASTCODE`.
-pub static ADDED: Serialized<RefCell<Vec<ClassAndText>>> = Serialized(RefCell::new(Vec::new()));
-static LATEST: Serialized<RefCell<BTreeMap<i32, String>>> = Serialized(RefCell::new(BTreeMap::new()));
+/// The codes that the program has added, from just past `MPI_ERR_LASTCODE`. `None` for one that it has removed.
+pub static ADDED: Serialized<RefCell<Vec<Option<Added>>>> = Serialized(RefCell::new(Vec::new()));
+static LATEST: Serialized<RefCell<BTreeMap<Code, String>>> = Serialized(RefCell::new(BTreeMap::new()));
+static NAMED_AS_UNSUPPORTED: Serialized<RefCell<BTreeSet<String>>> =
+    Serialized(RefCell::new(BTreeSet::new()));
 
-/// MPICH and later standards have classes up to this.
+/// No ABI has a class beyond this, but for the tool interface's.
 const LAST_CLASS: i32 = 105;
 
-type ClassAndText = (i32, Vec<u8>);
+pub struct Added {
+    pub class: Code,
+    pub text: Vec<u8>,
+}
 
-/// Calls the error handler, and returns the code if that returns.
+/// Calls the error handler, and returns the code if that returns. `thrower` is for `THROW_EXCEPTIONS`.
 #[cold]
-pub fn raise(call: &str, comm: CommHandle, mut failure: Failure) -> i32 {
-    type Function = unsafe extern "C-unwind" fn(*mut CommHandle, *mut i32, ...);
-    type Proxy = unsafe extern "C-unwind" fn(i32, *mut CommHandle, *mut i32, Callback);
+pub fn raise(call: &str, comm: CommHandle, mut failure: Failure, thrower: Option<Function>) -> i32 {
     let named = failure.take_comm();
-    let Details { mut code, text, .. } = *failure.0;
+    let Details { code, text, is_unsupported, .. } = *failure.0;
     let what = format!("{call}: {text}");
     let comm = named.or_else(|| COMMS.get(comm).or_else(|_| COMMS.get(MPI_COMM_WORLD)).ok());
     let found = comm.map(|comm| (comm.handle, comm.errhandler.borrow().clone()));
-    let Some((mut comm, handler)) =
-        found.filter(|(_, its)| ![MPI_ERRORS_ARE_FATAL, ABORT].contains(&its.handle))
+    let Some((comm, handler)) =
+        found.filter(|(_, its)| ![MPI_ERRORS_ARE_FATAL, MPI_ERRORS_ABORT].contains(&its.handle))
     else {
-        let status = class_of(code).ok().filter(|class| (1..=LAST_CLASS).contains(class));
-        process::die(
-            status.unwrap_or(MPI_ERR_OTHER),
+        let class =
+            class_of(code).ok().filter(|class| (1..=LAST_CLASS).contains(&class.number(Abi::current())));
+        process::fail(
+            class.unwrap_or(MPI_ERR_OTHER),
             format_args!("fatal error in {what} ({})", meaning(code)),
         );
     };
-    LATEST.0.borrow_mut().insert(code, what);
-    let returned = code;
-    // SAFETY: these are the types that the functions were registered with.
-    unsafe {
-        if let Some(proxy) = transmute::<Callback, Option<Proxy>>(handler.proxy.get()) {
-            proxy(0, &mut comm, &mut code, handler.function);
-        } else if let Some(function) = transmute::<Callback, Option<Function>>(handler.function) {
-            function(&mut comm, &mut code);
-        }
+    if is_unsupported && NAMED_AS_UNSUPPORTED.0.borrow_mut().insert(call.into()) {
+        let words = format!("{what}. The program was given an error, and goes on");
+        dalsegno_runtime::on_own_stack(|| process::warn(words));
     }
-    returned
+    LATEST.0.borrow_mut().insert(code, what);
+    if let Some(function) = handler.function.or(thrower.filter(|_| handler.handle == THROW_EXCEPTIONS)) {
+        function.handle_error(handler.proxy.get(), comm, code);
+    }
+    code.number(Abi::current())
+}
+
+/// The code at a place in [`ADDED`].
+pub fn added_at(index: usize) -> Code {
+    Code::Number((MPI_ERR_LASTCODE.get() + 1 + index) as i32)
 }
 
 /// The place in [`ADDED`] of a code that the program has added.
-pub fn added(code: i32) -> Result<usize> {
-    let index = usize::try_from(i64::from(code) - i64::from(MPI_ERR_LASTCODE) - 1).ok();
+pub fn added(code: Code) -> Result<usize> {
+    let index = usize::try_from(code.number(Abi::current()))
+        .ok()
+        .and_then(|its| its.checked_sub(MPI_ERR_LASTCODE.get() + 1));
     index
-        .filter(|&index| index < ADDED.0.borrow().len())
+        .filter(|&index| ADDED.0.borrow().get(index).is_some_and(Option::is_some))
         .ok_or_else(|| failure!(MPI_ERR_ARG, "{code} is no such error code"))
 }
 
-pub fn class_of(code: i32) -> Result<i32> {
-    match code {
-        0..=LAST_CLASS | MPI_ERR_LASTCODE => Ok(code),
-        _ => added(code).map(|index| ADDED.0.borrow()[index].0),
-    }
+/// Runs `visit` on a code that the program has added.
+pub fn with_added<T>(code: Code, visit: impl FnOnce(&mut Added) -> T) -> Result<T> {
+    added(code).map(|index| visit(ADDED.0.borrow_mut()[index].as_mut().expect("an added code")))
 }
 
-pub fn text_of(code: i32) -> Result<Vec<u8>> {
+pub fn class_of(code: Code) -> Result<Code> {
+    let (number, last) = (code.number(Abi::current()), MPI_ERR_LASTCODE.get() as i32);
+    if (0..=LAST_CLASS.min(last)).contains(&number) || number == last {
+        return Ok(code);
+    }
+    with_added(code, |added| added.class)
+}
+
+pub fn text_of(code: Code) -> Result<Vec<u8>> {
     class_of(code)?;
-    Ok(match (added(code), LATEST.0.borrow().get(&code)) {
-        (Ok(index), _) => ADDED.0.borrow()[index].1.clone(),
+    Ok(match (with_added(code, |added| added.text.clone()), LATEST.0.borrow().get(&code)) {
+        (Ok(text), _) => text,
         (_, Some(latest)) => format!("{}, last in {latest}", meaning(code)).into(),
         (_, None) => meaning(code).into(),
     })
 }
 
-fn meaning(code: i32) -> String {
+fn meaning(code: Code) -> String {
     let text = match code {
         MPI_SUCCESS => "no error",
         MPI_ERR_BUFFER => "invalid buffer",
@@ -110,7 +122,7 @@ fn meaning(code: i32) -> String {
         MPI_ERR_KEYVAL => "invalid attribute key",
         MPI_ERR_UNSUPPORTED_DATAREP => "unsupported data representation",
         MPI_ERR_UNSUPPORTED_OPERATION => "unsupported operation",
-        _ => return format!("error {code}"),
+        Code::Number(_) => return format!("error {code}"),
     };
     text.into()
 }

@@ -13,7 +13,6 @@ pub mod predefined;
 pub mod requests;
 
 use std::cell::RefCell;
-use std::sync::Once;
 
 pub use comm::{COMMS, Comm, Edges, Topology};
 use dalsegno_core::Rank;
@@ -22,24 +21,20 @@ pub use errhandler::{ERRHANDLERS, Errhandler};
 pub use op::{OPS, Op, Operation};
 
 use crate::abi::*;
-use crate::handles::Table;
+use crate::handles::table;
 
-/// Ranks of the whole job.
-pub static GROUPS: Table<Vec<Rank>> = Table::new("group", MPI_GROUP_NULL, MPI_ERR_GROUP);
-pub static INFOS: Table<Info> = Table::new("info object", MPI_INFO_NULL, MPI_ERR_INFO);
+// A group is ranks of the whole job.
+table!(GROUPS: Vec<Rank>, GroupKind, "group", MPI_ERR_GROUP);
+table!(INFOS: Info, InfoKind, "info object", MPI_ERR_INFO);
 
 /// Keys and values, oldest first.
 pub type Info = RefCell<Vec<(Vec<u8>, Vec<u8>)>>;
 
 /// Makes the objects that need no job.
-#[inline]
 pub fn predefine() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        GROUPS.predefine(MPI_GROUP_EMPTY, Vec::new());
-        INFOS.predefine(MPI_INFO_ENV, Info::default());
-        errhandler::predefine();
-        op::predefine();
-        predefined::predefine();
-    });
+    GROUPS.predefine(MPI_GROUP_EMPTY, Vec::new());
+    INFOS.predefine(MPI_INFO_ENV, Info::default());
+    errhandler::predefine();
+    op::predefine();
+    predefined::predefine();
 }

@@ -1,7 +1,6 @@
 //! Reduction operations.
 
 use std::cell::Cell;
-use std::mem::transmute;
 
 use dalsegno_core::{Array, Combine};
 
@@ -9,17 +8,18 @@ use super::Type;
 use super::kernels::{self, Kernel};
 use crate::abi::*;
 use crate::failure::{Result, failure};
-use crate::handles::{Ref, Table};
-use crate::pointer::Callback;
+use crate::handles::{Ref, table};
 
-pub static OPS: Table<Op> = Table::new("operation", MPI_OP_NULL, MPI_ERR_OP);
+table!(OPS: Op, OpKind, "operation", MPI_ERR_OP);
 
 pub struct Op {
     /// `None` for a predefined one.
-    pub function: Callback,
+    pub function: Option<Function>,
+    /// The most elements that the function takes at once.
+    pub most: usize,
     pub commutes: bool,
     /// Calls a C++ function for us.
-    pub proxy: Cell<Callback>,
+    pub proxy: Cell<Option<Function>>,
 }
 
 /// An operation on one datatype.
@@ -29,15 +29,16 @@ pub enum Operation {
 }
 
 pub fn predefine() {
-    for handle in MPI_MAX..=MPI_NO_OP {
-        OPS.predefine(handle, Op { function: None, commutes: handle < MPI_REPLACE, proxy: Cell::default() });
+    for handle in Handle::predefined() {
+        let commutes = ![MPI_REPLACE, MPI_NO_OP].contains(&handle);
+        OPS.predefine(handle, Op { function: None, most: 0, commutes, proxy: Cell::default() });
     }
 }
 
 impl Operation {
     #[inline]
     pub fn new(op: OpHandle, datatype: &Ref<Type>) -> Result<Self> {
-        if !(MPI_MAX..=MPI_NO_OP).contains(&op) {
+        if !op.is_predefined() || op == MPI_OP_NULL {
             return Ok(Self::Own(OPS.get(op)?, datatype.clone()));
         }
         let kernel = kernels::find(op, datatype.number, datatype.map.size());
@@ -63,28 +64,16 @@ impl Combine for Operation {
         if result.base() != higher {
             result.view().copy_from(&array(higher).view());
         }
-        for start in (0..count).step_by(i32::MAX as usize) {
-            let part = start..count.min(start + i32::MAX as usize);
-            op.call(array(lower.cast_mut()).part(part.clone()), result.part(part), datatype.handle);
+        for start in (0..count).step_by(op.most) {
+            let part = start..count.min(start + op.most);
+            let arrays = [array(lower.cast_mut()), result].map(|array| array.part(part.clone()).base());
+            if let Some(function) = op.function {
+                // SAFETY: the arrays are lent, and the part is short enough.
+                unsafe { function.reduce(op.proxy.get(), arrays, part.len(), datatype.handle) };
+            }
         }
         if result.base() != out {
             array(out).view().copy_from(&result.view());
-        }
-    }
-}
-
-impl Op {
-    fn call(&self, input: Array<'_>, in_out: Array<'_>, mut datatype: TypeHandle) {
-        type Function = unsafe extern "C" fn(*mut u8, *mut u8, &mut i32, &mut TypeHandle);
-        type Proxy = unsafe extern "C" fn(*mut u8, *mut u8, i32, TypeHandle, Callback);
-        let (mut count, input, in_out) = (input.count() as i32, input.base(), in_out.base());
-        // SAFETY: these are the types that the functions were registered with, and the arrays are lent.
-        unsafe {
-            if let Some(proxy) = transmute::<Callback, Option<Proxy>>(self.proxy.get()) {
-                proxy(input, in_out, count, datatype, self.function);
-            } else if let Some(function) = transmute::<Callback, Option<Function>>(self.function) {
-                function(input, in_out, &mut count, &mut datatype);
-            }
         }
     }
 }

@@ -9,62 +9,66 @@ use crate::abi::*;
 /// The bytes of a `long double` that hold its value.
 const EXTENDED_BYTES: usize = if cfg!(target_arch = "x86_64") { 10 } else { 16 };
 
-/// MPICH's own, which mpi4py uses for NumPy's `float16`.
-const MPIX_C_FLOAT16: TypeHandle = 0x4c00_0246;
-
 macro_rules! named {
-    ($($number:expr => $($handle:ident)+;)+) => {
-        [$($((stringify!($handle), $handle, $number),)+)+]
+    ($($number:expr, $size:literal => $($handle:ident)+;)+) => {
+        [$($((stringify!($handle), $handle, $number, $size),)+)+]
     };
 }
 
 pub fn predefine() {
     use Number::*;
     use Precision::*;
-    // The parts of a pair come before it.
+    // By their bytes. The parts of a pair come before it, and give it its size.
     let all = named! {
-        Signed => MPI_SIGNED_CHAR MPI_SHORT MPI_INT MPI_LONG MPI_LONG_LONG_INT MPI_INT8_T MPI_INT16_T MPI_INT32_T
-            MPI_INT64_T MPI_AINT MPI_OFFSET MPI_COUNT MPI_INTEGER MPI_INTEGER1 MPI_INTEGER2 MPI_INTEGER4
-            MPI_INTEGER8;
-        Unsigned => MPI_UNSIGNED_CHAR MPI_UNSIGNED_SHORT MPI_UNSIGNED MPI_UNSIGNED_LONG MPI_UNSIGNED_LONG_LONG
-            MPI_UINT8_T MPI_UINT16_T MPI_UINT32_T MPI_UINT64_T;
-        if std::ffi::c_char::MIN == 0 { Unsigned } else { Signed } => MPI_CHAR MPI_CHARACTER;
-        Real(Single) => MPI_FLOAT MPI_REAL MPI_REAL4;
-        Real(Double) => MPI_DOUBLE MPI_DOUBLE_PRECISION MPI_REAL8;
-        Real(Extended) => MPI_LONG_DOUBLE;
-        Real(Quad) => MPI_REAL16;
-        Complex(Single) => MPI_C_COMPLEX MPI_CXX_FLOAT_COMPLEX MPI_COMPLEX MPI_COMPLEX8;
-        Complex(Double) => MPI_C_DOUBLE_COMPLEX MPI_CXX_DOUBLE_COMPLEX MPI_DOUBLE_COMPLEX MPI_COMPLEX16;
-        Complex(Extended) => MPI_C_LONG_DOUBLE_COMPLEX MPI_CXX_LONG_DOUBLE_COMPLEX;
-        Complex(Quad) => MPI_COMPLEX32;
-        Logical => MPI_C_BOOL MPI_CXX_BOOL MPI_LOGICAL;
-        Byte => MPI_BYTE;
-        Opaque => MPI_PACKED MPIX_C_FLOAT16 MPI_WCHAR MPI_LB MPI_UB;
-        Located(MPI_SHORT, MPI_INT) => MPI_SHORT_INT;
-        Located(MPI_INT, MPI_INT) => MPI_2INT MPI_2INTEGER;
-        Located(MPI_LONG, MPI_INT) => MPI_LONG_INT;
-        Located(MPI_FLOAT, MPI_INT) => MPI_FLOAT_INT;
-        Located(MPI_DOUBLE, MPI_INT) => MPI_DOUBLE_INT;
-        Located(MPI_LONG_DOUBLE, MPI_INT) => MPI_LONG_DOUBLE_INT;
-        Located(MPI_FLOAT, MPI_FLOAT) => MPI_2REAL;
-        Located(MPI_DOUBLE, MPI_DOUBLE) => MPI_2DOUBLE_PRECISION;
+        Signed, 1 => MPI_SIGNED_CHAR MPI_INT8_T MPI_INTEGER1;
+        Signed, 2 => MPI_SHORT MPI_INT16_T MPI_INTEGER2;
+        Signed, 4 => MPI_INT MPI_INT32_T MPI_INTEGER MPI_INTEGER4;
+        Signed, 8 => MPI_LONG MPI_LONG_LONG_INT MPI_INT64_T MPI_AINT MPI_OFFSET MPI_COUNT MPI_INTEGER8;
+        Signed, 16 => MPI_INTEGER16;
+        Unsigned, 1 => MPI_UNSIGNED_CHAR MPI_UINT8_T;
+        Unsigned, 2 => MPI_UNSIGNED_SHORT MPI_UINT16_T;
+        Unsigned, 4 => MPI_UNSIGNED MPI_UINT32_T;
+        Unsigned, 8 => MPI_UNSIGNED_LONG MPI_UNSIGNED_LONG_LONG MPI_UINT64_T;
+        if std::ffi::c_char::MIN == 0 { Unsigned } else { Signed }, 1 => MPI_CHAR MPI_CHARACTER;
+        Real(Single), 4 => MPI_FLOAT MPI_REAL MPI_REAL4;
+        Real(Double), 8 => MPI_DOUBLE MPI_DOUBLE_PRECISION MPI_REAL8;
+        Real(Extended), 16 => MPI_LONG_DOUBLE;
+        Real(Quad), 16 => MPI_REAL16;
+        Complex(Single), 8 => MPI_C_FLOAT_COMPLEX MPI_CXX_FLOAT_COMPLEX MPI_COMPLEX MPI_COMPLEX8;
+        Complex(Double), 16 => MPI_C_DOUBLE_COMPLEX MPI_CXX_DOUBLE_COMPLEX MPI_DOUBLE_COMPLEX MPI_COMPLEX16;
+        Complex(Extended), 32 => MPI_C_LONG_DOUBLE_COMPLEX MPI_CXX_LONG_DOUBLE_COMPLEX;
+        Complex(Quad), 32 => MPI_COMPLEX32;
+        Logical, 1 => MPI_C_BOOL MPI_CXX_BOOL MPI_LOGICAL1;
+        Logical, 2 => MPI_LOGICAL2;
+        Logical, 4 => MPI_LOGICAL MPI_LOGICAL4;
+        Logical, 8 => MPI_LOGICAL8;
+        Logical, 16 => MPI_LOGICAL16;
+        Byte, 1 => MPI_BYTE;
+        Opaque, 0 => MPI_LB MPI_UB;
+        Opaque, 1 => MPI_PACKED;
+        Opaque, 2 => MPI_REAL2 MPIX_C_FLOAT16 MPIX_BFLOAT16;
+        Opaque, 4 => MPI_WCHAR MPI_COMPLEX4;
+        Located(MPI_SHORT, MPI_INT), 0 => MPI_SHORT_INT;
+        Located(MPI_INT, MPI_INT), 0 => MPI_2INT MPI_2INTEGER;
+        Located(MPI_LONG, MPI_INT), 0 => MPI_LONG_INT;
+        Located(MPI_FLOAT, MPI_INT), 0 => MPI_FLOAT_INT;
+        Located(MPI_DOUBLE, MPI_INT), 0 => MPI_DOUBLE_INT;
+        Located(MPI_LONG_DOUBLE, MPI_INT), 0 => MPI_LONG_DOUBLE_INT;
+        Located(MPI_FLOAT, MPI_FLOAT), 0 => MPI_2REAL;
+        Located(MPI_DOUBLE, MPI_DOUBLE), 0 => MPI_2DOUBLE_PRECISION;
+        Located(MPI_COMPLEX, MPI_COMPLEX), 0 => MPI_2COMPLEX;
+        Located(MPI_DOUBLE_COMPLEX, MPI_DOUBLE_COMPLEX), 0 => MPI_2DOUBLE_COMPLEX;
     };
-    for (name, handle, number) in all {
-        let made =
-            Type::new(map_of(handle, number), Recipe { combiner: MPI_COMBINER_NAMED, ..Recipe::default() });
-        TYPES
-            .predefine(handle, Type { committed: true.into(), number, name: Vec::from(name).into(), ..made });
+    for (name, handle, number, size) in all {
+        let made = Type::new(map_of(handle, number, size), Recipe::NAMED);
+        let name = Vec::from(if handle == MPI_C_FLOAT_COMPLEX { "MPI_C_COMPLEX" } else { name });
+        TYPES.predefine(handle, Type { committed: true.into(), number, name: name.into(), ..made });
     }
 }
 
-/// The handle of a single value holds its size.
-pub fn size_in(handle: TypeHandle) -> usize {
-    (handle >> 8 & 0xff) as usize
-}
-
-/// A value's kind is its handle.
-fn map_of(handle: TypeHandle, number: Number) -> Datatype {
-    let (kind, size) = (handle as u32, size_in(handle));
+/// A value's kind is its handle's slot.
+fn map_of(handle: TypeHandle, number: Number, size: usize) -> Datatype {
+    let kind = handle.slot() as u32;
     match number {
         _ if handle == MPI_LB => Datatype::marker(Bound::Lower),
         _ if handle == MPI_UB => Datatype::marker(Bound::Upper),

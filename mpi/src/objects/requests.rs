@@ -11,15 +11,14 @@ use super::Comm;
 use super::generalized::Generalized;
 use crate::abi::*;
 use crate::failure::{Failure, Result, ensure, failure};
-use crate::handles::{INDEX, MADE, Ref};
+use crate::handles::Ref;
 use crate::process::{self, engine};
+use crate::sections::Sections;
 use crate::serialized::Serialized;
 
 static REQUESTS: Serialized<RefCell<Slab<Request>>> = Serialized(RefCell::new(Slab::new()));
 /// The buffer of `MPI_Buffer_attach`. Only its size is used, as a buffered send goes into the log.
-pub static ATTACHED: Serialized<Cell<Option<(isize, i32)>>> = Serialized(Cell::new(None));
-
-const FIRST_HANDLE: RequestHandle = MADE | MPI_REQUEST_NULL;
+pub static ATTACHED: Serialized<Cell<Option<(i64, usize)>>> = Serialized(Cell::new(None));
 
 pub struct Request {
     /// `None` for a generalized request.
@@ -27,6 +26,8 @@ pub struct Request {
     pub work: Work,
     /// What `MPI_Start` does.
     pub persistent: Option<Rc<Transfer>>,
+    /// The copies that stand in for its buffers.
+    pub sections: Option<Rc<Sections>>,
 }
 
 #[derive(Clone)]
@@ -69,9 +70,9 @@ impl Transfer {
             Self::Send { to: None, .. } => Ok(Work::Done(Status::EMPTY)),
             Self::Send { payload, to: Some(to), context, tag, mode: Mode::Buffered } => {
                 let (needed, room) =
-                    (payload.len() + MPI_BSEND_OVERHEAD as usize, ATTACHED.0.get().map_or(0, |its| its.1));
+                    (payload.len() + MPI_BSEND_OVERHEAD.get(), ATTACHED.0.get().map_or(0, |its| its.1));
                 ensure!(
-                    needed <= room as usize,
+                    needed <= room,
                     MPI_ERR_BUFFER,
                     "the message needs {needed} bytes, and {room} are attached"
                 );
@@ -125,11 +126,11 @@ impl Work {
             (&Self::Receive(_, capacity), Ok(Completion::Received(message)), Some(comm)) => {
                 let status = comm.status(message);
                 if message.envelope.len > capacity as u64 {
-                    return (status.with_bytes(capacity), Err(truncated(status, capacity)));
+                    return (Status { bytes: capacity, ..status }, Err(truncated(status, capacity)));
                 }
                 status
             }
-            (_, Ok(Completion::Cancelled), _) => Status::EMPTY.cancelled(true),
+            (_, Ok(Completion::Cancelled), _) => Status { is_cancelled: true, ..Status::EMPTY },
             (Self::Done(status), ..) => *status,
             (Self::Duplicate(_, made), ..) => {
                 made.0.group.get_or_init(|| made.0.members.in_context(Context(made.1.get())));
@@ -148,8 +149,8 @@ impl Work {
 #[inline(always)]
 pub fn insert(request: Request) -> Result<RequestHandle> {
     let mut requests = REQUESTS.0.borrow_mut();
-    ensure!(requests.vacant_key() <= INDEX as usize, MPI_ERR_NO_MEM, "there are too many requests");
-    Ok(FIRST_HANDLE | requests.insert(request) as i32)
+    ensure!(requests.vacant_key() < RequestHandle::MOST_MADE, MPI_ERR_NO_MEM, "there are too many requests");
+    Ok(Handle::at(RequestHandle::FIRST_MADE + requests.insert(request)))
 }
 
 /// A request that is not persistent.
@@ -157,7 +158,8 @@ pub fn insert(request: Request) -> Result<RequestHandle> {
 pub fn track(comm: Ref<Comm>, work: Work) -> Result<RequestHandle> {
     // Filled in place, as moving what has just been written is slow.
     let work = ManuallyDrop::new(work);
-    let handle = insert(const { Request { comm: None, work: Work::Inactive, persistent: None } })?;
+    let handle =
+        insert(const { Request { comm: None, work: Work::Inactive, persistent: None, sections: None } })?;
     let request = &mut REQUESTS.0.borrow_mut()[slot(handle)];
     mem::forget((
         request.comm.replace(comm),
@@ -177,19 +179,19 @@ pub fn glance<T>(handle: RequestHandle, visit: impl FnOnce(&Request) -> Option<T
 pub fn with<T>(handle: RequestHandle, visit: impl FnOnce(&mut Request) -> T) -> Result<T> {
     let mut requests = REQUESTS.0.borrow_mut();
     let found = requests.get_mut(slot(handle)).filter(|request| !matches!(request.work, Work::Message(_)));
-    found.map(visit).ok_or_else(|| invalid(handle, "request"))
+    found.map(visit).ok_or_else(|| invalid("request"))
 }
 
 #[inline(always)]
 pub fn remove(handle: RequestHandle) -> Result<Request> {
-    REQUESTS.0.borrow_mut().try_remove(slot(handle)).ok_or_else(|| invalid(handle, "request"))
+    REQUESTS.0.borrow_mut().try_remove(slot(handle)).ok_or_else(|| invalid("request"))
 }
 
 /// Takes a matched message out of the table.
 pub fn take_message(handle: MessageHandle) -> Result<(Ref<Comm>, RequestId)> {
     let mut requests = REQUESTS.0.borrow_mut();
     let Some(Request { comm: Some(comm), work: Work::Message(id), .. }) = requests.get(slot(handle)) else {
-        return Err(invalid(handle, "matched message"));
+        return Err(invalid("matched message"));
     };
     let message = (comm.clone(), *id);
     requests.remove(slot(handle));
@@ -199,7 +201,7 @@ pub fn take_message(handle: MessageHandle) -> Result<(Ref<Comm>, RequestId)> {
 pub fn generalized(handle: RequestHandle) -> Result<Rc<Generalized>> {
     match with(handle, |request| request.work.clone())? {
         Work::Generalized(_, generalized) => Ok(generalized),
-        _ => Err(invalid(handle, "generalized request")),
+        _ => Err(invalid("generalized request")),
     }
 }
 
@@ -212,21 +214,21 @@ pub fn check_none_active(call: &'static str) -> Result<()> {
     }
 }
 
+/// Requests and matched messages share their slots.
 #[inline]
-fn slot(handle: RequestHandle) -> usize {
-    (handle ^ FIRST_HANDLE) as u32 as usize
+fn slot<K: Kind>(handle: Handle<K>) -> usize {
+    handle.slot().wrapping_sub(Handle::<K>::FIRST_MADE)
 }
 
 #[cold]
-fn invalid(handle: RequestHandle, noun: &str) -> Failure {
-    process::check_running().err().unwrap_or_else(|| failure!(MPI_ERR_REQUEST, "{handle:#x} is no {noun}"))
+fn invalid(noun: &str) -> Failure {
+    process::check_running().err().unwrap_or_else(|| failure!(MPI_ERR_REQUEST, "the handle is no {noun}"))
 }
 
 #[cold]
-fn truncated(message: Status, capacity: usize) -> Failure {
-    let (Status { source, tag, .. }, len) = (message, message.bytes());
+fn truncated(Status { source, tag, bytes, .. }: Status, capacity: usize) -> Failure {
     failure!(
         MPI_ERR_TRUNCATE,
-        "the buffer holds {capacity} bytes, but the message from rank {source} with tag {tag} has {len}"
+        "the buffer holds {capacity} bytes, but the message from rank {source} with tag {tag} has {bytes}"
     )
 }

@@ -9,13 +9,14 @@ use rustix::fs::{FileType, Stat};
 use rustix::mm::ProtFlags;
 use serde::{Deserialize, Serialize};
 
+use dalsegno_bindings::{Abi, LIBRARY};
+
 use super::error::Unfit;
 use super::fingerprint::{Fingerprints, MappedFile, modified_at};
 use super::semaphores::{Semaphores, is_semaphore};
 
 /// Dalsegno's own libraries. A job that another version resumes finds them in another folder.
-const OWN_FILES: [&str; 4] =
-    ["libdalsegno_shim.so", "libdalsegno_journal.so", "libdalsegno_alias.so", "libmpi.so.12"];
+const OWN_FILES: [&str; 3] = ["libdalsegno_shim.so", "libdalsegno_journal.so", LIBRARY];
 /// Shared memory that only a child could see.
 const ANONYMOUS: &str = "/dev/zero (deleted)";
 /// Looking for the pages of a larger mapping would take longer than a second.
@@ -87,7 +88,11 @@ pub fn survey(
     began: u64,
 ) -> Result<(Vec<Region>, Vec<MappedFile>), Unfit> {
     let own_file = |name| Some((rustix::fs::stat(own_folder?.join(name)).ok()?.st_ino, name));
-    let own = OWN_FILES.into_iter().filter_map(own_file).collect();
+    let own = OWN_FILES
+        .into_iter()
+        .chain(Abi::ALL.into_iter().flat_map(Abi::sonames).copied())
+        .filter_map(own_file)
+        .collect();
     let mut survey = Survey { fingerprints, semaphores, own, began, files: Vec::new() };
     let text = std::fs::read("/proc/self/smaps").map_err(|_| Unfit::Kernel("memory"))?;
     let is_copied =

@@ -62,6 +62,7 @@ pub(super) fn serve(
         (Request::CaughtUp, ..) => {
             out.tell(RankReport::CaughtUp { replayed: control.replayed() - rank.replayed_before })
         }
+        (Request::Warning(words), ..) => out.warn(words),
         (Request::PayloadDiffered(what), ..) => out.tell(RankReport::PayloadDiffered(what)),
         (Request::Finalizing, ..) => {
             out.push(Action::Secure);

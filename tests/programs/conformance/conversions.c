@@ -1,6 +1,12 @@
 /* Handles and statuses on their way to Fortran and back. */
 #include "../check.h"
 
+/* The standard's ABI has no conversions for Fortran, only those of latest.c. */
+#ifdef MPI_ABI_VERSION
+static void handles(void) {}
+static void statuses(void) {}
+#else
+
 /* In MPICH these are macros. Dalsegno has them as functions too, which the brackets reach. */
 #define ROUND_TRIP(Kind, Type, handle)                                                                       \
     do {                                                                                                     \
@@ -8,7 +14,7 @@
         extern Type(MPI_##Kind##_f2c)(MPI_Fint) __attribute__((weak));                                       \
         MPI_Fint converted = MPI_##Kind##_c2f(handle);                                                       \
         CHECK(MPI_##Kind##_f2c(converted) == handle);                                                        \
-        CHECK(is_mpich() || ((MPI_##Kind##_c2f)(handle) == converted && (MPI_##Kind##_f2c)(converted) == handle)); \
+        CHECK(is_native() || ((MPI_##Kind##_c2f)(handle) == converted && (MPI_##Kind##_f2c)(converted) == handle)); \
         show(#handle " is %x", converted);                                                                   \
     } while (0)
 
@@ -38,20 +44,23 @@ static void check_status(const MPI_Status *status) {
 static void statuses(void) {
     MPI_Status status, back[2] = {0};
     MPI_Fint integers[2][sizeof(MPI_Status) / sizeof(MPI_Fint)] = {0};
-    MPI_F08_status modern[2] = {0};
     int values[3] = {1, 2, 3};
     MPI_Sendrecv_replace(values, 3, MPI_INT, right, 9, left, 9, WORLD, &status);
     MPI_Status_c2f(&status, integers[0]);
     MPI_Status_f2c(integers[0], &back[0]);
     check_status(&back[0]);
-    if (is_mpich()) return;
+#if MPI_VERSION >= 4 || defined(DALSEGNO_MPI)
+    if (is_native()) return;
+    MPI_F08_status modern[2] = {0};
     MPI_Status_c2f08(&status, &modern[0]);
     MPI_Status_f082f(&modern[0], integers[1]);
     MPI_Status_f2f08(integers[1], &modern[1]);
     MPI_Status_f082c(&modern[1], &back[1]);
     CHECK(modern[0].MPI_SOURCE == left && !memcmp(integers[0], integers[1], sizeof integers[0]));
     check_status(&back[1]);
+#endif
 }
+#endif
 
 int main(void) {
     start();

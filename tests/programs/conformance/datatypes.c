@@ -144,6 +144,7 @@ static void structures_and_resizing(void) {
     MPI_Type_contiguous(3, resized, &type), examine(type, 12, -4, 36);
     MPI_Type_indexed(2, (int[]){1, 2}, (int[]){4, 1}, resized, &type), examine(type, 12, 8, 48);
     MPI_Type_create_resized(resized, 0, 4, &type), examine(type, 4, 0, 4);
+    examine(pair_of(resized, MPI_DOUBLE, 16), 12, -4, IS_OPEN_MPI ? 12 : 32);
     examine(resized, 4, -4, 12);
     MPI_Type_create_resized(MPI_INT, 0, -8, &type), examine(type, 4, 0, -8);
 }
@@ -241,6 +242,7 @@ static void larger_than_an_int(void) {
 
 /* MPI 3.0 removed these, but programs that were built long ago call them. */
 static void removed_calls(void) {
+#ifdef HAS_REMOVED_CALLS
     MPI_Datatype type;
     MPI_Aint lower, upper, extent;
     MPI_Type_hvector(2, 1, 12, MPI_INT, &type), examine(type, 8, 0, 16);
@@ -251,6 +253,7 @@ static void removed_calls(void) {
     MPI_Type_free(&type);
     MPI_Address(&extent, &lower);
     CHECK(lower == (MPI_Aint)&extent);
+#endif
 }
 
 int main(void) {
@@ -261,7 +264,7 @@ int main(void) {
     RUN(structures_and_resizing);
     RUN(subarrays);
     RUN(distributed_arrays);
-    RUN(names_and_fortran_kinds);
+    RUN_UNLESS_NATIVE(IS_NEW_MPICH, names_and_fortran_kinds);
     RUN(larger_than_an_int);
     RUN(removed_calls);
     return MPI_Finalize();

@@ -26,7 +26,7 @@ static void enquiries(void) {
     MPI_Get_version(&version, &subversion);
     CHECK(version * 10 + subversion >= 31);
     MPI_Get_library_version(library, &length);
-    CHECK(length > 0 && length == (int)strlen(library));
+    CHECK(length > 0 && length - (IS_OPEN_MPI && is_native()) == (int)strlen(library));
     MPI_Get_processor_name(name, &length);
     CHECK(length > 0 && length == (int)strlen(name));
     double first = MPI_Wtime();

@@ -125,12 +125,14 @@ static void own_handlers(void) {
     MPI_Errhandler_free(&handler);
     MPI_Comm_free(&child);
 
+#ifdef HAS_REMOVED_CALLS
     MPI_Errhandler_create(note_error, &handler);
     MPI_Errhandler_set(comm, handler);
     MPI_Errhandler same;
     MPI_Errhandler_get(comm, &same);
     CHECK(same == handler);
     MPI_Errhandler_free(&same), MPI_Errhandler_free(&handler);
+#endif
     FAILS(MPI_Bcast(data, 1, MPI_INT, size, comm), MPI_ERR_ROOT);
     EQUAL(handled_class, MPI_ERR_ROOT);
     MPI_Comm_free(&comm);
@@ -159,11 +161,11 @@ int main(void) {
     MPI_Errhandler_free(&handler);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-    RUN(wrong_messages);
-    RUN(wrong_collectives);
-    RUN(wrong_objects);
-    RUN(truncation);
-    RUN(own_handlers);
-    RUN(classes_and_strings);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_NEW_MPICH, wrong_messages);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_NEW_MPICH, wrong_collectives);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_NEW_MPICH, wrong_objects);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI, truncation);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_NEW_MPICH, own_handlers);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI, classes_and_strings);
     return MPI_Finalize();
 }

@@ -40,8 +40,13 @@ program f08_module
 
   out = [(rank + 7 * i, i = 1, 2 * n)]
   in = -1
-  call MPI_Irecv(in(2, :), n, MPI_INTEGER, left, 0, MPI_COMM_WORLD, requests(1))
-  call MPI_Isend(out(1::2), n, MPI_INTEGER, right, 0, MPI_COMM_WORLD, requests(2))
+  requests = MPI_REQUEST_NULL
+  if (MPI_SUBARRAYS_SUPPORTED) then
+    call MPI_Irecv(in(2, :), n, MPI_INTEGER, left, 0, MPI_COMM_WORLD, requests(1))
+    call MPI_Isend(out(1::2), n, MPI_INTEGER, right, 0, MPI_COMM_WORLD, requests(2))
+  else
+    call MPI_Sendrecv(out(1::2), n, MPI_INTEGER, right, 0, in(2, :), n, MPI_INTEGER, left, 0, MPI_COMM_WORLD, status)
+  end if
   call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE)
   if (any(in(2, :) /= out(1::2) - rank + left) .or. any(in(1::2, :) /= -1)) error stop 'wrong section'
   if (requests(1) /= MPI_REQUEST_NULL) error stop 'a request is left'

@@ -73,7 +73,7 @@ static void signed_integers(void) {
 }
 
 static void unsigned_integers(void) {
-    lowest = is_mpich() ? 0 : -3;
+    lowest = is_native() ? 0 : -3;
     INTEGER(unsigned char, MPI_UNSIGNED_CHAR);
     INTEGER(unsigned short, MPI_UNSIGNED_SHORT);
     INTEGER(unsigned, MPI_UNSIGNED);
@@ -147,9 +147,9 @@ static void long_doubles_keep_their_precision(void) {
 
 int main(void) {
     start();
-    RUN(signed_integers);
-    RUN(unsigned_integers);
-    RUN(reals_and_truths);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI, signed_integers);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI, unsigned_integers);
+    RUN_UNLESS_NATIVE(IS_NEW_MPICH, reals_and_truths);
     RUN(locations);
     RUN(long_doubles_keep_their_precision);
     return MPI_Finalize();

@@ -105,7 +105,7 @@ static MPI_Datatype particle_type(void) {
 /* 13 bytes each, so fragments end inside fields. The padding differs between runs, and is not sent. */
 static void fragments_cut_elements(void) {
     /* MPICH 4.0 truncates such a message once it has several fragments. */
-    int count = is_mpich() ? 100 : 90001;
+    int count = is_native() ? 100 : 90001;
     Particle *particles = malloc(count * sizeof *particles);
     int padding = (uintptr_t)particles >> 16 & 255;
     MPI_Datatype type = particle_type();

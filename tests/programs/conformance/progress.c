@@ -139,7 +139,7 @@ int main(void) {
     start();
     RUN(while_blocked_elsewhere);
     RUN(many_at_once_in_any_order);
-    RUN(different_orders_on_different_communicators);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI, different_orders_on_different_communicators);
     RUN(sparse_exchange);
     RUN(starting_is_local);
     return MPI_Finalize();

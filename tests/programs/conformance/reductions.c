@@ -117,7 +117,7 @@ int main(void) {
     MPI_Type_commit(&map_type);
     MPI_Op_create(compose, 0, &composition);
     /* On 2^k ranks, MPICH 4.0's reduce-scatter overruns a type that starts late. */
-    Form forms = is_mpich() && !(size & (size - 1)) ? SCATTER_BLOCK : FORMS;
+    Form forms = is_native() && !(size & (size - 1)) ? SCATTER_BLOCK : FORMS;
     for (int trial = 0; trial < 4 * LENGTH(counts); trial++) {
         nonblocking = trial % 2, in_place = trial / 2 % 2, count = counts[trial / 4], root = trial % size;
         for (Form form = REDUCE; form < forms; form++) reduce(form);

@@ -255,7 +255,7 @@ int main(void) {
     RUN(any_and_some);
     RUN(test_all_is_all_or_nothing);
     RUN(null_and_inactive_requests);
-    RUN(persistent);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI, persistent);
     RUN(cancelled_receives_never_match);
     RUN(a_cancel_succeeds_or_the_message_arrives);
     RUN(freed_requests_still_complete);

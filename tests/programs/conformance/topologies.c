@@ -37,7 +37,7 @@ static void exchange(MPI_Comm comm, int in_degree, const int *sources, const int
     /* MPICH 4.0's w form mixes up the two degrees. */
     int uneven = in_degree != out_degree;
     MPI_Allreduce(MPI_IN_PLACE, &uneven, 1, MPI_INT, MPI_LOR, comm);
-    for (int trial = 0; trial < (uneven && is_mpich() ? 8 : 10); trial++) {
+    for (int trial = 0; trial < (uneven && is_native() ? 8 : 10); trial++) {
         int nonblocking = trial % 2, form = trial / 2;
         for (int i = 0; i < LENGTH(in); i++) in[i] = UNTOUCHED;
         if (form == 0) EITHER(MPI_Neighbor_allgather, MPI_Ineighbor_allgather, out, 2, MPI_INT, in, 2, MPI_INT, comm);
@@ -93,7 +93,7 @@ static void cartesian(void) {
 
     int fewer = size > 1 ? size - 1 : 1;
     MPI_Cart_map(WORLD, 1, &fewer, periods, &other);
-    EQUAL(other == MPI_UNDEFINED, rank >= fewer);
+    if (!(IS_OPEN_MPI && is_native())) EQUAL(other == MPI_UNDEFINED, rank >= fewer);
     MPI_Cart_create(WORLD, 1, &fewer, periods, 1, &grid);
     EQUAL(grid == MPI_COMM_NULL, rank >= fewer);
     if (grid != MPI_COMM_NULL) MPI_Comm_free(&grid);

@@ -184,7 +184,7 @@ impl<'a> Program<'a> {
         }
         for (send, (_, message)) in sends.into_iter().zip(&outgoing) {
             if self.choice(6, Some(me)).is_multiple_of(5) && !message.synchronous {
-                self.engine.release_send(send)?;
+                self.engine.release_send(send, Vec::new())?;
                 self.process.mark(Mark::SendReleased);
                 continue;
             }

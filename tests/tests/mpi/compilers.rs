@@ -8,13 +8,19 @@ use dalsegno_tests::{Sandbox, binary, dalsegno};
 
 #[test]
 fn what_they_build_runs_in_a_job_and_alone_and_loads_no_other_mpi() {
-    for file in ["environment.c", "sample_sort.cpp", "mpif_header.f", "mpi_module.f90", "f08_module.f90"] {
+    for file in [
+        "latest.c",
+        "sample_sort.cpp",
+        "mpif_header.f",
+        "mpi_module.f90",
+        "f08_module.f90",
+        "fortran_arguments.f90",
+    ] {
         let program = Builder::Dalsegno.build(&source("conformance").join(file));
         assert!(program.under("run -n 3").succeeded().stdout.contains("2: "));
         assert_eq!(program.alone().succeeded().stdout, program.under("run -n 1").succeeded().stdout);
         let loaded = output_of(Command::new("ldd").arg(program.path()));
-        let mut libraries =
-            loaded.lines().filter(|line| line.contains("libmpi.so") || line.contains("libmpich.so"));
+        let mut libraries = loaded.lines().filter(|line| line.contains("libmpi"));
         assert!(
             libraries.clone().count() > 0 && libraries.all(|line| line.contains("/mpi/lib/")),
             "{loaded}"
@@ -87,5 +93,9 @@ fn failures_are_passed_on_or_named() {
     dalsegno("cc absent.c").failed(1, "absent.c");
     dalsegno("c++").failed(2, "say what to compile");
     Sandbox::new().with_variable("MPICH_CC", "no-such-cc").start("cc x.c").finish().failed(2, "no-such-cc");
-    Sandbox::new().with_variable("PATH", "").start("fc x.f90").finish().failed(2, "needs MPICH's bindings");
+    Sandbox::new()
+        .with_variable("PATH", "")
+        .start("fc x.f90")
+        .finish()
+        .failed(2, "cannot run the compiler gfortran");
 }

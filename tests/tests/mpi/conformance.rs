@@ -4,33 +4,14 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use dalsegno_tests::mpi::{Builder, output_of, project, recovered, source};
-use dalsegno_tests::{Finished, seeds};
-
-const KILLS: u64 = 4;
-
-/// Every line starts with its rank.
-fn rank_by_rank(run: &Finished) -> Vec<&str> {
-    let mut lines: Vec<_> = run.stdout.lines().collect();
-    lines.sort_by_key(|line| line.split(':').next());
-    lines
-}
+use dalsegno_tests::mpi::{self, Builder, conformance_programs, output_of, recovered, source};
+use dalsegno_tests::seeds;
 
 fn conforms(file: &str) {
-    let program = Builder::Mpich.build(&source("conformance").join(file));
     for (ranks, transport) in [(3, "shm"), (4, "tcp")] {
-        let expected = program.under_mpich(ranks).succeeded();
-        assert!(expected.stdout.lines().count() >= ranks);
-        for seed in seeds("DRILL_SEEDS", 1..=2) {
-            // A drill itself compares the run that it shows with an undisturbed one.
-            let words = format!("drill -n {ranks} --transport {transport} --kills {KILLS} --seed {seed}");
-            let run = recovered(program.under(&words), KILLS);
-            for (found, expected) in rank_by_rank(&run).into_iter().zip(rank_by_rank(&expected)) {
-                assert_eq!(found, expected);
-            }
-            assert_eq!(run.stdout.len(), expected.stdout.len());
-        }
+        mpi::conforms(Builder::Mpich, file, ranks, transport, seeds("DRILL_SEEDS", 1..=2));
     }
+    let program = Builder::Mpich.build(&source("conformance").join(file));
     // These rely on the programs' own checks.
     for options in [
         "-n 1",
@@ -44,7 +25,6 @@ fn conforms(file: &str) {
 
 macro_rules! programs {
     ($($name:ident . $extension:ident)*) => {
-        const PROGRAMS: &[&str] = &[$(concat!(stringify!($name), ".", stringify!($extension))),*];
         $(#[test]
         fn $name() {
             conforms(concat!(stringify!($name), ".", stringify!($extension)));
@@ -53,23 +33,40 @@ macro_rules! programs {
 }
 
 programs! {
-    attributes.c collectives.c communicators.c conversions.c datatypes.c environment.c errors.c operations.c
-    packing.c point_to_point.c probes.c progress.c reductions.c requests.c topologies.c
-    sample_sort.cpp mpif_header.f mpi_module.f90 f08_module.f90 objects.py
+    attributes.c collectives.c communicators.c conversions.c datatypes.c environment.c errors.c large_counts.c
+    operations.c packing.c point_to_point.c probes.c progress.c reductions.c requests.c topologies.c
+    sample_sort.cpp mpif_header.f mpi_module.f90 f08_module.f90 fortran_arguments.f90 objects.py
 }
 
 #[test]
 fn between_them_they_call_every_supported_function() {
-    let table = std::fs::read_to_string(project("mpi/include/mpi_calls.h")).unwrap();
-    let supported = table.lines().filter_map(|line| line.strip_prefix("DALSEGNO_CALL(")?.split(',').nth(1));
-    let mut uncalled: BTreeSet<_> = supported.map(|name| format!("MPI_{}", name.trim())).collect();
+    let supported = dalsegno_bindings::calls().into_iter().filter(|call| call.is_supported());
+    let mut uncalled: BTreeSet<_> = supported.map(|call| format!("MPI_{}", call.name)).collect();
     assert!(uncalled.len() > 200 && uncalled.contains("MPI_Send"));
-    let files =
-        PROGRAMS.iter().filter(|file| file.ends_with(".c")).map(|file| source("conformance").join(file));
+    let files = conformance_programs()
+        .into_iter()
+        .filter(|file| file.ends_with(".c"))
+        .map(|file| source("conformance").join(file));
     // MPI_Abort has no place in a program that must succeed.
     for file in files.chain([source("faults/endings.c")]) {
-        let imports = output_of(Command::new("nm").args(["-Duj"]).arg(Builder::Mpich.build(&file).path()));
+        // Debian's MPICH is too old for that one.
+        let builder = if file.ends_with("latest.c") { Builder::Dalsegno } else { Builder::Mpich };
+        let imports = output_of(Command::new("nm").args(["-Duj"]).arg(builder.build(&file).path()));
         uncalled.retain(|name| !imports.lines().any(|import| import == name));
     }
     assert_eq!(uncalled, BTreeSet::new());
+}
+
+#[test]
+fn array_sections_are_buffers_in_every_kind_of_call() {
+    for builder in [Builder::Mpich, Builder::Dalsegno] {
+        let program = builder.build(&source("faults/sections.f90"));
+        let runs = [("drill -n 3 --kills 3 --seed 1", 3), ("run -n 3 --log off --transport tcp", 0)];
+        for (words, restarts) in runs {
+            assert_eq!(
+                recovered(program.under(words), restarts).stdout.matches("sections passed").count(),
+                3
+            );
+        }
+    }
 }

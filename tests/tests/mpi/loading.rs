@@ -112,7 +112,7 @@ fn a_profiler_is_not_taken_for_another_mpi() {
 #[test]
 fn another_mpi_is_refused_however_it_is_loaded() {
     let workshop = Workshop::new();
-    for (name, hash) in [("libmpi-1a2b.so.12", "gnu"), ("libmpi.so.40", "sysv")] {
+    for (name, hash) in [("libmpi-1a2b.so.12", "gnu"), ("libmpi.so.20", "sysv")] {
         workshop.build(name, &format!("-shared -fPIC serial_mpi.c -Wl,-soname,{name},--hash-style={hash}"));
         let linked = format!("hello.c ./{name} -Wl,-rpath,$ORIGIN");
         let program = workshop.build("program", &linked);
@@ -162,4 +162,78 @@ fn an_installation_works_after_it_is_moved() {
     run(Program::new(project("examples/mpi/rod.c")).with("-o").with(&built), "cc").succeeded();
     let python = Builder::Dalsegno.build(&project("examples/mpi/rod.py"));
     assert_eq!(Program::new(built).alone().succeeded().stdout, run(python, "run -n 1").succeeded().stdout);
+}
+
+#[test]
+fn a_fortran_plug_in_shares_its_special_arguments_with_the_library() {
+    let (workshop, file) = (Workshop::new(), source("loading/in_place.f90"));
+    let plug_in = workshop.0.path("plug-in");
+    output_of(Builder::Mpich.compiler(&file).args(["-shared", "-fPIC", "-o"]).arg(&plug_in).arg(&file));
+    is_one_job(in_python(&plug_in).under("run -n 2"));
+}
+
+#[test]
+fn mpichs_cxx_library_runs_over_ours() {
+    let run = Builder::Mpich.build(&source("loading/classes.cpp")).under("run -n 2").succeeded();
+    assert_eq!(run.sorted_lines(), ["0: 10, refused", "1: 10, refused"]);
+}
+
+#[test]
+fn an_unsupported_call_is_named_once_though_its_error_is_hidden() {
+    let program = Builder::Mpich.build(&source("loading/unsupported.c"));
+    for (run, ranks) in [(program.under("run -n 3"), 3), (program.alone(), 1)] {
+        let run = run.succeeded();
+        assert_eq!(run.stdout, "3 failed\n".repeat(ranks));
+        assert_eq!(
+            run.stderr.matches("MPI_Open_port: Dalsegno does not support").count(),
+            1,
+            "{}",
+            run.stderr
+        );
+    }
+}
+
+#[test]
+fn check_names_the_abi_and_the_unsupported_calls() {
+    let said = |program: Program| program.under("check --").succeeded().stdout;
+    let plain = said(hello());
+    assert!(
+        plain.contains("loads: yes\nABI: MPICH") && plain.ends_with("unsupported calls: none\n"),
+        "{plain}"
+    );
+    let other = said(Builder::Mpich.build(&source("loading/unsupported.c")));
+    assert!(other.contains("unsupported calls: 1") && other.ends_with("  MPI_Open_port\n"), "{other}");
+    assert!(said(Builder::Mpich.build(&source("loading/classes.cpp"))).contains("loads: yes"));
+    assert!(said(Program::new("uname")).contains("ABI: none"));
+    Program::new(project("deploy/install")).under("check --").failed(2, "is no ELF binary");
+}
+
+#[test]
+fn what_will_not_load_is_explained_by_check_and_after_a_run() {
+    let workshop = Workshop::new();
+    workshop.build("libgone.so", "-shared -fPIC profiler.c -Wl,-soname,libgone.so");
+    let lacks_library = workshop.build("first", "hello.c -Wl,--no-as-needed ./libgone.so");
+    let lacks_symbol = workshop.build("second", "hello.c -DMPI_Finalize=MPIR_Err_create_code -Wl,-z,now");
+    let linked_in = workshop.build("third", "hello.c serial_mpi.c");
+    for (program, cause) in
+        [(lacks_library, "libgone.so is not found"), (lacks_symbol, "MPIR_Err_create_code, which is private")]
+    {
+        let checked = Program::new(&program).under("check --");
+        assert!(
+            checked.code == Some(1) && checked.stdout.contains("loads: no") && checked.stdout.contains(cause)
+        );
+        Program::new(&program).under("run -n 2").failed(127, cause);
+        behind_a_shell(&program).under("run -n 2").failed(127, "dalsegno check -- PROGRAM");
+    }
+    assert!(Program::new(linked_in).under("check --").failed(1, "").stdout.contains("cannot be replaced"));
+}
+
+#[test]
+fn ranks_get_the_variables_of_open_mpis_launcher() {
+    let script = "for name in RANK SIZE LOCAL_RANK LOCAL_SIZE NODE_RANK; do printenv OMPI_COMM_WORLD_$name; done | xargs";
+    let run = Program::new("sh")
+        .with("-c")
+        .with(script)
+        .under("mpiexec --use-hwthread-cpus --report-bindings --prefix /usr -np 2");
+    assert_eq!(run.failed(0, "--prefix /usr is Open MPI's").sorted_lines(), ["0 2 0 2 0", "1 2 1 2 1"]);
 }

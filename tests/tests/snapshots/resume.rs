@@ -115,7 +115,9 @@ fn hard_schedule_21_a_later_release_hands_over_to_the_one_that_the_job_has_kept(
     );
     let command = prefix.path("bin/dalsegno");
     let sandbox = killed_at_a_line(threaded(WORDS).start_by(&command, paused(), OPTIONS));
-    for file in ["bin/dalsegno", "lib/dalsegno/lib/libmpi.so.12", "lib/dalsegno/lib/libdalsegno_journal.so"] {
+    for file in
+        ["bin/dalsegno", "lib/dalsegno/lib/libdalsegno_mpi.so", "lib/dalsegno/lib/libdalsegno_journal.so"]
+    {
         replace_with_another(&prefix.path(file));
     }
     let (kept, aside) = (sandbox.path("job/job-release/bin/dalsegno"), sandbox.path("aside"));
