@@ -1,0 +1,6 @@
+(set! geometry-lattice (make lattice (size 16 8 no-size)))
+(set! geometry (list (make block (center 0 0) (size infinity 1 infinity) (material (make medium (epsilon 12))))))
+(set! sources (list (make source (src (make continuous-src (frequency 0.15))) (component Ez) (center -7 0))))
+(set! pml-layers (list (make pml (thickness 1))))
+(set! resolution 20)
+(run-until 100 (at-every 2 (lambda () (print "field " (meep-time) " " (get-field-point Ez (vector3 5 0)) "\n"))))
