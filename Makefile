@@ -39,6 +39,7 @@ demo: build
 bench: build
 	@deploy/install-deps mpi bench
 	@deploy/python-env $(VENV) packaged bench
+	@deploy/python-env $(TARGET)/mpich mpich
 	PYTHONPATH=bench $(VENV)/bin/python -B -m peers $(DALSEGNO) $(TARGET)/bench $(BENCH)
 
 install: build

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import comparison, journal, recovery, scaling, settings, snapshots
+from . import abis, comparison, journal, recovery, scaling, settings, snapshots
 from .mpis import Bench
 
 parser = argparse.ArgumentParser(prog="peers", description=__doc__)
@@ -14,14 +14,13 @@ parser.add_argument("folder", type=Path)
 parser.add_argument("--repeats", type=int, default=5, help="how often each job is started")
 parser.add_argument("--tables", type=re.compile, default="", help="only the tables whose names match")
 parser.add_argument("--rows", type=re.compile, default="", help="only these rows of 'peers' and 'journal'")
-parser.add_argument(
-    "--baseline", type=Path, help="the dalsegno that 'journal' compares with [default: MPICH]"
-)
+parser.add_argument("--baseline", type=Path, help="the dalsegno that 'journal' and 'front-ends' compare with")
 parser.add_argument("--shrink", type=int, default=1, help="divides the work of 'journal' and 'stencil'")
 chosen = parser.parse_args()
 
 TABLES: dict[str, Callable[[Bench], Iterator[str]]] = {
     "peers": lambda bench: comparison.compare(bench, chosen.rows),
+    "front-ends": abis.front_ends,
     "lammps": comparison.lammps,
     "journal": lambda bench: journal.files(bench, chosen.rows, chosen.shrink),
     "protection": settings.protection,

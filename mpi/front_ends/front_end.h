@@ -30,7 +30,13 @@ typedef struct {
 /* One of Open MPI's predefined objects. A program's copy of it gets these contents too. */
 #define OBJECT(name, bytes, kind, number) _Alignas(64) int name[bytes / sizeof(int)] = {kind, number}
 
-extern HIDDEN const Caller c_caller, mpif_caller, f08_caller;
+/* A front end's callers. The shim may overwrite them, and finds them as dalsegno_callers. */
+enum { FROM_C, FROM_MPIF, FROM_F08, LANGUAGES };
+extern HIDDEN Caller callers[LANGUAGES];
+#define c_caller callers[FROM_C]
+#define mpif_caller callers[FROM_MPIF]
+#define f08_caller callers[FROM_F08]
+
 extern HIDDEN const void *const *const objects[];
 
 int dalsegno_mpi_absent(const char *call, const char *section, const word *comm, const Caller *);

@@ -10,36 +10,37 @@ int *MPI_F_STATUS_IGNORE = &mpipriv1_[2], *MPI_F_STATUSES_IGNORE = mpipriv2_;
 int *MPI_F08_STATUS_IGNORE = MPIR_F08_MPI_STATUS_IGNORE_OBJ, *MPI_F08_STATUSES_IGNORE = MPIR_F08_MPI_STATUSES_IGNORE_OBJ;
 void *const MPI_T_PVAR_ALL_HANDLES = &(int){0};
 
-const Caller c_caller = {
-    .abi = MPICH,
-    .in_place = (void *)-1,
-    .status_ignore = (void *)1,
-    .statuses_ignore = (void *)1,
-    .unweighted = &weight_marks[0],
-    .weights_empty = &weight_marks[1],
+Caller callers[LANGUAGES] = {
+    [FROM_C] = {
+        .abi = MPICH,
+        .in_place = (void *)-1,
+        .status_ignore = (void *)1,
+        .statuses_ignore = (void *)1,
+        .unweighted = &weight_marks[0],
+        .weights_empty = &weight_marks[1],
+    },
+    [FROM_MPIF] = {
+        .abi = MPICH,
+        .is_fortran = 1,
+        .in_place = &mpipriv1_[1],
+        .bottom = &mpipriv1_[0],
+        .status_ignore = &mpipriv1_[2],
+        .statuses_ignore = mpipriv2_,
+        .unweighted = mpifcmb5_,
+        .weights_empty = mpifcmb9_,
+    },
+    [FROM_F08] = {
+        .abi = MPICH,
+        .is_fortran = 1,
+        .in_place = MPIR_F08_MPI_IN_PLACE,
+        .bottom = MPIR_F08_MPI_BOTTOM,
+        .status_ignore = MPIR_F08_MPI_STATUS_IGNORE_OBJ,
+        .statuses_ignore = MPIR_F08_MPI_STATUSES_IGNORE_OBJ,
+        .unweighted = __mpi_f08_link_constants_MOD_mpi_unweighted,
+        .weights_empty = __mpi_f08_link_constants_MOD_mpi_weights_empty,
+    },
 };
-
-const Caller mpif_caller = {
-    .abi = MPICH,
-    .is_fortran = 1,
-    .in_place = &mpipriv1_[1],
-    .bottom = &mpipriv1_[0],
-    .status_ignore = &mpipriv1_[2],
-    .statuses_ignore = mpipriv2_,
-    .unweighted = mpifcmb5_,
-    .weights_empty = mpifcmb9_,
-};
-
-const Caller f08_caller = {
-    .abi = MPICH,
-    .is_fortran = 1,
-    .in_place = MPIR_F08_MPI_IN_PLACE,
-    .bottom = MPIR_F08_MPI_BOTTOM,
-    .status_ignore = MPIR_F08_MPI_STATUS_IGNORE_OBJ,
-    .statuses_ignore = MPIR_F08_MPI_STATUSES_IGNORE_OBJ,
-    .unweighted = __mpi_f08_link_constants_MOD_mpi_unweighted,
-    .weights_empty = __mpi_f08_link_constants_MOD_mpi_weights_empty,
-};
+ALIAS(dalsegno_callers, callers);
 
 /* MPI_DUP_FN. */
 int MPIR_Dup_fn(int old, int key, void *extra, void *value, void **copy, int *flag) {
@@ -52,10 +53,13 @@ static void copy_status(const int *from, int *to, int *ierror) {
     memcpy(to, from, 5 * sizeof *to);
     if (ierror) *ierror = 0;
 }
-ALIAS(__mpi_f08_types_MOD_mpi_status_f2f08, copy_status);
-ALIAS(__mpi_f08_types_MOD_mpi_status_f082f, copy_status);
-ALIAS(__mpi_f08_types_MOD_pmpi_status_f2f08, copy_status);
-ALIAS(__mpi_f08_types_MOD_pmpi_status_f082f, copy_status);
+#define CONVERSION(name)                                       \
+    ALIAS(__mpi_f08_types_MOD_mpi_status_##name, copy_status); \
+    ALIAS(__mpi_f08_types_MOD_pmpi_status_##name, copy_status)
+CONVERSION(f2f08);
+CONVERSION(f082f);
+CONVERSION(c2f08);
+CONVERSION(f082c);
 
 /* No buffer may be in a GPU's memory. */
 static int no(void) { return 0; }

@@ -8,21 +8,19 @@ int *MPI_F08_STATUS_IGNORE = mpi_fortran_status_ignore_, *MPI_F08_STATUSES_IGNOR
 /* The header declares it, but names no handle after it. */
 OBJECT(ompi_mpi_ldblcplex, 512, -1, -1);
 
-const Caller c_caller = {
-    .abi = OPEN_MPI,
-    .in_place = (void *)1,
-    .unweighted = (void *)2,
-    .weights_empty = (void *)3,
-    .objects = objects,
-};
-
 #define FORTRAN_CALLER                                                                                     \
     {                                                                                                      \
         .abi = OPEN_MPI, .is_fortran = 1, .in_place = mpi_fortran_in_place_, .bottom = mpi_fortran_bottom_, \
         .status_ignore = mpi_fortran_status_ignore_, .statuses_ignore = mpi_fortran_statuses_ignore_,      \
         .unweighted = mpi_fortran_unweighted_, .weights_empty = mpi_fortran_weights_empty_,                \
     }
-const Caller mpif_caller = FORTRAN_CALLER, f08_caller = FORTRAN_CALLER;
+
+Caller callers[LANGUAGES] = {
+    [FROM_C] = {.abi = OPEN_MPI, .in_place = (void *)1, .unweighted = (void *)2, .weights_empty = (void *)3, .objects = objects},
+    [FROM_MPIF] = FORTRAN_CALLER,
+    [FROM_F08] = FORTRAN_CALLER,
+};
+ALIAS(dalsegno_callers, callers);
 
 static int copy_value(void *old, int key, void *extra, void *value, void **copy, int *flag) {
     *copy = value, *flag = 1;

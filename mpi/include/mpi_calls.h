@@ -681,6 +681,7 @@ DALSEGNO_UNDECLARED(int, Session_get_nth_pset, (MPI_Session session, MPI_Info in
 DALSEGNO_UNDECLARED(int, Session_get_num_psets, (MPI_Session session, MPI_Info info, int *npset_names))
 DALSEGNO_UNDECLARED(int, Session_get_pset_info, (MPI_Session session, const char *pset_name, MPI_Info *info))
 DALSEGNO_UNDECLARED(int, Session_init, (MPI_Info info, MPI_Errhandler errhandler, MPI_Session *session))
+DALSEGNO_UNDECLARED(int, Session_set_info, (MPI_Session session, MPI_Info info))
 DALSEGNO_UNDECLARED(int, Session_set_errhandler, (MPI_Session session, MPI_Errhandler errhandler))
 
 DALSEGNO_SECTION("Partitioned communication")

@@ -35,6 +35,9 @@ typedef struct {
     const Family *foreign_family;
     /* An object that needs each family. */
     const char *users[FAMILIES];
+    /* Each front end's description of its callers. */
+    void *callers[FAMILIES];
+    size_t callers_size;
 } Survey;
 
 /* Empty until the constructor has run. */
@@ -52,7 +55,15 @@ static int survey_object(struct dl_phdr_info *info, size_t size, void *data) {
     (void)size;
     Survey *survey = data;
     Object object = read_object(info);
-    if (!object.names || definition(&object, "dalsegno_front_end")) return 0;
+    if (!object.names) return 0;
+    if (definition(&object, "dalsegno_front_end")) {
+        const ElfW(Sym) *callers = family_of(object.soname) ? definition(&object, "dalsegno_callers") : NULL;
+        if (callers) {
+            survey->callers[family_of(object.soname) - families] = (void *)(info->dlpi_addr + callers->st_value);
+            survey->callers_size = callers->st_size;
+        }
+        return 0;
+    }
     /* Profilers define MPI_Init too, but only an implementation has PMPI_Init. */
     if (!survey->foreign && (definition(&object, "PMPI_Init") || family_of(object.soname))) {
         survey->foreign = *info->dlpi_name ? info->dlpi_name : "linked into it";
@@ -99,6 +110,14 @@ static void refuse_two_families(const Survey *survey) {
                     families[other].owner, Py_Initialize ? " MPI4PY_MPIABI=mpich or openmpi chooses mpi4py's." : "");
             _exit(WRONG_USAGE);
         }
+}
+
+/* The name libmpi.so leads to MPICH's front end. A program of another family may have opened it, to make its
+ * MPI's symbols global. Its calls then arrive there, and must be read as its own. */
+static void let_first_front_end_stand_in(const Survey *survey) {
+    for (int other = 1; other < FAMILIES; other++)
+        if (survey->users[other] && survey->callers[other] && survey->callers[0])
+            memcpy(survey->callers[0], survey->callers[other], survey->callers_size);
 }
 
 /* DT_RPATH, or a wrapper's own LD_LIBRARY_PATH, has found another MPI before us. A preloaded library with
@@ -154,6 +173,7 @@ __attribute__((constructor)) static void check_at_start(int argc, char **argv) {
     refuse_two_families(&survey);
     if (!restore_preload() && survey.foreign_family) start_again_with_ours(survey.foreign_family, argv);
     refuse_foreign(&survey);
+    let_first_front_end_stand_in(&survey);
     if (Py_Initialize) load_ours_for_python(), choose_for_mpi4py(argv[0]);
 }
 
@@ -168,5 +188,6 @@ void __gmon_start__(void) {
     Survey survey = survey_process();
     refuse_foreign(&survey);
     refuse_two_families(&survey);
+    let_first_front_end_stand_in(&survey);
     if (dladdr(__builtin_return_address(0), &object)) dalsegno_note_object(object.dli_fname);
 }

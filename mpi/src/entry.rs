@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
 
 use dalsegno_runtime::on_own_stack;
 
@@ -71,8 +72,13 @@ pub fn shielded(call: &str, work: impl FnOnce() -> Result<()>) -> std::result::R
 
 #[cold]
 fn choose(abi: Abi) {
-    if let Some(first) = Abi::chosen() {
-        let [first, second] = [first, abi].map(Abi::owner);
+    static FIRST_CALL: Once = Once::new();
+    FIRST_CALL.call_once(|| {
+        objects::predefine(abi);
+        abi.choose();
+    });
+    if !abi.is_chosen() {
+        let [first, second] = [Abi::current(), abi].map(Abi::owner);
         process::die(
             process::WRONG_USAGE,
             format_args!(
@@ -80,8 +86,6 @@ fn choose(abi: Abi) {
             ),
         );
     }
-    objects::predefine();
-    abi.choose();
 }
 
 /// For a call that is not supported. `section` is its part of the standard, if it has one.
@@ -104,10 +108,8 @@ unsafe extern "C-unwind" fn dalsegno_mpi_absent(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dalsegno_mpi_refuse(call: *const c_char) -> ! {
     // SAFETY: as above.
-    process::fail(
-        MPI_ERR_UNSUPPORTED_OPERATION,
-        format_args!("{} is not supported", unsafe { literal(call) }),
-    )
+    let call = unsafe { literal(call) };
+    process::fail(MPI_ERR_UNSUPPORTED_OPERATION, format_args!("{call} is not supported"))
 }
 
 unsafe fn literal(text: *const c_char) -> &'static str {

@@ -75,6 +75,7 @@ unsafe extern "C" fn dalsegno_mpi_stage(
         section.copy.resize(len, 0);
         section.read();
         let address = section.copy.as_mut_ptr();
+        SECTION_COPIES.0.borrow_mut().push([address.addr(), address.addr() + len]);
         staged.get_or_insert_default().0.get_mut().push(section);
         address
     })
@@ -84,6 +85,8 @@ unsafe extern "C" fn dalsegno_mpi_stage(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dalsegno_mpi_unstage(staged: Box<Sections>, request: usize, caller: Caller) {
     on_own_stack(|| {
+        let is_its = |start| staged.0.borrow().iter().any(|section| section.copy.as_ptr().addr() == start);
+        SECTION_COPIES.0.borrow_mut().retain(|&[start, _]| !is_its(start));
         // SAFETY: the call has just written it.
         match unsafe { Out::new::<HANDLE>(request, caller) }.cell() {
             Ok(request) => {

@@ -26,10 +26,11 @@
 #else
 #define IS_OPEN_MPI 0
 #endif
-#if defined(MPI_ABI_VERSION) || MPICH_NUMVERSION >= 40300000
-#define IS_NEW_MPICH 1
+/* Another than Debian's 4.0. */
+#if defined(MPI_ABI_VERSION) || (defined(MPICH_NUMVERSION) && MPICH_NUMVERSION / 100000 != 400)
+#define IS_OTHER_MPICH 1
 #else
-#define IS_NEW_MPICH 0
+#define IS_OTHER_MPICH 0
 #endif
 
 #define WORLD MPI_COMM_WORLD

@@ -82,9 +82,8 @@ impl Builder {
             let search = format!("{}:{}", self.tool("").display(), std::env::var("PATH").unwrap());
             command.env("PATH", search);
         }
-        // The other wrappers add this by themselves.
-        command
-            .args((self.abi() == Abi::OpenMpi && subcommand == "fc").then_some("-fallow-argument-mismatch"));
+        // Not every wrapper adds this by itself.
+        command.args((self != Self::Dalsegno && subcommand == "fc").then_some("-fallow-argument-mismatch"));
         command
     }
 
@@ -202,13 +201,15 @@ impl Program {
             sandbox = sandbox
                 .with_variable("MPI4PY_MPIABI", "openmpi")
                 .with_variable("PMIX_MCA_ptl_tcp_if_include", "lo");
-            "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo"
+            "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader"
         } else {
             sandbox = sandbox.with_variable("MPI4PY_MPIABI", "mpich").with_variable("UCX_TLS", "self,sm");
             sandbox = sandbox.with_variable("FI_PROVIDER", "tcp").with_variable("FI_TCP_IFACE", "lo");
             "-launcher fork -localhost 127.0.0.1"
         };
-        if mpi == Builder::Mpich {
+        if mpi == Builder::OpenMpi {
+            sandbox = sandbox.with_variable("OMPI_MCA_oob_tcp_if_include", "lo");
+        } else if mpi == Builder::Mpich {
             // Wheels ask for MPICH by the name that Debian does not give it.
             symlink(system_library("libmpich.so.12"), sandbox.path("libmpi.so.12")).unwrap();
             sandbox = sandbox.with_variable("LD_LIBRARY_PATH", ".");

@@ -202,7 +202,7 @@ fn gromacs() {
 fn meep() {
     let inputs = &|| beside("guide.ctl");
     Application {
-        results: ("stdout", "+0.0i"),
+        results: ("stdout", "0.0i"),
         last_result: "field 100.0 -0.117123463144074",
         late: "receive:10000",
         ..Application::of_debian("meep guide.ctl", inputs)

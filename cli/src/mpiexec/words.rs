@@ -131,6 +131,12 @@ impl JobWords {
                     values.collect::<Result<String>>()?
                 ))
             }
+            // Open MPI's modifiers only say when binding may fail or share.
+            Meaning::Option(Key::BindTo) => {
+                let binding =
+                    value()?.to_string_lossy().replace(":overload-allowed", "").replace(":if-supported", "");
+                self.set(Key::BindTo, || Ok(binding.into()))?
+            }
             Meaning::Option(option) => self.set(option, value)?,
             Meaning::Needless | Meaning::Help | Meaning::Version => {}
         }

@@ -146,6 +146,7 @@ impl Parameter {
             ("void", _) if ["attribute_val", "extra_state", "baseptr", "buffer_addr"].contains(&name) => {
                 Role::Opaque
             }
+            ("void", _) if name.starts_with("logical_") => Role::Opaque,
             ("void", _) => Role::Buffer,
             ("char", 1) => Role::Text,
             ("char", _) => Role::Words,

@@ -84,12 +84,16 @@ fn plain_interfaces(call: &Call) -> Option<String> {
     let parameters = call.in_fortran()?;
     let declare = |&(_, parameter): &(usize, &Parameter)| {
         let (name, of) = (parameter.name, declared_type(call, parameter, false));
-        // Programs pass scalars for arrays, and handles of all kinds beside buffers.
+        // Programs pass scalars for arrays, integers for logicals, and numbers of all kinds beside buffers.
         match parameter.role {
             Role::Text | Role::Words | Role::Function => {
                 format!("{of} :: {name}{}\n", shape(call, parameter))
             }
-            _ if call.has_buffer() || !shape(call, parameter).is_empty() || is_untyped(parameter) => {
+            _ if call.has_buffer()
+                || !shape(call, parameter).is_empty()
+                || is_untyped(parameter)
+                || of == "logical" =>
+            {
                 format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\ntype(*) :: {name}(*)\n")
             }
             _ => format!("{of} :: {name}\n"),

@@ -1,8 +1,11 @@
 //! Who makes a call: a program of one ABI, in C or in Fortran.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU8,
+    Ordering::{Acquire, Release},
+};
 
-/// Part of a front end, and never changed.
+/// Part of a front end.
 pub type Caller = &'static Description;
 
 /// As `Caller` in `front_ends/front_end.h`. The addresses are those that stand for `MPI_IN_PLACE` and its like.
@@ -34,23 +37,18 @@ static CHOSEN: AtomicU8 = AtomicU8::new(NONE);
 impl Abi {
     const ALL: [Self; 3] = [Self::Mpich, Self::OpenMpi, Self::Standard];
 
-    /// That of the process's first call. `None` before it.
-    pub fn chosen() -> Option<Self> {
-        Self::ALL.get(usize::from(CHOSEN.load(Relaxed))).copied()
-    }
-
-    /// As `chosen`, for use inside a call.
+    /// That of the process's first call.
     pub fn current() -> Self {
-        Self::chosen().unwrap_or(Self::Mpich)
+        Self::ALL.get(usize::from(CHOSEN.load(Acquire))).copied().unwrap_or(Self::Mpich)
     }
 
     #[inline(always)]
     pub fn is_chosen(self) -> bool {
-        CHOSEN.load(Relaxed) == self as u8
+        CHOSEN.load(Acquire) == self as u8
     }
 
     pub fn choose(self) {
-        CHOSEN.store(self as u8, Relaxed);
+        CHOSEN.store(self as u8, Release);
     }
 
     pub fn owner(self) -> &'static str {

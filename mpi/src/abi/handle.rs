@@ -1,7 +1,8 @@
 //! Handles. The library's own is a slot in its kind's table.
 //!
 //! A predefined handle has the number that its ABI gives it, and in Open MPI's C is the address of an object
-//! that holds this number. Any other has the same negative number everywhere, which no address is.
+//! that holds this number. Any other has MPICH's negative number, which no address is. As an `int` in the
+//! other ABIs it loses its sign, since their programs may take a negative one for none.
 
 use std::marker::PhantomData;
 
@@ -74,7 +75,8 @@ impl<K: Kind> Handle<K> {
 
     #[inline(always)]
     fn from_number(number: i32, abi: Abi) -> Self {
-        if number & !SERIAL == Self::PREFIX {
+        let sign = if abi == Abi::Mpich { 0 } else { i32::MIN };
+        if (number | sign) & !SERIAL == Self::PREFIX {
             return Self::at(Self::FIRST_MADE + (number & SERIAL) as usize);
         }
         // MPICH's Fortran has the next number for a predefined key.
@@ -120,7 +122,12 @@ impl<K: Kind> Value for Handle<K> {
 
     #[inline(always)]
     fn encode(self, form: Form, caller: Caller) -> i64 {
-        if form == INT || caller.objects.is_null() || self.slot() >= PREDEFINED[K::INDEX].len() {
+        if caller.abi != Abi::Mpich && !Self::is_wide(form, caller) {
+            let number = self.number(caller.abi);
+            return (if self.is_predefined() || self == Self::INVALID { number } else { number & i32::MAX })
+                .into();
+        }
+        if caller.objects.is_null() || self.slot() >= PREDEFINED[K::INDEX].len() {
             return self.number(caller.abi).into();
         }
         // SAFETY: the front end has an entry for each row of the table of constants.

@@ -14,7 +14,7 @@ mod status;
 mod text;
 mod value;
 
-pub use buffer::Address;
+pub use buffer::{Address, SECTION_COPIES};
 pub use callback::{AttributeFunctions, Function, RequestFunctions};
 pub use caller::{Abi, Caller};
 pub use constants::*;

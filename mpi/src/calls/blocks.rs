@@ -46,7 +46,11 @@ impl Blocks {
             return Ok(Self::UNUSED);
         }
         let datatype = Type::ready(datatype)?;
-        counts.values().try_for_each(|count| base.array(natural(count)?, &datatype.map).map(drop))?;
+        for (count, offset) in counts.values().zip(offsets.values()) {
+            base.array(natural(count)?, &datatype.map)?;
+            base.offset((offset as isize).wrapping_mul(datatype.map.extent()))
+                .check_bounds(count as usize, &datatype.map)?;
+        }
         Ok(Self::Varying { base, datatype, counts, offsets })
     }
 

@@ -8,8 +8,8 @@ use rustc_hash::FxHashSet;
 
 use super::info::check_hints;
 use super::prelude::*;
-use crate::objects::GROUPS;
 use crate::objects::requests::{self, Work};
+use crate::objects::{GROUPS, INFOS, Info};
 
 #[inline]
 pub fn comm_rank(comm: CommHandle, rank: Out<i32>) -> Result<()> {
@@ -106,9 +106,23 @@ pub fn comm_split_type(
     newcomm: Out<CommHandle>,
 ) -> Result<()> {
     check_hints(info)?;
-    let color = match split_type {
-        MPI_COMM_TYPE_SHARED => engine(|engine| Ok(engine.host().first_of_node.0 as i32))?,
-        SplitType::Number(MPI_UNDEFINED) => MPI_UNDEFINED,
+    let node = || engine(|engine| Ok(engine.host().first_of_node.0 as i32));
+    let color = match (split_type, Abi::current()) {
+        (MPI_COMM_TYPE_SHARED, _) => node()?,
+        (SplitType::Number(MPI_UNDEFINED), _) => MPI_UNDEFINED,
+        // Open MPI's own, from a hardware thread to a NUMA node. Nothing is known to be shared there.
+        (SplitType::Number(1..=7), Abi::OpenMpi) => COMMS.peek(comm, Comm::me)? as i32,
+        // Its board, host and computing unit, and its cluster.
+        (SplitType::Number(8..=10), Abi::OpenMpi) => node()?,
+        (SplitType::Number(11), Abi::OpenMpi) => 0,
+        // MPI 4's splits by hardware, which may find nothing.
+        (SplitType::Number(2..=4), Abi::Mpich)
+        | (SplitType::Number(12..=13), Abi::OpenMpi)
+        | (SplitType::Number(222..=224), Abi::Standard) => {
+            let names_memory =
+                |info: &Info| info.borrow().iter().any(|(_, value)| value == b"mpi_shared_memory");
+            if INFOS.peek(info, names_memory).unwrap_or(false) { node()? } else { MPI_UNDEFINED }
+        }
         _ => return Err(failure!(MPI_ERR_ARG, "{split_type} is no type of split")),
     };
     comm_split(comm, color, key, newcomm)

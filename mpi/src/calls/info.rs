@@ -22,7 +22,7 @@ pub fn info_free(info: Out<InfoHandle>) -> Result<()> {
 pub fn info_set(info: InfoHandle, key: Text, value: Text) -> Result<()> {
     let (info, at) = find(info, key)?;
     let value = value.stripped().map_err(|_| failure!(MPI_ERR_INFO_VALUE, "the value is a null pointer"))?;
-    ensure!(value.len() <= MPI_MAX_INFO_VAL.get(), MPI_ERR_INFO_VALUE, "the value is too long");
+    ensure!(value.len() <= longest(MPI_MAX_INFO_VAL), MPI_ERR_INFO_VALUE, "the value is too long");
     match at {
         Some(at) => info.borrow_mut()[at].1 = value.into(),
         None => info.borrow_mut().push((key.stripped()?.into(), value.into())),
@@ -74,7 +74,7 @@ pub fn info_get_nthkey(info: InfoHandle, n: i32, key: TextOut) -> Result<()> {
     let entries = info.borrow();
     let (found, _) =
         entries.get(n as usize).ok_or_else(|| failure!(MPI_ERR_ARG, "there is no key number {n}"))?;
-    key.set(MPI_MAX_INFO_KEY.get() + 1, found).map(drop)
+    key.set(longest(MPI_MAX_INFO_KEY) + 1, found).map(drop)
 }
 
 pub(super) fn check_hints(info: InfoHandle) -> Result<()> {
@@ -84,10 +84,15 @@ pub(super) fn check_hints(info: InfoHandle) -> Result<()> {
 fn find(info: InfoHandle, key: Text) -> Result<(Ref<Info>, Option<usize>)> {
     let (info, key) = (INFOS.get(info)?, key.stripped().unwrap_or_default());
     ensure!(
-        (1..=MPI_MAX_INFO_KEY.get()).contains(&key.len()),
+        (1..=longest(MPI_MAX_INFO_KEY)).contains(&key.len()),
         MPI_ERR_INFO_KEY,
         "the key is empty or too long"
     );
     let at = info.borrow().iter().position(|(known, _)| known == key);
     Ok((info, at))
+}
+
+/// Only MPICH's limits leave out the final zero.
+fn longest(limit: Size) -> usize {
+    limit.get() - usize::from(Abi::current() != Abi::Mpich)
 }

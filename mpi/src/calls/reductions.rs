@@ -183,7 +183,8 @@ fn arrays(
 ) -> Result<(Array<'_>, Array<'_>)> {
     let output = recvbuf.array(count, &datatype.map)?;
     ensure!(
-        sendbuf != recvbuf || output.bytes() == 0,
+        // Open MPI often lets that pass, and then it is the same as in place.
+        sendbuf != recvbuf || output.bytes() == 0 || Abi::current() == Abi::OpenMpi,
         MPI_ERR_BUFFER,
         "the two buffers are the same; use MPI_IN_PLACE"
     );

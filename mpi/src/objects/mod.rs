@@ -31,10 +31,10 @@ table!(INFOS: Info, InfoKind, "info object", MPI_ERR_INFO);
 pub type Info = RefCell<Vec<(Vec<u8>, Vec<u8>)>>;
 
 /// Makes the objects that need no job.
-pub fn predefine() {
+pub fn predefine(abi: Abi) {
     GROUPS.predefine(MPI_GROUP_EMPTY, Vec::new());
     INFOS.predefine(MPI_INFO_ENV, Info::default());
     errhandler::predefine();
     op::predefine();
-    predefined::predefine();
+    predefined::predefine(abi);
 }

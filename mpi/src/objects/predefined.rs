@@ -15,7 +15,7 @@ macro_rules! named {
     };
 }
 
-pub fn predefine() {
+pub fn predefine(abi: Abi) {
     use Number::*;
     use Precision::*;
     // By their bytes. The parts of a pair come before it, and give it its size.
@@ -43,7 +43,8 @@ pub fn predefine() {
         Logical, 4 => MPI_LOGICAL MPI_LOGICAL4;
         Logical, 8 => MPI_LOGICAL8;
         Logical, 16 => MPI_LOGICAL16;
-        Byte, 1 => MPI_BYTE;
+        // Open MPI does arithmetic on bytes.
+        if abi == Abi::OpenMpi { Unsigned } else { Byte }, 1 => MPI_BYTE;
         Opaque, 0 => MPI_LB MPI_UB;
         Opaque, 1 => MPI_PACKED;
         Opaque, 2 => MPI_REAL2 MPIX_C_FLOAT16 MPIX_BFLOAT16;

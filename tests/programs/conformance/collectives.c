@@ -69,7 +69,8 @@ static void scatter(int varying) {
     for (int i = 0; i < size; i++) put(out, places[i], counts[i], i);
     int *mine = blank(counts[me]);
     void *in = kept ? MPI_IN_PLACE : mine, *source = sends ? out : NULL;
-    MPI_Datatype from = sends ? spaced : MPI_DATATYPE_NULL, to = kept ? MPI_DATATYPE_NULL : MPI_INT;
+    /* MPICH 3.4 looks at the type on every rank. */
+    MPI_Datatype from = sends || is_native() ? spaced : MPI_DATATYPE_NULL, to = kept ? MPI_DATATYPE_NULL : MPI_INT;
     if (!varying) EITHER(MPI_Scatter, MPI_Iscatter, source, count, from, in, count, to, root, comm);
     else
         EITHER(MPI_Scatterv, MPI_Iscatterv, source, sends ? counts : NULL, sends ? places : NULL, from, in,

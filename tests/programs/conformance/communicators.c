@@ -93,6 +93,19 @@ static void splitting(void) {
     if (rank) exercise("rest of the node", comm);
 }
 
+/* What Open MPI allows beyond the standard. */
+static void open_mpis_own(void) {
+#ifdef OPEN_MPI
+    MPI_Comm comm;
+    unsigned char byte = 3;
+    MPI_Comm_split_type(WORLD, OMPI_COMM_TYPE_HOST, 0, MPI_INFO_NULL, &comm);
+    CHECK(MPI_Comm_c2f(comm) > 0 && MPI_Comm_f2c(MPI_Comm_c2f(comm)) == comm);
+    MPI_Allreduce(&byte, &byte, 1, MPI_BYTE, MPI_SUM, comm);
+    EQUAL(byte, 3 * size);
+    MPI_Comm_free(&comm);
+#endif
+}
+
 static void creating(void) {
     MPI_Group own_parity, rest;
     MPI_Comm comm;
@@ -182,6 +195,7 @@ int main(void) {
     MPI_Comm_group(WORLD, &everyone);
     RUN(groups);
     RUN(splitting);
+    RUN(open_mpis_own);
     RUN(creating);
     RUN(messages_stay_in_their_communicator);
     RUN(many_in_turn);

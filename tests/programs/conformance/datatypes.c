@@ -264,7 +264,7 @@ int main(void) {
     RUN(structures_and_resizing);
     RUN(subarrays);
     RUN(distributed_arrays);
-    RUN_UNLESS_NATIVE(IS_NEW_MPICH, names_and_fortran_kinds);
+    RUN_UNLESS_NATIVE(IS_OTHER_MPICH, names_and_fortran_kinds);
     RUN(larger_than_an_int);
     RUN(removed_calls);
     return MPI_Finalize();

@@ -106,7 +106,8 @@ static void info_objects(void) {
 static void check_phase(int initialized, int finalized) {
     int flag;
     MPI_Initialized(&flag);
-    EQUAL(flag, initialized);
+    /* MPICH 3.4 forgets that at the end. */
+    if (!(finalized && IS_OTHER_MPICH && is_native())) EQUAL(flag, initialized);
     MPI_Finalized(&flag);
     EQUAL(flag, finalized);
 }

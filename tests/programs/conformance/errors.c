@@ -161,11 +161,11 @@ int main(void) {
     MPI_Errhandler_free(&handler);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
-    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_NEW_MPICH, wrong_messages);
-    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_NEW_MPICH, wrong_collectives);
-    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_NEW_MPICH, wrong_objects);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_OTHER_MPICH, wrong_messages);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_OTHER_MPICH, wrong_collectives);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_OTHER_MPICH, wrong_objects);
     RUN_UNLESS_NATIVE(IS_OPEN_MPI, truncation);
-    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_NEW_MPICH, own_handlers);
+    RUN_UNLESS_NATIVE(IS_OPEN_MPI || IS_OTHER_MPICH, own_handlers);
     RUN_UNLESS_NATIVE(IS_OPEN_MPI, classes_and_strings);
     return MPI_Finalize();
 }

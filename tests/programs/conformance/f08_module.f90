@@ -24,7 +24,7 @@ program f08_module
   integer :: rank, ranks, left, right, provided, i, count, first
   integer(MPI_ADDRESS_KIND) :: bound
   logical :: found
-  complex(kind(0d0)) :: total
+  complex(kind(0d0)), volatile :: total
   type(MPI_Request) :: requests(2)
   type(MPI_Status) :: status
   type(MPI_Message) :: message
@@ -63,7 +63,6 @@ program f08_module
   total = cmplx(rank, 1, kind(total))
   call MPI_Iallreduce(MPI_IN_PLACE, total, 1, MPI_DOUBLE_COMPLEX, MPI_SUM, half, requests(1))
   call MPI_Wait(requests(1), MPI_STATUS_IGNORE)
-  call MPI_F_sync_reg(total)
   call MPI_Op_create(keep_first, .false., op)
   call MPI_Allreduce(rank, first, 1, MPI_INTEGER, op, half)
   if (first < ranks - 2) error stop 'wrong order of reduction'

@@ -106,7 +106,9 @@ contains
     call MPI_Comm_create_errhandler(note_error, handler, ierr)
     call MPI_Comm_set_errhandler(ring, handler, ierr)
     call MPI_Send(rank, 1, MPI_INTEGER, ranks, 0, ring, ierr)
-    if (ierr == MPI_SUCCESS .or. handled /= MPI_ERR_RANK) error stop 'wrong error'
+    if (handled /= MPI_ERR_RANK) error stop 'wrong error'
+    ! Later versions of MPICH return no error once a handler has run.
+    if (ierr == MPI_SUCCESS .and. 10 * MPI_VERSION + MPI_SUBVERSION <= 40) error stop 'no error'
     call MPI_Comm_free(ring, ierr)
   end subroutine
 end program

@@ -149,7 +149,7 @@ int main(void) {
     start();
     RUN_UNLESS_NATIVE(IS_OPEN_MPI, signed_integers);
     RUN_UNLESS_NATIVE(IS_OPEN_MPI, unsigned_integers);
-    RUN_UNLESS_NATIVE(IS_NEW_MPICH, reals_and_truths);
+    RUN_UNLESS_NATIVE(IS_OTHER_MPICH, reals_and_truths);
     RUN(locations);
     RUN(long_doubles_keep_their_precision);
     return MPI_Finalize();

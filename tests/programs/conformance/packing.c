@@ -221,6 +221,6 @@ int main(void) {
     RUN(a_transpose_outlives_its_types);
     RUN(absolute_addresses);
     RUN(packed_and_typed_messages_mix);
-    RUN(external_format_is_big_endian);
+    RUN_UNLESS_NATIVE(IS_OTHER_MPICH, external_format_is_big_endian);
     return MPI_Finalize();
 }

@@ -31,6 +31,7 @@ static void write_word(const char *name, long value) {
 
 static void *keep_appending(void *) {
     for (;; usleep(100)) write_word(rank ? "odd" : "even", 1);
+    return NULL;
 }
 
 static void set_up(void) {

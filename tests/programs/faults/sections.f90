@@ -7,7 +7,7 @@ program sections
   integer :: rank, ranks, left, right, step, i, index
   type(MPI_Request) :: requests(2)
   type(MPI_Datatype) :: alternate
-  class(*), allocatable :: anything
+  class(*), allocatable :: anything, other
   logical :: done
 
   call MPI_Init()
@@ -46,14 +46,21 @@ program sections
   in = 1
   call MPI_Iallreduce(MPI_IN_PLACE, in(2, ::2, :), n, MPI_INTEGER, MPI_SUM, MPI_COMM_WORLD, requests(1))
   call MPI_Wait(requests(1), MPI_STATUS_IGNORE)
+  call MPI_F_sync_reg(in)
   if (any(in(2, ::2, :) /= ranks) .or. sum(in) /= 3 * n + n * ranks) error stop 'reduction'
   call MPI_Allgather(out(2, :), 3_MPI_COUNT_KIND, MPI_INTEGER, in(1, :, 1), 3_MPI_COUNT_KIND, MPI_INTEGER, MPI_COMM_WORLD)
   if (any(in(1, :3, 1) /= out(2, :) - rank) .or. in(1, 3 * ranks + 1, 1) /= 1) error stop 'gather'
 
+  ! The elements of a section count as if they were contiguous, so these are too many.
+  call MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN)
+  call MPI_Bcast(out(1, 1:2), 1, alternate, 0, MPI_COMM_WORLD, index)
+  call MPI_Allgatherv(rank, 1, MPI_INTEGER, out(1, :), [(1, i = 1, ranks)], [(3 + i, i = 1, ranks)], MPI_INTEGER, &
+                      MPI_COMM_WORLD, step)
+  if (index /= MPI_ERR_COUNT .or. step /= MPI_ERR_COUNT .or. MPI_COMM_WORLD == 0) error stop 'overrun'
+
   anything = alternate
-  select type (anything)
-  type is (MPI_Datatype)
-    if (anything == alternate) print '(I0, A)', rank, ': sections passed'
-  end select
+  other = MPI_COMM_WORLD
+  if (storage_size(anything) /= 32 .or. same_type_as(anything, other)) error stop 'wrong type of a handle'
+  print '(I0, A)', rank, ': sections passed'
   call MPI_Finalize()
 end program

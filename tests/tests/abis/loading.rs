@@ -44,6 +44,19 @@ fn a_search_path_to_any_mpi_is_overruled_in_a_program_and_in_python() {
 }
 
 #[test]
+fn a_plug_in_may_first_make_libmpi_global() {
+    let (workshop, python) = (Sandbox::new(), from_python_environment("mpi", "python"));
+    let script = "import sys; from ctypes import *; CDLL('libmpi.so', RTLD_GLOBAL); CDLL(sys.argv[1]).main()";
+    for (mpi, file) in
+        [(Builder::OpenMpi, "hello.c"), (Builder::OpenMpi, "in_place.f90"), (Builder::Standard, "hello.c")]
+    {
+        let program =
+            Program::new(&python).with("-c").with(script).with(build(mpi, &workshop, file, "-shared -fPIC"));
+        assert_eq!(program.under("run -n 2").succeeded().sorted_lines(), ONE_JOB);
+    }
+}
+
+#[test]
 fn two_families_in_one_process_are_refused_by_name() {
     let workshop = Sandbox::new();
     let [first, second] =

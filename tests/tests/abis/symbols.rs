@@ -27,7 +27,9 @@ const PUBLIC: [&str; 16] = [
     "ompi_mpi_",
 ];
 /// Among those, the parts of names that only the MPI's own libraries use.
-const PRIVATE: [&str; 8] = [
+const PRIVATE: [&str; 9] = [
+    // A misspelt name of no call.
+    "ineighbor_alltoallv_init",
     "__mpi_c_interface",
     "___iso_c_binding",
     "_MOD_mpi_status_c_assign",
@@ -57,12 +59,15 @@ pub fn exist(mpi: Builder) {
         output_of(mpi.compiler("a.c".as_ref()).args(["-E", "-include", "mpi.h", "-xc", "/dev/null"]));
     let is_public = |name: &str| {
         let lower = name.to_lowercase();
-        PUBLIC.iter().any(|start| lower.starts_with(start))
-            && !PRIVATE.iter().any(|part| name.contains(part))
+        let ends_with = |endings: [&str; 2]| endings.iter().any(|end| name.ends_with(end));
+        let private = [
+            PRIVATE.iter().any(|part| name.contains(part)),
             // Conversions inside MPICH's module, and the C names of Open MPI's Fortran procedures.
-            && !(name.contains("_MOD_") && ["_c2f", "_f2c"].iter().any(|end| name.ends_with(end)))
-            && !(name != lower && ["_f", "_f08"].iter().any(|end| name.ends_with(end)))
-            && (!name.starts_with("ompi_m") || header.contains(&format!(" {name};")))
+            name.contains("_MOD_") && ends_with(["_c2f", "_f2c"]),
+            name != lower && ends_with(["_f", "_f08"]),
+            name.starts_with("ompi_m") && !header.contains(&format!(" {name};")),
+        ];
+        PUBLIC.iter().any(|start| lower.starts_with(start)) && !private.contains(&true)
     };
     let libraries = abi.sonames().iter().filter_map(|soname| mpi.library(soname));
     let theirs: BTreeMap<_, _> =

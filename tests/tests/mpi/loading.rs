@@ -180,7 +180,7 @@ fn mpichs_cxx_library_runs_over_ours() {
 
 #[test]
 fn an_unsupported_call_is_named_once_though_its_error_is_hidden() {
-    let program = Builder::Mpich.build(&source("loading/unsupported.c"));
+    let program = Builder::Dalsegno.build(&source("loading/unsupported.c"));
     for (run, ranks) in [(program.under("run -n 3"), 3), (program.alone(), 1)] {
         let run = run.succeeded();
         assert_eq!(run.stdout, "3 failed\n".repeat(ranks));
@@ -231,9 +231,8 @@ fn what_will_not_load_is_explained_by_check_and_after_a_run() {
 #[test]
 fn ranks_get_the_variables_of_open_mpis_launcher() {
     let script = "for name in RANK SIZE LOCAL_RANK LOCAL_SIZE NODE_RANK; do printenv OMPI_COMM_WORLD_$name; done | xargs";
-    let run = Program::new("sh")
-        .with("-c")
-        .with(script)
-        .under("mpiexec --use-hwthread-cpus --report-bindings --prefix /usr -np 2");
+    let run = Program::new("sh").with("-c").with(script).under(
+        "mpiexec --use-hwthread-cpus --bind-to core:overload-allowed --report-bindings --prefix /usr -np 2",
+    );
     assert_eq!(run.failed(0, "--prefix /usr is Open MPI's").sorted_lines(), ["0 2 0 2 0", "1 2 1 2 1"]);
 }

@@ -6,8 +6,20 @@ use super::fortran::plain_names;
 use crate::abi::Abi;
 use crate::constants::handle_classes;
 
-const HANDLE_TYPES: [&str; 11] =
-    ["comm", "datatype", "errhandler", "file", "group", "info", "message", "op", "request", "session", "win"];
+const HANDLE_TYPES: [&str; 12] = [
+    "mpi_comm",
+    "mpi_datatype",
+    "mpi_errhandler",
+    "mpi_file",
+    "mpi_group",
+    "mpi_info",
+    "mpi_message",
+    "mpi_op",
+    "mpi_request",
+    "mpi_session",
+    "mpi_win",
+    "mpix_stream",
+];
 
 /// Handles that have a second name.
 const SYNONYMS: [(&str, &str); 3] = [
@@ -23,7 +35,7 @@ pub fn source(abi: Abi) -> String {
         if abi == Abi::Mpich { ["mpi_f08_types", "mpi_constants"] } else { ["mpi_f08_types", "mpi_types"] };
     for module in modules {
         source.extend(HANDLE_TYPES.map(|kind| descriptor(module, kind, 4)));
-        source += &descriptor(module, "status", if abi == Abi::Mpich { 20 } else { 24 });
+        source += &descriptor(module, "mpi_status", if abi == Abi::Mpich { 20 } else { 24 });
     }
     source.extend(HANDLE_TYPES.map(|kind| operators(abi, kind)));
     source
@@ -56,20 +68,21 @@ fn handles(abi: Abi) -> String {
 
 /// For a polymorphic variable. gfortran tells types apart by a hash of their names.
 fn descriptor(module: &str, kind: &str, bytes: usize) -> String {
-    let name = format!("{module}_Mpi_{kind}");
+    let name = format!("{module}_M{}", &kind[1..]);
     let hash = name.bytes().fold(0u32, |hash, letter| hash.wrapping_mul(65599).wrapping_add(letter.into()));
     format!("DERIVED_TYPE({module}, {name}, {}, {bytes})\n", hash % 100_000_000)
 }
 
 fn operators(abi: Abi, kind: &str) -> String {
+    let bare = kind.rsplit('_').next().unwrap_or(kind);
     let names = |[ours, theirs]: [&str; 2]| match abi {
         Abi::Mpich => [ours, &format!("f08_{ours}_f"), &format!("f_{ours}_f08")]
-            .map(|end| format!("__mpi_f08_types_MOD_mpi_{kind}_{end}"))
+            .map(|end| format!("__mpi_f08_types_MOD_{kind}_{end}"))
             .into_iter()
-            .chain([format!("__mpi_constants_MOD_{kind}{ours}")])
+            .chain([format!("__mpi_constants_MOD_{bare}{ours}")])
             .collect(),
         _ => Vec::from(
-            ["mpi_f08_types", "mpi_types"].map(|module| format!("__{module}_MOD_ompi_{kind}_op_{theirs}")),
+            ["mpi_f08_types", "mpi_types"].map(|module| format!("__{module}_MOD_o{kind}_op_{theirs}")),
         ),
     };
     aliases("are_equal", names(["eq", "eq"])) + &aliases("are_unequal", names(["neq", "ne"]))
