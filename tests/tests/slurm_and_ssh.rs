@@ -169,8 +169,11 @@ fn await_progress(sandbox: &Sandbox, progress: &str, nodes: &str) {
 
 /// The job's `nodes` take no other job.
 fn reach_time_limit(sandbox: &Sandbox, nodes: &str) {
+    // A limit counts from the job's start. This one leaves it over a minute, and less than the two of its warning.
+    let minutes: u32 = shell("squeue --noheader --format=%M").split(':').next().unwrap().parse().unwrap();
+    let limit = minutes + 2;
     shell(&format!(
-        "scontrol update 'nodename={nodes}' state=drain reason=test; scontrol update jobid=1 timelimit=2"
+        "scontrol update 'nodename={nodes}' state=drain reason=test; scontrol update jobid=1 timelimit={limit}"
     ));
     await_times(sandbox, "errors", "the job is stopped", 1);
     shell("scontrol update jobid=1 timelimit=60");
@@ -405,7 +408,9 @@ fn schedule_11_ranks_on_two_nodes_overwrite_the_same_bytes_and_the_job_goes_back
 fn schedule_14_the_allocation_ends_with_no_warning_and_only_the_shared_folder_is_left() {
     on_a_cluster(|| {
         let sandbox = simulation().with_variable("STALL", "1").with_variable("LINES", "shared/lines");
-        let run = sandbox.start("run -n 4 --hosts n[1-2] --shared-dir shared ./simulation plain");
+        // After a slow start-up, a round of snapshots would take the first line's number.
+        let run =
+            sandbox.start("run -n 4 --hosts n[1-2] --shared-dir shared --snapshots off ./simulation plain");
         run.await_flag("flags/stalled");
         run.signal(rustix::process::Signal::STOP);
         ["n1", "n2"].into_iter().for_each(vanish);

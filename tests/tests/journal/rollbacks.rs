@@ -14,7 +14,8 @@ enum Way {
 }
 
 fn with_lines(sandbox: Sandbox) -> Sandbox {
-    sandbox.keeping_output().with_variable("LINES", "job/lines")
+    // After a slow start-up, a round of snapshots would take the first line's number.
+    sandbox.keeping_output().with_variable("LINES", "job/lines").with_variable("DALSEGNO_SNAPSHOTS", "off")
 }
 
 fn fickle() -> Sandbox {
