@@ -252,6 +252,19 @@ pub fn conforms(mpi: Builder, file: &str, ranks: usize, transport: &str, seeds: 
     }
 }
 
+/// A folder with this file of tests/programs/packaged in it.
+pub fn beside(input: &str) -> Sandbox {
+    Sandbox::new().with_file(input, &std::fs::read_to_string(source("packaged").join(input)).unwrap())
+}
+
+/// Python loads these libraries, and calls the first one's `main`.
+pub fn in_python(libraries: &[&Path]) -> Program {
+    let script = "import ctypes, sys; [ctypes.CDLL(name) for name in sys.argv[1:]][0].main()";
+    libraries
+        .iter()
+        .fold(Program::new(from_python_environment("mpi", "python")).with("-c").with(script), Program::with)
+}
+
 pub fn system_library(name: &str) -> PathBuf {
     let found = PathBuf::from(output_of(Command::new("cc").arg(format!("-print-file-name={name}"))).trim());
     assert!(found.is_absolute(), "{name} is not installed");

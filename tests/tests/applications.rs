@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use dalsegno_examples::mix;
-use dalsegno_tests::mpi::{Builder, Program, conda_environment, output_of, recovered, source};
+use dalsegno_tests::mpi::{Builder, Program, beside, conda_environment, output_of, recovered, source};
 use dalsegno_tests::{Finished, Sandbox};
 
 /// Where a rank is killed early, as `--kill` names it.
@@ -23,10 +23,6 @@ struct Application<'a> {
     /// Where a rank is killed late.
     late: &'a str,
     may_go_back: bool,
-}
-
-fn beside(input: &str) -> Sandbox {
-    Sandbox::new().with_file(input, &std::fs::read_to_string(source("packaged").join(input)).unwrap())
 }
 
 impl<'a> Application<'a> {

@@ -7,7 +7,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use dalsegno_examples::mix;
-use dalsegno_tests::mpi::{Program, from_python_environment, output_of, recovered, source, system_library};
+use dalsegno_tests::mpi::{
+    Program, beside, from_python_environment, output_of, recovered, source, system_library,
+};
 use dalsegno_tests::running::about;
 use dalsegno_tests::{Finished, Sandbox, Started, TRANSPORTS, await_that};
 use rustix::process::{Pid, Signal, kill_process};
@@ -25,10 +27,6 @@ fn drills() -> impl Iterator<Item = String> {
     seeds().flat_map(|seed| {
         TRANSPORTS.map(|kind| format!("drill -n 4 --kills 3 --seed {seed} --transport {kind}"))
     })
-}
-
-fn beside(input: &str) -> Sandbox {
-    Sandbox::new().with_file(input, &std::fs::read_to_string(source("packaged").join(input)).unwrap())
 }
 
 fn lammps(input: impl AsRef<Path>) -> Program {

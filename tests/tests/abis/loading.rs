@@ -1,9 +1,11 @@
 //! The right front end is chosen with no option, and only one.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use dalsegno_tests::Sandbox;
-use dalsegno_tests::mpi::{Builder, Program, from_python_environment, output_of, source, system_library};
+use dalsegno_tests::mpi::{
+    Builder, Program, from_python_environment, in_python, output_of, source, system_library,
+};
 
 const ONE_JOB: [&str; 2] = ["rank 0 of 2", "rank 1 of 2"];
 
@@ -19,13 +21,6 @@ fn build(mpi: Builder, workshop: &Sandbox, file: &str, flags: &str) -> PathBuf {
         mpi.compiler(&file).arg(&file).arg("-o").arg(&built).args(flags.split_whitespace()).arg(search),
     );
     built
-}
-
-fn in_python(libraries: &[&Path]) -> Program {
-    let script = "import ctypes, sys; [ctypes.CDLL(name) for name in sys.argv[1:]][0].main()";
-    libraries
-        .iter()
-        .fold(Program::new(from_python_environment("mpi", "python")).with("-c").with(script), Program::with)
 }
 
 #[test]

@@ -4,11 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use dalsegno_tests::mpi::{
-    Builder, Program, from_python_environment, output_of, project, source, system_library,
+    Builder, Program, from_python_environment, in_python, output_of, project, source, system_library,
 };
 use dalsegno_tests::{Finished, Sandbox, binary, dalsegno};
-
-const CALLS_MAIN: &str = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).main()";
 
 /// Holds what a test builds.
 struct Workshop(Sandbox);
@@ -39,10 +37,6 @@ impl Workshop {
 
 fn behind_a_shell(program: &Path) -> Program {
     Program::new("sh").with("-c").with("\"$0\"; exit $?").with(program)
-}
-
-fn in_python(library: &Path) -> Program {
-    Program::new(from_python_environment("mpi", "python")).with("-c").with(CALLS_MAIN).with(library)
 }
 
 fn hello() -> Program {
@@ -93,7 +87,7 @@ fn a_search_path_that_leads_to_mpich_is_overruled() {
     is_one_job(Program::new(&program).under("run -n 2"));
     is_one_job(behind_a_shell(&program).under("run -n 2"));
     is_one_job(
-        in_python(&workshop.build("plug-in", &format!("-shared -fPIC hello.c {rpath}"))).under("run -n 2"),
+        in_python(&[&workshop.build("plug-in", &format!("-shared -fPIC hello.c {rpath}"))]).under("run -n 2"),
     );
     is_one_job(Program::new("env").with("LD_LIBRARY_PATH=/nowhere").with(hello().path()).under("run -n 2"));
 }
@@ -118,11 +112,11 @@ fn another_mpi_is_refused_however_it_is_loaded() {
         let program = workshop.build("program", &linked);
         assert_eq!(Program::new(&program).alone().stdout, "rank 0 of 1\n");
         let plug_in = workshop.build("plug-in", &format!("-shared -fPIC {linked}"));
-        for program in [Program::new(&program), behind_a_shell(&program), in_python(&plug_in)] {
+        for program in [Program::new(&program), behind_a_shell(&program), in_python(&[&plug_in])] {
             is_refused(program.under("run -n 2").failed(2, name), "Rebuild it with `dalsegno cc`");
         }
     }
-    is_refused(in_python(&system_library("libmpich.so.12")).under("run -n 2"), "has loaded another MPI");
+    is_refused(in_python(&[&system_library("libmpich.so.12")]).under("run -n 2"), "has loaded another MPI");
     let linked_in = Program::new(workshop.build("program", "hello.c serial_mpi.c"));
     is_refused(linked_in.under("run -n 2"), "has another MPI linked into it");
 }
@@ -169,7 +163,7 @@ fn a_fortran_plug_in_shares_its_special_arguments_with_the_library() {
     let (workshop, file) = (Workshop::new(), source("loading/in_place.f90"));
     let plug_in = workshop.0.path("plug-in");
     output_of(Builder::Mpich.compiler(&file).args(["-shared", "-fPIC", "-o"]).arg(&plug_in).arg(&file));
-    is_one_job(in_python(&plug_in).under("run -n 2"));
+    is_one_job(in_python(&[&plug_in]).under("run -n 2"));
 }
 
 #[test]
