@@ -63,6 +63,11 @@ impl Agent {
         let _ = self.put(news).and_then(|stream| Unframer::default().read_from::<()>(&stream));
     }
 
+    pub fn is_gone(&self) -> bool {
+        UnixStream::connect_addr(&self.address)
+            .is_err_and(|why| why.kind() == io::ErrorKind::ConnectionRefused)
+    }
+
     pub fn fail(&self, failure: Failure) -> ! {
         self.tell(&Question::Failed(failure));
         dalsegno_os::family::exit_at_once(FAILED)

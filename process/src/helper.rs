@@ -170,6 +170,10 @@ impl Helper {
             return;
         };
         while known.surroundings.notices.has_joined() && known.surroundings.notices.is_process(process) {
+            // In a process group of its own, it would then wait for ever.
+            if agent.is_gone() {
+                dalsegno_os::process::kill_self();
+            }
             let _ = rustix::thread::nanosleep(&rustix::thread::Timespec { tv_sec: 1, tv_nsec: 0 });
         }
     }

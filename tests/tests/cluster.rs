@@ -449,10 +449,15 @@ fn let_ring_end(run: Started) -> Finished {
 
 #[test]
 fn a_rank_that_a_wrapper_has_put_in_another_group_dies_with_its_agent() {
-    let sandbox = cluster(3).with_file("wrapper", "timeout 100 \"$@\"; exit $?");
+    let script = "timeout 100 \"$@\" & echo $! >>wrappers/$DALSEGNO_RANK; wait $!";
+    let sandbox = cluster(3).with_file("wrapper", script).with_file("wrappers/1", "");
+    let wrappers = sandbox.path("wrappers").display().to_string();
+    let sandbox = sandbox.with_variable("DALSEGNO_UNRECORDED", &wrappers);
     let (run, waiter) = start_ring(sandbox, "run -n 2 --spares 1 --snapshots off sh wrapper");
     signal_node(&run, 1, Signal::KILL);
     await_end(&run.sandbox, waiter);
+    let wrapper = run.sandbox.read("wrappers/1").lines().next().unwrap().parse().unwrap();
+    await_end(&run.sandbox, Pid::from_raw(wrapper).unwrap());
     assert_recovered(&let_ring_end(run), &[1], &[0, 1]);
 }
 
