@@ -58,7 +58,7 @@ test-systems: test-deps
 	$(TEST) --features systems --test systems --test packaged --test abis
 	$(TEST) --features systems --test journal -- a_stranger
 	$(TEST) --features systems --test inspection -- browser debuggers
-	$(TEST) --features systems --test slurm_and_ssh -- --test-threads 6
+	$(TEST) --features systems --test slurm_and_ssh -- --test-threads 3
 	RESUME_SEEDS=1-25 $(TEST) --features systems --test resume -- killed_at_random_moments
 	$(TEST) --features systems $(IN_GUEST) --test conformance --test pipeline -- over_verbs
 	$(TEST) --features systems $(IN_GUEST) --test rdma -- --test-threads 1

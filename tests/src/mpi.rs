@@ -29,7 +29,7 @@ pub fn output_of(command: &mut Command) -> String {
     limited.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     limited.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
     let output = limited.output().unwrap();
-    let complaint = String::from_utf8_lossy(&output.stderr);
+    let complaint = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{command:?} failed (`make test` installs the tools):\n{complaint}");
     String::from_utf8(output.stdout).unwrap()
 }

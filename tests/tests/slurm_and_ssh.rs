@@ -182,7 +182,7 @@ fn reach_time_limit(sandbox: &Sandbox, nodes: &str) {
 /// Returns its output.
 fn finish_batch_job(sandbox: &Sandbox, restarts: usize) -> String {
     sandbox.raise("hurry");
-    await_that("the job has left the queue", || shell("squeue --noheader").is_empty());
+    await_that("the job has left the queue", || shell("sleep 0.2; squeue --noheader").is_empty());
     let job = shell("scontrol show job 1");
     assert!(
         job.contains("JobState=COMPLETED") && job.contains(&format!("Restarts={restarts}")),
@@ -271,8 +271,8 @@ impl Unchanged<'_> {
             await_progress(&sandbox, self.progress, nodes);
         };
         goes_on("n[1-2]", 0);
-        await_that("there is a line from after start-up", || newest_shared_snapshot(&sandbox) > 0);
         reach_time_limit(&sandbox, "n[1-2]");
+        assert!(newest_shared_snapshot(&sandbox) > 0, "the line is from after start-up");
         goes_on("n[3-4]", 1);
         assert_same(&finish_batch_job(&sandbox, 1), &sandbox);
         let run = self.lose_a_node();

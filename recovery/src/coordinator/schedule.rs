@@ -125,7 +125,8 @@ impl Schedule {
         let mut interval = match self.interval {
             _ if self.demanded => Duration::ZERO,
             Interval::Never => return None,
-            Interval::Every(interval) => interval,
+            // Snapshots that took longer than the interval would otherwise leave the program no time at all.
+            Interval::Every(interval) => interval + self.snapshots.and(self.cost).unwrap_or_default(),
             Interval::Auto { mtbf } => {
                 let cost = whole.or(self.cost).unwrap_or(ASSUMED_COST);
                 let best = Duration::from_secs_f64((2.0 * cost.as_secs_f64() * mtbf.as_secs_f64()).sqrt());
@@ -182,6 +183,13 @@ mod tests {
         assert_eq!(schedule.poll(seconds(80_000)), Some(Due::Together));
         assert_eq!(schedule.poll(seconds(80_001)), Some(Due::AtOnce));
         assert_eq!(schedule.deadline(), Some(seconds(81_000)));
+    }
+
+    #[test]
+    fn snapshots_that_outlast_their_interval_leave_the_program_that_much_time() {
+        let mut schedule = Schedule::new(Interval::Every(seconds(1)), true, Duration::ZERO);
+        schedule.handle_checkpoint(seconds(3));
+        assert_eq!(schedule.deadline(), Some(seconds(4)));
     }
 
     #[test]
