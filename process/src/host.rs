@@ -23,6 +23,8 @@ pub struct Host {
     pub append: unsafe extern "C" fn(*const u8, usize, RecordKind) -> bool,
     /// Waits until the determinants so far would outlive the node.
     pub secure: extern "C" fn(),
+    /// The rank has come to depend on a file that a replay may lack. A snapshot would hold what it needs.
+    pub ask_for_snapshot: extern "C" fn(),
     /// Takes a clock's number, its real value and the least that it may show. Returns the value to show.
     pub read_clock: extern "C" fn(u8, u64, u64) -> u64,
     /// While this is set, the journal is to hear of the end of each library call.

@@ -320,7 +320,7 @@ impl Host<AnyTransport> for RankHost {
 
     #[inline(always)]
     fn wants_snapshot(&self, consumed: u64) -> bool {
-        self.control.is_in_round() || consumed > self.snapshots.review_at
+        self.control.is_in_round() || consumed >= self.snapshots.review_at
     }
 
     #[inline(always)]

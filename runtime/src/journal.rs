@@ -26,7 +26,7 @@ const UNMARKED: u64 = u64::MAX;
 #[unsafe(link_section = ".init_array")]
 static START: Constructor = start;
 
-static HOST: Host = Host { place, append, secure, read_clock, attention: &ATTENTION };
+static HOST: Host = Host { place, append, secure, ask_for_snapshot, read_clock, attention: &ATTENTION };
 static JOURNAL: OnceLock<JournalHandle> = OnceLock::new();
 /// A process joins a job with a log at most once, and stays in it until it exits.
 static ENGINE: AtomicPtr<RefCell<RankEngine>> = AtomicPtr::new(ptr::null_mut());
@@ -176,6 +176,10 @@ unsafe extern "C" fn append(record: *const u8, len: usize, kind: RecordKind) -> 
 
 extern "C" fn secure() {
     end_if_orphaned(with_engine(|engine| engine.replay().secure_determinants()));
+}
+
+extern "C" fn ask_for_snapshot() {
+    with_engine(|engine| engine.host().snapshots.ask());
 }
 
 extern "C" fn read_clock(clock: u8, real: u64, least: u64) -> u64 {

@@ -18,6 +18,8 @@ use crate::{attach, journal};
 /// A rank that takes a snapshot outside a round first consumes so many times its own memory. Writing that
 /// then costs far less than writing those messages to disk would.
 const CONSUMED_PER_WRITTEN: u64 = 8;
+/// Those that the journal asks for take at most one part in so many of the time.
+const COSTS_BETWEEN_ASKED: u32 = 50;
 /// A round that has not begun by then has lost a node.
 const ROUND_DELAY: Duration = Duration::from_millis(500);
 /// Between two attempts that have to be put off.
@@ -34,11 +36,28 @@ pub(crate) struct Snapshots {
     pub least_allowance: u64,
     /// When the one that is due was last put off. The rank goes on consuming meanwhile.
     pub put_off: Option<Instant>,
+    is_asked_for: bool,
+    /// Until then the journal asks in vain.
+    resting_until: Option<Instant>,
+}
+
+impl Snapshots {
+    pub fn ask(&mut self) {
+        (self.is_asked_for, self.review_at) = (true, 0);
+    }
 }
 
 impl Default for Snapshots {
     fn default() -> Self {
-        Self { early_events: None, memory: 0, review_at: u64::MAX, least_allowance: u64::MAX, put_off: None }
+        Self {
+            early_events: None,
+            memory: 0,
+            review_at: u64::MAX,
+            least_allowance: u64::MAX,
+            put_off: None,
+            is_asked_for: false,
+            resting_until: None,
+        }
     }
 }
 
@@ -81,6 +100,9 @@ pub(crate) fn take(mut pause: Pause<'_, RankParts>) -> Result<bool> {
         }
         SnapshotOutcome::Taken => {
             host.next_number = number + 1;
+            if host.snapshots.is_asked_for {
+                host.snapshots.resting_until = Some(began + began.elapsed() * COSTS_BETWEEN_ASKED);
+            }
             pass(host, consumed, host.snapshots.least_allowance);
         }
         SnapshotOutcome::Restored { agent, secret } => {
@@ -97,11 +119,15 @@ pub(crate) fn take(mut pause: Pause<'_, RankParts>) -> Result<bool> {
 
 /// The next is looked at once so much more has been consumed.
 fn pass(host: &mut RankHost, consumed: u64, more: u64) {
-    (host.saved_at, host.snapshots.put_off) = (consumed, None);
+    (host.saved_at, host.snapshots.put_off, host.snapshots.is_asked_for) = (consumed, None, false);
     host.snapshots.review_at = consumed.saturating_add(more.min(host.allowance));
 }
 
 fn is_worth_it(host: &mut RankHost, consumed: u64) -> bool {
+    host.snapshots.is_asked_for &= host.snapshots.resting_until.is_none_or(|end| Instant::now() >= end);
+    if host.snapshots.is_asked_for {
+        return true;
+    }
     let own = machine::own_memory(rustix::process::getpid());
     let enough = own.saturating_mul(CONSUMED_PER_WRITTEN).min(host.allowance);
     host.snapshots.review_at = host.saved_at.saturating_add(enough);

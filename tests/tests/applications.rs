@@ -237,7 +237,7 @@ fn ray() {
     .survives();
 }
 
-/// It compiles its input, loads the result and removes it, so a replay cannot begin before that.
+/// It compiles its input, loads the result and removes it.
 #[test]
 fn gerris() {
     let inputs = &|| beside("vortex.gfs");
@@ -246,7 +246,6 @@ fn gerris() {
         last_result: "infty:  1.256e+01",
         files: &["norms"],
         late: "receive:9000",
-        may_go_back: true,
         ..Application::of_debian("gerris2D vortex.gfs", inputs)
     }
     .survives();

@@ -141,6 +141,10 @@ impl Mappings {
         let path = paths.folder.join(path);
         if let (true, Ok(status)) = (tape.is_live() && paths.is_recorded(&path), rustix::fs::stat(&path)) {
             tape.keep(&Record::unlabelled(Detail::Loaded(self.version(&status))).named(&path));
+            // Code that a program compiles as it runs is often removed at once.
+            if let Some(host) = tape.host().filter(|_| changed_at(&status) >= self.began) {
+                (host.ask_for_snapshot)();
+            }
         }
     }
 

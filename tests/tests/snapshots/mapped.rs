@@ -1,6 +1,6 @@
 //! What a rank shares with the kernel, with files or with other ranks, and an image alone would get wrong.
 
-use dalsegno_tests::mpi::{Builder, source};
+use dalsegno_tests::mpi::{Builder, recovered, source};
 use dalsegno_tests::{Finished, Sandbox};
 use rustix::process::Signal;
 
@@ -60,4 +60,10 @@ fn a_limit_on_the_size_of_files_only_refuses_the_snapshot() {
     let program = Builder::Dalsegno.build(&source("faults/mapped.c")).with("limited");
     let run = program.start_in(Sandbox::new().with_file("go", ""), "run -n 2 --checkpoint-every 100ms");
     assert_eq!(run.finish().failed(0, "File too large").restarts(), [0, 0]);
+}
+
+#[test]
+fn code_that_was_compiled_loaded_and_removed_does_not_take_the_whole_job_back() {
+    let run = Builder::Dalsegno.build(&source("faults/compiles.c")).under("run -n 2 --checkpoint-every 1h");
+    assert_eq!(recovered(run, 1).sorted_lines(), ["0: 40", "1: 41"]);
 }
