@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use dalsegno_core::Collectives;
+
 use crate::{Communicator, Error, Result};
 
 impl Communicator {

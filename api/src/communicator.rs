@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use dalsegno_core::{Group, SendMode};
+use dalsegno_core::{Communicators, Group, SendMode};
 use dalsegno_runtime::Runtime;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import abis, comparison, journal, recovery, scaling, settings, snapshots
+from . import abis, comparison, journal, one_sided, recovery, scaling, settings, snapshots
 from .mpis import Bench
 
 parser = argparse.ArgumentParser(prog="peers", description=__doc__)
@@ -15,12 +15,13 @@ parser.add_argument("--repeats", type=int, default=5, help="how often each job i
 parser.add_argument("--tables", type=re.compile, default="", help="only the tables whose names match")
 parser.add_argument("--rows", type=re.compile, default="", help="only these rows of 'peers' and 'journal'")
 parser.add_argument("--baseline", type=Path, help="the dalsegno that 'journal' and 'front-ends' compare with")
-parser.add_argument("--shrink", type=int, default=1, help="divides the work of 'journal' and 'stencil'")
+parser.add_argument("--shrink", type=int, default=1, help="divides the work of the long tables")
 chosen = parser.parse_args()
 
 TABLES: dict[str, Callable[[Bench], Iterator[str]]] = {
     "peers": lambda bench: comparison.compare(bench, chosen.rows),
     "front-ends": abis.front_ends,
+    "one-sided": lambda bench: one_sided.windows_and_files(bench, chosen.shrink),
     "lammps": comparison.lammps,
     "journal": lambda bench: journal.files(bench, chosen.rows, chosen.shrink),
     "protection": settings.protection,

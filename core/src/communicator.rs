@@ -113,11 +113,12 @@ impl Group {
         Ok(Filter { context: self.context, source: source.map(|index| self.member(index)).transpose()?, tag })
     }
 
-    pub(crate) fn collective_context(&self) -> Context {
+    pub fn collective_context(&self) -> Context {
         Context(self.context.0 + 1)
     }
 
-    pub(crate) fn listed(context: Context, by_index: Vec<Rank>, me: usize) -> Self {
+    /// For a group that this rank is not in, `me` means nothing.
+    pub fn listed(context: Context, by_index: Vec<Rank>, me: usize) -> Self {
         let mut by_rank: Vec<_> = by_index.iter().copied().zip(0..).collect();
         by_rank.sort_unstable();
         Self { context, size: by_index.len(), me, members: Some(Arc::new(Members { by_index, by_rank })) }

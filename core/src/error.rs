@@ -32,6 +32,13 @@ pub enum Error {
     TooLarge,
     #[error("the job has made too many communicators")]
     TooManyCommunicators,
+    #[error("an access lay outside the memory that rank {0} has attached to the window")]
+    OutsideWindow(Rank),
+    #[error("the window has been closed")]
+    UnknownWindow,
+    /// Only of a call that was made [interruptibly](crate::Engine::interruptibly).
+    #[error("the wait has given way to another thread")]
+    Interrupted,
     #[error("the restarted rank departed from its history: {0}")]
     Diverged(String),
     #[error("rank {peer} sent {what}")]

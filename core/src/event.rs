@@ -65,6 +65,12 @@ pub enum Event {
         collective: u64,
         receives: u64,
     },
+    /// The next order from this rank was carried out. A moment is twice the number of a call, and one more after
+    /// that call has returned.
+    Served {
+        source: Rank,
+        moment: u64,
+    },
     CheckpointDue,
     /// A protected file's length when start-up ended.
     FileLength {
@@ -161,6 +167,7 @@ impl fmt::Display for Event {
             Self::Probed { source, seq } => write!(f, "a probe that found message {seq} from rank {source}"),
             Self::Cancelled { .. } => write!(f, "a cancel"),
             Self::Advanced { .. } => write!(f, "a round of a non-blocking collective"),
+            Self::Served { source, .. } => write!(f, "a one-sided operation or a cancel for rank {source}"),
             Self::Reading { .. } => write!(f, "a reading of a clock"),
             Self::Calls { .. } | Self::Chunk(_) => write!(f, "a part of the journal"),
             Self::CheckpointDue => write!(f, "a checkpoint that was due"),

@@ -11,9 +11,11 @@
 //! This crate has no I/O, clock or thread. It reaches the world through [`Parts`].
 //!
 //! From the bottom up: `pml` holds the protocol's state and never waits; `progress` drives it over the
-//! transport; `send`, `probe`, `request_set` and `collective` do one kind of work each; and `engine`
-//! offers them as calls. None imports one above it.
+//! transport; `send`, `probe`, `request_set`, `collective` and `server` do one kind of work each; `engine`
+//! offers them as calls; and `slices` and `agreement` are made of several calls. None imports one above it.
 
+mod agreement;
+mod background;
 mod collective;
 mod communicator;
 mod datatype;
@@ -30,21 +32,26 @@ mod probe;
 mod progress;
 mod receipt;
 mod released;
+mod replies;
 mod request;
 mod request_set;
 mod send;
 mod seq_set;
+mod server;
 mod setup;
+mod slices;
+mod tags;
 mod topology;
 mod view;
 mod wire;
 
-pub use collective::{Combine, Elementwise, NoCombine, Plan};
+pub use agreement::Communicators;
+pub use collective::{Combine, Elementwise, NoCombine, Persistent, Plan};
 use communicator::Contexts;
 pub use communicator::Group;
 pub use dalsegno_checksum::{checksum, header_checksum};
-pub use datatype::{Axis, Block, Bound, Datatype};
-pub use engine::{Engine, SavedChannel, SavedCounters};
+pub use datatype::{Axis, Block, Bound, Datatype, Pattern};
+pub use engine::{Access, Engine, Fetching, SavedChannel, SavedCounters};
 pub use envelope::{
     Context, Envelope, Filter, Incarnation, MAX_MESSAGE, MAX_PENDING, Rank, Seq, Status, Tag,
 };
@@ -60,7 +67,10 @@ pub use receipt::{Receipt, Receipts};
 pub use request::{Completion, RequestId};
 pub use send::SendMode;
 pub use seq_set::SeqSet;
+pub use server::{Action, Synchronization, TargetState, Update};
 pub use setup::Setup;
+pub use slices::Collectives;
+pub use tags::labelled;
 pub use topology::{Dimension, Grid, Neighbours, balanced_factors};
 pub use view::{Array, Buffer, Run, View};
 pub use wire::{AckKind, Frame, Header, Piece};

@@ -1,6 +1,6 @@
 //! Looking for a message without receiving it.
 
-use crate::collective::{Runner, Waited};
+use crate::background::{Background, Waited};
 use crate::progress::{Progress, Wait};
 use crate::{Event, Filter, Parts, Rank, Result, Seq, Status};
 
@@ -11,7 +11,7 @@ const EXTRA_PASSES: usize = 256;
 /// One probe, in the course of its call.
 pub(crate) struct Probe<'a, P: Parts> {
     pub progress: &'a mut Progress<P>,
-    pub collectives: &'a mut Runner,
+    pub background: &'a mut Background,
     pub filter: Filter,
 }
 
@@ -71,12 +71,13 @@ impl<P: Parts> Probe<'_, P> {
         expected: Option<(Rank, Seq)>,
     ) -> Result<(Option<Status>, Waited)> {
         let mut found = None;
-        let waited = self.collectives.serve_while(self.progress, |pml| {
+        let waited = self.background.serve_while(self.progress, |pml, _| {
             found = pml.peek(&filter);
             let gone_by = expected.is_some_and(|(source, seq)| seq < pml.endpoint.peers[source].inbound.next);
             pml.matcher.probing = (found.is_none() && !gone_by).then_some(filter);
             Ok(pml.matcher.probing.map(|_| Wait::Peer))
-        })?;
-        Ok((found, waited))
+        });
+        self.progress.pml.matcher.probing = None;
+        Ok((found, waited?))
     }
 }

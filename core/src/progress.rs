@@ -62,22 +62,23 @@ impl<P: Parts> Progress<P> {
 
     /// Makes progress until `pending` finds nothing to wait for. It records no step, and takes no snapshot.
     #[inline]
-    pub fn wait_while(&mut self, pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>) -> Result<()> {
+    pub fn wait_while(&mut self, mut pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>) -> Result<()> {
         let could_pause = std::mem::replace(&mut self.pml.endpoint.can_pause, false);
-        let waited = self.repeat_while(Self::turn, pending);
+        let waited = self.repeat_while(&mut (), |progress, ()| progress.turn(), |pml, ()| pending(pml));
         self.pml.endpoint.can_pause = could_pause;
         waited
     }
 
     #[inline]
-    pub fn repeat_while(
+    pub fn repeat_while<S>(
         &mut self,
-        mut work: impl FnMut(&mut Self) -> Result<bool>,
-        mut pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>,
+        state: &mut S,
+        mut work: impl FnMut(&mut Self, &mut S) -> Result<bool>,
+        mut pending: impl FnMut(&mut Pml<P>, &mut S) -> Result<Option<Wait>>,
     ) -> Result<()> {
         let mut idled = false;
         let mut moved = true;
-        while let Some(wait) = pending(&mut self.pml)? {
+        while let Some(wait) = pending(&mut self.pml, state)? {
             // `pending` and `work` both run between any two idle calls, so no wake-up is lost.
             if !moved {
                 idled = true;
@@ -85,7 +86,7 @@ impl<P: Parts> Progress<P> {
             } else if std::mem::take(&mut idled) {
                 self.pml.endpoint.host.busy();
             }
-            moved = work(self)?;
+            moved = work(self, state)?;
         }
         if idled {
             self.pml.endpoint.host.busy();

@@ -88,7 +88,7 @@ pub fn balanced_factors(product: usize, count: usize) -> Option<Vec<usize>> {
 }
 
 /// Tries every falling sequence that could still beat the best. Of two with the same spread, that
-/// with the larger last factor is better.
+/// whose small factors are larger is better, as in MPICH.
 fn search(
     divisors: &[usize],
     left: usize,
@@ -100,8 +100,10 @@ fn search(
     if left == 1 {
         let mut factors = chosen.clone();
         factors.resize(count, 1);
-        if best.as_deref().is_none_or(|best| (spread(&factors), best.last()) < (spread(best), factors.last()))
-        {
+        let is_better = |best: &[usize]| {
+            spread(&factors).cmp(&spread(best)).then(best.iter().rev().cmp(factors.iter().rev())).is_lt()
+        };
+        if best.as_deref().is_none_or(is_better) {
             *best = Some(factors);
         }
         return;
@@ -125,6 +127,7 @@ mod tests {
     #[test]
     fn factors_are_as_close_as_can_be() {
         assert_eq!(balanced_factors(72, 2), Some(vec![9, 8]));
+        assert_eq!(balanced_factors(98784, 5), Some(vec![14, 14, 9, 8, 7]));
         assert_eq!(balanced_factors(16, 3), Some(vec![4, 2, 2]));
         assert_eq!(balanced_factors(360, 3), Some(vec![10, 6, 6]));
         assert_eq!(balanced_factors(7, 3), Some(vec![7, 1, 1]));

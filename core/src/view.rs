@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use crate::datatype::Layout;
 use crate::{Datatype, Loan, LoanMut, Result, checksum};
@@ -26,7 +26,7 @@ pub struct View {
     base: *mut u8,
     len: usize,
     /// The places of the bytes, and how many of them come before this view.
-    scattered: Option<(Rc<Layout>, usize)>,
+    scattered: Option<(Arc<Layout>, usize)>,
 }
 
 /// Lent bytes in a row. Unlike a view it owns nothing, and so travels in registers.
@@ -191,6 +191,25 @@ impl View {
         Self { base, len, scattered: None }
     }
 
+    /// # Safety
+    /// As for [`Array::new`].
+    #[inline]
+    pub(crate) unsafe fn laid_out(base: *mut u8, layout: Layout) -> Self {
+        match layout.is_run() {
+            true => Self { base: base.wrapping_offset(layout.low), len: layout.size, scattered: None },
+            false => Self { base, len: layout.size, scattered: Some((Arc::new(layout), 0)) },
+        }
+    }
+
+    /// The view is only ever read.
+    ///
+    /// # Safety
+    /// The bytes must stay as they are for as long as it is used.
+    #[inline]
+    pub unsafe fn of(bytes: &[u8]) -> Self {
+        Self { base: bytes.as_ptr().cast_mut(), len: bytes.len(), scattered: None }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -206,6 +225,12 @@ impl View {
         self.scattered.is_none()
     }
 
+    /// Whether both are bytes in a row, and begin with the same one.
+    #[inline]
+    pub fn begins_as(&self, other: &Self) -> bool {
+        self.base == other.base && [self, other].iter().all(|view| view.is_contiguous() && !view.is_empty())
+    }
+
     #[inline(always)]
     pub(crate) fn holds_in_a_row(&self, len: usize) -> bool {
         self.is_contiguous() && len <= self.len
@@ -218,7 +243,7 @@ impl View {
         match &self.scattered {
             None => Self { base: self.base.wrapping_add(bytes.start), len, scattered: None },
             Some((layout, skip)) => {
-                Self { base: self.base, len, scattered: Some((Rc::clone(layout), skip + bytes.start)) }
+                Self { base: self.base, len, scattered: Some((Arc::clone(layout), skip + bytes.start)) }
             }
         }
     }
@@ -274,7 +299,7 @@ impl View {
 
     /// These bytes in a row: in place if they lie so, or else packed into `stage`.
     #[inline]
-    pub(crate) fn gather<'a>(&'a self, bytes: Range<usize>, stage: &'a mut Vec<u8>) -> &'a [u8] {
+    pub fn gather<'a>(&'a self, bytes: Range<usize>, stage: &'a mut Vec<u8>) -> &'a [u8] {
         if self.is_contiguous() && !bytes.is_empty() {
             // SAFETY: `part` checks the range, and the view's maker lent the bytes.
             return unsafe { std::slice::from_raw_parts(self.part(bytes.clone()).base, bytes.len()) };
@@ -291,7 +316,7 @@ impl View {
     }
 
     /// A part of a contiguous view that is being written, and no byte beside it.
-    pub(crate) fn place(&mut self, bytes: Range<usize>) -> &mut [u8] {
+    pub fn place(&mut self, bytes: Range<usize>) -> &mut [u8] {
         assert!(self.is_contiguous());
         let part = self.part(bytes);
         // SAFETY: the view's maker lent the bytes; whoever lent a part onward does not ask for it here.
@@ -324,8 +349,8 @@ impl View {
             None => visit(Some(self.base.wrapping_add(offset)), len),
             Some((layout, skip)) => {
                 let start = skip + offset;
-                layout.walk(0, start..start + len, &mut |at, len| {
-                    visit(at.map(|at| self.base.wrapping_offset(at)), len)
+                layout.walk(0, start..start + len, &mut |at, len, is_padding| {
+                    visit((!is_padding).then(|| self.base.wrapping_offset(at)), len)
                 });
             }
         }
@@ -333,8 +358,8 @@ impl View {
 }
 
 #[inline(never)]
-fn scatter(datatype: &Datatype, count: usize) -> Rc<Layout> {
-    Rc::new(datatype.layout.repeated(count, datatype.extent()))
+fn scatter(datatype: &Datatype, count: usize) -> Arc<Layout> {
+    Arc::new(datatype.layout.repeated(count, datatype.extent()))
 }
 
 /// Runs of a single number are common, and too short to be worth a call.

@@ -1,4 +1,4 @@
-/* MPI 3.1 from Dalsegno, with the binary interface of MPICH on 64-bit Linux. */
+/* MPI 4.0 from Dalsegno, with the binary interface of MPICH on 64-bit Linux. */
 #ifndef DALSEGNO_MPI_H
 #define DALSEGNO_MPI_H
 /* Some libraries look for this to learn whether an mpi.h has been included. */
@@ -7,8 +7,8 @@
 #include <stdint.h>
 
 #define DALSEGNO_MPI 1
-#define MPI_VERSION 3
-#define MPI_SUBVERSION 1
+#define MPI_VERSION 4
+#define MPI_SUBVERSION 0
 
 #ifdef __cplusplus
 extern "C" {
@@ -35,6 +35,15 @@ typedef struct MPIR_T_enum_s *MPI_T_enum;
 typedef struct MPIR_T_cvar_handle_s *MPI_T_cvar_handle;
 typedef struct MPIR_T_pvar_handle_s *MPI_T_pvar_handle;
 typedef struct MPIR_T_pvar_session_s *MPI_T_pvar_session;
+typedef struct MPIR_T_event_registration_s *MPI_T_event_registration;
+typedef struct MPIR_T_event_instance_s *MPI_T_event_instance;
+typedef enum MPI_T_source_order { MPI_T_SOURCE_ORDERED, MPI_T_SOURCE_UNORDERED } MPI_T_source_order;
+typedef enum MPI_T_cb_safety {
+    MPI_T_CB_REQUIRE_NONE,
+    MPI_T_CB_REQUIRE_MPI_RESTRICTED,
+    MPI_T_CB_REQUIRE_THREAD_SAFE,
+    MPI_T_CB_REQUIRE_ASYNC_SIGNAL_SAFE
+} MPI_T_cb_safety;
 
 typedef struct MPI_Status {
     int count_lo;
@@ -64,6 +73,7 @@ typedef MPI_Delete_function MPI_Comm_delete_attr_function, MPI_Type_delete_attr_
 typedef void MPI_Comm_errhandler_function(MPI_Comm *, int *code, ...);
 typedef void MPI_File_errhandler_function(MPI_File *, int *code, ...);
 typedef void MPI_Win_errhandler_function(MPI_Win *, int *code, ...);
+typedef void MPI_Session_errhandler_function(MPI_Session *, int *code, ...);
 typedef MPI_Comm_errhandler_function MPI_Comm_errhandler_fn, MPI_Handler_function;
 typedef MPI_File_errhandler_function MPI_File_errhandler_fn;
 typedef MPI_Win_errhandler_function MPI_Win_errhandler_fn;
@@ -75,8 +85,17 @@ typedef int MPI_Grequest_cancel_function(void *extra, int complete);
 typedef int MPI_Datarep_extent_function(MPI_Datatype, MPI_Aint *extent, void *extra);
 typedef int MPI_Datarep_conversion_function(void *user, MPI_Datatype, int count, void *file, MPI_Offset,
                                             void *extra);
+typedef int MPI_Datarep_conversion_function_c(void *user, MPI_Datatype, MPI_Count count, void *file, MPI_Offset,
+                                              void *extra);
+
+typedef void MPI_T_event_cb_function(MPI_T_event_instance, MPI_T_event_registration, MPI_T_cb_safety, void *extra);
+typedef void MPI_T_event_free_cb_function(MPI_T_event_registration, MPI_T_cb_safety, void *extra);
+typedef void MPI_T_event_dropped_cb_function(MPI_Count, MPI_T_event_registration, int source, MPI_T_cb_safety,
+                                             void *extra);
 
 #include "mpi_constants.h"
+/* From MPI 4.1, whose calls are all here. */
+#define MPI_BUFFER_AUTOMATIC ((void *)-2)
 
 extern int *const MPI_UNWEIGHTED;
 extern int *const MPI_WEIGHTS_EMPTY;

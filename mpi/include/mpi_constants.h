@@ -152,6 +152,8 @@
 #define MPI_CART 2
 #define MPI_DIST_GRAPH 3
 #define MPI_COMM_TYPE_SHARED 1
+#define MPI_COMM_TYPE_HW_GUIDED 2
+#define MPI_COMM_TYPE_HW_UNGUIDED 3
 #define MPI_THREAD_SINGLE 0
 #define MPI_THREAD_FUNNELED 1
 #define MPI_THREAD_SERIALIZED 2
@@ -174,6 +176,8 @@
 #define MPI_MAX_OBJECT_NAME 128
 #define MPI_MAX_DATAREP_STRING 128
 #define MPI_MAX_INFO_KEY 255
+#define MPI_MAX_PSET_NAME_LEN 256
+#define MPI_MAX_STRINGTAG_LEN 256
 #define MPI_MAX_PORT_NAME 256
 #define MPI_MAX_ERROR_STRING 512
 #define MPI_MAX_INFO_VAL 1024
@@ -260,6 +264,9 @@
 #define MPI_ERR_RMA_ATTACH 56
 #define MPI_ERR_RMA_SHARED 57
 #define MPI_ERR_RMA_FLAVOR 58
+#define MPI_ERR_SESSION 75
+#define MPI_ERR_PROC_ABORTED 76
+#define MPI_ERR_VALUE_TOO_LARGE 77
 #define MPI_ERR_LASTCODE 0x3fffffff
 
 /* One-sided communication */
@@ -297,6 +304,7 @@
 #define MPI_SEEK_END 604
 #define MPI_DISPLACEMENT_CURRENT (-54278278)
 #define MPI_CONVERSION_FN_NULL ((MPI_Datarep_conversion_function *)0)
+#define MPI_CONVERSION_FN_NULL_C ((MPI_Datarep_conversion_function_c *)0)
 
 /* The tool interface */
 #define MPI_T_ENUM_NULL ((MPI_T_enum)0x0)
@@ -356,3 +364,4 @@
 #define MPI_T_ERR_PVAR_NO_ATOMIC 72
 #define MPI_T_ERR_INVALID_NAME 73
 #define MPI_T_ERR_INVALID 74
+#define MPI_T_ERR_NOT_SUPPORTED 78

@@ -5,13 +5,17 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 
+use dalsegno_runtime::undisturbed;
 use serde_bytes::{ByteBuf, Bytes};
 
 use crate::abi::*;
 use crate::entry::shielded;
 use crate::failure::{Result, ensure};
 use crate::serialized::Serialized;
-use crate::{languages, process};
+use crate::{languages, process, saved};
+
+/// The id under which the library keeps its own state.
+const OWN: i32 = i32::MIN;
 
 static REGIONS: Serialized<RefCell<BTreeMap<i32, (Address, usize)>>> =
     Serialized(RefCell::new(BTreeMap::new()));
@@ -61,6 +65,7 @@ extern "C" fn dalsegno_mpi_last_error() -> *const c_char {
 }
 
 fn protect(id: i32, data: Address, bytes: usize) -> Result<()> {
+    ensure!(id != OWN, MPI_ERR_ARG, "the id {id} is the library's own");
     data.bytes(bytes)?;
     REGIONS.0.borrow_mut().insert(id, (data, bytes));
     Ok(())
@@ -93,8 +98,13 @@ fn checkpoint_due(due: Out<i32>) -> Result<()> {
 
 fn checkpoint(beside: &[u8]) -> Result<()> {
     settle("checkpoint")?;
-    let regions = REGIONS.0.borrow();
+    undisturbed(|| save(beside))
+}
+
+fn save(beside: &[u8]) -> Result<()> {
+    let (regions, own) = (REGIONS.0.borrow(), saved::save()?);
     let contents = regions.iter().map(|(&id, &(data, len))| Ok((id, Bytes::new(data.slice(len)?))));
+    let contents = contents.chain(own.as_deref().map(|own| Ok((OWN, Bytes::new(own)))));
     let state = (contents.collect::<Result<BTreeMap<_, _>>>()?, Bytes::new(beside));
     let member = process::member()?;
     Ok(member.checkpoints.borrow_mut().save(&member.runtime, &state)?)
@@ -102,14 +112,20 @@ fn checkpoint(beside: &[u8]) -> Result<()> {
 
 fn restore(restored: Out<i32>) -> Result<()> {
     settle("restore")?;
+    undisturbed(|| go_on(restored))
+}
+
+fn go_on(restored: Out<i32>) -> Result<()> {
     let member = process::member()?;
-    let saved: Option<Saved> = member.checkpoints.borrow_mut().restore(&member.runtime)?;
+    let found: Option<Saved> = member.checkpoints.borrow_mut().restore(&member.runtime)?;
     if let Ok(flag) = restored.cell() {
-        flag.set(saved.is_some().into());
+        flag.set(found.is_some().into());
     }
-    let Some((regions, beside)) = saved else { return Ok(()) };
+    let Some((mut regions, beside)) = found else { return Ok(()) };
     // The library has gone on to the checkpoint, so a program that went on without would be wrong.
-    if let Err(failure) = fill(&regions) {
+    if let Err(failure) =
+        regions.remove(&OWN).map_or(Ok(()), |own| saved::restore(&own)).and_then(|()| fill(&regions))
+    {
         process::fail(failure.0.code, format_args!("cannot restore: {}", failure.0.text));
     }
     RESTORED.0.replace(beside.into_vec());
@@ -135,6 +151,7 @@ fn fill(saved: &BTreeMap<i32, ByteBuf>) -> Result<()> {
 }
 
 fn settle(call: &'static str) -> Result<()> {
+    saved::settle()?;
     process::engine(|engine| engine.settle_released(call))?;
     crate::objects::requests::check_none_active(call)?;
     languages::flush_output();

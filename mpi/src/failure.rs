@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::rc::Rc;
 
-use dalsegno_core::Error as MessagingError;
+use dalsegno_core::{Collectives, Error as MessagingError, Group};
 use dalsegno_runtime::Error;
 
 use crate::abi::*;
@@ -69,6 +69,8 @@ impl From<MessagingError> for Failure {
             | MessagingError::TooLarge => MPI_ERR_COUNT,
             MessagingError::RequestsPending { .. } => MPI_ERR_PENDING,
             MessagingError::UnknownRequest => MPI_ERR_REQUEST,
+            MessagingError::OutsideWindow(_) => MPI_ERR_RMA_RANGE,
+            MessagingError::UnknownWindow => MPI_ERR_WIN,
             _ => MPI_ERR_OTHER,
         };
         failure!(class, "{error}")
@@ -96,4 +98,23 @@ pub fn natural(count: impl Into<i64>) -> Result<usize> {
 pub fn length(len: impl Into<i64>) -> Result<usize> {
     let len = len.into();
     usize::try_from(len).map_err(|_| failure!(MPI_ERR_ARG, "the length {len} is negative"))
+}
+
+/// Collective: fails on every member if it has on any.
+pub fn share<T>(group: &Group, result: Result<T>) -> Result<T> {
+    let own = result.as_ref().err().map(|failure| failure.0.code);
+    // Members may have different ABIs, so the failure travels as MPICH numbers it.
+    let mut worst = [[own.map_or(0, |code| code.number(Abi::Mpich)), group.me() as i32]];
+    crate::process::runtime()?.allreduce(
+        group,
+        &mut worst,
+        |one, other| if one[0] != 0 { one } else { other },
+    )?;
+    let [[code, member]] = worst;
+    ensure!(
+        code == 0 || own.is_some(),
+        Code::from_number(code, Abi::Mpich),
+        "the call has failed on rank {member}"
+    );
+    result
 }

@@ -97,6 +97,13 @@ impl<T: Named> Table<T> {
         object.handle
     }
 
+    /// Those that the program holds.
+    pub fn all(&self) -> Vec<Ref<T>> {
+        self.change(|slots| {
+            slots.all.iter().flatten().filter_map(|slot| slot.held.first().cloned()).collect()
+        })
+    }
+
     /// How many times the program has yet to free the handle.
     pub fn holds(&self, object: &Ref<T>) -> usize {
         self.slot(object.handle, |slot| Some(slot.held.len())).unwrap_or(0)

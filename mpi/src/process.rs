@@ -1,11 +1,11 @@
 //! This process's membership of its job.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io::Write;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use dalsegno_core::Rank;
+use dalsegno_core::{Collectives, Rank};
 use dalsegno_runtime::{Checkpoints, RankEngine, Runtime};
 
 use crate::abi::{Abi, Code, MPI_ERR_OTHER};
@@ -16,7 +16,7 @@ use crate::serialized::Serialized;
 /// The status of a job that cannot run as it was started.
 pub const WRONG_USAGE: i32 = 2;
 
-/// Any thread may ask for it at any time.
+/// That of `MPI_COMM_WORLD`. Any thread may ask for it at any time.
 static PHASE: AtomicU8 = AtomicU8::new(Phase::Fresh as u8);
 /// Kept after finalizing, as the rank is protected until it exits.
 static MEMBER: Serialized<OnceCell<Member>> = Serialized(OnceCell::new());
@@ -33,6 +33,7 @@ pub struct Member {
     pub rank: Rank,
     pub size: usize,
     pub runtime: Rc<Runtime>,
+    has_left: Cell<bool>,
 }
 
 pub fn has_reached(phase: Phase) -> bool {
@@ -47,25 +48,53 @@ pub fn check_running() -> Result<()> {
     member().map(drop)
 }
 
+/// Does nothing the second time.
 pub fn join() -> Result<&'static Member> {
-    ensure!(MEMBER.0.get().is_none(), MPI_ERR_OTHER, "MPI can be initialized only once");
+    if MEMBER.0.get().is_some() {
+        return member();
+    }
     let (runtime, checkpoints) = dalsegno_runtime::start()?;
     if !dalsegno_runtime::program_imports(c"dalsegno_restore") {
         runtime.take_first_snapshot()?;
     }
     let (rank, size) = runtime.with(|engine| Ok((engine.rank(), engine.size())))?;
-    Ok(MEMBER.0.get_or_init(|| Member { checkpoints: RefCell::new(checkpoints), rank, size, runtime }))
+    Ok(MEMBER.0.get_or_init(|| Member {
+        checkpoints: RefCell::new(checkpoints),
+        rank,
+        size,
+        runtime,
+        has_left: false.into(),
+    }))
+}
+
+/// Waits until every rank does so.
+pub fn leave() -> Result<()> {
+    engine(|engine| engine.finalize_regardless())?;
+    member().map(|member| member.has_left.set(true))
 }
 
 #[inline(always)]
 pub fn member() -> Result<&'static Member> {
-    ensure!(!has_reached(Phase::Finalized), MPI_ERR_OTHER, "MPI_Finalize has been called");
-    MEMBER.0.get().ok_or_else(|| failure!(MPI_ERR_OTHER, "MPI_Init has not been called"))
+    let member = MEMBER.0.get().ok_or_else(|| failure!(MPI_ERR_OTHER, "MPI_Init has not been called"))?;
+    ensure!(!member.has_left.get(), MPI_ERR_OTHER, "MPI_Finalize has been called");
+    Ok(member)
 }
 
 #[inline(always)]
 pub fn engine<T>(call: impl FnOnce(&mut RankEngine) -> dalsegno_core::Result<T>) -> Result<T> {
     Ok(member()?.runtime.with(call)?)
+}
+
+/// For a call that waits for a peer. It lets other threads in meanwhile, and is then made again.
+#[inline(always)]
+pub fn waiting<T>(call: impl FnMut(&mut RankEngine) -> dalsegno_core::Result<T>) -> Result<T> {
+    Ok(runtime()?.with_engine(call)?)
+}
+
+/// Its collectives let other threads in too.
+#[inline(always)]
+pub fn runtime() -> Result<&'static Runtime> {
+    Ok(&member()?.runtime)
 }
 
 /// The job says it once, whichever ranks ask and however often.

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ptr;
 use std::rc::Rc;
 
-use dalsegno_runtime::on_own_stack;
+use dalsegno_runtime::{Turn, on_own_stack};
 
 use crate::abi::*;
 use crate::objects::requests;
@@ -68,6 +68,7 @@ unsafe extern "C" fn dalsegno_mpi_stage(
         return base;
     }
     on_own_stack(|| {
+        let _turn = Turn::take();
         let axes = axes.map(|(len, step)| (len as usize, step)).collect();
         let mut section =
             Section { base, element_len, axes, copy: Vec::new(), before: is_written.then(Vec::new) };
@@ -85,6 +86,7 @@ unsafe extern "C" fn dalsegno_mpi_stage(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dalsegno_mpi_unstage(staged: Box<Sections>, request: usize, caller: Caller) {
     on_own_stack(|| {
+        let _turn = Turn::take();
         let is_its = |start| staged.0.borrow().iter().any(|section| section.copy.as_ptr().addr() == start);
         SECTION_COPIES.0.borrow_mut().retain(|&[start, _]| !is_its(start));
         // SAFETY: the call has just written it.

@@ -1,8 +1,8 @@
 //! State that the whole process shares without a lock.
 
-/// Process-wide state. The program promises to make one call at a time.
+/// Process-wide state. One call runs at a time.
 #[repr(transparent)]
 pub struct Serialized<T>(pub T);
 
-// SAFETY: the library provides no more than MPI_THREAD_SERIALIZED.
+// SAFETY: under MPI_THREAD_MULTIPLE each call takes a turn, and otherwise the program promises that.
 unsafe impl<T> Sync for Serialized<T> {}

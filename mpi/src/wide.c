@@ -26,6 +26,9 @@ typedef long double extended;
     KERNEL(min, number, 1, *c = *a < *b ? *a : *b)                     \
     KERNEL(sum, number, 1, *c = *a + *b)                               \
     KERNEL(product, number, 1, *c = *a * *b)                           \
+    KERNEL(and, number, 1, *c = *a && *b)                              \
+    KERNEL(or, number, 1, *c = *a || *b)                               \
+    KERNEL(xor, number, 1, *c = !*a != !*b)                            \
     KERNEL(complex_sum, number, 2, c[0] = a[0] + b[0]; c[1] = a[1] + b[1]) \
     KERNEL(complex_product, number, 2, c[0] = a[0] * b[0] - a[1] * b[1]; c[1] = a[0] * b[1] + a[1] * b[0])
 

@@ -87,3 +87,14 @@ pub fn allow_many_descriptors() {
     // If this is refused, a job that needs more says so when it runs out.
     let _ = setrlimit(Resource::Nofile, limit);
 }
+
+/// A thread that `work` starts then gets none of the program's signals.
+pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: all zeros is a valid set, and the calls only read and fill the two sets.
+    unsafe {
+        let (mut all, mut before): (libc::sigset_t, libc::sigset_t) = std::mem::zeroed();
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
+        (work(), libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut())).0
+    }
+}

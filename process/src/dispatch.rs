@@ -17,7 +17,7 @@ use crate::host::{Host, NoJournal, Notice, Reply, Standing};
 use crate::identity::own_id;
 use crate::journal::Journal;
 use crate::signals::handlers::{self, Arrival, Decision};
-use crate::stack::STACK;
+use crate::stack::{STACK, this_thread};
 use crate::state::{self, Guard, Process, is_recording, lock, with_journal};
 use crate::step::{Step, Then, Verdict};
 use crate::table::{self, Kind, Row};
@@ -53,6 +53,9 @@ pub fn handle(call: &Call) -> Verdict {
     };
     match early {
         Some(result) => Verdict::Done(result),
+        None if Host::joined().is_some_and(|host| host.progress_thread.load(Relaxed) == this_thread()) => {
+            Verdict::Pass
+        }
         None => {
             while IS_DRAINING.load(Relaxed) && !state::is_inside() {
                 rustix::thread::sched_yield();

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::time::Duration;
 
 use dalsegno_os::Secret;
@@ -25,8 +25,12 @@ pub struct Host {
     pub secure: extern "C" fn(),
     /// The rank has come to depend on a file that a replay may lack. A snapshot would hold what it needs.
     pub ask_for_snapshot: extern "C" fn(),
+    /// In a replay, does now what the progress thread has yet to repeat before the next library call.
+    pub serve_again: extern "C" fn(),
     /// Takes a clock's number, its real value and the least that it may show. Returns the value to show.
     pub read_clock: extern "C" fn(u8, u64, u64) -> u64,
+    /// The library's own thread, or zero. A recorded call may wait for it, so its calls must wait for none.
+    pub progress_thread: &'static AtomicUsize,
     /// While this is set, the journal is to hear of the end of each library call.
     pub attention: &'static AtomicBool,
 }
@@ -100,6 +104,10 @@ pub enum Notice {
         path: ByteBuf,
         len: u64,
     },
+    /// Two threads are inside library calls.
+    Overlap,
+    /// The rank is about to map a window that other ranks write.
+    SharesMemory,
     /// The reply has a byte if the rank may change no file.
     IsReadOnly,
 }

@@ -20,6 +20,7 @@ use crate::events::{RingSink, Sleeper};
 use crate::host::RankHost;
 use crate::link::{Agent, Link};
 use crate::parts::{RankEngine, RankParts};
+use crate::turns;
 
 /// Also returns what earlier incarnations left.
 pub(crate) fn attach() -> Result<(RankEngine, Past)> {
@@ -48,6 +49,9 @@ pub(crate) fn reattach(
     journal.load(history.clone(), snapshot.events, 0)?;
     journal.inherit_clocks(pause.replay());
     host.restore_counters(counts, due_calls);
+    if turns::are_taken() {
+        turns::set_bell(&host.bell);
+    }
     let records =
         journal.records(history).map(|(calls, record)| (calls.unwrap_or(0), record.into())).collect();
     let fates = journal.fates_below(pause.receives());

@@ -19,15 +19,18 @@ use dalsegno_transports::tcp::Addresses;
 use crate::link::{Link, check_alive};
 use crate::patience::{Backoff, Step};
 use crate::snapshots::Snapshots;
+use crate::turns;
 
 /// How often a sleeping rank checks that its agent is still there.
 pub(crate) const LIVENESS: Duration = Duration::from_secs(1);
+/// And how often it lets threads that have given way look at their requests, whether or not it has seen anything move.
+const ROTATION: Duration = Duration::from_millis(100);
 
 pub struct RankHost {
     /// `None` in a job of one rank that no launcher started.
     link: Option<Link>,
     pub(crate) control: Control,
-    bell: Doorbell,
+    pub(crate) bell: Doorbell,
     log: Option<LogMemory>,
     backoff: Backoff,
     longest_sleep: Duration,
@@ -55,6 +58,8 @@ pub struct RankHost {
     pub(crate) next_number: u64,
     /// What the rank had consumed at its last snapshot or checkpoint.
     pub(crate) saved_at: u64,
+    /// What `next_number` was when threads last made calls at once.
+    pub(crate) overlap_noted: Option<u64>,
     /// The number of the first event that this process did not find in its history.
     pub(crate) history_end: u64,
     /// The inodes of the pipes and sockets that came from the agent.
@@ -91,6 +96,7 @@ impl RankHost {
             checkpoint_dir: PathBuf::new(),
             next_number: 0,
             saved_at: 0,
+            overlap_noted: None,
             history_end: 0,
             handed_down: Vec::new(),
             receipts: None,
@@ -287,6 +293,9 @@ impl Host<AnyTransport> for RankHost {
             Step::Yield => std::thread::yield_now(),
             Step::Arm => {
                 self.longest_sleep = transport.prepare_to_sleep()?.unwrap_or(LIVENESS);
+                if turns::overlap() {
+                    self.longest_sleep = self.longest_sleep.min(ROTATION);
+                }
                 self.bell.arm(if transport.descriptor().is_some() { Sleep::Poll } else { Sleep::Futex });
             }
             Step::Sleep => {
@@ -294,6 +303,7 @@ impl Host<AnyTransport> for RankHost {
                     Some(descriptor) => self.bell.sleep_with(descriptor, self.longest_sleep),
                     None => self.bell.sleep(Some(self.longest_sleep)),
                 };
+                turns::wake_all();
                 self.quiet = if woken { Duration::ZERO } else { self.quiet + self.longest_sleep };
                 if self.quiet >= LIVENESS {
                     self.quiet = Duration::ZERO;
@@ -310,7 +320,12 @@ impl Host<AnyTransport> for RankHost {
 
     #[inline]
     fn quick_polls(&self) -> u32 {
-        self.backoff.quick_polls()
+        if turns::overlap() { 0 } else { self.backoff.quick_polls() }
+    }
+
+    #[inline]
+    fn must_give_way(&mut self, moved: bool) -> bool {
+        turns::is_wanted(moved)
     }
 
     #[inline]

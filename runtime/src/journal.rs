@@ -1,14 +1,14 @@
 //! Passing the journal's records and the program's clock readings through the engine.
 //!
 //! The journal calls in from any thread and from signal handlers. Only the thread that made the last library
-//! call gets through to the engine, and only while the library is not using that.
+//! call gets through to the engine, and only while the library is not using that. Both wait for the progress thread.
 
 use std::cell::RefCell;
 use std::ops::Range;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_fence, fence};
 
 use dalsegno_core::{Chunk, Event};
 use dalsegno_logging::EVENT_SIZE;
@@ -18,7 +18,7 @@ use dalsegno_process::{
 };
 use dalsegno_recovery::{EventSink, RecordKind};
 
-use crate::RankEngine;
+use crate::{RankEngine, progress_thread};
 
 const UNMARKED: u64 = u64::MAX;
 
@@ -26,7 +26,16 @@ const UNMARKED: u64 = u64::MAX;
 #[unsafe(link_section = ".init_array")]
 static START: Constructor = start;
 
-static HOST: Host = Host { place, append, secure, ask_for_snapshot, read_clock, attention: &ATTENTION };
+static HOST: Host = Host {
+    place,
+    append,
+    secure,
+    ask_for_snapshot,
+    serve_again,
+    read_clock,
+    progress_thread: &progress_thread::THREAD,
+    attention: &ATTENTION,
+};
 static JOURNAL: OnceLock<JournalHandle> = OnceLock::new();
 /// A process joins a job with a log at most once, and stays in it until it exits.
 static ENGINE: AtomicPtr<RefCell<RankEngine>> = AtomicPtr::new(ptr::null_mut());
@@ -36,6 +45,9 @@ static CALLER: AtomicUsize = AtomicUsize::new(0);
 static INSIDE: AtomicBool = AtomicBool::new(false);
 /// Set while the journal may be using the engine.
 static BORROWED: AtomicBool = AtomicBool::new(false);
+/// Set while the progress thread may be using it, and while that thread must not.
+static SERVING: AtomicBool = AtomicBool::new(false);
+static UNDISTURBED: AtomicBool = AtomicBool::new(false);
 static ATTENTION: AtomicBool = AtomicBool::new(false);
 /// The count of library calls that this incarnation has last put before a record.
 static MARKED: AtomicU64 = AtomicU64::new(UNMARKED);
@@ -57,6 +69,10 @@ impl Inside {
         if CALLER.load(Relaxed) != this_thread() {
             take_over();
         }
+        if progress_thread::THREAD.load(Relaxed) != 0 {
+            fence(SeqCst);
+            await_progress_thread();
+        }
         Self { was_inside }
     }
 }
@@ -65,7 +81,7 @@ impl Drop for Inside {
     #[inline]
     fn drop(&mut self) {
         compiler_fence(SeqCst);
-        INSIDE.store(self.was_inside, Relaxed);
+        INSIDE.store(self.was_inside, Release);
     }
 }
 
@@ -122,6 +138,30 @@ pub(crate) fn end_call() {
     JOURNAL.get().into_iter().for_each(|journal| journal.after_call());
 }
 
+/// For the progress thread. `None` if another thread has the engine.
+pub(crate) fn between_calls<T>(work: impl FnOnce() -> T) -> Option<T> {
+    SERVING.store(true, SeqCst);
+    let result = [&INSIDE, &BORROWED, &UNDISTURBED].iter().all(|flag| !flag.load(SeqCst)).then(work);
+    SERVING.store(false, Release);
+    result
+}
+
+/// Keeps the progress thread out.
+pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
+    UNDISTURBED.store(true, SeqCst);
+    await_progress_thread();
+    let result = work();
+    UNDISTURBED.store(false, Release);
+    result
+}
+
+#[inline]
+fn await_progress_thread() {
+    while SERVING.load(SeqCst) {
+        rustix::thread::sched_yield();
+    }
+}
+
 #[cold]
 fn take_over() {
     CALLER.store(this_thread(), SeqCst);
@@ -135,6 +175,7 @@ fn with_engine<T>(work: impl FnOnce(&mut RankEngine) -> T) -> Option<T> {
     if CALLER.load(Relaxed) != me || BORROWED.swap(true, SeqCst) {
         return None;
     }
+    await_progress_thread();
     // A thread that takes over has either been seen here, or waits until `BORROWED` is clear.
     let engine = if CALLER.load(SeqCst) == me { ENGINE.load(Acquire) } else { ptr::null_mut() };
     // SAFETY: the engine lives for ever, and no other thread is using it.
@@ -180,6 +221,15 @@ extern "C" fn secure() {
 
 extern "C" fn ask_for_snapshot() {
     with_engine(|engine| engine.host().snapshots.ask());
+}
+
+extern "C" fn serve_again() {
+    use dalsegno_core::Replay;
+    with_engine(|engine| {
+        if engine.replay().is_replaying() {
+            let _ = engine.serve_between_calls().map_err(|error| crate::runtime::fail(engine, error));
+        }
+    });
 }
 
 extern "C" fn read_clock(clock: u8, real: u64, least: u64) -> u64 {

@@ -43,6 +43,7 @@
 
 #define CHECK(condition) check_equal(!!(condition), 1, #condition, __FILE__, __LINE__)
 #define EQUAL(found, expected) check_equal((long long)(found), (long long)(expected), #found, __FILE__, __LINE__)
+#define FAILS(call, expected) check_equal(class_of(call), expected, "the class of " #call, __FILE__, __LINE__)
 #define RUN(test) (test(), passed(#test))
 /* For a test that prints nothing, and that the program's own MPI crashes in or gets wrong. */
 #define RUN_UNLESS_NATIVE(is_faulty, test) ((is_faulty) && is_native() ? (void)0 : test(), passed(#test))
@@ -142,6 +143,13 @@ static inline int is_native(void) {
     MPI_Get_library_version(library, &length);
     return !strstr(library, "Dalsegno");
 }
+
+/* Makes a call in the form that `large` chooses, where the MPI has large counts. */
+#if MPI_VERSION >= 4
+#define SIZED(call, ...) (large ? call##_c(__VA_ARGS__) : call(__VA_ARGS__))
+#else
+#define SIZED(call, ...) call(__VA_ARGS__)
+#endif
 
 /* Makes a collective call in the form that `nonblocking` chooses. */
 #define EITHER(blocking, immediate, ...)                                                                     \

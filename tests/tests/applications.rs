@@ -23,6 +23,8 @@ struct Application<'a> {
     /// Where a rank is killed late.
     late: &'a str,
     may_go_back: bool,
+    /// Its sums are taken in an order of chance, so only the digits of `last_result` count.
+    rounds_by_chance: bool,
 }
 
 impl<'a> Application<'a> {
@@ -37,6 +39,7 @@ impl<'a> Application<'a> {
             files: &[],
             late: "finalize",
             may_go_back: false,
+            rounds_by_chance: false,
         }
     }
 
@@ -71,7 +74,7 @@ impl<'a> Application<'a> {
 
     fn killed(&self, options: &str, rank: usize, point: &str) -> Finished {
         let compared = match self.results {
-            ("stdout", marker) => format!("--compare {marker}"),
+            ("stdout", marker) if !self.rounds_by_chance => format!("--compare {marker}"),
             _ => "--check true".into(),
         };
         let run = self.run(&format!("drill -n 2 --kill {rank}:{point} {compared} {options}"));
@@ -104,7 +107,11 @@ impl<'a> Application<'a> {
 
     fn results_of(&self, run: &Finished) -> Vec<String> {
         let (file, marker) = self.results;
-        run.sandbox.read(file).lines().filter(|line| line.contains(marker)).map(Into::into).collect()
+        let counted = |line: &str| match line.find(self.last_result).filter(|_| self.rounds_by_chance) {
+            Some(start) => line[..start + self.last_result.len()].into(),
+            None => line.into(),
+        };
+        run.sandbox.read(file).lines().filter(|line| line.contains(marker)).map(counted).collect()
     }
 }
 
@@ -247,6 +254,37 @@ fn gerris() {
         files: &["norms"],
         late: "receive:9000",
         ..Application::of_debian("gerris2D vortex.gfs", inputs)
+    }
+    .survives();
+}
+
+#[test]
+fn parallel_hdf5() {
+    let python = conda_environment("h5py=*=mpi_mpich*").join("bin/python");
+    let inputs = &|| beside("parallel_h5.py");
+    Application {
+        program: Program::new(python).with("parallel_h5.py"),
+        own_mpi: None,
+        results: ("stdout", "sum"),
+        last_result: "sum 19880300000",
+        files: &["field.h5"],
+        late: "receive:1000",
+        ..Application::of_debian("", inputs)
+    }
+    .survives();
+}
+
+/// Its Global Arrays are passive one-sided calls. Debian's MPICH gets it wrong on two ranks.
+#[test]
+fn nwchem() {
+    let inputs = &|| beside("water.nw");
+    Application {
+        own_mpi: None,
+        results: ("stdout", "Total SCF energy"),
+        rounds_by_chance: true,
+        last_result: "-76.01028065",
+        late: "receive:1000",
+        ..Application::of_debian("nwchem.mpich water.nw", inputs)
     }
     .survives();
 }

@@ -1,7 +1,5 @@
 //! Which collective a schedule is of.
 
-use crate::Tag;
-
 /// Also a blocking call's tag, so that ranks in different collectives never take each other's data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -20,8 +18,11 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// Non-blocking calls take their tags from here up.
-    pub const FIRST_FREE_TAG: Tag = 16;
+    /// Whether it moves each member's block as it is.
+    #[inline(always)]
+    pub fn has_blocks(self) -> bool {
+        matches!(self, Self::Gather | Self::Scatter | Self::Allgather | Self::AllToAll | Self::Neighbours)
+    }
 
     pub fn name(self) -> &'static str {
         match self {

@@ -14,6 +14,7 @@ mod combine;
 mod doubling;
 mod gather;
 mod halving;
+mod inter;
 mod kind;
 mod neighbours;
 mod ring;
@@ -24,7 +25,8 @@ mod tree;
 
 pub use combine::{Combine, Elementwise, NoCombine};
 use kind::Kind;
-pub(crate) use runner::{Runner, Waited, close_done};
+pub use runner::Persistent;
+pub(crate) use runner::{Runner, close_done};
 use schedule::{Schedule, Step};
 
 use crate::{Array, Buffer, Group, Rank, Result, View};
@@ -50,8 +52,14 @@ impl<'a> Plan<'a> {
 
     /// Lets a block be shorter than its receiver expects, unless it is broadcast or reduced.
     #[inline]
-    pub fn allow_short_blocks(&mut self) {
+    pub fn allow_short_blocks(&mut self) -> &mut Self {
         self.schedule.allows_short = true;
+        self
+    }
+
+    /// Keeps a blocking collective apart from those with another label, or with none.
+    pub fn label(&mut self, label: u32) {
+        self.schedule.label = Some(crate::labelled(label));
     }
 
     #[inline]
@@ -93,14 +101,24 @@ impl<'a> Plan<'a> {
 
     #[inline(always)]
     fn send(&mut self, payload: impl Buffer, to: usize) {
-        let payload = self.schedule.place(payload);
-        self.push(Step::Send(payload, self.group.known_member(to)));
+        self.send_to(payload, self.group.known_member(to));
     }
 
     #[inline(always)]
     fn receive(&mut self, buffer: impl Buffer, from: usize) {
+        self.receive_from(buffer, self.group.known_member(from));
+    }
+
+    #[inline(always)]
+    fn send_to(&mut self, payload: impl Buffer, to: Rank) {
+        let payload = self.schedule.place(payload);
+        self.push(Step::Send(payload, to));
+    }
+
+    #[inline(always)]
+    fn receive_from(&mut self, buffer: impl Buffer, from: Rank) {
         let buffer = self.schedule.place(buffer);
-        self.push(Step::Receive(buffer, self.group.known_member(from)));
+        self.push(Step::Receive(buffer, from));
     }
 
     /// A round of its own.

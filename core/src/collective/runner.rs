@@ -6,17 +6,14 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use super::kind::Kind;
 use super::schedule::{Place, Schedule, Step};
-use crate::pml::Pml;
-use crate::progress::{Progress, Wait};
+use crate::progress::Progress;
 use crate::request::{Choice, Requests, State, Target};
 use crate::send::{start_send, try_push};
-use crate::{Combine, Context, Event, Filter, Parts, Rank, Replay, RequestId, Result, SendMode, Tag};
-
-/// Tags are used again after so many collectives on one communicator.
-const TAGS: u32 = 1 << 30;
+use crate::tags::{COUNTED, FIRST_COUNTED};
+use crate::{Combine, Context, Error, Event, Filter, Parts, Rank, Replay, RequestId, Result, SendMode, Tag};
 
 #[derive(Default)]
 pub(crate) struct Runner {
@@ -29,18 +26,27 @@ pub(crate) struct Runner {
     pub tags: BTreeMap<Context, u32>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Waited {
-    Ended,
-    /// This process comes from a snapshot that was taken in the wait. Its history may say how that ended.
-    Restored,
+/// A collective that can be started again and again. It is empty while it runs.
+#[derive(Clone)]
+pub struct Persistent(Rc<Cell<Option<Prepared>>>);
+
+/// A schedule with its tag.
+pub(crate) struct Prepared {
+    schedule: Box<Schedule>,
+    combine: Box<dyn Combine>,
 }
 
 struct Running {
     number: u64,
     request: RequestId,
-    schedule: Box<Schedule>,
-    combine: Box<dyn Combine>,
+    work: Prepared,
+    home: Option<Persistent>,
+}
+
+impl From<Prepared> for Persistent {
+    fn from(prepared: Prepared) -> Self {
+        Self(Rc::new(Cell::new(Some(prepared))))
+    }
 }
 
 impl Runner {
@@ -51,55 +57,46 @@ impl Runner {
 
     /// Whether a message to this rank could as well have come after one of these collectives' own.
     pub fn will_send_to(&self, rank: Rank) -> bool {
-        let mut steps = self.running.iter().flat_map(|its| &its.schedule.steps[its.schedule.next..]);
+        let mut steps =
+            self.running.iter().flat_map(|its| &its.work.schedule.steps[its.work.schedule.next..]);
         steps.any(|step| matches!(*step, Step::Send(_, to) if to == rank))
+    }
+
+    pub fn prepare(&mut self, mut schedule: Box<Schedule>, combine: Box<dyn Combine>) -> Prepared {
+        let count = self.tags.entry(schedule.context).or_default();
+        schedule.tag = FIRST_COUNTED + *count as Tag;
+        *count = (*count + 1) % COUNTED;
+        Prepared { schedule, combine }
     }
 
     /// Plays the first round of a collective that goes on in the background.
     pub fn start(
         &mut self,
         progress: &mut Progress<impl Parts>,
-        mut schedule: Box<Schedule>,
-        combine: Box<dyn Combine>,
+        work: Prepared,
+        home: Option<Persistent>,
     ) -> Result<RequestId> {
-        let count = self.tags.entry(schedule.context).or_default();
-        schedule.tag = Kind::FIRST_FREE_TAG + *count as Tag;
-        (*count, self.started) = ((*count + 1) % TAGS, self.started + 1);
+        self.started += 1;
         let request = progress.pml.endpoint.requests.insert(State::Collective);
-        self.running.push(Running { number: self.started, request, schedule, combine });
+        self.running.push(Running { number: self.started, request, work, home });
         self.play_next_round(progress, self.running.len() - 1)?;
         Ok(request)
     }
 
-    /// As [`Progress::turn`], and background collectives go on too.
-    #[inline]
-    pub fn serve(&mut self, progress: &mut Progress<impl Parts>) -> Result<bool> {
-        Ok(progress.turn()? | self.advance(progress)?)
-    }
-
-    /// Serves until `pending` finds nothing to wait for. A snapshot may be taken meanwhile.
-    #[inline]
-    pub fn serve_while<P: Parts>(
+    pub fn start_again(
         &mut self,
-        progress: &mut Progress<P>,
-        mut pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>,
-    ) -> Result<Waited> {
-        let waited = Cell::new(Waited::Ended);
-        progress.repeat_while(
-            |progress| match progress.pause()? {
-                true => (waited.set(Waited::Restored), self.repeat_advances(progress).map(|()| true)).1,
-                false => self.serve(progress),
-            },
-            |pml| if waited.get() == Waited::Restored { Ok(None) } else { pending(pml) },
-        )?;
-        Ok(waited.get())
+        progress: &mut Progress<impl Parts>,
+        home: &Persistent,
+    ) -> Result<RequestId> {
+        let work = home.0.take().ok_or(Error::UnknownRequest)?;
+        self.start(progress, work, Some(home.clone()))
     }
 
     /// Takes the background collectives as far as they can go. Returns whether any moved.
     ///
     /// Never to be called between two steps that belong together, such as those of a large send.
     #[inline]
-    fn advance(&mut self, progress: &mut Progress<impl Parts>) -> Result<bool> {
+    pub fn advance(&mut self, progress: &mut Progress<impl Parts>) -> Result<bool> {
         if self.running.is_empty() { Ok(false) } else { self.advance_all(progress) }
     }
 
@@ -138,14 +135,18 @@ impl Runner {
     }
 
     fn first_open(&mut self, progress: &mut Progress<impl Parts>, at: usize) -> Result<Option<RequestId>> {
-        close_done(&mut progress.pml.endpoint.requests, &mut self.running[at].schedule)
+        close_done(&mut progress.pml.endpoint.requests, &mut self.running[at].work.schedule)
     }
 
     fn play_next_round(&mut self, progress: &mut Progress<impl Parts>, at: usize) -> Result<()> {
         let mut running = self.running.remove(at);
-        let played = self.play_round(progress, &mut running.schedule, &mut *running.combine, true);
-        if played.is_ok() && running.schedule.is_over() {
-            let result = self.spare.insert(running.schedule).clear();
+        let Prepared { schedule, combine } = &mut running.work;
+        let played = self.play_round(progress, schedule, &mut **combine, true);
+        if played.is_ok() && schedule.is_over() {
+            let result = match running.home {
+                Some(home) => (schedule.rewind(), home.0.set(Some(running.work))).0,
+                None => self.spare.insert(running.work.schedule).clear(),
+            };
             progress
                 .pml
                 .endpoint
@@ -177,6 +178,7 @@ impl Runner {
                 Step::Send(payload, to)
                     if !in_background
                         && !self.is_running()
+                        && schedule.failure.is_none()
                         && try_push(progress, payload.run(), to, context, tag)? =>
                 {
                     progress.pml.endpoint.requests.skip();
@@ -185,7 +187,7 @@ impl Runner {
                     schedule.open.push((
                         start_send(
                             progress,
-                            schedule.view(payload),
+                            schedule.payload(payload),
                             to,
                             context,
                             tag,

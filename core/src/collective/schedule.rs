@@ -35,6 +35,8 @@ pub(crate) struct Schedule {
     pub kind: Kind,
     pub context: Context,
     pub tag: Tag,
+    /// Takes the place of a blocking call's own tag.
+    pub label: Option<Tag>,
     pub allows_short: bool,
     pub steps: Vec<Step>,
     /// The first step that has not been taken.
@@ -87,13 +89,27 @@ impl Schedule {
 
     #[inline(always)]
     pub fn check_length(&mut self, expected: usize, found: usize) {
-        let is_block = matches!(
-            self.kind,
-            Kind::Gather | Kind::Scatter | Kind::Allgather | Kind::AllToAll | Kind::Neighbours
-        );
-        if found > expected || (found < expected && !(is_block && self.allows_short)) {
+        if found > expected || (found < expected && !(self.kind.has_blocks() && self.allows_short)) {
             self.failure.get_or_insert(Error::WrongLength { call: self.kind.name(), expected, found });
         }
+    }
+
+    /// What is sent. Data that came with a wrong length is passed on with a wrong one, so that every member hears of it.
+    #[inline(always)]
+    pub fn payload(&self, place: Place) -> View {
+        let view = self.view(place);
+        match self.failure.is_some() && !self.kind.has_blocks() {
+            // SAFETY: the bytes are constant.
+            true => unsafe { View::of(if view.is_empty() { &[0] } else { &[] }) },
+            false => view,
+        }
+    }
+
+    /// Readies it to run again, and returns the last run's result.
+    #[inline(always)]
+    pub fn rewind(&mut self) -> Result<(), Error> {
+        self.next = 0;
+        self.failure.take().map_or(Ok(()), Err)
     }
 
     /// Readies it for another call, and returns this one's result.
@@ -103,7 +119,7 @@ impl Schedule {
         self.scattered.clear();
         let too_large = |memory: &&mut Vec<u128>| size_of_val(&memory[..]) > KEPT_SCRATCH;
         self.scratch.iter_mut().filter(too_large).for_each(|memory| *memory = Vec::new());
-        (self.next, self.scratch_in_use, self.allows_short) = (0, 0, false);
-        self.failure.take().map_or(Ok(()), Err)
+        (self.label, self.scratch_in_use, self.allows_short) = (None, 0, false);
+        self.rewind()
     }
 }

@@ -1,11 +1,13 @@
 //! Where a value's bytes lie in memory, in the order that they are packed.
 
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 /// A tree of runs of bytes. Any part of the packed stream is found without passing over what is
-/// before it.
-#[derive(Clone, Debug, Default)]
+/// before it. The progress thread may drop one while the program uses it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Layout {
     /// The packed length.
     pub size: usize,
@@ -14,10 +16,10 @@ pub(crate) struct Layout {
     /// From the lowest byte to just past the highest.
     pub span: usize,
     /// `None` for a single run.
-    runs: Option<Rc<Runs>>,
+    runs: Option<Arc<Runs>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 enum Runs {
     /// Bytes that mean nothing. They are packed as zeros, so that every run sends the same.
     Padding,
@@ -34,7 +36,7 @@ impl Layout {
     }
 
     pub fn padding(size: usize) -> Self {
-        Self { runs: Some(Rc::new(Runs::Padding)), ..Self::run(size) }
+        Self { runs: Some(Arc::new(Runs::Padding)), ..Self::run(size) }
     }
 
     #[inline(always)]
@@ -64,7 +66,7 @@ impl Layout {
             size,
             low: self.low + last.min(0),
             span: self.span + last.unsigned_abs(),
-            runs: Some(Rc::new(Runs::Strided { block, stride })),
+            runs: Some(Arc::new(Runs::Strided { block, stride })),
         }
     }
 
@@ -86,28 +88,89 @@ impl Layout {
         let low = list.iter().map(|(block, _)| block.low).min().unwrap_or(0);
         let high = list.iter().map(|(block, _)| block.high()).max().unwrap_or(0);
         list.iter_mut().for_each(|(block, _)| block.low -= low);
-        Self { size, low, span: high.abs_diff(low), runs: Some(Rc::new(Runs::Listed(list))) }
+        Self { size, low, span: high.abs_diff(low), runs: Some(Arc::new(Runs::Listed(list))) }
+    }
+
+    /// The places of a part of the packed stream.
+    pub fn part(&self, part: Range<usize>) -> Self {
+        let start = self.low + part.start as isize;
+        match self.runs.as_deref() {
+            _ if part.is_empty() => Self::default(),
+            _ if part.len() == self.size => self.clone(),
+            None => Self::run(part.len()).shifted(start),
+            Some(Runs::Padding) => Self::padding(part.len()).shifted(start),
+            Some(Runs::Strided { block, stride }) => {
+                let (first, last) = (part.start / block.size, (part.end - 1) / block.size);
+                let at = |index: usize| self.low + index as isize * stride;
+                let piece = |index: usize| {
+                    block.part(overlap(&part, index * block.size, block.size)).shifted(at(index))
+                };
+                let middle = block.repeated((last - first).saturating_sub(1), *stride).shifted(at(first + 1));
+                Self::joined([piece(first), middle].into_iter().chain((last > first).then(|| piece(last))))
+            }
+            Some(Runs::Listed(list)) => {
+                Self::joined(touched(list, &part).map(|(block, within)| block.part(within))).shifted(self.low)
+            }
+        }
+    }
+
+    /// Whether each run lies beyond the one before.
+    pub fn is_ascending(&self) -> bool {
+        match self.runs.as_deref() {
+            None | Some(Runs::Padding) => true,
+            Some(Runs::Strided { block, stride }) => *stride >= block.span as isize && block.is_ascending(),
+            Some(Runs::Listed(list)) => {
+                list.is_sorted_by(|(one, _), (next, _)| one.high() <= next.low)
+                    && list.iter().all(|(block, _)| block.is_ascending())
+            }
+        }
+    }
+
+    /// How much of the packed stream of an ascending layout lies below an offset.
+    pub fn size_below(&self, offset: isize) -> usize {
+        let within = offset.saturating_sub(self.low);
+        match self.runs.as_deref() {
+            _ if within <= 0 => 0,
+            _ if within >= self.span as isize => self.size,
+            None | Some(Runs::Padding) => within as usize,
+            Some(Runs::Strided { block, stride }) => {
+                (within / stride) as usize * block.size + block.size_below(within % stride)
+            }
+            Some(Runs::Listed(list)) => {
+                let (block, before) = &list[list.partition_point(|(block, _)| block.high() <= within)];
+                before + block.size_below(within)
+            }
+        }
+    }
+
+    /// Runs that touch may count apart.
+    pub fn count_runs(&self) -> usize {
+        match self.runs.as_deref() {
+            None | Some(Runs::Padding) => 1,
+            Some(Runs::Strided { block, .. }) => self.size / block.size * block.count_runs(),
+            Some(Runs::Listed(list)) => list.iter().map(|(block, _)| block.count_runs()).sum(),
+        }
     }
 
     pub fn high(&self) -> isize {
         self.low + self.span as isize
     }
 
-    /// Visits the offset and length of each run in a part of the packed stream, which is not empty.
-    /// Padding has no offset.
+    /// Visits the offset and length of each run in a part of the packed stream, which is not empty, and whether
+    /// the run is padding.
     #[inline]
-    pub fn walk(&self, origin: isize, part: Range<usize>, visit: &mut impl FnMut(Option<isize>, usize)) {
+    pub fn walk(&self, origin: isize, part: Range<usize>, visit: &mut impl FnMut(isize, usize, bool)) {
         match &self.runs {
-            None => visit(Some(origin + self.low + part.start as isize), part.len()),
+            None => visit(origin + self.low + part.start as isize, part.len(), false),
             Some(runs) => runs.walk(origin + self.low, part, visit),
         }
     }
 }
 
 impl Runs {
-    fn walk(&self, origin: isize, part: Range<usize>, visit: &mut impl FnMut(Option<isize>, usize)) {
+    fn walk(&self, origin: isize, part: Range<usize>, visit: &mut impl FnMut(isize, usize, bool)) {
         match self {
-            Self::Padding => visit(None, part.len()),
+            Self::Padding => visit(origin + part.start as isize, part.len(), true),
             Self::Strided { block, stride } => {
                 let mut origin = origin + (part.start / block.size) as isize * stride;
                 let (mut skip, mut left) = (part.start % block.size, part.len());
@@ -118,12 +181,24 @@ impl Runs {
                 }
             }
             Self::Listed(list) => {
-                let first = list.partition_point(|&(_, before)| before <= part.start) - 1;
-                for (block, before) in list[first..].iter().take_while(|&&(_, before)| before < part.end) {
-                    let within = part.start.saturating_sub(*before)..block.size.min(part.end - before);
-                    block.walk(origin, within, visit);
-                }
+                touched(list, &part).for_each(|(block, within)| block.walk(origin, within, visit))
             }
         }
     }
+}
+
+/// The blocks that hold a part of the packed stream, each with its share of that.
+#[inline]
+fn touched<'a>(
+    list: &'a [(Layout, usize)],
+    part: &Range<usize>,
+) -> impl Iterator<Item = (&'a Layout, Range<usize>)> {
+    let first = list.partition_point(|&(_, before)| before <= part.start) - 1;
+    let blocks = list[first..].iter().take_while(|&&(_, before)| before < part.end);
+    blocks.map(|(block, before)| (block, overlap(part, *before, block.size)))
+}
+
+#[inline]
+fn overlap(part: &Range<usize>, before: usize, size: usize) -> Range<usize> {
+    part.start.saturating_sub(before)..size.min(part.end - before)
 }

@@ -5,12 +5,14 @@
 
 mod grid;
 mod layout;
+mod pattern;
 mod signature;
 #[cfg(test)]
 mod tests;
 
 pub use grid::Axis;
 pub(crate) use layout::Layout;
+pub use pattern::Pattern;
 use signature::Signature;
 
 use crate::{Error, Result};

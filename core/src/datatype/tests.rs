@@ -98,6 +98,27 @@ proptest! {
     }
 
     #[test]
+    fn a_pattern_and_its_parts_have_the_places_that_the_model_lists(
+        recipe in recipes(), count in 0..4usize, ends: [prop::sample::Index; 2], offsets in [-40..200i64, -40..200i64],
+    ) {
+        let (datatype, model) = make(&recipe);
+        let model = copies(&model, (0..count as isize).map(|at| 5 + at * datatype.extent()));
+        let all: Vec<_> = model.iter().flat_map(|&(at, size)| at as i64..at as i64 + size as i64).collect();
+        let [one, other] = ends.map(|end| end.index(all.len() + 1));
+        let part = one.min(other)..one.max(other);
+        let (pattern, expected) = (Pattern::new(5, count, &datatype).unwrap().part(part.clone()), &all[part]);
+        let mut places = Vec::new();
+        pattern.visit_runs(|run| places.extend(run));
+        prop_assert_eq!(&places, expected);
+        prop_assert!(places.iter().all(|place| pattern.bounds().contains(place)));
+        prop_assert_eq!(pattern.is_ascending(), places.is_sorted_by(|one, next| one < next));
+        if pattern.is_ascending() {
+            let [start, end] = offsets.map(|offset| places.partition_point(|&place| place < offset));
+            prop_assert_eq!(pattern.packed_at(offsets[0]..offsets[1]), start..end);
+        }
+    }
+
+    #[test]
     fn counts_values_as_the_model_does(recipe in recipes()) {
         let (datatype, model) = make(&recipe);
         let sizes: Vec<_> = model.iter().chain(&model).map(|&(_, size)| size).collect();

@@ -1,11 +1,12 @@
 //! Waiting for requests, testing them and cancelling them.
 
 use super::Engine;
-use crate::collective::Waited;
+use crate::background::Waited;
 use crate::pml::{Peer, Pml};
 use crate::progress::Wait;
 use crate::request::{Choice, Receive, State};
 use crate::request_set::{RequestSet, completed};
+use crate::server::Server;
 use crate::{Completion, Error, Event, Host, Parts, Replay, RequestId, Result, Transport, View};
 
 impl<P: Parts> Engine<P> {
@@ -33,7 +34,7 @@ impl<P: Parts> Engine<P> {
     pub fn test_any(&mut self, ids: &[RequestId]) -> Result<Option<usize>> {
         self.call(|engine| {
             RequestSet(ids).check(engine.requests())?;
-            engine.collectives.serve(&mut engine.progress)?;
+            engine.background.serve(&mut engine.progress)?;
             let found = RequestSet(ids).pick_done(&mut engine.progress, 0)?;
             if found.is_none() {
                 RequestSet(ids).note_miss(&mut engine.progress);
@@ -46,7 +47,7 @@ impl<P: Parts> Engine<P> {
     pub fn test_all(&mut self, ids: &[RequestId]) -> Result<bool> {
         self.call(|engine| {
             ids.iter().try_for_each(|&id| engine.requests().get(id).map(drop))?;
-            engine.collectives.serve(&mut engine.progress)?;
+            engine.background.serve(&mut engine.progress)?;
             let all = match engine.history().recorded("a test of all")? {
                 Some(Event::Misses { .. }) => false,
                 Some(Event::Completed { index: 0 }) => {
@@ -82,7 +83,7 @@ impl<P: Parts> Engine<P> {
                 if let Some(recorded) = engine.history().recorded("a wait-any")? {
                     return RequestSet(ids).repeat_choice(&mut engine.progress, "a wait-any", recorded);
                 }
-                let waited = engine.collectives.serve_while(&mut engine.progress, |pml| {
+                let waited = engine.background.serve_while(&mut engine.progress, |pml, _| {
                     found = RequestSet(ids).first_done(&pml.endpoint.requests);
                     Ok(found.is_none().then_some(Wait::Peer))
                 })?;
@@ -206,8 +207,9 @@ impl<P: Parts> Engine<P> {
     fn poll_for(&mut self, id: RequestId) -> Result<bool> {
         for _ in 0..self.progress.pml.endpoint.host.quick_polls() {
             if !self.progress.pml.is_idle()
-                || self.collectives.is_running()
+                || self.background.collectives.is_running()
                 || self.progress.pml.endpoint.host.has_mail()
+                || self.progress.pml.matcher.unmatched.may_have_orders()
             {
                 break;
             }
@@ -220,8 +222,10 @@ impl<P: Parts> Engine<P> {
 
     #[inline(never)]
     fn serve_until_done(&mut self, id: RequestId) -> Result<()> {
-        let pending = |pml: &mut Pml<P>| Ok((!pml.endpoint.requests.is_done(id)).then(|| Wait::of(pml, id)));
-        while self.collectives.serve_while(&mut self.progress, pending)? == Waited::Restored {
+        let pending = |pml: &mut Pml<P>, _: &Server| {
+            Ok((!pml.endpoint.requests.is_done(id)).then(|| Wait::of(pml, id)))
+        };
+        while self.background.serve_while(&mut self.progress, pending)? == Waited::Restored {
             self.progress.pml.stop_withholding(id);
         }
         Ok(())

@@ -31,7 +31,7 @@ pub struct SavedChannel {
 impl<P: Parts> Engine<P> {
     /// Fails if requests are pending, naming `call`.
     pub fn check_quiet(&self, call: &'static str) -> Result<()> {
-        match self.requests().count() - self.released.sends() {
+        match self.requests().count() - self.released.sends() - self.background.server.released.sends() {
             _ if self.calls.unusable => Err(Error::Unusable),
             0 => Ok(()),
             count => Err(Error::RequestsPending { call, count }),
@@ -58,8 +58,14 @@ impl<P: Parts> Engine<P> {
         let counters = SavedCounters {
             receives: self.progress.pml.matcher.receives,
             contexts: self.contexts,
-            collectives: self.collectives.started,
-            tags: self.collectives.tags.iter().map(|(&context, &count)| (context, count)).collect(),
+            collectives: self.background.collectives.started,
+            tags: self
+                .background
+                .collectives
+                .tags
+                .iter()
+                .map(|(&context, &count)| (context, count))
+                .collect(),
             calls: self.calls.count,
         };
         Ok((counters, channels))
@@ -92,7 +98,8 @@ impl<P: Parts> Engine<P> {
             let SavedCounters { receives, contexts, collectives, tags, calls } = counters;
             pml.matcher.receives = receives;
             (engine.contexts, engine.calls.count) = (contexts, calls);
-            (engine.collectives.started, engine.collectives.tags) = (collectives, tags.into_iter().collect());
+            (engine.background.collectives.started, engine.background.collectives.tags) =
+                (collectives, tags.into_iter().collect());
             Ok(())
         })
     }
@@ -128,7 +135,7 @@ impl<P: Parts> Engine<P> {
     pub fn finalize_regardless(&mut self) -> Result<()> {
         self.call(|engine| {
             engine.progress.pml.endpoint.step(Event::Finalize)?;
-            engine.collectives.repeat_advances(&mut engine.progress)?;
+            engine.background.repeat(&mut engine.progress)?;
             engine.progress.pml.endpoint.check_all_is_sent()?;
             if engine.progress.pml.ending == Ending::Running {
                 engine.progress.pml.ending = Ending::Finalizing;

@@ -3,33 +3,41 @@
 mod blocking;
 mod calls;
 mod collectives;
-mod communicators;
 mod completion;
 mod lifecycle;
 mod probe;
 mod release;
 mod routine;
 mod send;
-mod slices;
+mod windows;
 
 use calls::Calls;
 pub use lifecycle::{SavedChannel, SavedCounters};
+use rustc_hash::FxHashMap;
+pub use windows::{Access, Fetching};
 
-use crate::collective::{Runner, Waited};
+use crate::background::{Background, Waited};
 use crate::pml::{Endpoint, History, Pml};
 use crate::progress::{Progress, Wait};
 use crate::released::Released;
+use crate::replies::Replies;
 use crate::request::{Requests, Target};
 use crate::{
-    Buffer, Contexts, Error, Filter, Host, LoanMut, MAX_MESSAGE, MAX_PENDING, Parts, Rank, RequestId, Result,
-    Run, Setup, Tag, View,
+    Buffer, Context, Contexts, Error, Filter, Host, LoanMut, MAX_MESSAGE, MAX_PENDING, Parts, Rank,
+    RequestId, Result, Run, Setup, Tag, View,
 };
 
 /// One rank's messaging. Ranks in its calls are the job's, not a communicator's.
 pub struct Engine<P: Parts> {
     progress: Progress<P>,
-    collectives: Runner,
-    contexts: Contexts,
+    background: Background,
+    pub(crate) contexts: Contexts,
+    /// Whether this rank's free context is in an agreement that is under way.
+    pub(crate) is_agreeing: bool,
+    /// By window.
+    replies: FxHashMap<Context, Replies>,
+    /// Kept for its memory.
+    order: Vec<u8>,
     released: Released,
     calls: Calls,
 }
@@ -46,8 +54,11 @@ impl<P: Parts> Engine<P> {
         let pml = Pml::new(setup, Endpoint::new(setup, &transport, log, replay, host));
         Self {
             progress: Progress { transport, pml },
-            collectives: Runner::default(),
+            background: Background::default(),
             contexts: Contexts::default(),
+            is_agreeing: false,
+            replies: FxHashMap::default(),
+            order: Vec::new(),
             released: Released::default(),
             calls: Calls::default(),
         }
@@ -132,6 +143,17 @@ impl<P: Parts> Engine<P> {
         })
     }
 
+    /// Makes a call whose wait gives way when [the host says so](Host::must_give_way). It then fails with
+    /// [`Error::Interrupted`], and must be made again. That is possible for a wait and a blocking probe.
+    pub fn interruptibly<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.background.is_interruptible = true;
+        let result = call(self);
+        self.background.is_interruptible = false;
+        // It counts once, as in a run without other threads.
+        self.calls.count -= u64::from(matches!(result, Err(Error::Interrupted)));
+        result
+    }
+
     /// Refuses every later call, so that no lent buffer is touched again.
     pub fn poison(&mut self) {
         self.calls.poison(&mut self.progress);
@@ -177,7 +199,8 @@ impl<P: Parts> Engine<P> {
     #[inline(always)]
     fn call<T>(&mut self, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.calls.begin()?;
-        if (self.calls.away || self.collectives.is_running())
+        self.background.server.moment = 2 * self.calls.count;
+        if (self.calls.away || self.history().is_replaying())
             && let Err(error) = self.catch_up()
         {
             return Err(self.calls.fail(&mut self.progress, error));
@@ -197,13 +220,13 @@ impl<P: Parts> Engine<P> {
             // The agent leaves a backlog to a rank that keeps calling, so every call must work on it.
             self.progress.turn()?;
         }
-        self.collectives.repeat_advances(&mut self.progress)
+        self.background.repeat(&mut self.progress)
     }
 
     /// For a wait on a peer's program, which may itself be waiting for a background collective.
     #[inline]
     fn serve_while(&mut self, mut pending: impl FnMut(&mut Pml<P>) -> Result<Option<Wait>>) -> Result<()> {
-        while self.collectives.serve_while(&mut self.progress, &mut pending)? == Waited::Restored {}
+        while self.background.serve_while(&mut self.progress, |pml, _| pending(pml))? == Waited::Restored {}
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The calls that probe, and those that set a probed message aside.
 
 use super::Engine;
-use crate::collective::Waited;
+use crate::background::Waited;
 use crate::pml::take_up;
 use crate::probe::Probe;
 use crate::progress::Wait;
@@ -39,13 +39,13 @@ impl<P: Parts> Engine<P> {
     }
 
     fn probing(&mut self, filter: Filter) -> Probe<'_, P> {
-        Probe { progress: &mut self.progress, collectives: &mut self.collectives, filter }
+        Probe { progress: &mut self.progress, background: &mut self.background, filter }
     }
 
     fn look(&mut self, filter: Filter, blocking: bool) -> Result<Option<Status>> {
         self.check(filter.source, filter.tag)?;
         self.call(|engine| {
-            let moved = engine.collectives.serve(&mut engine.progress)?;
+            let moved = engine.background.serve(&mut engine.progress)?;
             let call = format_args!("a probe {filter}");
             let found = loop {
                 let found = match engine.history().recorded(call)? {

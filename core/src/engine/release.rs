@@ -1,13 +1,20 @@
 //! Requests that nobody will wait for, and sends that must not wait for their receiver.
 
 use super::Engine;
-use crate::request::State;
-use crate::{Context, Error, Parts, Rank, RequestId, Result, SendMode, Tag, View};
+use crate::released::{lasting, stop_awaiting_receiver};
+use crate::send::start_send;
+use crate::server::Order;
+use crate::tags::{ORDER, ORDERS, RETRACTED};
+use crate::{Context, Error, Filter, Parts, Rank, RequestId, Result, SendMode, Seq, Tag, View};
 
 impl<P: Parts> Engine<P> {
     /// Lets a send go on without its request. `copy` is kept until it is done, as its payload may lie there.
     pub fn release_send(&mut self, id: RequestId, copy: Vec<u8>) -> Result<()> {
-        self.keep_sending(id, copy)
+        self.requests().get(id)?;
+        self.call(|engine| {
+            engine.released.keep_sending(&mut engine.progress, id, copy);
+            Ok(())
+        })
     }
 
     /// Lets a receive go on without its request. Its buffer stays lent.
@@ -23,28 +30,42 @@ impl<P: Parts> Engine<P> {
 
     /// Sends, and returns without waiting for anybody.
     pub fn send_buffered(&mut self, payload: View, to: Rank, context: Context, tag: Tag) -> Result<()> {
-        let mut copy = if self.is_logged() { Vec::new() } else { payload.to_vec() };
-        // SAFETY: the copy is kept until the send is done.
-        let copied = unsafe { View::contiguous(copy.as_mut_ptr(), copy.len()) };
-        let payload = if self.is_logged() { payload } else { copied };
+        let (payload, copy) = lasting(&self.progress, payload);
         let id = self.isend_view(payload, to, context, tag, SendMode::Standard)?;
-        self.keep_sending(id, copy)
+        self.release_send(id, copy)
     }
 
     /// Completes a send whose payload is logged, whatever its receiver has done. Its message goes on.
     pub fn stop_awaiting_receiver(&mut self, id: RequestId) -> Result<()> {
+        self.requests().get(id)?;
         self.call(|engine| {
-            if let State::Sending { to, .. } = *engine.requests().get(id)?
-                && engine.is_logged()
-            {
-                let outbound = &mut engine.progress.pml.endpoint.peers[to].outbound;
-                if outbound.pinned.has_work() {
-                    // Leaving the call unpins the buffer.
-                    outbound.hand_over();
-                }
-                engine.requests_mut().replace(id, State::Sent);
-            }
+            stop_awaiting_receiver(&mut engine.progress, id);
             Ok(())
+        })
+    }
+
+    /// The number that the next message to this rank will have.
+    pub fn next_seq(&mut self, to: Rank) -> Result<Seq> {
+        self.check(Some(to), None).map(|()| self.progress.pml.endpoint.peers[to].outbound.next)
+    }
+
+    /// Asks a receiver to drop a message that no receive has met. Its send then completes. The request that is returned
+    /// receives one byte if the message was dropped, and otherwise none.
+    pub fn retract(&mut self, to: Rank, seq: Seq) -> Result<RequestId> {
+        self.check(Some(to), None).and(self.check_room(0))?;
+        self.call(|engine| {
+            let (progress, mut order) = (&mut engine.progress, Vec::new());
+            Order::Retract(seq).encode(&mut order)?;
+            let filter = Filter { context: ORDERS, source: Some(to), tag: Some(RETRACTED) };
+            let reply =
+                progress.pml.matcher.post_unnumbered(&mut progress.pml.endpoint, &View::EMPTY, filter)?;
+            // SAFETY: the order is kept until its send is done.
+            let (payload, is_choice) =
+                (unsafe { View::of(&order) }, engine.background.collectives.will_send_to(to));
+            // A receiver that has been restarted fetches a message only if it is asked about it.
+            let id = start_send(progress, payload, to, ORDERS, ORDER, SendMode::Synchronous, is_choice)?;
+            engine.released.keep_sending(progress, id, order);
+            Ok(reply)
         })
     }
 
@@ -55,15 +76,6 @@ impl<P: Parts> Engine<P> {
             return Err(Error::RequestsPending { call, count: receives.len().max(1) });
         }
         self.released.settle(&mut self.progress.pml.endpoint.requests);
-        Ok(())
-    }
-
-    fn keep_sending(&mut self, id: RequestId, copy: Vec<u8>) -> Result<()> {
-        self.stop_awaiting_receiver(id)?;
-        if self.requests().is_done(id) {
-            return self.requests_mut().remove(id).map(drop);
-        }
-        self.released.add_send(&mut self.progress.pml.endpoint.requests, id, copy);
         Ok(())
     }
 }

@@ -30,7 +30,7 @@ impl<P: Parts> Engine<P> {
     /// Whether a call that names this peer and tag would have nothing to do but its own work.
     #[inline(always)]
     pub(super) fn is_calm(&self, peer: Option<Rank>, tag: Option<Tag>) -> bool {
-        !(self.calls.unusable | self.calls.away | self.collectives.is_running())
+        !(self.calls.unusable | self.calls.away | self.background.collectives.is_running())
             && peer.is_none_or(|peer| peer.index() < self.size())
             && tag.is_none_or(|tag| tag >= 0)
             && self.requests().count() < MAX_PENDING

@@ -74,7 +74,7 @@ impl<P: Parts> Engine<P> {
                 context,
                 tag,
                 mode,
-                engine.collectives.will_send_to(to),
+                engine.background.collectives.will_send_to(to),
             )
         })
     }

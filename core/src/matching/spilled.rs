@@ -27,6 +27,11 @@ impl Spilled {
         accepted.map(|(_, envelope)| *envelope).min_by_key(|envelope| envelope.seq)
     }
 
+    /// The message with this number, if it is the first of its context and tag.
+    pub fn numbered(&self, seq: Seq) -> Option<Envelope> {
+        self.firsts.values().copied().find(|envelope| envelope.seq == seq)
+    }
+
     /// Messages from `seq` on will arrive again.
     pub fn forget_from(&mut self, seq: Seq) {
         self.firsts.retain(|_, envelope| envelope.seq < seq);

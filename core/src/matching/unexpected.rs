@@ -4,7 +4,8 @@ use slab::Slab;
 
 use super::chains::Chains;
 use super::{SHAPES, accepting, shape_of};
-use crate::{Filter, Status};
+use crate::tags::{ORDER, ORDERS};
+use crate::{Filter, Rank, Seq, Status};
 
 /// Charged for each message beside its payload: its table entries, and their spare capacity.
 const BOOKKEEPING: usize = 384;
@@ -26,6 +27,8 @@ pub(crate) struct Unexpected {
     /// An index for each shape of filter that the program has used.
     indexes: [Option<Chains>; SHAPES],
     arrivals: u64,
+    /// How many of them are orders.
+    orders: usize,
     weight: usize,
     spare: Vec<Vec<u8>>,
     spare_bytes: usize,
@@ -42,6 +45,16 @@ impl Unexpected {
         self.held.is_empty()
     }
 
+    #[inline(always)]
+    pub fn has_orders(&self) -> bool {
+        self.orders > 0
+    }
+
+    pub fn slot_of(&self, source: Rank, seq: Seq) -> Option<usize> {
+        let is_it = |message: Status| message.source == source && message.envelope.seq == seq;
+        self.held.iter().find(|(_, held)| is_it(held.message)).map(|(slot, _)| slot)
+    }
+
     /// Holds a message. `extra` is the memory that it takes elsewhere.
     pub fn push(&mut self, message: Status, payload: Option<&[u8]>, extra: usize) {
         let payload = payload.map(|bytes| {
@@ -54,6 +67,7 @@ impl Unexpected {
         let weight = BOOKKEEPING + extra + payload.as_ref().map_or(0, Vec::capacity);
         self.weight += weight;
         self.arrivals += 1;
+        self.orders += usize::from(is_order(&message));
         let slot = self.held.insert(Held { message, payload, arrival: self.arrivals, weight });
         for (shape, index) in self.indexes.iter_mut().enumerate() {
             if let Some(index) = index {
@@ -77,6 +91,7 @@ impl Unexpected {
     pub fn remove(&mut self, slot: usize) -> Held {
         let held = self.held.remove(slot);
         self.weight -= held.weight;
+        self.orders -= usize::from(is_order(&held.message));
         for (shape, index) in self.indexes.iter_mut().enumerate() {
             if let Some(index) = index {
                 index.remove(accepting(shape, &held.message).into(), slot);
@@ -94,6 +109,11 @@ impl Unexpected {
             self.spare.push(buffer);
         }
     }
+}
+
+#[inline(always)]
+fn is_order(message: &Status) -> bool {
+    message.envelope.context == ORDERS && message.envelope.tag == ORDER
 }
 
 fn index_by(shape: usize, held: &Slab<Held>) -> Chains {

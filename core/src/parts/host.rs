@@ -141,6 +141,12 @@ pub trait Host<T> {
         0
     }
 
+    /// Whether another thread should have the engine for a while. `moved` says that what it waits for may have come.
+    #[inline(always)]
+    fn must_give_way(&mut self, _moved: bool) -> bool {
+        false
+    }
+
     /// Comes before each `idle`, and with each poll that finds nothing.
     fn awaits(&mut self, _awaited: Awaited) {}
 

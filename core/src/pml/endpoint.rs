@@ -77,6 +77,12 @@ impl<P: Parts> Endpoint<P> {
             .compare_receipts(call, Receipt::new(envelope, crc), had, |what| self.host.payload_differed(what))
     }
 
+    /// Whether a receiver has had a message whose record was lost with this rank's node, and is yet to be sent again.
+    pub fn has_sends_to_repeat(&self) -> bool {
+        self.history.has_gaps
+            && self.peers.met().any(|peer| peer.outbound.next < peer.outbound.receipts.end())
+    }
+
     /// The rank will send nothing more.
     pub fn check_all_is_sent(&self) -> Result<()> {
         match self.peers.met().find(|peer| peer.outbound.next < peer.outbound.receipts.end()) {

@@ -8,7 +8,7 @@ use super::unmatched::Unmatched;
 use crate::matching::Posted;
 use crate::request::{Choice, Receive, State, Target};
 use crate::{
-    AckKind, Envelope, Error, Event, Fate, Filter, Parts, Rank, Replay, RequestId, Result, Run, Setup,
+    AckKind, Envelope, Error, Event, Fate, Filter, Parts, Rank, Replay, RequestId, Result, Run, Seq, Setup,
     Status, View,
 };
 
@@ -20,6 +20,8 @@ pub(crate) struct Matcher {
     pub receives: u64,
     /// What the current probe has not found yet.
     pub probing: Option<Filter>,
+    /// Whether a window is open, so that any rank may send orders.
+    pub expects_orders: bool,
     /// Where a short message is read to, unless it can go straight into its buffer.
     stage: Vec<u8>,
 }
@@ -32,6 +34,7 @@ impl Matcher {
             withheld: Withheld::default(),
             receives: 0,
             probing: None,
+            expects_orders: false,
             stage: Vec::new(),
         }
     }
@@ -131,10 +134,13 @@ impl Matcher {
 
     /// Messages are pulled on demand, so that a long history is not all held at once.
     #[inline]
-    pub(super) fn wants_more(&self, sender: Rank, inbound: &Inbound) -> bool {
+    pub(super) fn wants_more(&self, sender: Rank, inbound: &Inbound, is_live: bool) -> bool {
+        // A send that waits for its match may be the order to retract another.
+        let is_asked_for = |kind| kind == AckKind::Arrival || (is_live && kind == AckKind::Match);
         self.posted.wants(sender)
+            || (is_live && self.expects_orders)
             || self.probing.is_some_and(|filter| filter.source.is_none_or(|source| source == sender))
-            || inbound.asks.range((inbound.next, AckKind::Match)..).any(|ask| ask.1 == AckKind::Arrival)
+            || inbound.asks.range((inbound.next, AckKind::Match)..).any(|ask| is_asked_for(ask.1))
     }
 
     /// Whether a new receive would just join the queue.
@@ -204,6 +210,28 @@ impl Matcher {
         filter: Filter,
     ) -> Result<RequestId> {
         self.enter_receive(endpoint, self.receives, filter, buffer, Target::Truncating, Choice::Unnumbered)
+    }
+
+    /// Receives an unmatched message into nothing. `None` if there is no such message.
+    pub fn discard(
+        &mut self,
+        endpoint: &mut Endpoint<impl Parts>,
+        source: Rank,
+        seq: Seq,
+    ) -> Result<Option<RequestId>> {
+        if let Some(slot) = self.unmatched.unexpected.slot_of(source, seq) {
+            let (held, id) =
+                (self.unmatched.unexpected.remove(slot), endpoint.requests.insert(State::Filling));
+            let arrival = Arrival::kept(held.payload.as_deref());
+            self.deliver(endpoint, id, (Target::Truncating, View::EMPTY), &held.message, arrival);
+            return Ok(Some(id));
+        }
+        // One that is left in its sender's log can be had only if it is next in line.
+        let filter =
+            |its: Envelope| Filter { context: its.context, source: Some(source), tag: Some(its.tag) };
+        let filter = endpoint.peers[source].inbound.spilled.numbered(seq).map(filter);
+        let filter = filter.filter(|filter| self.unmatched.unexpected.find(filter).is_none());
+        filter.map(|filter| self.post_unnumbered(endpoint, &View::EMPTY, filter)).transpose()
     }
 
     fn enter_receive(

@@ -103,7 +103,10 @@ impl<P: Parts> Pml<P> {
     /// See [`ack::Acks::lift_bounds`].
     pub fn lift_bounds(&mut self) -> bool {
         let Self { endpoint, matcher, .. } = self;
-        endpoint.acks.lift_bounds(&mut endpoint.peers, |sender, inbound| matcher.wants_more(sender, inbound))
+        let is_live = !endpoint.history.is_replaying();
+        endpoint
+            .acks
+            .lift_bounds(&mut endpoint.peers, |sender, inbound| matcher.wants_more(sender, inbound, is_live))
     }
 
     /// Whether all that has happened so far is in the requests and buffers.

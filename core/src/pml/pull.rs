@@ -16,7 +16,8 @@ impl<P: Parts> Puller<'_, P> {
     pub(super) fn pull(&mut self, sender: Rank) -> Result<()> {
         let inbound = &self.endpoint.peers[sender].inbound;
         let in_doubt = inbound.link_in_doubt && inbound.admits(inbound.next);
-        let messages_wanted = (inbound.is_behind() || in_doubt) && self.matcher.wants_more(sender, inbound);
+        let messages_wanted = (inbound.is_behind() || in_doubt)
+            && self.matcher.wants_more(sender, inbound, !self.endpoint.history.is_replaying());
         let peer = &mut self.endpoint.peers[sender];
         let inbound = &mut peer.inbound;
         if inbound.pulling_due && peer.outbound.control.is_empty() {
@@ -59,7 +60,7 @@ impl<P: Parts> Puller<'_, P> {
         for sender in Rank::all(self.endpoint.peers.size()).filter(|_| self.endpoint.log.is_some()) {
             let inbound = &self.endpoint.peers[sender].inbound;
             let awaited = (inbound.next > 0 || self.matcher.posted.names(sender))
-                && self.matcher.wants_more(sender, inbound);
+                && self.matcher.wants_more(sender, inbound, !self.endpoint.history.is_replaying());
             let filling = inbound.filling.iter().copied().filter(|&seq| seq >= inbound.pull_below).min();
             if let Some(seq) = filling.or(awaited.then_some(inbound.next)) {
                 self.endpoint.host.fetch(sender, Fetch::Check { seq })?;

@@ -29,6 +29,11 @@ impl Unmatched {
         !self.spilling.is_empty()
     }
 
+    #[inline(always)]
+    pub fn may_have_orders(&self) -> bool {
+        self.unexpected.has_orders() || self.has_spilled()
+    }
+
     pub(super) fn hold(
         &mut self,
         endpoint: &mut Endpoint<impl Parts>,

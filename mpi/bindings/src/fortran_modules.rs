@@ -7,7 +7,7 @@ use crate::header::{Defined, fortran_constants};
 const REPEATED: [(&str, &str); 4] = [
     ("@EACH_TYPE\n", "Comm Datatype Errhandler File Group Info Message Op Request Session Win"),
     ("@EACH_HOLDER\n", "Comm:Comm Type:Datatype Win:Win"),
-    ("@EACH_REPORTER\n", "Comm:Comm File:File Win:Win"),
+    ("@EACH_REPORTER\n", "Comm:Comm File:File Session:Session Win:Win"),
     (
         "@EACH_KIND\n",
         "text:character(*) logical:logical i1:integer(1) i2:integer(2) i4:integer(4) i8:integer(8) r4:real(4) \

@@ -83,16 +83,16 @@ fn fixed((constant, values): (&Constant, [Option<i32>; 3])) -> String {
 fn entry_point(call: &Call, all: &[Call]) -> String {
     let (name, work) = (call.name, implementation(call, all));
     let words: String = (0..call.parameters.len()).map(|place| format!("p{place}: usize, ")).collect();
-    let comm = call.comm().map_or("None".into(), |place| format!("Some(p{place})"));
+    let blame = blame(call);
     let (returns, body) = match call.returns {
         "double" => ("f64", work),
         _ if !call.can_fail() => {
             ("i64", format!("result::<{}, _>({work}, caller)", mask(Form::of(call.returns))))
         }
         _ if FREQUENT.contains(&name) => {
-            ("i32", format!("guarded(\"MPI_{name}\", caller, {comm}, || {work})"))
+            ("i32", format!("guarded(\"MPI_{name}\", caller, {blame}, || {work})"))
         }
-        _ => ("i32", format!("guarded_apart(\"MPI_{name}\", caller, {comm}, &|| {work})")),
+        _ => ("i32", format!("guarded_apart(\"MPI_{name}\", caller, {blame}, &|| {work})")),
     };
     format!(
         "#[unsafe(no_mangle)] unsafe extern \"C-unwind\" fn dalsegno_mpi_{name}({words}caller: Caller) -> {returns} \
@@ -100,7 +100,48 @@ fn entry_point(call: &Call, all: &[Call]) -> String {
     )
 }
 
+/// The function in `entry::blame` that finds whose error handler hears of a failure, and its argument.
+fn blame(call: &Call) -> String {
+    let of = |kind: &str| {
+        let is_it = |its: &Parameter| {
+            its.base.strip_prefix("MPI_").is_some_and(|base| base.eq_ignore_ascii_case(kind))
+        };
+        let place =
+            call.parameters.iter().position(|its| is_it(its) && its.role == Role::Value(Form::Handle));
+        let is_freed =
+            matches!(&call.parameters[..], [only] if is_it(only) && only.role == Role::Pointer(Form::Handle));
+        let freed = (is_freed && kind != "comm").then(|| format!("(blame::{kind}_at, p0)"));
+        place.map(|place| format!("(blame::{kind}, p{place})")).or(freed)
+    };
+    let found = match call.section {
+        "The tool interface" => Some("(blame::nobody, 0)".into()),
+        "MPI-IO" => of("file").or(Some("(blame::no_file, 0)".into())),
+        "Sessions" => of("session").or(of("errhandler").filter(|_| call.name != "Session_create_errhandler")),
+        _ => ["comm", "win", "session"].into_iter().find_map(of),
+    };
+    found.unwrap_or("(blame::process, 0)".into())
+}
+
+/// The library has no variables, events or categories. So a call of the tool interface that names one is wrong.
+fn tool_refusal(call: &Call) -> Option<&'static str> {
+    let first = call.parameters.first().filter(|_| call.name.starts_with("T_"))?;
+    match (first.role, first.name) {
+        _ if ["T_pvar_start", "T_pvar_stop", "T_pvar_reset"].contains(&call.name)
+            || call.name.contains("_session_") =>
+        {
+            None
+        }
+        (Role::Text, _) => Some("NAME"),
+        _ if first.name.ends_with("_index") || call.name == "T_pvar_handle_alloc" => Some("INDEX"),
+        (Role::Value(Form::Handle) | Role::Pointer(Form::Handle), _) => Some("HANDLE"),
+        _ => None,
+    }
+}
+
 fn implementation(call: &Call, all: &[Call]) -> String {
+    if let Some(what) = tool_refusal(call) {
+        return format!("calls::t_refuse(MPI_T_ERR_INVALID_{what})");
+    }
     // A large-count form is the same function, unless more than the width of its numbers differs.
     let is_alike = |small: &&str| {
         all.iter().any(|its| its.name == *small && its.parameters.len() == call.parameters.len())
@@ -108,12 +149,21 @@ fn implementation(call: &Call, all: &[Call]) -> String {
     };
     let mut function = call.small_form().filter(is_alike).unwrap_or(call.name).to_lowercase();
     let mut arguments: Vec<_> = call.parameters.iter().enumerate().map(argument).collect();
-    // So are a collective's blocking and non-blocking forms.
-    if call.section == "Collectives" {
-        let request = arguments.pop_if(|_| call.new_request().is_some());
-        function = function.split_off(usize::from(request.is_some()));
-        arguments.push(request.map_or("None".into(), |request| format!("Some({request})")));
-    }
+    // So are a collective's blocking, non-blocking and persistent forms.
+    let mut last = |count: usize| arguments.split_off(arguments.len() - count).join(", ");
+    let form = match (call.section, call.new_request()) {
+        ("Collectives", None) => Some("Manner::Blocking".into()),
+        ("Collectives", Some(_)) => {
+            function.remove(0);
+            Some(format!("Manner::Started({})", last(1)))
+        }
+        ("Persistent collectives", _) => {
+            function.truncate(function.len() - "_init".len());
+            Some(format!("Manner::Prepared({})", last(2)))
+        }
+        _ => None,
+    };
+    arguments.extend(form);
     format!("calls::{function}({})", arguments.join(", "))
 }
 

@@ -56,6 +56,11 @@ impl Address {
         self.pointer == Self::IN_PLACE.pointer
     }
 
+    /// Whether it is a copy that is gone once the call, or its request, is over.
+    pub fn is_section(self) -> bool {
+        self.bounds.is_some()
+    }
+
     #[inline]
     pub fn offset(self, bytes: isize) -> Self {
         Self { pointer: self.pointer.wrapping_offset(bytes), ..self }

@@ -3,6 +3,9 @@
 use std::cell::Cell;
 use std::mem::transmute;
 
+use dalsegno_runtime::Turn;
+
+use super::buffer::Address;
 use super::caller::Caller;
 use super::constants::*;
 use super::handle::{Handle, Kind};
@@ -38,6 +41,14 @@ pub struct RequestFunctions {
     pub free: Function,
     pub cancel: Function,
     pub extra: Opaque,
+}
+
+/// Those of a data representation.
+pub struct ConversionFunctions {
+    pub read: Function,
+    pub write: Function,
+    pub extent: Function,
+    pub extra: AttributeValue,
 }
 
 /// An argument that is passed by its address. A narrower one is its first bytes.
@@ -86,32 +97,46 @@ impl Function {
         let (count_variable, type_variable) = (Variable::new(count), Variable::new(datatype));
         match proxy {
             Some(proxy) if self.caller.objects.is_null() => {
-                proxy.call([input, in_out, count, datatype, self.word()])
+                proxy.call_in_turn([input, in_out, count, datatype, self.word()])
             }
             // In Open MPI's C++ library it is the proxy that made the operation.
             other => {
                 let own = other.map_or(0, Self::word);
-                self.call([input, in_out, count_variable.address(), type_variable.address(), own])
+                self.call_in_turn([input, in_out, count_variable.address(), type_variable.address(), own])
             }
         };
     }
 
-    pub fn handle_error(self, proxy: Option<Self>, comm: CommHandle, code: Code) {
-        let comm = Variable::new(comm.encode(HANDLE, self.caller));
+    pub fn handle_error<K: Kind>(self, proxy: Option<Self>, object: Handle<K>, code: Code) {
+        // As MPICH's C++ library numbers them.
+        let kind =
+            [CommKind::INDEX, FileKind::INDEX, WinKind::INDEX].iter().position(|&kind| kind == K::INDEX);
+        let object = Variable::new(object.encode(HANDLE, self.caller));
         let code = Variable::new(code.encode(INT, self.caller));
         match proxy {
-            Some(proxy) => proxy.call([0, comm.address(), code.address(), self.word()]),
-            None => self.call([comm.address(), code.address()]),
+            Some(proxy) => {
+                proxy.call([kind.unwrap_or(0) as i64, object.address(), code.address(), self.word()])
+            }
+            None => self.call([object.address(), code.address()]),
         };
+    }
+
+    /// C takes the value, and Fortran its address.
+    fn pass(self, variable: &Variable) -> i64 {
+        if self.caller.is_fortran { variable.address() } else { variable.0.get() }
     }
 
     fn word(self) -> i64 {
         self.address as i64
     }
 
-    /// Fortran's result is one more argument.
     fn call_for_code<const N: usize>(self, arguments: [i64; N]) -> Code {
-        let (code, mut all) = (Variable::new(0), [0; 8]);
+        self.call_or(0, arguments)
+    }
+
+    /// Fortran's result is one more argument, which is `unset` until the function sets it.
+    fn call_or<const N: usize>(self, unset: i32, arguments: [i64; N]) -> Code {
+        let (code, mut all) = (Variable::new(unset), [0; 8]);
         all[..N].copy_from_slice(&arguments);
         all[N.min(7)] |= if self.caller.is_fortran { code.address() } else { 0 };
         let returned = self.call(all);
@@ -120,6 +145,11 @@ impl Function {
 
     /// Zero if there is no function.
     fn call<const N: usize>(self, arguments: [i64; N]) -> i32 {
+        Turn::lend(|| self.call_in_turn(arguments))
+    }
+
+    /// No other thread gets into the library meanwhile.
+    fn call_in_turn<const N: usize>(self, arguments: [i64; N]) -> i32 {
         type Type = Option<unsafe extern "C-unwind" fn(i64, i64, i64, i64, i64, i64, i64, i64) -> i32>;
         let [a, b, c, d, e, f, g, h] = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
         // SAFETY: the methods of this module give each function the arguments of its type. All are words, and a
@@ -208,5 +238,32 @@ impl RequestFunctions {
     /// Fortran's is the address of the program's own variable.
     fn extra(&self) -> i64 {
         self.extra.word as i64
+    }
+}
+
+impl ConversionFunctions {
+    pub fn extent(&self, datatype: TypeHandle) -> (Code, i64) {
+        let (function, extent) = (self.extent, Variable::new(0));
+        let variables = [datatype.encode(HANDLE, function.caller), self.extra.number].map(Variable::new);
+        let [datatype, extra] = variables.each_ref().map(|its| function.pass(its));
+        (function.call_for_code([datatype, extent.address(), extra]), extent.0.get())
+    }
+
+    /// Converts so many basic values. `None` if the function is `MPI_CONVERSION_FN_NULL`, which in Fortran does nothing.
+    pub fn convert(
+        &self,
+        is_write: bool,
+        (buffer, datatype, values): (Address, TypeHandle, usize),
+        file: &mut [u8],
+    ) -> Option<Code> {
+        const UNSET: i32 = i32::MIN;
+        let function =
+            Some(if is_write { self.write } else { self.read }).filter(|function| !function.is_null())?;
+        let variables = [datatype.encode(HANDLE, function.caller), values as i64, 0, self.extra.number]
+            .map(Variable::new);
+        let [datatype, values, position, extra] = variables.each_ref().map(|its| function.pass(its));
+        let file = file.as_mut_ptr().expose_provenance() as i64;
+        let code = function.call_or(UNSET, [buffer.value(), datatype, values, file, position, extra]);
+        (code != Code::Number(UNSET)).then_some(code)
     }
 }

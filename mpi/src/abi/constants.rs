@@ -4,13 +4,22 @@ use super::caller::{Abi, Caller};
 use super::handle::{Handle, Kind};
 use super::value::{Form, INT, Value};
 
-/// A limit that each ABI sets for itself.
+/// A limit or a flag that each ABI sets for itself.
 #[derive(Clone, Copy)]
 pub struct Size([i32; 3]);
 
 impl Size {
     pub fn get(self) -> usize {
         self.0[Abi::current() as usize] as usize
+    }
+
+    pub fn is_in(self, flags: i32) -> bool {
+        flags as usize & self.get() != 0
+    }
+
+    /// Whether `flags` has none but these.
+    pub fn cover(allowed: &[Self], flags: i32) -> bool {
+        flags as usize & !allowed.iter().map(|flag| flag.get()).sum::<usize>() == 0
     }
 }
 

@@ -34,8 +34,10 @@ static SLOTS: [[[u8; HASHES]; 3]; KINDS] = {
         while at < 3 * NUMBERS[kind].len() {
             let (slot, abi) = (at / 3, at % 3);
             if let Some(number) = NUMBERS[kind][slot][abi] {
-                assert!(slots[kind][abi][hash(number)] == NO_SLOT && slot < Handle::<KeyKind>::FIRST_MADE);
-                slots[kind][abi][hash(number)] = slot as u8;
+                assert!(
+                    slots[kind][abi][hash(kind, number)] == NO_SLOT && slot < Handle::<KeyKind>::FIRST_MADE
+                );
+                slots[kind][abi][hash(kind, number)] = slot as u8;
             }
             at += 1;
         }
@@ -80,9 +82,10 @@ impl<K: Kind> Handle<K> {
             return Self::at(Self::FIRST_MADE + (number & SERIAL) as usize);
         }
         // MPICH's Fortran has the next number for a predefined key.
-        let is_fortrans_key = K::INDEX == KeyKind::INDEX && abi == Abi::Mpich && number >> 24 == 0x64;
+        let is_fortrans_key =
+            K::INDEX == KeyKind::INDEX && abi == Abi::Mpich && matches!(number >> 24, 0x64 | 0x66);
         let number = if is_fortrans_key { (number - 1) | 1 } else { number };
-        let slot = usize::from(SLOTS[K::INDEX][abi as usize][hash(number)]);
+        let slot = usize::from(SLOTS[K::INDEX][abi as usize][hash(K::INDEX, number)]);
         match PREDEFINED[K::INDEX].get(slot) {
             Some(numbers) if numbers[abi as usize] == Some(number) => Self::at(slot),
             _ => Self::INVALID,
@@ -141,6 +144,7 @@ impl<K: Kind> Value for Handle<K> {
 }
 
 #[inline(always)]
-const fn hash(number: i32) -> usize {
-    (number as u32 & 0xff | (number as u32 >> 30) << 8) as usize
+const fn hash(kind: usize, number: i32) -> usize {
+    let high = if kind == KeyKind::INDEX { number as u32 >> 25 & 3 } else { number as u32 >> 30 };
+    (number as u32 & 0xff | high << 8) as usize
 }

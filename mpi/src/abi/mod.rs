@@ -15,7 +15,7 @@ mod text;
 mod value;
 
 pub use buffer::{Address, SECTION_COPIES};
-pub use callback::{AttributeFunctions, Function, RequestFunctions};
+pub use callback::{AttributeFunctions, ConversionFunctions, Function, RequestFunctions};
 pub use caller::{Abi, Caller};
 pub use constants::*;
 pub use handle::{Handle, Kind};
@@ -23,4 +23,6 @@ pub use opaque::{AttributeValue, Opaque, Width};
 pub use pointer::{In, List, Out, Place};
 pub use status::{Status, Statuses};
 pub use text::{Text, TextOut};
-pub use value::{ADDRESS, COUNT, Form, HANDLE, INT, Index, Noted, argument, or_undefined, result};
+pub use value::{
+    ADDRESS, COUNT, Form, HANDLE, INT, Index, Noted, ToolHandle, Value, argument, or_undefined, result,
+};

@@ -37,6 +37,10 @@ pub struct Noted {
     pub form: Form,
 }
 
+/// Any handle of the tool interface. Zero is the null handle in every ABI.
+#[derive(Clone, Copy)]
+pub struct ToolHandle(pub i64);
+
 #[inline(always)]
 pub fn argument<const FORM: Form, T: Value>(word: usize, caller: Caller) -> T {
     const { assert!(T::FORMS & FORM != 0) };
@@ -92,6 +96,18 @@ impl Value for Noted {
 
     fn encode(self, form: Form, caller: Caller) -> i64 {
         self.value.encode(form, caller)
+    }
+}
+
+impl Value for ToolHandle {
+    const FORMS: Form = HANDLE;
+
+    fn decode(number: i64, _: Form, _: Caller) -> Self {
+        Self(number)
+    }
+
+    fn encode(self, _: Form, _: Caller) -> i64 {
+        self.0
     }
 }
 

@@ -1,10 +1,11 @@
-//! Attributes of communicators and datatypes.
+//! Attributes of communicators, datatypes and windows.
 
 use std::cell::Cell;
 
 use super::prelude::*;
 use crate::objects::attributes::{Holder, KEYVALS, Keyval};
 use crate::serialized::Serialized;
+use crate::windows::WINDOWS;
 
 pub use {comm_delete_attr as attr_delete, comm_free_keyval as keyval_free};
 
@@ -81,6 +82,36 @@ pub fn type_get_attr(datatype: TypeHandle, keyval: KeyHandle, value: Opaque, fla
 
 pub fn type_delete_attr(datatype: TypeHandle, keyval: KeyHandle) -> Result<()> {
     TYPES.get(datatype)?.attributes.delete(datatype, &Keyval::get(keyval, Holder::Type)?)
+}
+
+pub fn win_create_keyval(
+    copy: Function,
+    delete: Function,
+    keyval: Out<KeyHandle>,
+    extra: Opaque,
+) -> Result<()> {
+    keyval.set(create(Holder::Win, copy, delete, extra.value(Width::Address)?)?)
+}
+
+pub fn win_free_keyval(keyval: Out<KeyHandle>) -> Result<()> {
+    free(Holder::Win, keyval)
+}
+
+pub fn win_set_attr(win: WinHandle, keyval: KeyHandle, value: Opaque) -> Result<()> {
+    WINDOWS.get(win)?.attributes.set(win, Keyval::get(keyval, Holder::Win)?, value.value(Width::Address)?)
+}
+
+pub fn win_get_attr(win: WinHandle, keyval: KeyHandle, value: Opaque, flag: Out<i32>) -> Result<()> {
+    let (window, width) = (WINDOWS.get(win)?, value.width(Width::Address));
+    let found = match window.predefined.iter().find(|(key, _)| *key == keyval) {
+        Some((_, predefined)) => Some(predefined.seen_as(width)),
+        None => window.attributes.get(&Keyval::get(keyval, Holder::Win)?, width),
+    };
+    answer(found, value, flag, width)
+}
+
+pub fn win_delete_attr(win: WinHandle, keyval: KeyHandle) -> Result<()> {
+    WINDOWS.get(win)?.attributes.delete(win, &Keyval::get(keyval, Holder::Win)?)
 }
 
 /// Gives the predefined keys their values, in a job of so many ranks.

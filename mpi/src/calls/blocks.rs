@@ -1,12 +1,20 @@
 //! A collective's buffer with a block for each member or neighbour, and the running of its plan.
 
-use dalsegno_core::{Combine, NoCombine, Plan, View};
+use dalsegno_core::{Collectives, Combine, NoCombine, Plan, View};
 
 use super::prelude::*;
-use crate::objects::requests::{self, Work};
+use crate::objects::requests;
+use crate::objects::transfer::Transfer;
+use crate::objects::work::Work;
 
-/// Where a non-blocking collective puts its request. `None` for a blocking one.
-pub type Started = Option<Out<RequestHandle>>;
+pub const ALIASED: &str = "the two buffers are the same; use MPI_IN_PLACE";
+
+#[derive(Clone, Copy)]
+pub enum Manner {
+    Blocking,
+    Started(Out<RequestHandle>),
+    Prepared(InfoHandle, Out<RequestHandle>),
+}
 
 /// Checked when it is made.
 pub enum Blocks {
@@ -100,35 +108,59 @@ pub fn own(buffer: Address, count: i64, datatype: TypeHandle, allowed: bool) -> 
 #[inline(always)]
 pub fn transfer(
     comm: &Ref<Comm>,
-    started: Started,
+    manner: Manner,
     write: impl FnOnce(&mut Plan<'_>) -> dalsegno_core::Result<()>,
 ) -> Result<()> {
-    launch(comm, started, NoCombine, write)
+    launch(comm, manner, NoCombine, write)
 }
 
 #[inline(always)]
 pub fn launch(
     comm: &Ref<Comm>,
-    started: Started,
+    manner: Manner,
     mut combine: impl Combine + 'static,
     write: impl FnOnce(&mut Plan<'_>) -> dalsegno_core::Result<()>,
 ) -> Result<()> {
-    let (group, request) = (comm.group()?, started.map(Out::cell).transpose()?);
-    let id = engine(
-        #[inline(always)]
-        |engine| {
-            let mut plan = engine.plan(group);
-            plan.allow_short_blocks();
-            write(&mut plan)?;
-            match request {
-                Some(_) => engine.start(plan, Box::new(combine)).map(Some),
-                None => engine.run(plan, &mut combine).map(|()| None),
-            }
-        },
-    )?;
-    if let Some((request, id)) = request.zip(id) {
-        request.set(requests::track(comm.clone(), Work::Collective(id))?);
+    let group = comm.group()?;
+    match manner {
+        Manner::Blocking => Ok(runtime()?.perform(
+            group,
+            &mut combine,
+            #[inline(always)]
+            |plan| write(plan.allow_short_blocks()),
+        )?),
+        Manner::Started(request) | Manner::Prepared(_, request) => {
+            let (request, mut plan) = (request.cell()?, engine(|engine| Ok(engine.plan(group)))?);
+            write(plan.allow_short_blocks())?;
+            hand_out(comm, manner, plan, Box::new(combine)).map(|handle| request.set(handle))
+        }
     }
+}
+
+#[inline(never)]
+fn hand_out(
+    comm: &Ref<Comm>,
+    manner: Manner,
+    plan: Plan<'_>,
+    combine: Box<dyn Combine>,
+) -> Result<RequestHandle> {
+    if let Manner::Prepared(info, _) = manner {
+        super::info::check_hints(info)?;
+        return requests::keep(
+            comm.clone(),
+            Transfer::Collective(engine(|engine| Ok(engine.prepare(plan, combine)))?),
+        );
+    }
+    requests::track(comm.clone(), Work::Collective(engine(|engine| engine.start(plan, combine))?))
+}
+
+/// Fails if a member's own buffer is its block of the other one. Open MPI lets that pass, as if it were in place.
+pub fn check_apart(mine: Option<&View>, block: impl FnOnce() -> View) -> Result<()> {
+    ensure!(
+        Abi::current() == Abi::OpenMpi || !mine.is_some_and(|mine| mine.begins_as(&block())),
+        MPI_ERR_BUFFER,
+        "{ALIASED}"
+    );
     Ok(())
 }
 

@@ -1,12 +1,19 @@
-//! The collectives that move data, each in its blocking and its non-blocking form.
+//! The collectives that move data, each in its blocking, non-blocking and persistent form.
 
-use super::blocks::{Blocks, Started, own, surely, transfer};
+use dalsegno_core::View;
+
+use super::blocks::{ALIASED, Blocks, Manner, check_apart, own, surely, transfer};
 use super::prelude::*;
 use super::routine;
+use crate::objects::Root;
 
 #[inline]
-pub fn barrier(comm: CommHandle, started: Started) -> Result<()> {
-    transfer(&COMMS.get(comm)?, started, surely(|plan| plan.barrier()))
+pub fn barrier(comm: CommHandle, manner: Manner) -> Result<()> {
+    let comm = COMMS.get(comm)?;
+    match comm.remote() {
+        None => transfer(&comm, manner, surely(|plan| plan.barrier())),
+        Some(remote) => transfer(&comm, manner, surely(|plan| plan.barrier_across(remote))),
+    }
 }
 
 #[inline]
@@ -16,20 +23,28 @@ pub fn bcast(
     datatype: TypeHandle,
     root: Peer,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
-    if let Some(buffer) = routine::contiguous(buffer, count, datatype) {
-        let root = comm.index(root, MPI_ERR_ROOT)?;
+    let root = comm.root(root)?;
+    if let (Root::Member(root), Some(buffer)) = (root, routine::contiguous(buffer, count, datatype)) {
         return transfer(
             &comm,
-            started,
+            manner,
             #[inline(always)]
             |plan| plan.broadcast(buffer, root),
         );
     }
-    let (buffer, root) = (Type::view(buffer, count, datatype)?, comm.index(root, MPI_ERR_ROOT)?);
-    transfer(&comm, started, |plan| plan.broadcast(buffer, root))
+    let buffer = if let Root::Beside = root { View::EMPTY } else { Type::view(buffer, count, datatype)? };
+    transfer(&comm, manner, |plan| match root {
+        Root::Member(root) => plan.broadcast(buffer, root),
+        Root::Here(remote) => {
+            plan.broadcast_to(buffer, remote);
+            Ok(())
+        }
+        Root::Remote(remote, root) => plan.broadcast_from(buffer, remote, root),
+        Root::Beside => Ok(()),
+    })
 }
 
 pub fn gather(
@@ -41,11 +56,15 @@ pub fn gather(
     recvtype: TypeHandle,
     root: Peer,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
-    let (comm, root, all) = rooted(comm, root, |size| Blocks::even(recvbuf, recvcount, recvtype, size))?;
-    let mine = own(sendbuf, sendcount, sendtype, comm.me() == root)?;
-    transfer(&comm, started, |plan| plan.gather(mine, |member| all.at(member), root))
+    gather_blocks(
+        comm,
+        root,
+        (sendbuf, sendcount, sendtype),
+        |size| Blocks::even(recvbuf, recvcount, recvtype, size),
+        manner,
+    )
 }
 
 pub fn gatherv(
@@ -58,12 +77,15 @@ pub fn gatherv(
     recvtype: TypeHandle,
     root: Peer,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
-    let (comm, root, all) =
-        rooted(comm, root, |size| Blocks::varying(recvbuf, recvcounts, displs, recvtype, size))?;
-    let mine = own(sendbuf, sendcount, sendtype, comm.me() == root)?;
-    transfer(&comm, started, |plan| plan.gather(mine, |member| all.at(member), root))
+    gather_blocks(
+        comm,
+        root,
+        (sendbuf, sendcount, sendtype),
+        |size| Blocks::varying(recvbuf, recvcounts, displs, recvtype, size),
+        manner,
+    )
 }
 
 pub fn scatter(
@@ -75,11 +97,15 @@ pub fn scatter(
     recvtype: TypeHandle,
     root: Peer,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
-    let (comm, root, all) = rooted(comm, root, |size| Blocks::even(sendbuf, sendcount, sendtype, size))?;
-    let mine = own(recvbuf, recvcount, recvtype, comm.me() == root)?;
-    transfer(&comm, started, |plan| plan.scatter(|member| all.at(member), mine, root))
+    scatter_blocks(
+        comm,
+        root,
+        (recvbuf, recvcount, recvtype),
+        |size| Blocks::even(sendbuf, sendcount, sendtype, size),
+        manner,
+    )
 }
 
 pub fn scatterv(
@@ -92,12 +118,15 @@ pub fn scatterv(
     recvtype: TypeHandle,
     root: Peer,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
-    let (comm, root, all) =
-        rooted(comm, root, |size| Blocks::varying(sendbuf, sendcounts, displs, sendtype, size))?;
-    let mine = own(recvbuf, recvcount, recvtype, comm.me() == root)?;
-    transfer(&comm, started, |plan| plan.scatter(|member| all.at(member), mine, root))
+    scatter_blocks(
+        comm,
+        root,
+        (recvbuf, recvcount, recvtype),
+        |size| Blocks::varying(sendbuf, sendcounts, displs, sendtype, size),
+        manner,
+    )
 }
 
 pub fn allgather(
@@ -108,12 +137,17 @@ pub fn allgather(
     recvcount: i64,
     recvtype: TypeHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
-    let mine = own(sendbuf, sendcount, sendtype, true)?;
-    let all = Blocks::whole(recvbuf, recvcount, recvtype, comm.size())?;
-    transfer(&comm, started, surely(|plan| plan.allgather(mine, all)))
+    let mine = own(sendbuf, sendcount, sendtype, !comm.is_inter)?;
+    let all = Blocks::whole(recvbuf, recvcount, recvtype, comm.peers.size())?;
+    let blocks = Blocks::Even { each: all.len() / comm.peers.size(), all: all.clone() };
+    if comm.is_inter {
+        return allgather_blocks(&comm, mine, blocks, manner);
+    }
+    check_apart(mine.as_ref(), || blocks.at(comm.me()))?;
+    transfer(&comm, manner, surely(|plan| plan.allgather(mine, all)))
 }
 
 pub fn allgatherv(
@@ -125,12 +159,16 @@ pub fn allgatherv(
     displs: In<i64>,
     recvtype: TypeHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
-    let mine = own(sendbuf, sendcount, sendtype, true)?;
-    let all = Blocks::varying(recvbuf, recvcounts, displs, recvtype, comm.size())?;
-    transfer(&comm, started, surely(|plan| plan.allgather_blocks(mine, |member| all.at(member))))
+    let mine = own(sendbuf, sendcount, sendtype, !comm.is_inter)?;
+    allgather_blocks(
+        &comm,
+        mine,
+        Blocks::varying(recvbuf, recvcounts, displs, recvtype, comm.peers.size())?,
+        manner,
+    )
 }
 
 pub fn alltoall(
@@ -141,31 +179,37 @@ pub fn alltoall(
     recvcount: i64,
     recvtype: TypeHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let overlap = sendbuf == recvbuf && sendbuf != Address::NULL && sendtype == recvtype && sendcount > 0;
-    ensure!(!overlap, MPI_ERR_BUFFER, "the two buffers are the same; use MPI_IN_PLACE");
+    ensure!(!overlap, MPI_ERR_BUFFER, "{ALIASED}");
     let whole = |buffer, count: i64, datatype| {
         routine::contiguous(buffer, count.checked_mul(comm.size() as i64)?, datatype)
     };
     if let Some(outgoing) = whole(sendbuf, sendcount, sendtype)
         && let Some(incoming) = whole(recvbuf, recvcount, recvtype)
         && outgoing.capacity() == incoming.capacity()
-        && !sendbuf.is_in_place()
+        && !(sendbuf.is_in_place() || comm.is_inter)
     {
         let each = outgoing.capacity() / comm.size();
         return transfer(
             &comm,
-            started,
+            manner,
             surely(
                 #[inline(always)]
                 |plan| plan.all_to_all_evenly(outgoing, incoming, each),
             ),
         );
     }
-    let outgoing = (!sendbuf.is_in_place()).then(|| Blocks::even(sendbuf, sendcount, sendtype, comm.size()));
-    exchange(&comm, outgoing.transpose()?, Blocks::even(recvbuf, recvcount, recvtype, comm.size())?, started)
+    let outgoing =
+        (!sendbuf.is_in_place()).then(|| Blocks::even(sendbuf, sendcount, sendtype, comm.peers.size()));
+    exchange(
+        &comm,
+        outgoing.transpose()?,
+        Blocks::even(recvbuf, recvcount, recvtype, comm.peers.size())?,
+        manner,
+    )
 }
 
 pub fn alltoallv(
@@ -178,13 +222,13 @@ pub fn alltoallv(
     rdispls: In<i64>,
     recvtype: TypeHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let outgoing = (!sendbuf.is_in_place())
-        .then(|| Blocks::varying(sendbuf, sendcounts, sdispls, sendtype, comm.size()));
-    let incoming = Blocks::varying(recvbuf, recvcounts, rdispls, recvtype, comm.size())?;
-    exchange(&comm, outgoing.transpose()?, incoming, started)
+        .then(|| Blocks::varying(sendbuf, sendcounts, sdispls, sendtype, comm.peers.size()));
+    let incoming = Blocks::varying(recvbuf, recvcounts, rdispls, recvtype, comm.peers.size())?;
+    exchange(&comm, outgoing.transpose()?, incoming, manner)
 }
 
 pub fn alltoallw(
@@ -197,36 +241,113 @@ pub fn alltoallw(
     rdispls: In<i64>,
     recvtypes: In<TypeHandle>,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let blocks = |base, counts, offsets: In<i64>, types| {
-        Blocks::typed(base, counts, offsets.list(comm.size())?, types)
+        Blocks::typed(base, counts, offsets.list(comm.peers.size())?, types)
     };
     let outgoing = (!sendbuf.is_in_place()).then(|| blocks(sendbuf, sendcounts, sdispls, sendtypes));
-    exchange(&comm, outgoing.transpose()?, blocks(recvbuf, recvcounts, rdispls, recvtypes)?, started)
+    exchange(&comm, outgoing.transpose()?, blocks(recvbuf, recvcounts, rdispls, recvtypes)?, manner)
 }
 
-/// Only the root's blocks are looked at.
+/// A buffer, its count and its datatype.
+type Given = (Address, i64, TypeHandle);
+
+/// This rank's own buffer, and all the blocks, as far as it has a part in them.
 fn rooted(
+    comm: &Comm,
+    root: Root<'_>,
+    (buffer, count, datatype): Given,
+    blocks: impl FnOnce(usize) -> Result<Blocks>,
+) -> Result<(Option<View>, Blocks)> {
+    Ok(match root {
+        Root::Member(root) if root == comm.me() => {
+            let (all, mine) = (blocks(comm.size())?, own(buffer, count, datatype, true)?);
+            check_apart(mine.as_ref(), || all.at(root))?;
+            (mine, all)
+        }
+        Root::Member(_) | Root::Remote(..) => (own(buffer, count, datatype, false)?, Blocks::UNUSED),
+        Root::Here(remote) => (None, blocks(remote.size())?),
+        Root::Beside => (None, Blocks::UNUSED),
+    })
+}
+
+fn gather_blocks(
     comm: CommHandle,
     root: Peer,
+    mine: Given,
     blocks: impl FnOnce(usize) -> Result<Blocks>,
-) -> Result<(Ref<Comm>, usize, Blocks)> {
+    manner: Manner,
+) -> Result<()> {
     let comm = COMMS.get(comm)?;
-    let root = comm.index(root, MPI_ERR_ROOT)?;
-    let all = if comm.me() == root { blocks(comm.size())? } else { Blocks::UNUSED };
-    Ok((comm, root, all))
+    let root = comm.root(root)?;
+    let (mine, all) = rooted(&comm, root, mine, blocks)?;
+    transfer(&comm, manner, |plan| match root {
+        Root::Member(root) => plan.gather(mine, |member| all.at(member), root),
+        Root::Here(remote) => {
+            plan.gather_from(|member| all.at(member), remote);
+            Ok(())
+        }
+        Root::Remote(remote, root) => plan.gather_to(mine.unwrap_or(View::EMPTY), remote, root),
+        Root::Beside => Ok(()),
+    })
 }
 
-fn exchange(comm: &Ref<Comm>, outgoing: Option<Blocks>, incoming: Blocks, started: Started) -> Result<()> {
-    let incoming = |member| incoming.filled(member);
+fn scatter_blocks(
+    comm: CommHandle,
+    root: Peer,
+    mine: Given,
+    blocks: impl FnOnce(usize) -> Result<Blocks>,
+    manner: Manner,
+) -> Result<()> {
+    let comm = COMMS.get(comm)?;
+    let root = comm.root(root)?;
+    let (mine, all) = rooted(&comm, root, mine, blocks)?;
+    transfer(&comm, manner, |plan| match root {
+        Root::Member(root) => plan.scatter(|member| all.at(member), mine, root),
+        Root::Here(remote) => {
+            plan.scatter_to(|member| all.at(member), remote);
+            Ok(())
+        }
+        Root::Remote(remote, root) => plan.scatter_from(mine.unwrap_or(View::EMPTY), remote, root),
+        Root::Beside => Ok(()),
+    })
+}
+
+fn allgather_blocks(comm: &Ref<Comm>, mine: Option<View>, all: Blocks, manner: Manner) -> Result<()> {
+    let block = |member| all.at(member);
+    if let Some(remote) = comm.remote() {
+        return transfer(
+            comm,
+            manner,
+            surely(|plan| plan.allgather_across(mine.unwrap_or(View::EMPTY), block, remote)),
+        );
+    }
+    check_apart(mine.as_ref(), || block(comm.me()))?;
+    transfer(comm, manner, surely(|plan| plan.allgather_blocks(mine, block)))
+}
+
+fn exchange(comm: &Ref<Comm>, outgoing: Option<Blocks>, incoming: Blocks, manner: Manner) -> Result<()> {
+    let Some(outgoing) = outgoing else {
+        ensure!(!comm.is_inter, MPI_ERR_BUFFER, "MPI_IN_PLACE is not allowed on an intercommunicator");
+        return transfer(
+            comm,
+            manner,
+            surely(|plan| plan.all_to_all_in_place(|member| incoming.filled(member))),
+        );
+    };
+    // A block that a member keeps may stay where it is, if that is all that Open MPI is asked for.
+    let is_kept = |member| Abi::current() == Abi::OpenMpi && !comm.is_inter && member == comm.me();
+    let is_aliased = |member| outgoing.at(member).begins_as(&incoming.at(member)) && !is_kept(member);
+    ensure!(!(0..comm.peers.size()).any(is_aliased), MPI_ERR_BUFFER, "{ALIASED}");
+    let (outgoing, incoming) = (|member| outgoing.filled(member), |member| incoming.filled(member));
     transfer(
         comm,
-        started,
-        surely(|plan| match outgoing {
-            Some(outgoing) => plan.all_to_all(|member| outgoing.filled(member), incoming),
-            None => plan.all_to_all_in_place(incoming),
+        manner,
+        surely(|plan| match comm.remote() {
+            Some(remote) => plan.all_to_all_across(outgoing, incoming, remote),
+            None => plan.all_to_all(outgoing, incoming),
         }),
     )
 }

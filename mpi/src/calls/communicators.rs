@@ -3,13 +3,13 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use dalsegno_core::{Group, NoCombine};
+use dalsegno_core::{Communicators, Group, NoCombine};
 use rustc_hash::FxHashSet;
 
 use super::info::check_hints;
 use super::prelude::*;
-use crate::objects::requests::{self, Work};
-use crate::objects::{GROUPS, INFOS, Info};
+use crate::objects::work::Work;
+use crate::objects::{GROUPS, INFOS, Info, partitioned, requests};
 
 #[inline]
 pub fn comm_rank(comm: CommHandle, rank: Out<i32>) -> Result<()> {
@@ -22,80 +22,90 @@ pub fn comm_size(comm: CommHandle, size: Out<i32>) -> Result<()> {
 }
 
 pub fn comm_compare(comm1: CommHandle, comm2: CommHandle, result: Out<Likeness>) -> Result<()> {
-    let members = |comm| COMMS.get(comm).map(|comm| comm.members.members().collect());
-    let likeness = super::groups::compare(members(comm1)?, members(comm2)?);
+    let (one, other) = (COMMS.get(comm1)?, COMMS.get(comm2)?);
+    let compare = |one: &Group, other: &Group| {
+        super::groups::compare(one.members().collect(), other.members().collect())
+    };
+    let likeness = compare(&one.members, &other.members).max(compare(&one.peers, &other.peers));
     result.set(if likeness == MPI_IDENT && comm1 != comm2 { MPI_CONGRUENT } else { likeness })
 }
 
 pub fn comm_dup(comm: CommHandle, newcomm: Out<CommHandle>) -> Result<()> {
-    let parent = COMMS.get(comm)?;
-    newcomm.set(MPI_COMM_NULL)?;
-    let group = parent.group()?;
-    let copy = parent.child(engine(|engine| engine.duplicate(group))?);
-    newcomm.set(inherit(&parent, copy)?.handle)
+    comm_dup_with_info(comm, MPI_INFO_NULL, newcomm)
 }
 
 pub fn comm_dup_with_info(comm: CommHandle, info: InfoHandle, newcomm: Out<CommHandle>) -> Result<()> {
-    check_hints(info)?;
-    comm_dup(comm, newcomm)
+    let parent = COMMS.get(comm)?;
+    check_hints(info).and(newcomm.set(MPI_COMM_NULL))?;
+    let context = runtime()?.duplicate(&parent.everyone()?)?.context();
+    let copy = parent.child(parent.members.in_context(context), parent.remote().cloned())?;
+    newcomm.set(inherit(&parent, copy, info)?.handle)
 }
 
-/// Rank 0 broadcasts a context of its own, so any number of these can be under way at once.
 pub fn comm_idup(comm: CommHandle, newcomm: Out<CommHandle>, request: Out<RequestHandle>) -> Result<()> {
-    let (parent, newcomm, request) = (COMMS.get(comm)?, newcomm.cell()?, request.cell()?);
-    let group = parent.group()?;
-    let context = if group.me() == 0 { engine(|engine| engine.own_context())?.0 } else { 0 };
-    let copy = inherit(&parent, Comm { group: OnceCell::new(), ..parent.child(group.clone()) })?;
-    newcomm.set(copy.handle);
-    let made = Rc::new((copy, Cell::new(context)));
-    let buffer = Address::of(made.1.as_ptr()).bytes(size_of::<u32>())?;
-    let id = engine(|engine| {
-        let mut plan = engine.plan(group);
-        plan.broadcast(buffer, 0)?;
-        engine.start(plan, Box::new(NoCombine))
-    })?;
-    requests::track(parent, Work::Duplicate(id, made)).map(|handle| request.set(handle))
+    comm_idup_with_info(comm, MPI_INFO_NULL, newcomm, request)
 }
 
+/// The first member broadcasts a context of its own, so any number of these can be under way at once.
 pub fn comm_idup_with_info(
     comm: CommHandle,
     info: InfoHandle,
     newcomm: Out<CommHandle>,
     request: Out<RequestHandle>,
 ) -> Result<()> {
-    check_hints(info)?;
-    comm_idup(comm, newcomm, request)
+    let (parent, newcomm, request) = (COMMS.get(comm)?, newcomm.cell()?, request.cell()?);
+    let group = check_hints(info).and(parent.everyone())?;
+    let context = if group.me() == 0 { engine(|engine| engine.own_context())?.0 } else { 0 };
+    let copy =
+        Comm { groups: OnceCell::new(), ..parent.child(parent.members.clone(), parent.remote().cloned())? };
+    let copy = inherit(&parent, copy, info)?;
+    newcomm.set(copy.handle);
+    let made = Rc::new((copy, Cell::new(context)));
+    let buffer = Address::of(made.1.as_ptr()).bytes(size_of::<u32>())?;
+    let id = engine(|engine| {
+        let mut plan = engine.plan(&group);
+        plan.broadcast(buffer, 0)?;
+        engine.start(plan, Box::new(NoCombine))
+    })?;
+    requests::track(parent, Work::Duplicate(id, made)).map(|handle| request.set(handle))
 }
 
 pub fn comm_create(comm: CommHandle, group: GroupHandle, newcomm: Out<CommHandle>) -> Result<()> {
-    let (parent, members) = (COMMS.get(comm)?, GROUPS.get(group)?);
-    let (group, present) = (parent.group()?, parent.members.members().collect::<FxHashSet<_>>());
-    ensure!(
-        members.iter().all(|member| present.contains(member)),
-        MPI_ERR_GROUP,
-        "the group is no subset of the communicator"
-    );
-    newcomm.set(MPI_COMM_NULL)?;
-    give(&parent, engine(|engine| engine.subgroup(group, &members))?, newcomm)
+    create(comm, group, None, newcomm)
 }
 
-/// The tag keeps apart the calls of concurrent threads, of which there are none.
+/// The tag keeps apart the calls of concurrent threads.
 pub fn comm_create_group(
     comm: CommHandle,
     group: GroupHandle,
     tag: Tag,
     newcomm: Out<CommHandle>,
 ) -> Result<()> {
-    COMMS.get(comm).and(tag.checked())?;
-    comm_create(comm, group, newcomm)
+    COMMS.get(comm)?.intra()?;
+    create(comm, group, Some(tag.checked()? as u32).filter(|&tag| tag > 0), newcomm)
 }
 
 pub fn comm_split(comm: CommHandle, color: i32, key: i32, newcomm: Out<CommHandle>) -> Result<()> {
     let parent = COMMS.get(comm)?;
     ensure!(color >= 0 || color == MPI_UNDEFINED, MPI_ERR_ARG, "the colour {color} is negative");
-    let group = parent.group()?;
+    let everyone = parent.everyone()?;
     newcomm.set(MPI_COMM_NULL)?;
-    give(&parent, engine(|engine| engine.split(group, color.try_into().ok(), key.into()))?, newcomm)
+    let Some(all) = runtime()?.split(&everyone, color.try_into().ok(), key.into())? else { return Ok(()) };
+    if !parent.is_inter {
+        return give(&parent, all, None, newcomm);
+    }
+    let ours: FxHashSet<_> = parent.members.members().collect();
+    let (local, remote): (Vec<_>, Vec<_>) = all.members().partition(|member| ours.contains(member));
+    let me = all.members().take(all.me()).filter(|member| ours.contains(member)).count();
+    if remote.is_empty() {
+        return Ok(());
+    }
+    give(
+        &parent,
+        Group::listed(all.context(), local, me),
+        Some(Group::listed(all.context(), remote, 0)),
+        newcomm,
+    )
 }
 
 pub fn comm_split_type(
@@ -132,7 +142,8 @@ pub fn comm_free(comm: Out<CommHandle>) -> Result<()> {
     let handle = comm.cell()?.get();
     let object = COMMS.get_own(handle).map_err(|failure| failure.on(COMMS.get(handle).ok()))?;
     object.attributes.clear(handle).map_err(|failure| failure.on(Some(object.clone())))?;
-    if let Some(group) = object.group.get() {
+    if let Some([group, _]) = object.groups.get() {
+        partitioned::forget(group.collective_context());
         engine(|engine| {
             engine.forget(group);
             Ok(())
@@ -142,7 +153,7 @@ pub fn comm_free(comm: Out<CommHandle>) -> Result<()> {
 }
 
 pub fn comm_disconnect(comm: Out<CommHandle>) -> Result<()> {
-    super::barrier(COMMS.get_own(comm.cell()?.get())?.handle, None)?;
+    super::barrier(COMMS.get_own(comm.cell()?.get())?.handle, super::Manner::Blocking)?;
     comm_free(comm)
 }
 
@@ -156,18 +167,11 @@ pub fn comm_get_name(comm: CommHandle, comm_name: TextOut, resultlen: Out<i32>) 
 }
 
 pub fn comm_set_info(comm: CommHandle, info: InfoHandle) -> Result<()> {
-    COMMS.get(comm).and(check_hints(info))
+    COMMS.get(comm)?.hints.set(info)
 }
 
-/// The hints in use, which are none.
 pub fn comm_get_info(comm: CommHandle, info_used: Out<InfoHandle>) -> Result<()> {
-    COMMS.get(comm)?;
-    super::info_create(info_used)
-}
-
-pub fn comm_test_inter(comm: CommHandle, flag: Out<i32>) -> Result<()> {
-    COMMS.get(comm)?;
-    flag.set(0)
+    COMMS.get(comm)?.hints.report(info_used)
 }
 
 /// No job is spawned by another.
@@ -175,7 +179,24 @@ pub fn comm_get_parent(parent: Out<CommHandle>) -> Result<()> {
     parent.set(MPI_COMM_NULL)
 }
 
-fn inherit(parent: &Ref<Comm>, copy: Comm) -> Result<Ref<Comm>> {
+fn create(comm: CommHandle, group: GroupHandle, label: Option<u32>, newcomm: Out<CommHandle>) -> Result<()> {
+    let (parent, members) = (COMMS.get(comm)?, GROUPS.get(group)?);
+    let (group, present) = (parent.group()?, parent.members.members().collect::<FxHashSet<_>>());
+    ensure!(
+        members.iter().all(|member| present.contains(member)),
+        MPI_ERR_GROUP,
+        "the group is no subset of the communicator"
+    );
+    if parent.is_inter {
+        let place = members.iter().position(|&member| Some(member) == group.find(group.me()));
+        return comm_split(comm, place.map_or(MPI_UNDEFINED, |_| 0), place.unwrap_or(0) as i32, newcomm);
+    }
+    newcomm.set(MPI_COMM_NULL)?;
+    runtime()?.subgroup(group, &members, label)?.map_or(Ok(()), |group| give(&parent, group, None, newcomm))
+}
+
+fn inherit(parent: &Ref<Comm>, copy: Comm, hints: InfoHandle) -> Result<Ref<Comm>> {
+    copy.hints.set(hints)?;
     let copy = COMMS.insert(Comm { topology: parent.topology.clone(), ..copy })?;
     if let Err(failure) = parent.attributes.bequeath(parent.handle, &copy.attributes) {
         // The first failure is the one to report.
@@ -186,6 +207,11 @@ fn inherit(parent: &Ref<Comm>, copy: Comm) -> Result<Ref<Comm>> {
     Ok(copy)
 }
 
-fn give(parent: &Comm, group: Option<Group>, newcomm: Out<CommHandle>) -> Result<()> {
-    group.map_or(Ok(()), |group| newcomm.set(COMMS.insert(parent.child(group))?.handle))
+pub(super) fn give(
+    parent: &Comm,
+    members: Group,
+    remote: Option<Group>,
+    newcomm: Out<CommHandle>,
+) -> Result<()> {
+    newcomm.set(COMMS.insert(parent.child(members, remote)?)?.handle)
 }

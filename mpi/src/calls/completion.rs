@@ -4,11 +4,13 @@
 use std::cell::Cell;
 
 use dalsegno_core::RequestId;
+use dalsegno_runtime::threads_take_turns;
 
 use super::prelude::*;
 use super::routine;
 use crate::failure::Failure;
-use crate::objects::requests::{self, Outcome, Request, Work};
+use crate::objects::requests::{self, Request};
+use crate::objects::work::{Outcome, Work};
 use crate::serialized::Serialized;
 
 /// Kept between calls for its memory.
@@ -39,17 +41,44 @@ pub fn test(request: Out<RequestHandle>, flag: Out<i32>, status: Statuses) -> Re
 pub fn request_get_status(request: RequestHandle, flag: Out<i32>, status: Statuses) -> Result<()> {
     let (flag, done) = (flag.cell()?, is_done(request)?);
     flag.set(done.into());
-    if !done {
-        return Ok(());
-    }
-    let (comm, work, sections) = match request {
-        MPI_REQUEST_NULL => (None, Work::Inactive, None),
-        _ => requests::with(request, |its| (its.comm.clone(), its.work.clone(), its.sections.clone()))?,
-    };
-    let (found, result) = work.outcome(comm.as_deref().map(|comm| &**comm));
-    sections.inspect(|sections| sections.write_back());
-    status.report(found);
-    result.map_err(|failure| failure.on(comm))
+    if done { report_one(request, status) } else { Ok(()) }
+}
+
+pub fn request_get_status_all(
+    count: i64,
+    requests: In<RequestHandle>,
+    flag: Out<i32>,
+    statuses: Statuses,
+) -> Result<()> {
+    let (handles, flag) = (requests.list(natural(count)?)?, flag.cell()?);
+    let done = are_all_done(handles)?;
+    flag.set(done.into());
+    if done { report_many(handles.values(), statuses) } else { Ok(()) }
+}
+
+pub fn request_get_status_any(
+    count: i64,
+    requests: In<RequestHandle>,
+    index: Out<Index>,
+    flag: Out<i32>,
+    status: Statuses,
+) -> Result<()> {
+    let handles = requests.list(natural(count)?)?;
+    any(handles, index.cell()?, Some(flag.cell()?), status)?
+        .map_or(Ok(()), |place| report_one(place.get(), status))
+}
+
+pub fn request_get_status_some(
+    incount: i64,
+    requests: In<RequestHandle>,
+    outcount: Out<i32>,
+    indices: Out<Index>,
+    statuses: Statuses,
+) -> Result<()> {
+    let handles = requests.list(natural(incount)?)?;
+    some(handles, false, outcount.cell()?, indices, |done| {
+        report_many(done.iter().map(|&place| handles.get(place)), statuses)
+    })
 }
 
 pub fn waitall(count: i64, requests: Out<RequestHandle>, statuses: Statuses) -> Result<()> {
@@ -60,15 +89,14 @@ pub fn waitall(count: i64, requests: Out<RequestHandle>, statuses: Statuses) -> 
 
 pub fn testall(count: i64, requests: Out<RequestHandle>, flag: Out<i32>, statuses: Statuses) -> Result<()> {
     let (handles, flag) = (requests.list(natural(count)?)?, flag.cell()?);
-    let done = surveying(handles, |survey| {
-        Ok(survey.ids.is_empty() || engine(|engine| engine.test_all(&survey.ids))?)
-    })?;
+    let done = are_all_done(handles)?;
     flag.set(done.into());
     if done { finish_many(handles.places(), statuses) } else { Ok(()) }
 }
 
 pub fn waitany(count: i64, requests: Out<RequestHandle>, index: Out<Index>, status: Statuses) -> Result<()> {
-    any(requests.list(natural(count)?)?, index.cell()?, None, status)
+    any(requests.list(natural(count)?)?, index.cell()?, None, status)?
+        .map_or(Ok(()), |place| finish_one(place, status))
 }
 
 pub fn testany(
@@ -78,7 +106,8 @@ pub fn testany(
     flag: Out<i32>,
     status: Statuses,
 ) -> Result<()> {
-    any(requests.list(natural(count)?)?, index.cell()?, Some(flag.cell()?), status)
+    any(requests.list(natural(count)?)?, index.cell()?, Some(flag.cell()?), status)?
+        .map_or(Ok(()), |place| finish_one(place, status))
 }
 
 pub fn waitsome(
@@ -88,7 +117,10 @@ pub fn waitsome(
     indices: Out<Index>,
     statuses: Statuses,
 ) -> Result<()> {
-    some(requests.list(natural(incount)?)?, true, outcount.cell()?, indices, statuses)
+    let handles = requests.list(natural(incount)?)?;
+    some(handles, true, outcount.cell()?, indices, |done| {
+        finish_many(done.iter().map(|&place| handles.place(place)), statuses)
+    })
 }
 
 pub fn testsome(
@@ -98,45 +130,48 @@ pub fn testsome(
     indices: Out<Index>,
     statuses: Statuses,
 ) -> Result<()> {
-    some(requests.list(natural(incount)?)?, false, outcount.cell()?, indices, statuses)
+    let handles = requests.list(natural(incount)?)?;
+    some(handles, false, outcount.cell()?, indices, |done| {
+        finish_many(done.iter().map(|&place| handles.place(place)), statuses)
+    })
 }
 
-/// With a `flag` it tests, and otherwise it waits.
+fn are_all_done(handles: List<RequestHandle>) -> Result<bool> {
+    surveying(handles, |survey| Ok(survey.ids.is_empty() || engine(|engine| engine.test_all(&survey.ids))?))
+}
+
+/// Finds one that is done. With a `flag` it tests, and otherwise it waits.
 fn any(
     handles: List<RequestHandle>,
     index: Place<Index>,
     flag: Option<Place<i32>>,
     status: Statuses,
-) -> Result<()> {
+) -> Result<Option<Place<RequestHandle>>> {
     let (found, all_inactive) = surveying(handles, |Survey { ids, places, done }| {
         if !done.is_empty() || ids.is_empty() {
             return Ok((done.first().copied(), done.is_empty()));
         }
         let found =
-            engine(
+            waiting(
                 |engine| if flag.is_some() { engine.test_any(ids) } else { engine.wait_any(ids).map(Some) },
             )?;
         Ok((found.map(|found| places[found]), false))
     })?;
     index.set(Index(found));
     flag.inspect(|flag| flag.set((found.is_some() || all_inactive).into()));
-    match found {
-        Some(place) => finish_one(handles.place(place), status),
-        None => {
-            if all_inactive {
-                status.report_with(Status::EMPTY, MPI_SUCCESS);
-            }
-            Ok(())
-        }
+    if all_inactive {
+        status.report_with(Status::EMPTY, MPI_SUCCESS);
     }
+    Ok(found.map(|place| handles.place(place)))
 }
 
+/// `conclude` gets the places of those that are done.
 fn some(
     handles: List<RequestHandle>,
     blocking: bool,
     count: Place<i32>,
     indices: Out<Index>,
-    statuses: Statuses,
+    conclude: impl FnOnce(&[usize]) -> Result<()>,
 ) -> Result<()> {
     indices.list(handles.len())?;
     surveying(handles, |Survey { ids, places, done }| {
@@ -147,14 +182,14 @@ fn some(
                 return Ok(());
             }
             (true, _) => {}
-            (false, 0) if blocking => engine(|engine| engine.wait_some(ids, done))?,
+            (false, 0) if blocking => waiting(|engine| engine.wait_some(ids, done))?,
             (false, _) => engine(|engine| engine.test_some(ids, done))?,
         }
         done[known..].iter_mut().for_each(|found| *found = places[*found]);
         done.sort_unstable();
         count.set(done.len() as i32);
         indices.fill(done.len(), done.iter().map(|&place| Index(Some(place))))?;
-        finish_many(done.iter().map(|&place| handles.place(place)), statuses)
+        conclude(done)
     })
 }
 
@@ -218,14 +253,47 @@ fn finish_many(handles: impl Iterator<Item = Place<RequestHandle>>, statuses: St
             continue;
         }
         let (status, result) = finish(handle)?;
-        let error = result.as_ref().map_or_else(|failure| failure.0.code, |()| MPI_SUCCESS);
-        statuses.at(index).report_with(status, error);
-        first = first.or(result.err());
+        note(&mut first, statuses.at(index), (status, result));
     }
-    first.map_or(Ok(()), |mut failure| {
+    first.map_or(Ok(()), Err)
+}
+
+/// Keeps the first failure, as that of a call with several statuses.
+fn note(first: &mut Option<Failure>, status: Statuses, (found, result): Outcome) {
+    status.report_with(found, result.as_ref().map_or_else(|failure| failure.0.code, |()| MPI_SUCCESS));
+    if let (None, Err(mut failure)) = (&first, result) {
         failure.0.code = MPI_ERR_IN_STATUS;
-        Err(failure)
-    })
+        *first = Some(failure);
+    }
+}
+
+/// As `finish_one`, and the request stays.
+fn report_one(handle: RequestHandle, status: Statuses) -> Result<()> {
+    if active_id(handle)?.is_none() {
+        status.report_with(Status::EMPTY, MPI_SUCCESS);
+        return Ok(());
+    }
+    let (found, result) = outcome(handle)?;
+    status.report(found);
+    result
+}
+
+fn report_many(handles: impl Iterator<Item = RequestHandle>, statuses: Statuses) -> Result<()> {
+    let mut first = None;
+    for (index, handle) in handles.enumerate() {
+        note(&mut first, statuses.at(index), outcome(handle)?);
+    }
+    first.map_or(Ok(()), Err)
+}
+
+fn outcome(handle: RequestHandle) -> Result<Outcome> {
+    let (comm, work, sections) = match handle {
+        MPI_REQUEST_NULL => (None, Work::Inactive, None),
+        _ => requests::with(handle, |its| (its.comm.clone(), its.work.clone(), its.sections.clone()))?,
+    };
+    let (found, result) = work.outcome(comm.as_deref().map(|comm| &**comm));
+    sections.inspect(|sections| sections.write_back());
+    Ok((found, result.map_err(|failure| failure.on(comm))))
 }
 
 /// Waits for a request. A persistent one becomes inactive, and any other null.
@@ -234,10 +302,17 @@ fn finish(handle: Place<RequestHandle>) -> Result<Outcome> {
     if handle.get() == MPI_REQUEST_NULL {
         return Ok((Status::EMPTY, Ok(())));
     }
+    // It stays in the table meanwhile, as another thread may name it to cancel or complete it.
+    while let Some(id) = active_id(handle.get())?.flatten().filter(|_| threads_take_turns()) {
+        waiting(|engine| engine.await_request(id))?;
+        if active_id(handle.get())? == Some(Some(id)) {
+            break;
+        }
+    }
     let take = |request: &mut Request| {
-        // With one call at a time, nothing could complete it.
-        let never = matches!(&request.work, Work::Generalized(_, its) if !its.is_complete.get());
-        ensure!(!never, MPI_ERR_REQUEST, "MPI_Grequest_complete must be called before the wait");
+        if let Some(call) = request.work.lacks() {
+            return Err(failure!(MPI_ERR_REQUEST, "{call} must be called before the wait"));
+        }
         Ok(request.persistent.is_some().then(|| {
             (
                 request.comm.clone(),

@@ -3,10 +3,10 @@
 use std::sync::OnceLock;
 
 use dalsegno_core::Group;
-use dalsegno_runtime::this_thread;
+use dalsegno_runtime::{Turn, this_thread};
 
 use super::prelude::*;
-use crate::objects::{ERRHANDLERS, INFOS};
+use crate::objects::{Handler, INFOS};
 use crate::process::{self, Phase};
 
 /// The thread that initialized, and the level that it was given.
@@ -25,7 +25,7 @@ pub fn init_thread(
     let level = if let ThreadLevel::Number(..0) = required {
         MPI_THREAD_SINGLE
     } else {
-        required.min(MPI_THREAD_SERIALIZED)
+        required.min(MPI_THREAD_MULTIPLE)
     };
     // MPICH lets this one be null.
     let _ = provided.set(level);
@@ -33,13 +33,18 @@ pub fn init_thread(
 }
 
 fn begin(level: ThreadLevel) -> Result<()> {
+    ensure!(!process::has_reached(Phase::Running), MPI_ERR_OTHER, "MPI can be initialized only once");
+    let _turn = (level == MPI_THREAD_MULTIPLE).then(Turn::require);
     let member = process::join()?;
+    if level == MPI_THREAD_MULTIPLE {
+        member.runtime.wake_for_turns()?;
+    }
     let groups = [
         (MPI_COMM_WORLD, "MPI_COMM_WORLD", Group::world(member.rank, member.size)),
         (MPI_COMM_SELF, "MPI_COMM_SELF", Group::alone(member.rank)),
     ];
     for (handle, name, group) in groups {
-        let comm = Comm::new(group, ERRHANDLERS.get(MPI_ERRORS_ARE_FATAL)?);
+        let comm = Comm::new(group, None, Handler::new(MPI_ERRORS_ARE_FATAL)?)?;
         COMMS.predefine(handle, Comm { name: Vec::from(name).into(), ..comm });
     }
     INFOS.get(MPI_INFO_ENV)?.borrow_mut().push(("maxprocs".into(), member.size.to_string().into()));
@@ -53,7 +58,9 @@ pub fn finalize() -> Result<()> {
     let comms = [COMMS.get(MPI_COMM_SELF)?, COMMS.get(MPI_COMM_WORLD)?];
     // The other ranks wait for this one, whatever its own callbacks return.
     let cleared = comms.each_ref().map(|comm| comm.attributes.clear(comm.handle));
-    engine(|engine| engine.finalize_regardless())?;
+    if !super::sessions::have_been_used() {
+        process::leave()?;
+    }
     process::reach(Phase::Finalized);
     comms.iter().for_each(|comm| _ = COMMS.release(comm));
     let failed = cleared.into_iter().zip(comms).find_map(|(result, comm)| Some(result.err()?.on(Some(comm))));
@@ -85,12 +92,12 @@ fn threads() -> Result<(usize, ThreadLevel)> {
 }
 
 pub fn get_version(version: Out<i32>, subversion: Out<i32>) -> Result<()> {
-    version.set(3).and(subversion.set(1))
+    version.set(4).and(subversion.set(0))
 }
 
 pub fn get_library_version(version: TextOut, resultlen: Out<i32>) -> Result<()> {
     let (own, abi) = (env!("CARGO_PKG_VERSION"), Abi::current().owner().trim_start_matches("the "));
-    let text = format!("Dalsegno {own}: MPI 3.1 with the {abi} binary interface");
+    let text = format!("Dalsegno {own}: MPI 4.0 with the {abi} binary interface");
     resultlen.set(version.set(MPI_MAX_LIBRARY_VERSION_STRING.get(), text.as_bytes())?)
 }
 
@@ -119,6 +126,11 @@ pub fn get_processor_name(name: TextOut, resultlen: Out<i32>) -> Result<()> {
     };
     // A program that sends the whole array must send the same bytes in every run.
     resultlen.set(name.set_whole(MPI_MAX_PROCESSOR_NAME.get(), node.to_bytes())?)
+}
+
+/// Nothing is known of the hardware.
+pub fn get_hw_resource_info(hw_info: Out<InfoHandle>) -> Result<()> {
+    super::info_create(hw_info)
 }
 
 pub fn wtime() -> f64 {

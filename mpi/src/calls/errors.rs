@@ -1,41 +1,77 @@
 //! Error handlers, classes and codes.
 
 use super::prelude::*;
-use crate::objects::errors::{self, ADDED, Added};
-use crate::objects::{ERRHANDLERS, Errhandler};
+use crate::objects::errors::{self, ADDED, Added, Owner};
+use crate::objects::{ERRHANDLERS, Errhandler, SESSIONS};
+use crate::{files, windows::WINDOWS};
 
 pub use {
     comm_create_errhandler as errhandler_create, comm_get_errhandler as errhandler_get,
     comm_set_errhandler as errhandler_set,
 };
 
-pub fn comm_create_errhandler(comm_errhandler_fn: Function, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
-    ensure!(!comm_errhandler_fn.is_null(), MPI_ERR_ARG, "the function is a null pointer");
-    errhandler.set(
-        ERRHANDLERS
-            .insert(Errhandler { function: Some(comm_errhandler_fn), ..Errhandler::default() })?
-            .handle,
-    )
+pub fn comm_create_errhandler(function: Function, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
+    errhandler.set(create::<CommKind>(function)?)
 }
 
 pub fn comm_set_errhandler(comm: CommHandle, errhandler: ErrhandlerHandle) -> Result<()> {
-    COMMS.get(comm)?.errhandler.replace(ERRHANDLERS.get(errhandler)?);
-    Ok(())
+    COMMS.get(comm)?.errhandler.set(errhandler)
 }
 
 pub fn comm_get_errhandler(comm: CommHandle, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
-    errhandler.set(ERRHANDLERS.share(&COMMS.get(comm)?.errhandler.borrow()))
+    errhandler.set(ERRHANDLERS.share(&COMMS.get(comm)?.errhandler.get()))
 }
 
 pub fn comm_call_errhandler(comm: CommHandle, errorcode: Code) -> Result<()> {
-    COMMS.get(comm)?;
-    errors::raise(
-        "MPI_Comm_call_errhandler",
-        comm,
-        failure!(errorcode, "the program raised this error"),
-        None,
-    );
-    Ok(())
+    COMMS.get(comm).map(|_| call("MPI_Comm_call_errhandler", Owner::Comm(comm), errorcode))
+}
+
+pub fn win_create_errhandler(function: Function, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
+    errhandler.set(create::<WinKind>(function)?)
+}
+
+pub fn win_set_errhandler(win: WinHandle, errhandler: ErrhandlerHandle) -> Result<()> {
+    WINDOWS.get(win)?.errhandler.set(errhandler)
+}
+
+pub fn win_get_errhandler(win: WinHandle, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
+    errhandler.set(ERRHANDLERS.share(&WINDOWS.get(win)?.errhandler.get()))
+}
+
+pub fn win_call_errhandler(win: WinHandle, errorcode: Code) -> Result<()> {
+    WINDOWS.get(win).map(|_| call("MPI_Win_call_errhandler", Owner::Win(win), errorcode))
+}
+
+pub fn file_create_errhandler(function: Function, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
+    errhandler.set(create::<FileKind>(function)?)
+}
+
+pub fn file_set_errhandler(file: FileHandle, errhandler: ErrhandlerHandle) -> Result<()> {
+    files::set_errhandler(file, errhandler)
+}
+
+pub fn file_get_errhandler(file: FileHandle, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
+    errhandler.set(ERRHANDLERS.share(&files::errhandler(file)?))
+}
+
+pub fn file_call_errhandler(file: FileHandle, errorcode: Code) -> Result<()> {
+    files::errhandler(file).map(|_| call("MPI_File_call_errhandler", Owner::File(file), errorcode))
+}
+
+pub fn session_create_errhandler(function: Function, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
+    errhandler.set(create::<SessionKind>(function)?)
+}
+
+pub fn session_set_errhandler(session: SessionHandle, errhandler: ErrhandlerHandle) -> Result<()> {
+    SESSIONS.get(session)?.errhandler.set(errhandler)
+}
+
+pub fn session_get_errhandler(session: SessionHandle, errhandler: Out<ErrhandlerHandle>) -> Result<()> {
+    errhandler.set(ERRHANDLERS.share(&SESSIONS.get(session)?.errhandler.get()))
+}
+
+pub fn session_call_errhandler(session: SessionHandle, errorcode: Code) -> Result<()> {
+    SESSIONS.get(session).map(|_| call("MPI_Session_call_errhandler", Owner::Session(session), errorcode))
 }
 
 pub fn errhandler_free(errhandler: Out<ErrhandlerHandle>) -> Result<()> {
@@ -92,6 +128,17 @@ pub(super) fn note_last_class() {
         MPI_LASTUSEDCODE,
         classes.fold(MPI_ERR_LASTCODE.get() as i32, i32::max),
     );
+}
+
+fn create<K: Kind>(function: Function) -> Result<ErrhandlerHandle> {
+    ensure!(!function.is_null(), MPI_ERR_ARG, "the function is a null pointer");
+    Ok(ERRHANDLERS
+        .insert(Errhandler { function: Some(function), kind: Some(K::INDEX), ..Errhandler::default() })?
+        .handle)
+}
+
+fn call(name: &str, owner: Owner, code: Code) {
+    errors::raise(name, owner, failure!(code, "the program raised this error"), None);
 }
 
 fn add(class: Option<Code>) -> Code {

@@ -1,7 +1,7 @@
 //! Graph topologies, whole and distributed. Ranks are never reordered.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use dalsegno_core::Neighbours;
+use dalsegno_core::{Collectives, Neighbours};
 
 use super::grids::arrange;
 use super::info::check_hints;
@@ -158,20 +158,17 @@ pub fn dist_graph_neighbors(
 
 /// Sends each member its news, and returns this member's in the order of their senders.
 fn tell_ends(comm: &Comm, news: &[Vec<ToldEdge>]) -> Result<Vec<ToldEdge>> {
-    let (group, word) = (comm.group()?, |_| size_of::<usize>());
+    let (group, word) = (comm.intra()?, |_| size_of::<usize>());
     let lens: Vec<_> = news.iter().map(|edges| size_of_val(&edges[..])).collect();
     let mut coming = vec![0usize; news.len()];
-    engine(|engine| {
-        engine.all_to_all(group, (cast_slice(&lens), word), (cast_slice_mut(&mut coming), word))?;
-        let (all, mut mine) =
-            (news.concat(), vec![[0; 3]; coming.iter().sum::<usize>() / size_of::<ToldEdge>()]);
-        engine.all_to_all(
-            group,
-            (cast_slice(&all), |to| lens[to]),
-            (cast_slice_mut(&mut mine), |from| coming[from]),
-        )?;
-        Ok(mine)
-    })
+    runtime()?.all_to_all(group, (cast_slice(&lens), word), (cast_slice_mut(&mut coming), word))?;
+    let (all, mut mine) = (news.concat(), vec![[0; 3]; coming.iter().sum::<usize>() / size_of::<ToldEdge>()]);
+    runtime()?.all_to_all(
+        group,
+        (cast_slice(&all), |to| lens[to]),
+        (cast_slice_mut(&mut mine), |from| coming[from]),
+    )?;
+    Ok(mine)
 }
 
 fn distribute(

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use dalsegno_core::{Dimension, Grid, Neighbours, balanced_factors};
+use dalsegno_core::{Communicators, Dimension, Grid, Neighbours, balanced_factors};
 
 use super::prelude::*;
 use crate::objects::Topology;
@@ -132,13 +132,15 @@ pub(super) fn arrange(
     newcomm: Out<CommHandle>,
     describe: impl FnOnce(usize) -> (Neighbours, Topology),
 ) -> Result<()> {
-    let group = parent.group()?;
+    let group = parent.intra()?;
     let members = members.map(|member| group.member(member)).collect::<dalsegno_core::Result<Vec<_>>>()?;
     newcomm.set(MPI_COMM_NULL)?;
-    let Some(group) = engine(|engine| engine.subgroup(group, &members))? else { return Ok(()) };
+    let Some(group) = runtime()?.subgroup(group, &members, None)? else { return Ok(()) };
     let (neighbours, topology) = describe(group.me());
     newcomm.set(
-        COMMS.insert(Comm { topology: Some(Rc::new((topology, neighbours))), ..parent.child(group) })?.handle,
+        COMMS
+            .insert(Comm { topology: Some(Rc::new((topology, neighbours))), ..parent.child(group, None)? })?
+            .handle,
     )
 }
 

@@ -153,7 +153,7 @@ fn index_in(group: &[Rank], rank: i32) -> Result<usize> {
     Ok(rank as usize)
 }
 
-fn give(members: impl IntoIterator<Item = Rank>, group: Out<GroupHandle>) -> Result<()> {
+pub(super) fn give(members: impl IntoIterator<Item = Rank>, group: Out<GroupHandle>) -> Result<()> {
     let members: Vec<_> = members.into_iter().collect();
     group.set(if members.is_empty() { MPI_GROUP_EMPTY } else { GROUPS.insert(members)?.handle })
 }

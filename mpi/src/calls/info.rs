@@ -1,4 +1,4 @@
-//! Info objects. The library itself takes no hints.
+//! Info objects.
 
 use super::prelude::*;
 use crate::objects::{INFOS, Info};
@@ -8,7 +8,8 @@ pub fn info_create(info: Out<InfoHandle>) -> Result<()> {
 }
 
 pub fn info_create_env(_argc: i32, _argv: Opaque, info: Out<InfoHandle>) -> Result<()> {
-    info_dup(MPI_INFO_ENV, info)
+    // It is to be the same before MPI_Init as after, and so lacks what that adds to MPI_INFO_ENV.
+    info_create(info)
 }
 
 pub fn info_dup(info: InfoHandle, newinfo: Out<InfoHandle>) -> Result<()> {

@@ -1,8 +1,8 @@
-//! The neighbourhood collectives, each in its blocking and its non-blocking form.
+//! The neighbourhood collectives, each in its blocking, non-blocking and persistent form.
 
 use dalsegno_core::View;
 
-use super::blocks::{Blocks, Started, transfer};
+use super::blocks::{Blocks, Manner, transfer};
 use super::prelude::*;
 
 pub fn neighbor_allgather(
@@ -13,10 +13,10 @@ pub fn neighbor_allgather(
     recvcount: i64,
     recvtype: TypeHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let incoming = |blocks| Blocks::even(recvbuf, recvcount, recvtype, blocks);
-    exchange(comm, |blocks| repeated(Type::view(sendbuf, sendcount, sendtype)?, blocks), incoming, started)
+    exchange(comm, |blocks| repeated(Type::view(sendbuf, sendcount, sendtype)?, blocks), incoming, manner)
 }
 
 pub fn neighbor_allgatherv(
@@ -28,10 +28,10 @@ pub fn neighbor_allgatherv(
     displs: In<i64>,
     recvtype: TypeHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let incoming = |blocks| Blocks::varying(recvbuf, recvcounts, displs, recvtype, blocks);
-    exchange(comm, |blocks| repeated(Type::view(sendbuf, sendcount, sendtype)?, blocks), incoming, started)
+    exchange(comm, |blocks| repeated(Type::view(sendbuf, sendcount, sendtype)?, blocks), incoming, manner)
 }
 
 pub fn neighbor_alltoall(
@@ -42,10 +42,10 @@ pub fn neighbor_alltoall(
     recvcount: i64,
     recvtype: TypeHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let incoming = |blocks| Blocks::even(recvbuf, recvcount, recvtype, blocks);
-    exchange(comm, |blocks| Blocks::even(sendbuf, sendcount, sendtype, blocks), incoming, started)
+    exchange(comm, |blocks| Blocks::even(sendbuf, sendcount, sendtype, blocks), incoming, manner)
 }
 
 pub fn neighbor_alltoallv(
@@ -58,15 +58,10 @@ pub fn neighbor_alltoallv(
     rdispls: In<i64>,
     recvtype: TypeHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let incoming = |blocks| Blocks::varying(recvbuf, recvcounts, rdispls, recvtype, blocks);
-    exchange(
-        comm,
-        |blocks| Blocks::varying(sendbuf, sendcounts, sdispls, sendtype, blocks),
-        incoming,
-        started,
-    )
+    exchange(comm, |blocks| Blocks::varying(sendbuf, sendcounts, sdispls, sendtype, blocks), incoming, manner)
 }
 
 pub fn neighbor_alltoallw(
@@ -79,11 +74,11 @@ pub fn neighbor_alltoallw(
     rdispls: In<i64>,
     recvtypes: In<TypeHandle>,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let outgoing = |blocks| Blocks::typed(sendbuf, sendcounts, sdispls.list(blocks)?, sendtypes);
     let incoming = |blocks| Blocks::typed(recvbuf, recvcounts, rdispls.list(blocks)?, recvtypes);
-    exchange(comm, outgoing, incoming, started)
+    exchange(comm, outgoing, incoming, manner)
 }
 
 fn repeated(block: View, times: usize) -> Result<Blocks> {
@@ -95,7 +90,7 @@ fn exchange(
     comm: CommHandle,
     outgoing: impl FnOnce(usize) -> Result<Blocks>,
     incoming: impl FnOnce(usize) -> Result<Blocks>,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let (_, neighbours) = comm
@@ -104,7 +99,7 @@ fn exchange(
         .ok_or_else(|| failure!(MPI_ERR_TOPOLOGY, "the communicator has no topology"))?;
     let (outgoing, incoming) =
         (outgoing(neighbours.destinations().len())?, incoming(neighbours.sources().len())?);
-    transfer(&comm, started, |plan| {
+    transfer(&comm, manner, |plan| {
         plan.exchange_with_neighbours(neighbours, |to| outgoing.at(to), |from| incoming.at(from))
     })
 }

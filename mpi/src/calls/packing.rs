@@ -3,16 +3,7 @@
 use dalsegno_core::View;
 
 use super::prelude::*;
-use crate::objects::kernels::{Extended, dalsegno_extended_convert};
-use crate::objects::number::{Number, Precision};
-
-/// So many numbers in a row, each with its length here and in `external32`.
-struct Run {
-    number: Number,
-    count: usize,
-    native: usize,
-    external: usize,
-}
+use crate::objects::external32::{self, convert, len_of as external_len};
 
 pub fn pack(
     inbuf: Address,
@@ -100,56 +91,11 @@ fn window(buffer: Address, size: i64, position: i64, len: usize) -> Result<View>
     Ok(buffer.bytes(end)?.part(position as usize..end))
 }
 
-fn runs(datarep: Text, count: i64, datatype: TypeHandle) -> Result<Vec<Run>> {
+fn runs(datarep: Text, count: i64, datatype: TypeHandle) -> Result<Vec<(TypeHandle, usize)>> {
     ensure!(
-        datarep.bytes()? == b"external32",
+        datarep.bytes()? == external32::NAME,
         MPI_ERR_UNSUPPORTED_DATAREP,
         "the only representation is external32"
     );
-    let mut kinds = Vec::new();
-    TYPES
-        .get(datatype)?
-        .map
-        .visit_values(natural(count)?, |kind, count| kinds.push((TypeHandle::at(kind as usize), count)));
-    let run = |(kind, count)| {
-        let (number, count, native) = match TYPES.peek(kind, |its| (its.number, its.map.size()))? {
-            (Number::Complex(precision), size) => (Number::Real(precision), 2 * count, size / 2),
-            (number, size) => (number, count, size),
-        };
-        let external = match kind {
-            MPI_LONG | MPI_UNSIGNED_LONG => 4,
-            MPI_WCHAR => 2,
-            _ => native,
-        };
-        Ok(Run { number, count, native, external })
-    };
-    kinds.into_iter().map(run).collect()
-}
-
-fn external_len(runs: &[Run]) -> usize {
-    runs.iter().map(|run| run.count * run.external).sum()
-}
-
-/// `external32` is big-endian, and this machine is not.
-fn convert(runs: &[Run], mut bytes: &[u8], outwards: bool) -> Vec<u8> {
-    const { assert!(cfg!(target_endian = "little")) };
-    let mut converted = Vec::new();
-    for run in runs.iter().flat_map(|run| std::iter::repeat_n(run, run.count)) {
-        let (from, to) = if outwards { (run.native, run.external) } else { (run.external, run.native) };
-        let negative = !outwards && run.number == Number::Signed && bytes[0] >= 0x80;
-        let mut value = Extended([if negative { 0xff } else { 0 }; 16]);
-        value.0[..from].copy_from_slice(&bytes[..from]);
-        bytes = &bytes[from..];
-        if !outwards {
-            value.0[..from].reverse();
-        }
-        if run.number == Number::Real(Precision::Extended) {
-            dalsegno_extended_convert(&mut value, outwards.into());
-        }
-        if outwards {
-            value.0[..to].reverse();
-        }
-        converted.extend_from_slice(&value.0[..to]);
-    }
-    converted
+    Ok(external32::values_of(&TYPES.get(datatype)?.map, natural(count)?))
 }

@@ -1,12 +1,13 @@
 //! Sends and receives: blocking, non-blocking and persistent.
 
-use std::rc::Rc;
-
 use dalsegno_core::{SendMode, View};
+use dalsegno_runtime::threads_take_turns;
 
 use super::prelude::*;
 use super::routine;
-use crate::objects::requests::{self, ATTACHED, Mode, Request, Transfer, Work};
+use crate::objects::requests;
+use crate::objects::transfer::{Destination, Mode, Transfer};
+use crate::objects::work::{Outcome, Work};
 
 // A ready send is a standard one that happens to be expected.
 pub use {isend as irsend, send as rsend, send_init as rsend_init};
@@ -15,7 +16,7 @@ pub use {isend as irsend, send as rsend, send_init as rsend_init};
 const SHORT_REPLACEMENT: usize = 64 << 10;
 
 /// A transfer, and its communicator.
-struct Checked(Ref<Comm>, Transfer);
+pub(super) struct Checked(Ref<Comm>, Transfer);
 
 #[inline]
 pub fn send(
@@ -32,6 +33,7 @@ pub fn send(
             #[inline(always)]
             |comm| routine::destination(comm, dest, tag),
         )
+        && !threads_take_turns()
     {
         return engine(
             #[inline(always)]
@@ -114,7 +116,9 @@ pub fn sendrecv(
     status: Statuses,
 ) -> Result<()> {
     let send = sending(sendbuf, sendcount, sendtype, dest, sendtag, comm, Mode::Standard)?;
-    exchange(send, receiving(recvbuf, recvcount, recvtype, source, recvtag, comm)?, status)
+    let (found, result) = exchange(send, receiving(recvbuf, recvcount, recvtype, source, recvtag, comm)?);
+    status.report(found);
+    result
 }
 
 pub fn sendrecv_replace(
@@ -142,7 +146,46 @@ pub fn sendrecv_replace(
             *payload = Address::of(copy.as_ptr()).bytes(copy.len())?;
         }
     }
-    exchange(send, receive, status)
+    let (found, result) = exchange(send, receive);
+    status.report(found);
+    result
+}
+
+/// The send is over at once, as a buffered one is, so the request is the receive's.
+pub fn isendrecv(
+    sendbuf: Address,
+    sendcount: i64,
+    sendtype: TypeHandle,
+    dest: Peer,
+    sendtag: Tag,
+    recvbuf: Address,
+    recvcount: i64,
+    recvtype: TypeHandle,
+    source: Peer,
+    recvtag: Tag,
+    comm: CommHandle,
+    request: Out<RequestHandle>,
+) -> Result<()> {
+    let send = sending(sendbuf, sendcount, sendtype, dest, sendtag, comm, Mode::Standard)?;
+    let (receive, _) = (receiving(recvbuf, recvcount, recvtype, source, recvtag, comm)?, request.cell()?);
+    if let Transfer::Send { payload, to: Some(to), context, tag, .. } = send.1 {
+        engine(|engine| engine.send_buffered(payload, to, context, tag))?;
+    }
+    receive.start(request)
+}
+
+pub fn isendrecv_replace(
+    buf: Address,
+    count: i64,
+    datatype: TypeHandle,
+    dest: Peer,
+    sendtag: Tag,
+    source: Peer,
+    recvtag: Tag,
+    comm: CommHandle,
+    request: Out<RequestHandle>,
+) -> Result<()> {
+    isendrecv(buf, count, datatype, dest, sendtag, buf, count, datatype, source, recvtag, comm, request)
 }
 
 #[inline]
@@ -267,23 +310,7 @@ pub fn recv_init(
     receiving(buf, count, datatype, source, tag, comm)?.keep(request)
 }
 
-pub fn buffer_attach(buffer: Address, size: i64) -> Result<()> {
-    let size = buffer.bytes(length(size)?)?.len();
-    ensure!(ATTACHED.0.get().is_none(), MPI_ERR_BUFFER, "a buffer is attached already");
-    ATTACHED.0.set(Some((buffer.value(), size)));
-    Ok(())
-}
-
-/// No message is ever in the buffer, so there is nothing to wait for.
-pub fn buffer_detach(buffer_addr: Opaque, size: Out<i64>) -> Result<()> {
-    let (size, (buffer, len)) = (size.cell()?, ATTACHED.0.get().unwrap_or_default());
-    buffer_addr.set(buffer, Width::Pointer)?;
-    size.set(len as i64);
-    ATTACHED.0.take();
-    Ok(())
-}
-
-fn sending(
+pub(super) fn sending(
     buf: Address,
     count: i64,
     datatype: TypeHandle,
@@ -298,7 +325,7 @@ fn sending(
     Ok(Checked(comm, Transfer::Send { payload, to, context, tag, mode }))
 }
 
-fn receiving(
+pub(super) fn receiving(
     buf: Address,
     count: i64,
     datatype: TypeHandle,
@@ -307,41 +334,41 @@ fn receiving(
     comm: CommHandle,
 ) -> Result<Checked> {
     let comm = COMMS.get(comm)?;
-    let transfer =
-        Transfer::Receive { buffer: Type::view(buf, count, datatype)?, filter: comm.filter(source, tag)? };
+    let transfer = Transfer::Receive {
+        buffer: Destination::new(buf, count, datatype)?,
+        filter: comm.filter(source, tag)?,
+    };
     Ok(Checked(comm, transfer))
 }
 
-fn exchange(send: Checked, Checked(comm, receive): Checked, status: Statuses) -> Result<()> {
-    let receive = receive.start()?;
+pub(super) fn exchange(send: Checked, Checked(comm, receive): Checked) -> Outcome {
+    let receive = match receive.start(&comm) {
+        Ok(receive) => receive,
+        Err(failure) => return (Status::EMPTY, Err(failure)),
+    };
     let sent = send.run().1;
     if let (Err(_), Some(id)) = (&sent, receive.id()) {
-        engine(|engine| engine.cancel(id))?;
+        // The send's failure is the one to report.
+        let _ = engine(|engine| engine.cancel(id));
     }
     let (found, received) = receive.finish(Some(&comm));
-    status.report(found);
-    sent.and(received)
+    (found, sent.and(received))
 }
 
 impl Checked {
-    fn run(self) -> requests::Outcome {
-        match self.1.start() {
+    fn run(self) -> Outcome {
+        match self.1.start(&self.0) {
             Ok(work) => work.finish(Some(&self.0)),
             Err(failure) => (Status::EMPTY, Err(failure)),
         }
     }
 
     fn start(self, request: Out<RequestHandle>) -> Result<()> {
-        request.cell()?.set(requests::track(self.0, self.1.start()?)?);
-        Ok(())
+        let (request, work) = (request.cell()?, self.1.start(&self.0)?);
+        requests::track(self.0, work).map(|handle| request.set(handle))
     }
 
     fn keep(self, request: Out<RequestHandle>) -> Result<()> {
-        request.set(requests::insert(Request {
-            comm: Some(self.0),
-            work: Work::Inactive,
-            persistent: Some(Rc::new(self.1)),
-            sections: None,
-        })?)
+        request.set(requests::keep(self.0, self.1)?)
     }
 }

@@ -1,7 +1,9 @@
 //! Probes, matched or not, and the receives of matched messages.
 
 use super::prelude::*;
-use crate::objects::requests::{self, Work};
+use crate::objects::requests;
+use crate::objects::transfer::Destination;
+use crate::objects::work::Work;
 
 pub fn probe(source: Peer, tag: Tag, comm: CommHandle, status: Statuses) -> Result<()> {
     look(source, tag, comm, true, None, status).map(drop)
@@ -42,9 +44,9 @@ pub fn mrecv(
     status: Statuses,
 ) -> Result<()> {
     let (comm, work) = take_up(buf, count, datatype, message)?;
-    let (found, result) = work.finish(Some(&comm));
+    let (found, result) = work.finish(comm.as_deref().map(|comm| &**comm));
     status.report(found);
-    result.map_err(|failure| failure.on(Some(comm)))
+    result.map_err(|failure| failure.on(comm))
 }
 
 pub fn imrecv(
@@ -55,7 +57,11 @@ pub fn imrecv(
     request: Out<RequestHandle>,
 ) -> Result<()> {
     let (request, (comm, work)) = (request.cell()?, take_up(buf, count, datatype, message)?);
-    requests::track(comm, work).map(|handle| request.set(handle))
+    request.set(match comm {
+        Some(comm) => requests::track(comm, work)?,
+        None => requests::track_alone(work)?,
+    });
+    Ok(())
 }
 
 /// Returns whether there is a message. With `matched`, it is set aside under a handle.
@@ -77,7 +83,7 @@ fn look(
         return Ok(true);
     };
     let found =
-        engine(|engine| if blocking { engine.probe(filter).map(Some) } else { engine.iprobe(filter) })?;
+        waiting(|engine| if blocking { engine.probe(filter).map(Some) } else { engine.iprobe(filter) })?;
     let Some(message) = found else { return Ok(false) };
     status.report(comm.status(message));
     if let Some(handle) = matched {
@@ -92,14 +98,13 @@ fn take_up(
     count: i64,
     datatype: TypeHandle,
     message: Out<MessageHandle>,
-) -> Result<(Ref<Comm>, Work)> {
-    let (buffer, message) = (Type::view(buf, count, datatype)?, message.cell()?);
+) -> Result<(Option<Ref<Comm>>, Work)> {
+    let (buffer, message) = (Destination::new(buf, count, datatype)?, message.cell()?);
     let taken = if message.get() == MPI_MESSAGE_NO_PROC {
-        (COMMS.get(MPI_COMM_WORLD)?, Work::Done(Status::FROM_NOBODY))
+        (None, Work::Done(Status::FROM_NOBODY))
     } else {
-        let ((comm, id), capacity) = (requests::take_message(message.get())?, buffer.len());
-        engine(|engine| engine.receive_set_aside(id, buffer))?;
-        (comm, Work::Receive(id, capacity))
+        let (comm, id) = requests::take_message(message.get())?;
+        (Some(comm), buffer.fill(|view| engine(|engine| engine.receive_set_aside(id, view).map(|()| id)))?)
     };
     message.set(MPI_MESSAGE_NULL);
     Ok(taken)

@@ -1,10 +1,10 @@
-//! Operations, and the collectives that reduce, each in its blocking and its non-blocking form.
+//! Operations, and the collectives that reduce, each in its blocking, non-blocking and persistent form.
 
-use dalsegno_core::{Array, Combine};
+use dalsegno_core::{Array, Combine, View};
 
-use super::blocks::{Started, launch, surely};
+use super::blocks::{ALIASED, Manner, check_apart, launch, surely, transfer};
 use super::prelude::*;
-use crate::objects::{OPS, Op, Operation};
+use crate::objects::{OPS, Op, Operation, Root};
 
 pub fn op_create(user_fn: Function, commute: i32, op: Out<OpHandle>) -> Result<()> {
     op.set(create(user_fn, commute, i32::MAX as usize)?)
@@ -48,16 +48,32 @@ pub fn reduce(
     op: OpHandle,
     root: Peer,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
-    let (comm, datatype, count) = (COMMS.get(comm)?, Type::ready(datatype)?, natural(count)?);
-    let (root, operation) = (comm.index(root, MPI_ERR_ROOT)?, Operation::new(op, &datatype)?);
+    let comm = COMMS.get(comm)?;
+    let root = match comm.root(root)? {
+        Root::Member(root) => root,
+        Root::Beside => return transfer(&comm, manner, |_| Ok(())),
+        Root::Here(remote) => {
+            let output: View = Type::view(recvbuf, count, datatype)?;
+            return transfer(&comm, manner, surely(|plan| plan.reduce_from(output, remote)));
+        }
+        Root::Remote(remote, root) => {
+            let datatype = Type::ready(datatype)?;
+            let input = sendbuf.array(natural(count)?, &datatype.map)?;
+            return launch(&comm, manner, Operation::new(op, &datatype)?, |plan| {
+                plan.reduce_to(input, remote, root)
+            });
+        }
+    };
+    let (datatype, count) = (Type::ready(datatype)?, natural(count)?);
+    let operation = Operation::new(op, &datatype)?;
     let (input, output) = if comm.me() == root {
         arrays(sendbuf, recvbuf, count, &datatype).map(|(input, output)| (input, Some(output)))?
     } else {
         (sendbuf.array(count, &datatype.map)?, None)
     };
-    launch(&comm, started, operation, |plan| plan.reduce(input, output, root))
+    launch(&comm, manner, operation, |plan| plan.reduce(input, output, root))
 }
 
 #[inline]
@@ -68,13 +84,19 @@ pub fn allreduce(
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let (comm, datatype) = (COMMS.get(comm)?, Type::ready(datatype)?);
     let (input, output) = arrays(sendbuf, recvbuf, natural(count)?, &datatype)?;
+    if let Some(remote) = comm.remote() {
+        let input = sendbuf.array(input.count(), &datatype.map)?;
+        return launch(&comm, manner, Operation::new(op, &datatype)?, |plan| {
+            plan.allreduce_across(input, output.view(), remote)
+        });
+    }
     launch(
         &comm,
-        started,
+        manner,
         Operation::new(op, &datatype)?,
         surely(
             #[inline(always)]
@@ -90,11 +112,12 @@ pub fn scan(
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let (comm, datatype) = (COMMS.get(comm)?, Type::ready(datatype)?);
     let (input, output) = arrays(sendbuf, recvbuf, natural(count)?, &datatype)?;
-    launch(&comm, started, Operation::new(op, &datatype)?, surely(|plan| plan.scan(input, output, true)))
+    comm.intra()?;
+    launch(&comm, manner, Operation::new(op, &datatype)?, surely(|plan| plan.scan(input, output, true)))
 }
 
 pub fn exscan(
@@ -104,7 +127,7 @@ pub fn exscan(
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let (comm, datatype) = (COMMS.get(comm)?, Type::ready(datatype)?);
     // Rank 0 gets no result, and need not have a buffer for one.
@@ -114,7 +137,8 @@ pub fn exscan(
         (sendbuf, recvbuf)
     };
     let (input, output) = arrays(sendbuf, recvbuf, natural(count)?, &datatype)?;
-    launch(&comm, started, Operation::new(op, &datatype)?, surely(|plan| plan.scan(input, output, false)))
+    comm.intra()?;
+    launch(&comm, manner, Operation::new(op, &datatype)?, surely(|plan| plan.scan(input, output, false)))
 }
 
 pub fn reduce_scatter(
@@ -124,11 +148,11 @@ pub fn reduce_scatter(
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let comm = COMMS.get(comm)?;
     let counts = recvcounts.list(comm.size())?;
-    deal(sendbuf, recvbuf, |member| counts.get(member), datatype, op, &comm, started)
+    deal(sendbuf, recvbuf, |member| counts.get(member), datatype, op, &comm, manner)
 }
 
 pub fn reduce_scatter_block(
@@ -138,9 +162,9 @@ pub fn reduce_scatter_block(
     datatype: TypeHandle,
     op: OpHandle,
     comm: CommHandle,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
-    deal(sendbuf, recvbuf, |_| recvcount, datatype, op, &COMMS.get(comm)?, started)
+    deal(sendbuf, recvbuf, |_| recvcount, datatype, op, &COMMS.get(comm)?, manner)
 }
 
 fn create(function: Function, commute: i32, most: usize) -> Result<OpHandle> {
@@ -157,20 +181,23 @@ fn deal(
     datatype: TypeHandle,
     op: OpHandle,
     comm: &Ref<Comm>,
-    started: Started,
+    manner: Manner,
 ) -> Result<()> {
     let datatype = Type::ready(datatype)?;
     let total = (0..comm.size())
         .try_fold(0, |sum, member| natural(counts(member)).map(|count| count.saturating_add(sum)))?;
     let counts = |member| counts(member) as usize;
-    let input = if sendbuf.is_in_place() { recvbuf } else { sendbuf }.array(total, &datatype.map)?;
+    let is_in_place = sendbuf.is_in_place() && !comm.is_inter;
+    let input = if is_in_place { recvbuf } else { sendbuf }.array(total, &datatype.map)?;
     let output = recvbuf.array(counts(comm.me()), &datatype.map)?;
-    launch(
-        comm,
-        started,
-        Operation::new(op, &datatype)?,
-        surely(|plan| plan.reduce_scatter(input, output, counts)),
-    )
+    check_apart((!is_in_place).then(|| input.view()).as_ref(), || output.view())?;
+    launch(comm, manner, Operation::new(op, &datatype)?, |plan| match comm.remote() {
+        Some(remote) => plan.reduce_scatter_across(input, output.view(), counts, remote),
+        None => {
+            plan.reduce_scatter(input, output, counts);
+            Ok(())
+        }
+    })
 }
 
 /// The input and the output.
@@ -186,7 +213,7 @@ fn arrays(
         // Open MPI often lets that pass, and then it is the same as in place.
         sendbuf != recvbuf || output.bytes() == 0 || Abi::current() == Abi::OpenMpi,
         MPI_ERR_BUFFER,
-        "the two buffers are the same; use MPI_IN_PLACE"
+        "{ALIASED}"
     );
     Ok((if sendbuf.is_in_place() { output } else { sendbuf.array(count, &datatype.map)? }, output))
 }

@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use super::prelude::*;
 use crate::objects::generalized::Generalized;
-use crate::objects::requests::{self, Request, Transfer, Work};
+use crate::objects::requests::{self, Request};
+use crate::objects::work::Work;
 
 pub fn start(request: Out<RequestHandle>) -> Result<()> {
     startall(1, request)
@@ -15,25 +16,37 @@ pub fn startall(count: i64, requests: Out<RequestHandle>) -> Result<()> {
         let startable = |request: &mut Request| {
             let transfer = request.persistent.as_deref().filter(|_| matches!(request.work, Work::Inactive));
             transfer.and(request.sections.as_ref()).inspect(|sections| sections.read());
-            (transfer.cloned(), request.comm.clone())
+            (transfer.cloned().zip(request.comm.clone()), request.comm.clone())
         };
         let (transfer, comm) = requests::with(handle, startable)?;
         let transfer =
             transfer.ok_or_else(|| failure!(MPI_ERR_REQUEST, "the request is active, or not persistent"));
-        let work = transfer.and_then(Transfer::start).map_err(|failure| failure.on(comm))?;
+        let work = transfer
+            .and_then(|(transfer, comm)| transfer.start(&comm))
+            .map_err(|failure| failure.on(comm))?;
         requests::with(handle, |request| request.work = work)?;
     }
     Ok(())
 }
 
-/// A send is never cancelled. If it is in the log, it stops waiting for its receiver.
+/// Only a synchronous send is taken back, by its receiver. Any other is in the log, and stops waiting for its receiver.
 pub fn cancel(request: Out<RequestHandle>) -> Result<()> {
-    match requests::with(request.cell()?.get(), |request| request.work.clone())? {
-        Work::Done(_) => Ok(()),
+    let handle = request.cell()?.get();
+    match requests::with(handle, |request| request.work.clone())? {
+        Work::Done(_) | Work::Retracted(..) => Ok(()),
         Work::Send(id) => engine(|engine| engine.stop_awaiting_receiver(id)),
-        Work::Receive(id, _) => engine(|engine| engine.cancel(id)).map(drop),
+        Work::Synchronous(id, to, seq) => {
+            let answer = engine(|engine| (!engine.test(id)?).then(|| engine.retract(to, seq)).transpose())?;
+            answer.map_or(Ok(()), |answer| {
+                requests::with(handle, |request| request.work = Work::Retracted(answer, id))
+            })
+        }
+        Work::Receive(id, _) | Work::Scattered(id, ..) => engine(|engine| engine.cancel(id)).map(drop),
         Work::Generalized(_, generalized) => generalized.cancel(),
-        _ => Err(failure!(MPI_ERR_REQUEST, "an inactive or collective request cannot be cancelled")),
+        _ => Err(failure!(
+            MPI_ERR_REQUEST,
+            "an inactive, collective, partitioned or one-sided request cannot be cancelled"
+        )),
     }
 }
 
@@ -43,11 +56,14 @@ pub fn request_free(request: Out<RequestHandle>) -> Result<()> {
         requests::with(handle, |request| (request.work.clone(), request.sections.clone()))?;
     match work {
         Work::Inactive | Work::Done(_) => {}
-        Work::Send(id) => {
+        Work::Send(id) | Work::Synchronous(id, ..) | Work::Retracted(_, id) => {
+            if let Work::Retracted(answer, _) = work {
+                engine(|engine| engine.release_receive(answer))?;
+            }
             let copy = sections.map(|sections| sections.take_copy()).unwrap_or_default();
             engine(|engine| engine.release_send(id, copy))?
         }
-        Work::Receive(id, _) => {
+        Work::Receive(id, _) | Work::Scattered(id, ..) | Work::Fetch(id, _) => {
             ensure!(
                 sections.is_none(),
                 MPI_ERR_REQUEST,
@@ -59,7 +75,12 @@ pub fn request_free(request: Out<RequestHandle>) -> Result<()> {
             generalized.is_freed.set(true);
             return request.set(MPI_REQUEST_NULL).and(end_if_forsaken(handle, &generalized));
         }
-        _ => return Err(failure!(MPI_ERR_REQUEST, "a collective request cannot be freed")),
+        _ => {
+            return Err(failure!(
+                MPI_ERR_REQUEST,
+                "an active collective or partitioned request cannot be freed"
+            ));
+        }
     }
     requests::remove(handle)?;
     request.set(MPI_REQUEST_NULL)
@@ -76,8 +97,7 @@ pub fn grequest_start(
     let generalized =
         Generalized { functions: RequestFunctions { query, free, cancel, extra }, is_complete, is_freed };
     let work = Work::Generalized(engine(|engine| engine.start_external())?, Rc::new(generalized));
-    requests::insert(Request { comm: None, work, persistent: None, sections: None })
-        .map(|handle| request.set(handle))
+    requests::track_alone(work).map(|handle| request.set(handle))
 }
 
 pub fn grequest_complete(request: RequestHandle) -> Result<()> {

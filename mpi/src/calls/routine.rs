@@ -5,7 +5,8 @@ use dalsegno_core::{Context, Filter, Rank, RequestId, Run};
 
 use super::prelude::*;
 use crate::objects::TYPES;
-use crate::objects::requests::{self, Work};
+use crate::objects::requests;
+use crate::objects::work::Work;
 
 #[inline(always)]
 pub fn contiguous(buffer: Address, count: i64, datatype: TypeHandle) -> Option<Run> {
@@ -19,14 +20,14 @@ pub fn contiguous(buffer: Address, count: i64, datatype: TypeHandle) -> Option<R
 
 #[inline(always)]
 pub fn destination(comm: &Comm, rank: Peer, tag: Tag) -> Option<(Rank, Context, i32)> {
-    let group = comm.group.get()?;
+    let [_, group] = comm.groups.get()?;
     let Peer::Number(rank) = rank else { return None };
     Some((group.find(rank as usize)?, group.context(), tag.valid()?))
 }
 
 #[inline(always)]
 pub fn filter(comm: &Comm, source: Peer, tag: Tag) -> Option<Filter> {
-    let group = comm.group.get()?;
+    let [_, group] = comm.groups.get()?;
     let source = match source {
         MPI_ANY_SOURCE => None,
         Peer::Number(rank) => Some(group.find(rank as usize)?),
@@ -41,8 +42,8 @@ pub fn filter(comm: &Comm, source: Peer, tag: Tag) -> Option<Filter> {
 
 /// Waits for a send or a receive. Returns false if it needs [`Work::finish`] after all.
 #[inline(always)]
-pub fn finish(id: RequestId, capacity: usize, comm: &Comm, report: impl FnOnce(Status)) -> Result<bool> {
-    engine(
+pub fn finish(id: RequestId, capacity: usize, comm: &Comm, mut report: impl FnMut(Status)) -> Result<bool> {
+    waiting(
         #[inline(always)]
         |engine| {
             engine.await_request(id)?;
@@ -63,7 +64,7 @@ pub fn finish(id: RequestId, capacity: usize, comm: &Comm, report: impl FnOnce(S
 
 /// As [`finish`], for a request of any kind.
 #[inline(always)]
-pub fn finish_request(place: Place<RequestHandle>, report: impl FnOnce(Status)) -> Result<bool> {
+pub fn finish_request(place: Place<RequestHandle>, report: impl FnMut(Status)) -> Result<bool> {
     let handle = place.get();
     let transfer = requests::glance(
         handle,

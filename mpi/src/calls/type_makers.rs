@@ -37,8 +37,14 @@ pub fn type_dup(oldtype: TypeHandle, newtype: Out<TypeHandle>) -> Result<()> {
     let recipe = Recipe { combiner: MPI_COMBINER_DUP, types: vec![old.clone()], ..Recipe::NAMED };
     let copy =
         Type { committed: old.committed.clone(), number: old.number, ..Type::new(old.map.clone(), recipe) };
-    old.attributes.bequeath(oldtype, &copy.attributes)?;
-    newtype.set(TYPES.insert(copy)?.handle)
+    let copy = newtype.set(MPI_DATATYPE_NULL).and(TYPES.insert(copy))?;
+    if let Err(failure) = old.attributes.bequeath(oldtype, &copy.attributes) {
+        // The first failure is the one to report.
+        let _ = copy.attributes.clear(copy.handle);
+        TYPES.release(&copy);
+        return Err(failure);
+    }
+    newtype.set(copy.handle)
 }
 
 pub fn type_contiguous(count: Noted, oldtype: TypeHandle, newtype: Out<TypeHandle>) -> Result<()> {
@@ -285,8 +291,15 @@ fn kind(
                 ..Recipe::NAMED
             },
         );
-        kinds
-            .insert(key.clone(), TYPES.insert(Type { committed: true.into(), number: like.number, ..made })?);
+        kinds.insert(
+            key.clone(),
+            TYPES.insert(Type {
+                committed: true.into(),
+                number: like.number,
+                element: like.element,
+                ..made
+            })?,
+        );
     }
     newtype.set(kinds[&key].handle)
 }

@@ -1,4 +1,4 @@
-//! Values that a program caches on communicators and datatypes.
+//! Values that a program caches on communicators, datatypes and windows.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -13,6 +13,7 @@ table!(KEYVALS: Keyval, KeyKind, "attribute key", MPI_ERR_KEYVAL);
 pub enum Holder {
     Comm,
     Type,
+    Win,
 }
 
 pub struct Keyval {

@@ -17,6 +17,8 @@ pub struct Type {
     pub committed: Cell<bool>,
     /// What the predefined operations take it for.
     pub number: Number,
+    /// The predefined type that all its data is of, if there is one.
+    pub element: Option<TypeHandle>,
     pub recipe: Recipe,
     pub attributes: Attributes,
     pub name: RefCell<Vec<u8>>,
@@ -41,7 +43,9 @@ impl Recipe {
 impl Type {
     pub fn new(map: Datatype, recipe: Recipe) -> Self {
         let (committed, attributes, name) = Default::default();
-        Self { map, committed, number: Number::Opaque, recipe, attributes, name }
+        let elements = recipe.types.iter().filter(|part| part.map.size() > 0).map(|part| part.element);
+        let element = elements.reduce(|one, other| one.filter(|_| one == other)).flatten();
+        Self { map, committed, number: Number::Opaque, element, recipe, attributes, name }
     }
 
     /// One that may be communicated.

@@ -5,11 +5,14 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::COMMS;
+use super::{COMMS, ERRHANDLERS, Errhandler, SESSIONS};
 use crate::abi::*;
 use crate::failure::{Details, Failure, Result, failure};
+use crate::files;
+use crate::handles::Ref;
 use crate::process;
 use crate::serialized::Serialized;
+use crate::windows::WINDOWS;
 
 /// The codes that the program has added, from just past `MPI_ERR_LASTCODE`. `None` for one that it has removed.
 pub static ADDED: Serialized<RefCell<Vec<Option<Added>>>> = Serialized(RefCell::new(Vec::new()));
@@ -25,17 +28,48 @@ pub struct Added {
     pub text: Vec<u8>,
 }
 
+/// Whose error handler hears of a failure.
+#[derive(Clone, Copy)]
+pub enum Owner {
+    Comm(CommHandle),
+    Win(WinHandle),
+    File(FileHandle),
+    Session(SessionHandle),
+    /// Of a call that makes its object, and is given the handler.
+    Handler(ErrhandlerHandle),
+}
+
+impl Owner {
+    /// A wrong handle leaves the failure to the process, or to `MPI_FILE_NULL`.
+    fn handler(self) -> Option<(Self, Ref<Errhandler>)> {
+        let own = match self {
+            Self::Comm(comm) => COMMS.get(comm).map(|its| its.errhandler.get()),
+            Self::Win(window) => WINDOWS.get(window).map(|its| its.errhandler.get()),
+            Self::File(file) => files::errhandler(file).or_else(|_| files::errhandler(MPI_FILE_NULL)),
+            Self::Session(session) => SESSIONS.get(session).map(|its| its.errhandler.get()),
+            Self::Handler(handler) => ERRHANDLERS.get(handler),
+        };
+        // MPI 3 names the first, and MPI 4 the second.
+        let of = |comm| {
+            Some((Self::Comm(comm), COMMS.get(comm).ok()?.errhandler.get())).filter(|its| !is_fatal(&its.1))
+        };
+        own.ok()
+            .map(|handler| (self, handler))
+            .or_else(|| [MPI_COMM_WORLD, MPI_COMM_SELF].into_iter().find_map(of))
+    }
+}
+
+fn is_fatal(handler: &Ref<Errhandler>) -> bool {
+    [MPI_ERRORS_ARE_FATAL, MPI_ERRORS_ABORT].contains(&handler.handle)
+}
+
 /// Calls the error handler, and returns the code if that returns. `thrower` is for `THROW_EXCEPTIONS`.
 #[cold]
-pub fn raise(call: &str, comm: CommHandle, mut failure: Failure, thrower: Option<Function>) -> i32 {
-    let named = failure.take_comm();
+pub fn raise(call: &str, owner: Owner, mut failure: Failure, thrower: Option<Function>) -> i32 {
+    let named = failure.take_comm().map(|comm| (Owner::Comm(comm.handle), comm.errhandler.get()));
     let Details { code, text, is_unsupported, .. } = *failure.0;
     let what = format!("{call}: {text}");
-    let comm = named.or_else(|| COMMS.get(comm).or_else(|_| COMMS.get(MPI_COMM_WORLD)).ok());
-    let found = comm.map(|comm| (comm.handle, comm.errhandler.borrow().clone()));
-    let Some((comm, handler)) =
-        found.filter(|(_, its)| ![MPI_ERRORS_ARE_FATAL, MPI_ERRORS_ABORT].contains(&its.handle))
-    else {
+    let Some((owner, handler)) = named.or_else(|| owner.handler()).filter(|(_, its)| !is_fatal(its)) else {
         let class =
             class_of(code).ok().filter(|class| (1..=LAST_CLASS).contains(&class.number(Abi::current())));
         process::fail(
@@ -48,8 +82,20 @@ pub fn raise(call: &str, comm: CommHandle, mut failure: Failure, thrower: Option
         dalsegno_runtime::on_own_stack(|| process::warn(words));
     }
     LATEST.0.borrow_mut().insert(code, what);
-    if let Some(function) = handler.function.or(thrower.filter(|_| handler.handle == THROW_EXCEPTIONS)) {
-        function.handle_error(handler.proxy.get(), comm, code);
+    let thrower = thrower.filter(|_| handler.handle == THROW_EXCEPTIONS && matches!(owner, Owner::Comm(_)));
+    let (function, proxy) = (handler.function.or(thrower), handler.proxy.get());
+    // Its count must not change while an exception unwinds, when other threads may be in the library.
+    drop(handler);
+    match (function, owner) {
+        (None, _) => {}
+        (Some(function), Owner::Comm(comm)) => function.handle_error(proxy, comm, code),
+        (Some(function), Owner::Win(window)) => function.handle_error(proxy, window, code),
+        (Some(function), Owner::File(file)) => function.handle_error(proxy, file, code),
+        (Some(function), Owner::Session(session)) => function.handle_error(proxy, session, code),
+        (Some(function), Owner::Handler(_)) if call == "MPI_Session_init" => {
+            function.handle_error(proxy, MPI_SESSION_NULL, code)
+        }
+        (Some(function), Owner::Handler(_)) => function.handle_error(proxy, MPI_COMM_NULL, code),
     }
     code.number(Abi::current())
 }
@@ -76,7 +122,7 @@ pub fn with_added<T>(code: Code, visit: impl FnOnce(&mut Added) -> T) -> Result<
 
 pub fn class_of(code: Code) -> Result<Code> {
     let (number, last) = (code.number(Abi::current()), MPI_ERR_LASTCODE.get() as i32);
-    if (0..=LAST_CLASS.min(last)).contains(&number) || number == last {
+    if (0..=LAST_CLASS.min(last)).contains(&number) || number == last || !matches!(code, Code::Number(_)) {
         return Ok(code);
     }
     with_added(code, |added| added.class)
@@ -122,6 +168,38 @@ fn meaning(code: Code) -> String {
         MPI_ERR_KEYVAL => "invalid attribute key",
         MPI_ERR_UNSUPPORTED_DATAREP => "unsupported data representation",
         MPI_ERR_UNSUPPORTED_OPERATION => "unsupported operation",
+        MPI_ERR_ACCESS => "permission denied",
+        MPI_ERR_AMODE => "invalid access mode",
+        MPI_ERR_BAD_FILE => "invalid file name",
+        MPI_ERR_CONVERSION => "conversion failed",
+        MPI_ERR_DUP_DATAREP => "the data representation exists already",
+        MPI_ERR_FILE_EXISTS => "the file exists",
+        MPI_ERR_FILE_IN_USE => "the file is in use",
+        MPI_ERR_FILE => "invalid file handle",
+        MPI_ERR_NOT_SAME => "the ranks gave different arguments",
+        MPI_ERR_NO_SPACE => "no space left",
+        MPI_ERR_NO_SUCH_FILE => "no such file",
+        MPI_ERR_QUOTA => "quota exceeded",
+        MPI_ERR_READ_ONLY => "read-only file",
+        MPI_ERR_WIN => "invalid window",
+        MPI_ERR_BASE => "invalid base address",
+        MPI_ERR_LOCKTYPE => "invalid lock type",
+        MPI_ERR_RMA_CONFLICT => "conflicting accesses to a window",
+        MPI_ERR_RMA_SYNC => "wrong synchronization of one-sided calls",
+        MPI_ERR_SIZE => "invalid size",
+        MPI_ERR_DISP => "invalid displacement",
+        MPI_ERR_ASSERT => "invalid assertion",
+        MPI_ERR_RMA_RANGE => "access outside the window",
+        MPI_ERR_RMA_ATTACH => "the memory cannot be attached",
+        MPI_ERR_RMA_SHARED => "the memory cannot be shared",
+        MPI_ERR_RMA_FLAVOR => "wrong flavor of window",
+        MPI_ERR_SESSION => "invalid session",
+        MPI_T_ERR_NOT_INITIALIZED => "the tool interface is not initialized",
+        MPI_T_ERR_INVALID_INDEX => "invalid index",
+        MPI_T_ERR_INVALID_HANDLE => "invalid handle",
+        MPI_T_ERR_INVALID_SESSION => "invalid session of the tool interface",
+        MPI_T_ERR_INVALID_NAME => "invalid name",
+        MPI_T_ERR_INVALID => "invalid use of the tool interface",
         Code::Number(_) => return format!("error {code}"),
     };
     text.into()

@@ -49,6 +49,9 @@ macro_rules! float {
             kernel!($type, |a, b| a * b),
             kernel!([$type; 2], |a, b| [a[0] + b[0], a[1] + b[1]]),
             kernel!([$type; 2], |a, b| [a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]]),
+            kernel!($type, |a, b| u8::from(a != 0.0 && b != 0.0).into()),
+            kernel!($type, |a, b| u8::from(a != 0.0 || b != 0.0).into()),
+            kernel!($type, |a, b| u8::from((a != 0.0) != (b != 0.0)).into()),
         ]
     };
 }
@@ -82,6 +85,10 @@ pub fn find(op: OpHandle, number: Number, size: usize) -> Option<Kernel> {
         (Number::Real(precision), _, MPI_MIN) => floats(precision)[1],
         (Number::Real(precision), _, MPI_SUM) => floats(precision)[2],
         (Number::Real(precision), _, MPI_PROD) => floats(precision)[3],
+        // Beyond the standard, as in MPICH.
+        (Number::Real(precision), _, MPI_LAND) => floats(precision)[6],
+        (Number::Real(precision), _, MPI_LOR) => floats(precision)[7],
+        (Number::Real(precision), _, MPI_LXOR) => floats(precision)[8],
         (Number::Complex(precision), _, MPI_SUM) => floats(precision)[4],
         (Number::Complex(precision), _, MPI_PROD) => floats(precision)[5],
         (Number::Located(value, index), _, MPI_MAXLOC) => locator::<true>(value, index)?,
@@ -90,22 +97,22 @@ pub fn find(op: OpHandle, number: Number, size: usize) -> Option<Kernel> {
     })
 }
 
-/// Maximum, minimum, sum and product, then complex sum and product.
+/// Maximum, minimum, sum and product, then complex sum and product, then logical and, or and exclusive or.
 #[inline]
-fn floats(precision: Precision) -> &'static [Kernel; 6] {
+fn floats(precision: Precision) -> &'static [Kernel; 9] {
     match precision {
         Precision::Single => &const { float!(f32) },
         Precision::Double => &const { float!(f64) },
         Precision::Extended => {
             &const {
                 wide!(dalsegno_extended_max dalsegno_extended_min dalsegno_extended_sum dalsegno_extended_product
-                dalsegno_extended_complex_sum dalsegno_extended_complex_product)
+                dalsegno_extended_complex_sum dalsegno_extended_complex_product dalsegno_extended_and dalsegno_extended_or dalsegno_extended_xor)
             }
         }
         Precision::Quad => {
             &const {
                 wide!(dalsegno_quad_max dalsegno_quad_min dalsegno_quad_sum dalsegno_quad_product
-                dalsegno_quad_complex_sum dalsegno_quad_complex_product)
+                dalsegno_quad_complex_sum dalsegno_quad_complex_product dalsegno_quad_and dalsegno_quad_or dalsegno_quad_xor)
             }
         }
     }

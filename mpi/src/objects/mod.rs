@@ -5,20 +5,30 @@ mod comm;
 mod datatype;
 mod errhandler;
 pub mod errors;
+pub mod external32;
 pub mod generalized;
+mod hints;
 pub mod kernels;
 pub mod number;
 mod op;
+pub mod partitioned;
 pub mod predefined;
 pub mod requests;
+mod send_buffer;
+mod session;
+pub mod transfer;
+pub mod work;
 
 use std::cell::RefCell;
 
-pub use comm::{COMMS, Comm, Edges, Topology};
+pub use comm::{COMMS, Comm, Edges, Root, Topology};
 use dalsegno_core::Rank;
 pub use datatype::{Recipe, TYPES, Type};
-pub use errhandler::{ERRHANDLERS, Errhandler};
+pub use errhandler::{ERRHANDLERS, Errhandler, Handler};
+pub use hints::Hints;
 pub use op::{OPS, Op, Operation};
+pub use send_buffer::{ATTACHED, SendBuffer};
+pub use session::{SESSIONS, Session};
 
 use crate::abi::*;
 use crate::handles::table;

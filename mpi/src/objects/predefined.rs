@@ -1,5 +1,7 @@
 //! The predefined datatypes.
 
+use std::sync::OnceLock;
+
 use dalsegno_core::{Block, Bound, Datatype};
 
 use super::number::{Number, Precision};
@@ -8,6 +10,9 @@ use crate::abi::*;
 
 /// The bytes of a `long double` that hold its value.
 const EXTENDED_BYTES: usize = if cfg!(target_arch = "x86_64") { 10 } else { 16 };
+
+/// What each is taken for, and its size, by slot. Unlike the table of types, any thread may read it.
+static NUMBERS: OnceLock<Vec<(Number, usize)>> = OnceLock::new();
 
 macro_rules! named {
     ($($number:expr, $size:literal => $($handle:ident)+;)+) => {
@@ -60,11 +65,21 @@ pub fn predefine(abi: Abi) {
         Located(MPI_COMPLEX, MPI_COMPLEX), 0 => MPI_2COMPLEX;
         Located(MPI_DOUBLE_COMPLEX, MPI_DOUBLE_COMPLEX), 0 => MPI_2DOUBLE_COMPLEX;
     };
+    let mut numbers = vec![(Opaque, 0); TypeHandle::FIRST_MADE];
     for (name, handle, number, size) in all {
         let made = Type::new(map_of(handle, number, size), Recipe::NAMED);
         let name = Vec::from(if handle == MPI_C_FLOAT_COMPLEX { "MPI_C_COMPLEX" } else { name });
-        TYPES.predefine(handle, Type { committed: true.into(), number, name: name.into(), ..made });
+        numbers[handle.slot()] = (number, made.map.size());
+        TYPES.predefine(
+            handle,
+            Type { committed: true.into(), number, element: Some(handle), name: name.into(), ..made },
+        );
     }
+    NUMBERS.get_or_init(|| numbers);
+}
+
+pub fn number_of(handle: TypeHandle) -> (Number, usize) {
+    NUMBERS.get().and_then(|numbers| numbers.get(handle.slot())).copied().unwrap_or((Number::Opaque, 0))
 }
 
 /// A value's kind is its handle's slot.

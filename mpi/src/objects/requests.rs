@@ -1,27 +1,27 @@
 //! Requests and matched messages: the engine's, with what MPI keeps beside them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::mem::{self, ManuallyDrop};
 use std::rc::Rc;
 
-use dalsegno_core::{Completion, Context, Filter, Rank, RequestId, SendMode, View};
+use dalsegno_core::RequestId;
 use slab::Slab;
 
 use super::Comm;
 use super::generalized::Generalized;
+use super::transfer::Transfer;
+use super::work::Work;
 use crate::abi::*;
 use crate::failure::{Failure, Result, ensure, failure};
 use crate::handles::Ref;
-use crate::process::{self, engine};
+use crate::process;
 use crate::sections::Sections;
 use crate::serialized::Serialized;
 
 static REQUESTS: Serialized<RefCell<Slab<Request>>> = Serialized(RefCell::new(Slab::new()));
-/// The buffer of `MPI_Buffer_attach`. Only its size is used, as a buffered send goes into the log.
-pub static ATTACHED: Serialized<Cell<Option<(i64, usize)>>> = Serialized(Cell::new(None));
 
 pub struct Request {
-    /// `None` for a generalized request.
+    /// `None` for a generalized request, and for one of a window or a file.
     pub comm: Option<Ref<Comm>>,
     pub work: Work,
     /// What `MPI_Start` does.
@@ -30,124 +30,8 @@ pub struct Request {
     pub sections: Option<Rc<Sections>>,
 }
 
-#[derive(Clone)]
-pub enum Work {
-    Inactive,
-    /// Complete from the start, and in every run.
-    Done(Status),
-    Send(RequestId),
-    /// With the length of its buffer.
-    Receive(RequestId, usize),
-    Collective(RequestId),
-    /// The new communicator, and where its context arrives.
-    Duplicate(RequestId, Rc<(Ref<Comm>, Cell<u32>)>),
-    Generalized(RequestId, Rc<Generalized>),
-    /// No request, but a message that a matched probe has found.
-    Message(RequestId),
-}
-
-/// A send or receive whose arguments have been checked. It has no peer for `MPI_PROC_NULL`.
-#[derive(Clone)]
-pub enum Transfer {
-    Send { payload: View, to: Option<Rank>, context: Context, tag: i32, mode: Mode },
-    Receive { buffer: View, filter: Option<Filter> },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Standard,
-    Synchronous,
-    Buffered,
-}
-
-/// A request's status, which is filled in even if it has failed.
-pub type Outcome = (Status, Result<()>);
-
-impl Transfer {
-    #[inline]
-    pub fn start(self) -> Result<Work> {
-        match self {
-            Self::Send { to: None, .. } => Ok(Work::Done(Status::EMPTY)),
-            Self::Send { payload, to: Some(to), context, tag, mode: Mode::Buffered } => {
-                let (needed, room) =
-                    (payload.len() + MPI_BSEND_OVERHEAD.get(), ATTACHED.0.get().map_or(0, |its| its.1));
-                ensure!(
-                    needed <= room,
-                    MPI_ERR_BUFFER,
-                    "the message needs {needed} bytes, and {room} are attached"
-                );
-                engine(|engine| engine.send_buffered(payload, to, context, tag))
-                    .map(|()| Work::Done(Status::EMPTY))
-            }
-            Self::Send { payload, to: Some(to), context, tag, mode } => {
-                let mode = if mode == Mode::Synchronous { SendMode::Synchronous } else { SendMode::Standard };
-                engine(|engine| engine.isend_view(payload, to, context, tag, mode)).map(Work::Send)
-            }
-            Self::Receive { filter: None, .. } => Ok(Work::Done(Status::FROM_NOBODY)),
-            Self::Receive { buffer, filter: Some(filter) } => {
-                let capacity = buffer.len();
-                engine(|engine| engine.irecv_view(buffer, filter)).map(|id| Work::Receive(id, capacity))
-            }
-        }
-    }
-}
-
-impl Work {
-    /// `None` if the engine has no part in it.
-    #[inline]
-    pub fn id(&self) -> Option<RequestId> {
-        match *self {
-            Self::Inactive | Self::Done(_) => None,
-            Self::Send(id) | Self::Receive(id, _) | Self::Collective(id) | Self::Message(id) => Some(id),
-            Self::Duplicate(id, _) | Self::Generalized(id, _) => Some(id),
-        }
-    }
-
-    /// Waits for it, and ends it.
-    #[inline]
-    pub fn finish(self, comm: Option<&Comm>) -> Outcome {
-        let completion = self.id().map_or(Ok(Completion::Sent), |id| engine(|engine| engine.wait(id)));
-        let (status, result) = self.interpret(completion, comm);
-        match self {
-            Self::Generalized(_, generalized) => (status, result.and(generalized.free())),
-            _ => (status, result),
-        }
-    }
-
-    /// Of work that is known to be done, which stays as it is.
-    pub fn outcome(&self, comm: Option<&Comm>) -> Outcome {
-        self.interpret(self.id().map_or(Ok(Completion::Sent), |id| engine(|engine| engine.outcome(id))), comm)
-    }
-
-    #[inline]
-    fn interpret(&self, completion: Result<Completion>, comm: Option<&Comm>) -> Outcome {
-        let status = match (self, completion, comm) {
-            (_, Err(failure), _) => return (Status::EMPTY, Err(failure)),
-            (&Self::Receive(_, capacity), Ok(Completion::Received(message)), Some(comm)) => {
-                let status = comm.status(message);
-                if message.envelope.len > capacity as u64 {
-                    return (Status { bytes: capacity, ..status }, Err(truncated(status, capacity)));
-                }
-                status
-            }
-            (_, Ok(Completion::Cancelled), _) => Status { is_cancelled: true, ..Status::EMPTY },
-            (Self::Done(status), ..) => *status,
-            (Self::Duplicate(_, made), ..) => {
-                made.0.group.get_or_init(|| made.0.members.in_context(Context(made.1.get())));
-                Status::EMPTY
-            }
-            (Self::Generalized(_, generalized), ..) => match generalized.query() {
-                Ok(status) => status,
-                Err(failure) => return (Status::EMPTY, Err(failure)),
-            },
-            _ => Status::EMPTY,
-        };
-        (status, Ok(()))
-    }
-}
-
 #[inline(always)]
-pub fn insert(request: Request) -> Result<RequestHandle> {
+fn insert(request: Request) -> Result<RequestHandle> {
     let mut requests = REQUESTS.0.borrow_mut();
     ensure!(requests.vacant_key() < RequestHandle::MOST_MADE, MPI_ERR_NO_MEM, "there are too many requests");
     Ok(Handle::at(RequestHandle::FIRST_MADE + requests.insert(request)))
@@ -166,6 +50,20 @@ pub fn track(comm: Ref<Comm>, work: Work) -> Result<RequestHandle> {
         mem::replace(&mut request.work, ManuallyDrop::into_inner(work)),
     ));
     Ok(handle)
+}
+
+/// One that has no communicator.
+pub fn track_alone(work: Work) -> Result<RequestHandle> {
+    insert(Request { comm: None, work, persistent: None, sections: None })
+}
+
+pub fn keep(comm: Ref<Comm>, transfer: Transfer) -> Result<RequestHandle> {
+    insert(Request {
+        comm: Some(comm),
+        work: Work::Inactive,
+        persistent: Some(Rc::new(transfer)),
+        sections: None,
+    })
 }
 
 /// As [`with`], but a wrong handle is no failure.
@@ -223,12 +121,4 @@ fn slot<K: Kind>(handle: Handle<K>) -> usize {
 #[cold]
 fn invalid(noun: &str) -> Failure {
     process::check_running().err().unwrap_or_else(|| failure!(MPI_ERR_REQUEST, "the handle is no {noun}"))
-}
-
-#[cold]
-fn truncated(Status { source, tag, bytes, .. }: Status, capacity: usize) -> Failure {
-    failure!(
-        MPI_ERR_TRUNCATE,
-        "the buffer holds {capacity} bytes, but the message from rank {source} with tag {tag} has {bytes}"
-    )
 }

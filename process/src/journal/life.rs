@@ -18,6 +18,8 @@ use crate::tape::{Extras, Result, Stop, unrepeatable};
 
 use super::{Journal, Phase, stopped};
 
+const SHARED_WINDOW: &str = "it has shared a window's memory with other ranks";
+
 impl Journal {
     pub fn notify(&mut self, notice: Notice, host: &'static Host) -> ByteBuf {
         let mut reply = Vec::new();
@@ -44,6 +46,15 @@ impl Journal {
                 let path = [&path[..], b"\0"].concat();
                 // The library tries again, and reports the failure.
                 self.tape.undo.make(&Call::new(libc::SYS_truncate, [path.as_ptr() as u64, len]));
+                Ok(())
+            }
+            Notice::Overlap => {
+                self.tape.give_up(|| "two of its threads were in MPI calls at once".into());
+                Ok(())
+            }
+            Notice::SharesMemory => {
+                self.has_shared_window = true;
+                self.tape.give_up(|| SHARED_WINDOW.into());
                 Ok(())
             }
             Notice::IsReadOnly => {
@@ -120,7 +131,15 @@ impl Journal {
                     .into(),
             ));
         }
+        // A start-up that is answered from the logs would not wait for what other ranks store there.
+        if self.has_shared_window {
+            let words = format!(
+                "a rank's checkpoints join no recovery line, as {SHARED_WINDOW}; a failure takes the job further back"
+            );
+            self.tape.agent.tell(&Question::JoinsNoLine(words));
+        }
         let lasting = obstacle
+            .or(self.has_shared_window.then_some(SHARED_WINDOW))
             .or(lacks_child.then_some("its checkpoint does not hold a child from its start-up"))
             .map(String::from)
             .or(mapped);
@@ -133,7 +152,7 @@ impl Journal {
         let is_behind = self.tape.history.records().any(is_ahead)
             || self.tape.doubt().is_some()
             || self.files.has_writes_to_repeat();
-        generations.set_fit(if is_behind { Fit::No } else { fit });
+        generations.set_fit(if is_behind || self.has_shared_window { Fit::No } else { fit });
         let state = (files, timers, self.files.copy_buffers());
         codec::encode(&state).map_err(damaged)
     }

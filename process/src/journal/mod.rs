@@ -41,6 +41,7 @@ pub struct Journal {
     phase: Phase,
     /// Whether the output filter is waiting for the end of a replay.
     has_replayed: bool,
+    has_shared_window: bool,
     /// The job's, when this process started.
     epoch: u32,
     copies: Copies,
@@ -185,7 +186,12 @@ impl Journal {
 
     /// Catches up with the library, and ends the replay if nothing is left of it.
     fn advance(&mut self) -> Result<()> {
-        if let Some(place) = self.tape.host().map(|host| (host.place)()) {
+        if let Some(host) = self.tape.host() {
+            // Only what the progress thread did may lie between here and the end of the history.
+            if !self.tape.is_live() && self.tape.history.is_empty() {
+                (host.serve_again)();
+            }
+            let place = (host.place)();
             self.tape.has_more = place.has_steps || self.phase == Phase::BeforeCheckpoint;
             if place.calls != self.tape.history.calls() {
                 let missed = self.tape.history.advance(place.calls);

@@ -86,6 +86,7 @@ impl Journal {
             phase: Phase::Early(this_thread()),
             identity: Identity::new(surroundings.board.clone()),
             files: Files::new(paths, [sender, receiver], began, surroundings.notices.clone()),
+            has_shared_window: false,
             has_replayed: start.is_some() || tape.has_more,
             epoch: surroundings.notices.generations().current().epoch(),
             copies: Default::default(),

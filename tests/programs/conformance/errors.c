@@ -1,8 +1,6 @@
 /* Error handlers, and the classes of wrong arguments. */
 #include "../check.h"
 
-#define FAILS(call, expected) check_equal(class_of(call), expected, "the class of " #call, __FILE__, __LINE__)
-
 static int data[4];
 
 static void wrong_messages(void) {

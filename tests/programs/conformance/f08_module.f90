@@ -72,5 +72,27 @@ program f08_module
   if (.not. found .or. bound < 32767 .or. bound > huge(0)) error stop 'wrong bound on tags'
   call MPI_Op_free(op)
   call MPI_Comm_free(half)
+  call windows_and_files()
   call MPI_Finalize()
+contains
+  subroutine windows_and_files()
+    integer, volatile, save :: cells(4)
+    integer :: back(3)
+    type(MPI_Win) :: window
+    type(MPI_File) :: file
+    cells = -1
+    call MPI_Win_create(cells, 16_MPI_ADDRESS_KIND, 4, MPI_INFO_NULL, MPI_COMM_WORLD, window)
+    call MPI_Win_fence(0, window)
+    call MPI_Put(rank, 1, MPI_INTEGER, right, 2_MPI_ADDRESS_KIND, 1, MPI_INTEGER, window)
+    call MPI_Win_fence(0, window)
+    call MPI_Win_free(window)
+    if (any(cells /= [-1, -1, left, -1])) error stop 'wrong window'
+
+    call MPI_File_open(MPI_COMM_WORLD, 'numbers   ', MPI_MODE_CREATE + MPI_MODE_RDWR, MPI_INFO_NULL, file)
+    call MPI_File_set_view(file, 12_MPI_OFFSET_KIND * rank, MPI_INTEGER, MPI_INTEGER, 'native', MPI_INFO_NULL)
+    call MPI_File_write_all(file, out(1:5:2), 3, MPI_INTEGER, status)
+    call MPI_File_read_at(file, 0_MPI_OFFSET_KIND, back, 3, MPI_INTEGER, status)
+    call MPI_File_close(file)
+    if (any(back /= out(1:5:2)) .or. file /= MPI_FILE_NULL) error stop 'wrong file'
+  end subroutine
 end program

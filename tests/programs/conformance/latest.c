@@ -1,4 +1,4 @@
-/* The local calls of MPI 4 and 5 that libraries look for. */
+/* The calls of MPI 4.1 and 5. */
 #include "../check.h"
 
 #if MPI_VERSION >= 5 || defined(DALSEGNO_MPI)
@@ -63,6 +63,60 @@ static void pairs_and_error_codes(void) {
     EQUAL(MPI_Remove_error_code(code), MPI_SUCCESS), EQUAL(MPI_Remove_error_class(added_class), MPI_SUCCESS);
 }
 
+static void statuses_of_several(void) {
+    MPI_Request requests[2] = {MPI_REQUEST_NULL};
+    MPI_Status statuses[2];
+    int value, is_done, which, count;
+    MPI_Irecv(&value, 1, MPI_INT, left, 6, WORLD, &requests[1]);
+    MPI_Request_get_status_all(2, requests, &is_done, statuses);
+    CHECK(!is_done);
+    MPI_Barrier(WORLD), MPI_Send(&rank, 1, MPI_INT, right, 6, WORLD);
+    while (!is_done) MPI_Request_get_status_any(2, requests, &which, &is_done, statuses);
+    CHECK(which == 1 && statuses[0].MPI_SOURCE == left && value == left);
+    MPI_Request_get_status_some(2, requests, &count, &which, statuses);
+    CHECK(count == 1 && which == 1 && requests[1] != MPI_REQUEST_NULL);
+    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+}
+
+static void buffered_exchange(MPI_Comm comm) {
+    int value;
+    EQUAL(MPI_Bsend(&rank, 1, MPI_INT, right, 0, comm), MPI_SUCCESS);
+    MPI_Recv(&value, 1, MPI_INT, left, 0, comm, MPI_STATUS_IGNORE);
+    EQUAL(value, left);
+}
+
+static void buffers_of_their_own(void) {
+    static char room[4096];
+    MPI_Session session;
+    MPI_Request requests[3];
+    MPI_Group all;
+    MPI_Comm comm;
+    MPI_Info info;
+    MPI_Count wide;
+    void *detached;
+    int len;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session), MPI_Group_from_session_pset(session, "mpi://WORLD", &all);
+    MPI_Comm_create_from_group(all, "all", MPI_INFO_NULL, MPI_ERRORS_RETURN, &comm), MPI_Group_free(&all);
+    FAILS(MPI_Bsend(&rank, 1, MPI_INT, right, 0, comm), MPI_ERR_BUFFER);
+    MPI_Comm_attach_buffer(comm, room, sizeof room), buffered_exchange(comm);
+    MPI_Comm_flush_buffer(comm), MPI_Comm_iflush_buffer(comm, &requests[0]), MPI_Comm_detach_buffer_c(comm, &detached, &wide);
+    CHECK(detached == room && wide == sizeof room);
+    MPI_Comm_attach_buffer_c(comm, MPI_BUFFER_AUTOMATIC, 0), buffered_exchange(comm), MPI_Comm_detach_buffer(comm, &detached, &len);
+    CHECK(detached == MPI_BUFFER_AUTOMATIC);
+    MPI_Session_attach_buffer(session, room, sizeof room), buffered_exchange(comm);
+    MPI_Session_flush_buffer(session), MPI_Session_iflush_buffer(session, &requests[1]);
+    MPI_Session_detach_buffer_c(session, &detached, &wide), MPI_Session_attach_buffer_c(session, detached, wide);
+    MPI_Session_detach_buffer(session, &detached, &len);
+    CHECK(detached == room && len == sizeof room);
+    MPI_Buffer_attach(room, sizeof room), buffered_exchange(comm), MPI_Buffer_flush(), MPI_Buffer_iflush(&requests[2]);
+    MPI_Waitall(3, requests, MPI_STATUSES_IGNORE), MPI_Buffer_detach(&detached, &len);
+    EQUAL(MPI_Get_hw_resource_info(&info), MPI_SUCCESS);
+#ifdef DALSEGNO_MPI
+    EQUAL(MPI_Session_set_info(session, info), MPI_SUCCESS);
+#endif
+    MPI_Info_free(&info), MPI_Comm_free(&comm), MPI_Session_finalize(&session);
+}
+
 #endif
 
 int main(void) {
@@ -72,6 +126,8 @@ int main(void) {
     RUN(statuses);
     RUN(infos);
     RUN(pairs_and_error_codes);
+    RUN(statuses_of_several);
+    RUN_UNLESS_NATIVE(1, buffers_of_their_own);
 #endif
     /* A drill needs messages to kill at. */
     for (int round = 0; round < 4; round++) passed("a round");

@@ -43,6 +43,14 @@ grid = world.Create_cart([size], periods=[False])
 show(grid.neighbor_allgather(rank))
 grid.Free()
 
+cells = array("d", [0, 0])
+window = MPI.Win.Create(cells, cells.itemsize, comm=world)
+window.Fence()
+window.Accumulate(values[:1], right, 1)
+window.Fence()
+window.Free()
+show(list(cells))
+
 try:
     world.Send(values, size)
 except MPI.Exception as error:

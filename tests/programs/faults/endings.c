@@ -13,14 +13,16 @@ static void sends_to_no_rank(void) {
     if (rank == 1) MPI_Send(&rank, 1, MPI_INT, size, 0, WORLD);
 }
 
-static void opens_a_window(void) {
+static void puts_outside_an_epoch(void) {
     MPI_Win window;
-    if (rank == 1) MPI_Win_create(&rank, sizeof rank, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_create(&rank, sizeof rank, 1, MPI_INFO_NULL, WORLD, &window);
+    if (rank == 1) MPI_Put(&rank, 1, MPI_INT, 0, 0, 1, MPI_INT, window);
 }
 
-static void opens_a_file(void) {
+static void opens_a_missing_file(void) {
     MPI_File file;
-    if (rank == 1) MPI_File_open(WORLD, "file", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
+    MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
+    if (rank == 1) MPI_File_open(MPI_COMM_SELF, "missing", MPI_MODE_RDONLY, MPI_INFO_NULL, &file);
 }
 
 static void check_unsupported(int code, const char *call) {
@@ -34,11 +36,8 @@ static void check_unsupported(int code, const char *call) {
 /* This one ends well. */
 static void asks_what_is_supported(void) {
     MPI_Comm comm;
-    MPI_Win window;
-    void *base;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    check_unsupported(MPI_Intercomm_create(WORLD, 0, WORLD, 0, 0, &comm), "MPI_Intercomm_create");
-    check_unsupported(MPI_Win_allocate_shared(8, 1, MPI_INFO_NULL, WORLD, &base, &window), "MPI_Win_allocate_shared");
+    check_unsupported(MPI_Comm_connect("port", MPI_INFO_NULL, 0, WORLD, &comm), "MPI_Comm_connect");
     check_unsupported(MPI_Comm_spawn("true", MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, WORLD, &comm, MPI_ERRCODES_IGNORE),
                       "MPI_Comm_spawn");
 }
@@ -47,13 +46,13 @@ int main(int argc, char **argv) {
     int played = 0, provided;
     if (!strcmp(argv[1], "never_starts")) MPI_Barrier(WORLD);
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
-    EQUAL(provided, MPI_THREAD_SERIALIZED);
+    EQUAL(provided, MPI_THREAD_MULTIPLE);
     find_place();
     PLAY(aborts);
     PLAY(aborts_with_zero);
     PLAY(sends_to_no_rank);
-    PLAY(opens_a_window);
-    PLAY(opens_a_file);
+    PLAY(puts_outside_an_epoch);
+    PLAY(opens_a_missing_file);
     PLAY(asks_what_is_supported);
     CHECK(played);
     return MPI_Finalize();

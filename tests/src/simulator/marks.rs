@@ -44,6 +44,8 @@ marks! {
     MessageSetAside,
     SendReleased,
     BackgroundCollective,
+    WindowShared,
+    ServedBetweenCalls,
     // Logs
     SegmentReadFromDisk,
     EventRingFull,

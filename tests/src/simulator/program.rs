@@ -6,12 +6,13 @@
 mod background;
 mod memory;
 mod receiving;
+mod windows;
 
 use std::rc::Rc;
 
 use dalsegno_core::{
-    Completion, Context, Engine, Error, Filter, Group, LoanMut, Rank, Replay, RequestId, Result, SendMode,
-    Setup, Status, checksum,
+    Collectives, Communicators, Completion, Context, Engine, Error, Filter, Group, LoanMut, Rank, Replay,
+    RequestId, Result, SendMode, Setup, Status, checksum,
 };
 use dalsegno_examples::mix;
 use dalsegno_logging::{EventWriter, PayloadWriter};
@@ -204,6 +205,9 @@ impl<'a> Program<'a> {
         background.into_iter().try_for_each(|started| self.finish_collective(started, by_polling))?;
         if self.choice(9, None).is_multiple_of(6) {
             self.ask_and_answer(1 + self.choice(10, None) % 400)?;
+        }
+        if self.choice(11, None).is_multiple_of(6) {
+            self.share_a_window(self.choice(12, None))?;
         }
         self.read_clock();
 

@@ -64,6 +64,7 @@ fn check_in_c(abi: Abi, constant: &Constant, is_handle: bool) -> String {
         true => format!(
             "#ifdef {name}\nif ((long){name} != (long)MPI_DATATYPE_NULL) {{ SAME({name}, {ours}); }}\n#endif\n"
         ),
+        false if name == "MPI_ERR_SESSION" => format!("#if MPI_VERSION > 3\nSAME({name}, {ours});\n#endif\n"),
         false => format!("SAME({name}, {ours});\n"),
     }
 }

@@ -35,6 +35,7 @@ macro_rules! programs {
 programs! {
     attributes.c collectives.c communicators.c conversions.c datatypes.c environment.c errors.c large_counts.c
     operations.c packing.c point_to_point.c probes.c progress.c reductions.c requests.c topologies.c
+    files.c intercommunicators.c persistent.c sessions.c windows.c
     sample_sort.cpp mpif_header.f mpi_module.f90 f08_module.f90 fortran_arguments.f90 objects.py
 }
 
@@ -47,10 +48,11 @@ fn between_them_they_call_every_supported_function() {
         .into_iter()
         .filter(|file| file.ends_with(".c"))
         .map(|file| source("conformance").join(file));
-    // MPI_Abort has no place in a program that must succeed.
-    for file in files.chain([source("faults/endings.c")]) {
+    // These have the calls that another MPI answers otherwise, or that a drill cannot recover alone.
+    for file in files.chain(["endings.c", "one_sided.c", "tool.c"].map(|file| source("faults").join(file))) {
         // Debian's MPICH is too old for that one.
-        let builder = if file.ends_with("latest.c") { Builder::Dalsegno } else { Builder::Mpich };
+        let is_ours = file.ends_with("latest.c") || file.ends_with("one_sided.c") || file.ends_with("tool.c");
+        let builder = if is_ours { Builder::Dalsegno } else { Builder::Mpich };
         let imports = output_of(Command::new("nm").args(["-Duj"]).arg(builder.build(&file).path()));
         uncalled.retain(|name| !imports.lines().any(|import| import == name));
     }

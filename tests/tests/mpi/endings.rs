@@ -19,8 +19,8 @@ fn an_abort_gives_the_job_its_status() {
 fn a_fatal_error_names_its_call() {
     for (name, call) in [
         ("sends_to_no_rank", "MPI_Send"),
-        ("opens_a_window", "MPI_Win_create"),
-        ("opens_a_file", "MPI_File_open"),
+        ("puts_outside_an_epoch", "MPI_Put"),
+        ("opens_a_missing_file", "MPI_File_open"),
         ("never_starts", "MPI_Barrier"),
     ] {
         let run = play(name);

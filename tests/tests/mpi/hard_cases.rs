@@ -65,3 +65,16 @@ fn messages_over_2_and_4_gib() {
     passes("run -n 2", "over_2_gib", 1);
     passes("run -n 2", "over_4_gib", 1);
 }
+
+#[test]
+fn rare_and_wrong_uses_have_their_standard_outcomes() {
+    for transport in TRANSPORTS {
+        let run = recovered(case("corners.c", "").under(&format!("run -n 4 --transport {transport}")), 2);
+        assert_eq!(run.stdout.matches("passed").count(), 4 * 7);
+    }
+}
+
+#[test]
+fn the_tool_interface_has_no_variables() {
+    assert_eq!(case("tool.c", "").alone().succeeded().stdout, "0: the tool interface passed\n");
+}

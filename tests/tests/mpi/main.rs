@@ -7,6 +7,8 @@ mod conformance;
 mod endings;
 mod hard_cases;
 mod loading;
+mod one_sided;
+mod threads;
 
 use dalsegno_tests::mpi::{Builder, Program, source};
 

@@ -122,6 +122,7 @@ impl Listing {
             }
             Event::Matched { source: peer, .. }
             | Event::Probed { source: peer, .. }
+            | Event::Served { source: peer, .. }
             | Event::Acked { to: peer, .. } => (Some(peer), self.tag.is_none()),
             _ => (None, self.tag.is_none()),
         };

@@ -15,7 +15,17 @@ enum Binding {
 }
 
 /// These take a buffer only for its address.
-const ADDRESS_ONLY: [&str; 4] = ["Get_address", "Address", "Free_mem", "Buffer_attach"];
+const ADDRESS_ONLY: [&str; 9] = [
+    "Get_address",
+    "Address",
+    "Free_mem",
+    "Buffer_attach",
+    "Comm_attach_buffer",
+    "Session_attach_buffer",
+    "Win_create",
+    "Win_attach",
+    "Win_detach",
+];
 
 pub fn entry_points(abi: Abi, call: &Call) -> Vec<String> {
     let Some(parameters) = call.in_fortran() else { return Vec::new() };

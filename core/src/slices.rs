@@ -2,83 +2,127 @@
 
 use bytemuck::{Pod, cast_slice_mut};
 
-use super::Engine;
 use crate::{
-    Array, Datatype, Elementwise, Error, Group, Loan, LoanMut, NoCombine, Parts, Plan, Result, Run, View,
+    Array, Combine, Datatype, Elementwise, Engine, Error, Group, Loan, LoanMut, NoCombine, Parts, Plan,
+    Result, Run, View,
 };
 
-// Each call here runs its plan to the end, or fails so that the engine is unusable, before the
-// slices' borrows end. A plan writes to its outputs alone.
-impl<P: Parts> Engine<P> {
-    pub fn barrier(&mut self, group: &Group) -> Result<()> {
-        self.transfer(group, |plan| {
+/// An engine, or a way to one that several threads share.
+///
+/// Each call runs its plan to the end, or fails so that the engine is unusable, before the slices' borrows end. A plan
+/// writes to its outputs alone.
+pub trait Collectives: Sized {
+    type Parts: Parts;
+    type Error: From<Error>;
+
+    /// Makes a call, [interruptibly](Engine::interruptibly) if the engine is shared, and again until it is over.
+    fn with_engine<T>(
+        &mut self,
+        call: impl FnMut(&mut Engine<Self::Parts>) -> Result<T>,
+    ) -> std::result::Result<T, Self::Error>;
+
+    /// Runs the collective that `write` puts into a plan.
+    #[inline(always)]
+    fn perform(
+        &mut self,
+        group: &Group,
+        combine: &mut dyn Combine,
+        write: impl FnOnce(&mut Plan<'_>) -> Result<()>,
+    ) -> std::result::Result<(), Self::Error> {
+        let (mut write, mut suspended) = (Some(write), None);
+        self.with_engine(
+            #[inline(always)]
+            |engine| {
+                let mut plan = suspended.take().unwrap_or_else(|| engine.plan(group));
+                write.take().map_or(Ok(()), |write| write(&mut plan))?;
+                engine.run(plan, combine, &mut suspended)
+            },
+        )
+    }
+
+    fn barrier(&mut self, group: &Group) -> std::result::Result<(), Self::Error> {
+        self.perform(group, &mut NoCombine, |plan| {
             plan.barrier();
             Ok(())
         })
     }
 
-    pub fn broadcast(&mut self, group: &Group, buffer: &mut [u8], root: usize) -> Result<()> {
-        self.transfer(group, |plan| plan.broadcast(output(buffer), root))
+    fn broadcast(
+        &mut self,
+        group: &Group,
+        buffer: &mut [u8],
+        root: usize,
+    ) -> std::result::Result<(), Self::Error> {
+        self.perform(group, &mut NoCombine, |plan| plan.broadcast(output(buffer), root))
     }
 
     /// Fills `all` on `root` with every member's block, of `lens(member)` bytes. Elsewhere `all` and
     /// `lens` are ignored.
-    pub fn gather(
+    fn gather(
         &mut self,
         group: &Group,
         mine: &[u8],
         (all, lens): (&mut [u8], impl Fn(usize) -> usize),
         root: usize,
-    ) -> Result<()> {
+    ) -> std::result::Result<(), Self::Error> {
         let blocks = if group.me() == root { cut("gather", output(all), group, lens)? } else { Vec::new() };
-        self.transfer(group, |plan| plan.gather(Some(input(mine)), |member| blocks[member].clone(), root))
+        self.perform(group, &mut NoCombine, |plan| {
+            plan.gather(Some(input(mine)), |member| blocks[member].clone(), root)
+        })
     }
 
-    /// The reverse of [`Engine::gather`].
-    pub fn scatter(
+    /// The reverse of [`Collectives::gather`].
+    fn scatter(
         &mut self,
         group: &Group,
         (all, lens): (&[u8], impl Fn(usize) -> usize),
         mine: &mut [u8],
         root: usize,
-    ) -> Result<()> {
+    ) -> std::result::Result<(), Self::Error> {
         let blocks = if group.me() == root { cut("scatter", input(all), group, lens)? } else { Vec::new() };
-        self.transfer(group, |plan| plan.scatter(|member| blocks[member].clone(), Some(output(mine)), root))
+        self.perform(group, &mut NoCombine, |plan| {
+            plan.scatter(|member| blocks[member].clone(), Some(output(mine)), root)
+        })
     }
 
     /// Fills `all` on every member with every member's block. They are equally long.
-    pub fn allgather(&mut self, group: &Group, mine: &[u8], all: &mut [u8]) -> Result<()> {
+    fn allgather(
+        &mut self,
+        group: &Group,
+        mine: &[u8],
+        all: &mut [u8],
+    ) -> std::result::Result<(), Self::Error> {
         check_length("allgather", mine.len() * group.size(), all.len())?;
-        self.transfer(group, |plan| {
+        self.perform(group, &mut NoCombine, |plan| {
             plan.allgather(Some(input(mine)), output(all));
             Ok(())
         })
     }
 
-    /// As [`Engine::allgather`], with blocks of `lens(member)` bytes.
-    pub fn allgather_blocks(
+    /// As [`Collectives::allgather`], with blocks of `lens(member)` bytes.
+    fn allgather_blocks(
         &mut self,
         group: &Group,
         mine: &[u8],
         (all, lens): (&mut [u8], impl Fn(usize) -> usize),
-    ) -> Result<()> {
+    ) -> std::result::Result<(), Self::Error> {
         let blocks = cut("allgather", output(all), group, lens)?;
-        self.transfer(group, |plan| {
+        self.perform(group, &mut NoCombine, |plan| {
             plan.allgather_blocks(Some(input(mine)), |member| blocks[member].clone());
             Ok(())
         })
     }
 
     /// Block `i` of `outgoing` on member `j` becomes block `j` of `incoming` on member `i`.
-    pub fn all_to_all(
+    fn all_to_all(
         &mut self,
         group: &Group,
         (outgoing, outgoing_lens): (&[u8], impl Fn(usize) -> usize),
         (incoming, incoming_lens): (&mut [u8], impl Fn(usize) -> usize),
-    ) -> Result<()> {
+    ) -> std::result::Result<(), Self::Error> {
         let outgoing = cut("all-to-all", input(outgoing), group, outgoing_lens)?;
         let incoming = cut("all-to-all", output(incoming), group, incoming_lens)?;
-        self.transfer(group, |plan| {
+        self.perform(group, &mut NoCombine, |plan| {
             plan.all_to_all(|member| outgoing.get(member).cloned(), |member| incoming.get(member).cloned());
             Ok(())
         })
@@ -86,26 +130,26 @@ impl<P: Parts> Engine<P> {
 
     /// Replaces `values` on `root` with the combination of all members'. `combine` gets the lower
     /// members' value first.
-    pub fn reduce<T: Pod>(
+    fn reduce<T: Pod>(
         &mut self,
         group: &Group,
         values: &mut [T],
         root: usize,
         combine: impl Fn(T, T) -> T,
-    ) -> Result<()> {
-        self.fold(group, values, combine, |plan, values| {
+    ) -> std::result::Result<(), Self::Error> {
+        fold(self, group, values, combine, |plan, values| {
             plan.reduce(values, (group.me() == root).then_some(values), root)
         })
     }
 
-    /// As [`Engine::reduce`], with the result on every member.
-    pub fn allreduce<T: Pod>(
+    /// As [`Collectives::reduce`], with the result on every member.
+    fn allreduce<T: Pod>(
         &mut self,
         group: &Group,
         values: &mut [T],
         combine: impl Fn(T, T) -> T,
-    ) -> Result<()> {
-        self.fold(group, values, combine, |plan, values| {
+    ) -> std::result::Result<(), Self::Error> {
+        fold(self, group, values, combine, |plan, values| {
             plan.allreduce(values, values);
             Ok(())
         })
@@ -113,56 +157,57 @@ impl<P: Parts> Engine<P> {
 
     /// Replaces `values` with the combination of all lower members', and with `inclusive` this
     /// one's too. Without it, member 0's are left alone.
-    pub fn scan<T: Pod>(
+    fn scan<T: Pod>(
         &mut self,
         group: &Group,
         values: &mut [T],
         inclusive: bool,
         combine: impl Fn(T, T) -> T,
-    ) -> Result<()> {
-        self.fold(group, values, combine, |plan, values| {
+    ) -> std::result::Result<(), Self::Error> {
+        fold(self, group, values, combine, |plan, values| {
             plan.scan(values, values, inclusive);
             Ok(())
         })
     }
 
     /// Leaves this member's `counts(member)` elements of the result at the start of `values`.
-    pub fn reduce_scatter<T: Pod>(
+    fn reduce_scatter<T: Pod>(
         &mut self,
         group: &Group,
         values: &mut [T],
         counts: impl Fn(usize) -> usize,
         combine: impl Fn(T, T) -> T,
-    ) -> Result<()> {
+    ) -> std::result::Result<(), Self::Error> {
         let wanted = (0..group.size()).map(&counts).fold(0, usize::saturating_add);
         check_length("reduce-scatter", wanted.saturating_mul(size_of::<T>()), size_of_val(values))?;
-        self.fold(group, values, combine, |plan, values| {
+        fold(self, group, values, combine, |plan, values| {
             plan.reduce_scatter(values, values.part(0..counts(group.me())), counts);
             Ok(())
         })
     }
+}
 
-    fn transfer(&mut self, group: &Group, write: impl FnOnce(&mut Plan<'_>) -> Result<()>) -> Result<()> {
-        let mut plan = self.plan(group);
-        write(&mut plan)?;
-        self.run(plan, &mut NoCombine)
-    }
+impl<P: Parts> Collectives for Engine<P> {
+    type Parts = P;
+    type Error = Error;
 
-    fn fold<T: Pod>(
-        &mut self,
-        group: &Group,
-        values: &mut [T],
-        combine: impl Fn(T, T) -> T,
-        write: impl FnOnce(&mut Plan<'_>, Array<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let (datatype, count) = (Datatype::basic(0, size_of::<T>(), align_of::<T>()), values.len());
-        let mut plan = self.plan(group);
-        // SAFETY: the plan is run before the borrow ends.
-        write(&mut plan, unsafe {
-            Array::new(cast_slice_mut::<T, u8>(values).as_mut_ptr(), count, &datatype)
-        }?)?;
-        self.run(plan, &mut Elementwise::new(combine))
+    #[inline(always)]
+    fn with_engine<T>(&mut self, mut call: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        call(self)
     }
+}
+
+pub(crate) fn fold<C: Collectives, T: Pod>(
+    engine: &mut C,
+    group: &Group,
+    values: &mut [T],
+    combine: impl Fn(T, T) -> T,
+    write: impl FnOnce(&mut Plan<'_>, Array<'_>) -> Result<()>,
+) -> std::result::Result<(), C::Error> {
+    let (datatype, count) = (Datatype::basic(0, size_of::<T>(), align_of::<T>()), values.len());
+    // SAFETY: the plan is run before the borrow ends.
+    let array = unsafe { Array::new(cast_slice_mut::<T, u8>(values).as_mut_ptr(), count, &datatype) }?;
+    engine.perform(group, &mut Elementwise::new(combine), |plan| write(plan, array))
 }
 
 fn input(bytes: &[u8]) -> View {
