@@ -93,7 +93,7 @@ int main(void) {
     MPI_Intercomm_create(half, 0, WORLD, !side, 17, &inter);
     RUN(groups);
     RUN(point_to_point);
-    RUN_UNLESS_NATIVE(!IS_OPEN_MPI && !IS_OTHER_MPICH, collectives);
+    RUN_UNLESS_NATIVE(!IS_OPEN_MPI, collectives);
     RUN(derived);
     RUN_UNLESS_NATIVE(1, refusals);
     MPI_Comm_free(&inter), MPI_Comm_free(&half);
