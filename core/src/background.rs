@@ -62,7 +62,7 @@ impl Background {
                     return background.repeat(progress).map(|()| true);
                 }
                 let moved = background.serve(progress)?;
-                // A replay keeps the order in which the threads have come.
+                // No wait gave way in the history, or the rank would not be replayed.
                 let gives_way = background.is_interruptible
                     && progress.pml.endpoint.host.must_give_way(moved)
                     && !progress.history().is_replaying();

@@ -17,8 +17,7 @@ use crate::{languages, process, saved};
 /// The id under which the library keeps its own state.
 const OWN: i32 = i32::MIN;
 
-static REGIONS: Serialized<RefCell<BTreeMap<i32, (Address, usize)>>> =
-    Serialized(RefCell::new(BTreeMap::new()));
+static REGIONS: Serialized<RefCell<saved::Regions>> = Serialized(RefCell::new(BTreeMap::new()));
 static RESTORED: Serialized<RefCell<Vec<u8>>> = Serialized(RefCell::new(Vec::new()));
 static LAST_ERROR: Serialized<RefCell<Option<CString>>> = Serialized(RefCell::new(None));
 
@@ -102,7 +101,8 @@ fn checkpoint(beside: &[u8]) -> Result<()> {
 }
 
 fn save(beside: &[u8]) -> Result<()> {
-    let (regions, own) = (REGIONS.0.borrow(), saved::save()?);
+    let regions = REGIONS.0.borrow();
+    let own = saved::save(&regions)?;
     let contents = regions.iter().map(|(&id, &(data, len))| Ok((id, Bytes::new(data.slice(len)?))));
     let contents = contents.chain(own.as_deref().map(|own| Ok((OWN, Bytes::new(own)))));
     let state = (contents.collect::<Result<BTreeMap<_, _>>>()?, Bytes::new(beside));
@@ -123,8 +123,9 @@ fn go_on(restored: Out<i32>) -> Result<()> {
     }
     let Some((mut regions, beside)) = found else { return Ok(()) };
     // The library has gone on to the checkpoint, so a program that went on without would be wrong.
+    let own = regions.remove(&OWN);
     if let Err(failure) =
-        regions.remove(&OWN).map_or(Ok(()), |own| saved::restore(&own)).and_then(|()| fill(&regions))
+        fill(&regions).and_then(|()| own.map_or(Ok(()), |own| saved::restore(&own, &REGIONS.0.borrow())))
     {
         process::fail(failure.0.code, format_args!("cannot restore: {}", failure.0.text));
     }

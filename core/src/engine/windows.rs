@@ -65,6 +65,11 @@ impl<P: Parts> Engine<P> {
         })
     }
 
+    /// The offsets of each part that is attached, with the address of its start.
+    pub fn exposed(&mut self, window: Context) -> Result<Vec<(Range<i64>, *mut u8)>> {
+        self.window(window).map(|window| window.memory.parts().collect())
+    }
+
     pub fn target_state(&mut self, window: Context) -> Result<&mut TargetState> {
         self.window(window).map(|window| &mut window.state)
     }

@@ -31,6 +31,11 @@ impl Exposed {
         self.parts.remove(&start);
     }
 
+    /// The offsets of each part, with the address of its start.
+    pub fn parts(&self) -> impl Iterator<Item = (Range<i64>, *mut u8)> {
+        self.parts.iter().map(|(&start, &end)| (start..end, self.origin.wrapping_offset(start as isize)))
+    }
+
     /// `None` unless all of it is exposed.
     pub fn view(&self, pattern: Pattern) -> Option<View> {
         let mut is_within = true;

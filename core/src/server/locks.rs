@@ -1,4 +1,4 @@
-//! A window's lock at its target. It is granted in the order of asking, so no writer starves.
+//! A window's lock at its target. It is granted in the order of asking, so that a writer does not starve.
 
 use std::collections::VecDeque;
 
@@ -17,6 +17,11 @@ pub(super) struct Lock {
 impl Lock {
     pub fn ask(&mut self, origin: Rank, is_exclusive: bool) {
         self.waiting.push_back((origin, is_exclusive));
+    }
+
+    /// For a reader that holds another lock. Behind a writer, it could be waiting for a reader that waits for that one.
+    pub fn ask_first(&mut self, origin: Rank) {
+        self.waiting.push_front((origin, false));
     }
 
     pub fn release(&mut self) {

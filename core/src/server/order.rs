@@ -39,6 +39,8 @@ pub enum Synchronization {
     Lock {
         is_exclusive: bool,
     },
+    /// A shared lock for an origin that holds another of the window's.
+    LockFurther,
     Unlock,
     Flush,
     /// Ends an access epoch that the target waits for. It has no reply.

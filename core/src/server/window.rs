@@ -34,6 +34,7 @@ impl TargetState {
     ) {
         match call {
             Synchronization::Lock { is_exclusive } => self.lock.ask(origin, is_exclusive),
+            Synchronization::LockFurther => self.lock.ask_first(origin),
             Synchronization::Unlock => self.lock.release(),
             Synchronization::Flush => {}
             Synchronization::Complete => self.completions += 1,

@@ -8,8 +8,6 @@ use super::prelude::*;
 use crate::objects::GROUPS;
 use crate::windows::{Permission, WINDOWS, Window};
 
-const SHARED_LOCK: Synchronization = Synchronization::Lock { is_exclusive: false };
-
 pub fn win_fence(assert: i32, win: WinHandle) -> Result<()> {
     let window = WINDOWS.get(win)?;
     check_assertion(assert, &[MPI_MODE_NOSTORE, MPI_MODE_NOPUT, MPI_MODE_NOPRECEDE, MPI_MODE_NOSUCCEED])?;
@@ -84,11 +82,7 @@ pub fn win_lock(lock_type: LockType, rank: Peer, assert: i32, win: WinHandle) ->
     let Some((target, rank)) = window.target(rank)? else { return Ok(()) };
     window.epochs.borrow_mut().lock(target, permission)?;
     if permission == Permission::Awaited {
-        synchronize(
-            &window,
-            target,
-            Synchronization::Lock { is_exclusive: lock_type == MPI_LOCK_EXCLUSIVE },
-        )?;
+        ask_for_lock(&window, target, lock_type == MPI_LOCK_EXCLUSIVE)?;
     }
     obtain(&window, (target, rank))
 }
@@ -152,7 +146,7 @@ pub(super) fn obtain(window: &Window, (target, rank): (usize, Rank)) -> Result<(
     let permission = window.epochs.borrow_mut().permission(target)?;
     if permission == Permission::Unasked {
         window.epochs.borrow_mut().note(target, Permission::Awaited);
-        synchronize(window, target, SHARED_LOCK)?;
+        ask_for_lock(window, target, false)?;
     }
     if matches!(permission, Permission::Unasked | Permission::Awaited) {
         await_replies(window, Some(rank))?;
@@ -164,6 +158,12 @@ pub(super) fn obtain(window: &Window, (target, rank): (usize, Rank)) -> Result<(
 #[inline]
 pub(crate) fn await_replies(window: &Window, target: Option<Rank>) -> Result<()> {
     waiting(|engine| engine.await_replies(window.context(), target))
+}
+
+fn ask_for_lock(window: &Window, target: usize, is_exclusive: bool) -> Result<()> {
+    let is_further = !is_exclusive && window.epochs.borrow().holds_another(target);
+    let call = if is_further { Synchronization::LockFurther } else { Synchronization::Lock { is_exclusive } };
+    synchronize(window, target, call)
 }
 
 fn synchronize(window: &Window, target: usize, call: Synchronization) -> Result<()> {

@@ -55,6 +55,10 @@ impl Epochs {
         }
     }
 
+    pub fn holds_another(&self, target: usize) -> bool {
+        self.targets.keys().any(|&other| other != target)
+    }
+
     pub fn note(&mut self, target: usize, permission: Permission) {
         self.targets.insert(target, permission);
     }

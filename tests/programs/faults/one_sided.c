@@ -60,6 +60,46 @@ static void across_checkpoints(void) {
     MPI_File_close(&file);
 }
 
+/* A checkpoint needs the window's memory, and keeps what is attached. */
+static void attached_across_a_checkpoint(void) {
+    long one = 1;
+    int restored;
+    MPI_Aint first;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window), MPI_Win_attach(window, &one, sizeof one);
+    MPI_Get_address(cells, &first), MPI_Bcast(&first, 1, MPI_AINT, 0, WORLD);
+    dalsegno_protect(0, cells, sizeof cells), dalsegno_restore(&restored);
+    EQUAL(restored, life > 0);
+    if (!restored) {
+        CHECK(dalsegno_checkpoint() != 0 && strstr(dalsegno_last_error(), "no protected region"));
+        MPI_Win_detach(window, &one), MPI_Win_attach(window, cells + 1, sizeof *cells);
+        EQUAL(dalsegno_checkpoint(), 0);
+    }
+    if (rank == 0) die_in_life(0);
+    MPI_Win_fence(0, window), MPI_Accumulate(&one, 1, MPI_LONG, 0, first + sizeof *cells, 1, MPI_LONG, MPI_SUM, window);
+    MPI_Win_fence(0, window);
+    EQUAL(cells[1], rank ? 0 : size);
+    EQUAL(dalsegno_checkpoint(), 0);
+    MPI_Win_free(&window);
+}
+
+/* Ranks 0 and 1 each hold their own lock, for which a writer waits, and then need each other's. */
+static void readers_cross(void) {
+    long one = 1;
+    expose();
+    if (rank < 2) MPI_Win_lock_all(0, window);
+    MPI_Barrier(WORLD);
+    if (rank < 2) {
+        /* No call tells that a lock has been asked for. Were this too short, the test would only be weaker. */
+        await_flag("2"), await_flag("3"), usleep(200000), MPI_Win_sync(window);
+        MPI_Accumulate(&one, 1, MPI_LONG, 1 - rank, 0, 1, MPI_LONG, MPI_SUM, window), MPI_Win_unlock_all(window);
+    } else {
+        raise_flag(rank == 2 ? "2" : "3"), MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank - 2, 0, window);
+        MPI_Accumulate(&one, 1, MPI_LONG, rank - 2, 0, 1, MPI_LONG, MPI_SUM, window), MPI_Win_unlock(rank - 2, window);
+    }
+    MPI_Win_free(&window);
+    EQUAL(cells[0], rank < 2 ? 2 : 0);
+}
+
 /* Rank 1 holds the lock, and rank 2 waits for it, when `victim` dies. */
 static void lock_is_held_through_the_death_of(int victim) {
     long value;
@@ -139,6 +179,8 @@ int main(int argc, char **argv) {
     start_stage();
     PLAY(tickets);
     PLAY(across_checkpoints);
+    PLAY(attached_across_a_checkpoint);
+    PLAY(readers_cross);
     PLAY(dead_holder);
     PLAY(dead_target);
     PLAY(computing_target);

@@ -30,6 +30,13 @@ fn each_ticket_is_drawn_once_through_200_kills() {
 #[test]
 fn windows_epochs_and_files_go_on_from_a_checkpoint() {
     restarts_only("across_checkpoints", [1, 1, 1], |_| {});
+    restarts_only("attached_across_a_checkpoint", [1, 0, 0], |_| {});
+}
+
+#[test]
+fn readers_that_need_each_others_locks_pass_the_writers_that_wait() {
+    let run = recovered(case("one_sided.c", "readers_cross").under("run -n 4"), 0);
+    assert_eq!(run.stdout.matches("passed").count(), 4);
 }
 
 #[test]
