@@ -13,7 +13,9 @@ def windows_and_files(bench: Bench, shrink: int) -> Iterator[str]:
     yield heading("One-sided calls and MPI-IO, in µs", columns)
     path, mib = bench.folder / "stripes", WRITTEN_MIB // shrink
     works: dict[str, list[object]] = {
-        f"{kind}, {size(length)}": [kind, length] for length in (8, MIB) for kind in ("put", "get", "accumulate")
+        f"{kind}, {size(length)}": [kind, length]
+        for length in (8, MIB)
+        for kind in ("put", "get", "accumulate")
     }
     works[f"strided write, {size(mib * MIB)}"] = ["write", mib, path]
     for name, arguments in works.items():

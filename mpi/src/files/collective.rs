@@ -92,7 +92,6 @@ pub fn transfer(
             .map(Pattern::bounds)
             .reduce(|one, other| one.start.min(other.start)..one.end.max(other.end))
             .unwrap_or_default();
-        buffer.clear();
         buffer.resize((held.end - held.start) as usize, 0);
         if direction == Direction::Read {
             failure = failure.or(file.storage.read(held.start, &mut buffer).err());
