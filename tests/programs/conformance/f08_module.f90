@@ -91,6 +91,9 @@ contains
     call MPI_File_open(MPI_COMM_WORLD, 'numbers   ', MPI_MODE_CREATE + MPI_MODE_RDWR, MPI_INFO_NULL, file)
     call MPI_File_set_view(file, 12_MPI_OFFSET_KIND * rank, MPI_INTEGER, MPI_INTEGER, 'native', MPI_INFO_NULL)
     call MPI_File_write_all(file, out(1:5:2), 3, MPI_INTEGER, status)
+    call MPI_File_sync(file)
+    call MPI_Barrier(MPI_COMM_WORLD)
+    call MPI_File_sync(file)
     call MPI_File_read_at(file, 0_MPI_OFFSET_KIND, back, 3, MPI_INTEGER, status)
     call MPI_File_close(file)
     if (any(back /= out(1:5:2)) .or. file /= MPI_FILE_NULL) error stop 'wrong file'
