@@ -2,7 +2,7 @@
 #include "../check.h"
 
 #define N 6
-/* MPICH 4.0 misplaces an allocated window whose size is no multiple of 16. */
+/* Its bytes are a multiple of 16, or MPICH 4.0 fails with it. */
 #define CELLS (2 * LARGE + 2)
 
 enum { CREATED, ALLOCATED, DYNAMIC };
@@ -194,7 +194,8 @@ static void wrong_epochs_and_arguments(void) {
 
 int main(void) {
     start();
-    RUN(each_kind);
+    /* Under MPICH 4.0, a long get is sometimes wrong after its fence. */
+    RUN_UNLESS_NATIVE(!IS_OPEN_MPI && !IS_OTHER_MPICH, each_kind);
     RUN(properties);
     RUN_UNLESS_NATIVE(1, wrong_epochs_and_arguments);
     return MPI_Finalize();
