@@ -20,8 +20,7 @@ pub fn psend_init(
     info: InfoHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
-    check_hints(info)
-        .and_then(|()| prepare(true, (buf, partitions, count, datatype), dest, tag, comm, request))
+    prepare(true, (buf, partitions, count, datatype), dest, tag, comm, info, request)
 }
 
 pub fn precv_init(
@@ -35,8 +34,7 @@ pub fn precv_init(
     info: InfoHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
-    check_hints(info)
-        .and_then(|()| prepare(false, (buf, partitions, count, datatype), source, tag, comm, request))
+    prepare(false, (buf, partitions, count, datatype), source, tag, comm, info, request)
 }
 
 pub fn pready(partition: i32, request: RequestHandle) -> Result<()> {
@@ -77,8 +75,10 @@ fn prepare(
     peer: Peer,
     tag: Tag,
     comm: CommHandle,
+    info: InfoHandle,
     request: Out<RequestHandle>,
 ) -> Result<()> {
+    check_hints(info)?;
     let (comm, partitions, request) = (COMMS.get(comm)?, length(partitions)?, request.cell()?);
     let buffer = super::blocks::Blocks::whole(buf, count, datatype, partitions)?;
     let channel = (comm.group()?.collective_context(), comm.destination(peer)?, is_send, tag.checked()?);

@@ -28,11 +28,7 @@ pub fn win_allocate(
     baseptr: Opaque,
     win: Out<WinHandle>,
 ) -> Result<()> {
-    baseptr.set(0, Width::Pointer)?;
-    baseptr.set(
-        open(comm, MPI_WIN_FLAVOR_ALLOCATE, (Address::NULL, size, disp_unit), info, win)?.value(),
-        Width::Pointer,
-    )
+    allocate(comm, MPI_WIN_FLAVOR_ALLOCATE, (size, disp_unit), info, baseptr, win)
 }
 
 pub fn win_allocate_shared(
@@ -43,11 +39,7 @@ pub fn win_allocate_shared(
     baseptr: Opaque,
     win: Out<WinHandle>,
 ) -> Result<()> {
-    baseptr.set(0, Width::Pointer)?;
-    baseptr.set(
-        open(comm, MPI_WIN_FLAVOR_SHARED, (Address::NULL, size, disp_unit), info, win)?.value(),
-        Width::Pointer,
-    )
+    allocate(comm, MPI_WIN_FLAVOR_SHARED, (size, disp_unit), info, baseptr, win)
 }
 
 /// Of a window that is not shared, a rank can reach only its own part.
@@ -119,6 +111,19 @@ pub fn win_set_name(win: WinHandle, win_name: Text) -> Result<()> {
 
 pub fn win_get_name(win: WinHandle, win_name: TextOut, resultlen: Out<i32>) -> Result<()> {
     resultlen.set(win_name.set(MPI_MAX_OBJECT_NAME.get(), &WINDOWS.get(win)?.name.borrow())?)
+}
+
+fn allocate(
+    comm: CommHandle,
+    flavor: Flavor,
+    (size, unit): (i64, i64),
+    info: InfoHandle,
+    baseptr: Opaque,
+    win: Out<WinHandle>,
+) -> Result<()> {
+    // A null pointer is refused before the window is made.
+    baseptr.set(0, Width::Pointer)?;
+    baseptr.set(open(comm, flavor, (Address::NULL, size, unit), info, win)?.value(), Width::Pointer)
 }
 
 /// Returns the base of this rank's part.
