@@ -109,9 +109,7 @@ impl UndoLog {
         *locked(&self.has_ended) = true;
         match disposal {
             Disposal::Remove => self.folder.remove_stashes(),
-            Disposal::Keep | Disposal::Leave => {
-                _ = self.folder.tend(self.host.as_deref(), config.id.block, 0)
-            }
+            Disposal::Keep | Disposal::Leave => self.folder.close(self.host.as_deref(), config.id.block),
         }
     }
 

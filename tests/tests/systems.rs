@@ -106,12 +106,12 @@ fn after_a_loss_of_power_a_line_has_its_files() {
         cd mounted && echo previous >out && sync -f .
         STALL=1 "$DALSEGNO" run -n 3 --job-dir job "$PROGRAM" with_helpers >printed &
         until test -e ../flags/stalled; do kill -0 $! && sleep 0.01; done
-        # Changes beyond the line are safe to lose only once their records have been synced, which renews this file.
-        for round in 1 2; do
-            touch ../now && until test job/job-undo/shared/block-0/alive -nt ../now; do sleep 0.01; done
-        done
+        # Once the agent stands still, no record is synced but by its writer. The changes beyond the line reach the disk.
+        until test $(grep -c 'step 44' printed) = 3; do sleep 0.01; done
+        kill -STOP $(pgrep -P $!) && sync job/job-undo/output && find . -path ./job -prune -o \( -type f -o -type d \) -exec sync {} +
         until cmp -s ../disk ../left; do cp ../disk ../left; done
         kill -9 $! && cd .. && umount -l mounted && mount -o loop left mounted
+        cat /proc/sys/kernel/random/uuid >next-boot && mount --bind next-boot /proc/sys/kernel/random/boot_id
         (cd mounted && "$DALSEGNO" resume job >>printed)
         for folder in expected mounted; do sort -o $folder/printed $folder/printed; done
         diff -r --no-dereference -x job -x lost+found expected mounted >&2

@@ -76,6 +76,16 @@ pub enum Change {
     },
     /// Someone else has changed it after the job's change of this rank and generation, and before its next.
     Foreign,
+    /// Bytes that are likely to be overwritten next.
+    SavedAhead {
+        file: FileId,
+        range: Range<u64>,
+        source: Source,
+    },
+    /// What is born in this folder at these times may be the job's.
+    CreatesAhead {
+        born: Range<u64>,
+    },
 }
 
 /// Where saved bytes are.
@@ -125,6 +135,8 @@ impl Progress {
     /// In `failed`, which is otherwise zero in a record that has been read: the record has been compared with those
     /// before it.
     pub const COMPARED: u64 = 2;
+    /// In `start`, for saved bytes: they may not have reached the disk.
+    pub const UNSYNCED: u64 = 1;
 }
 
 impl Entry {
@@ -143,6 +155,10 @@ impl Entry {
 
     pub fn is_in_doubt(&self) -> bool {
         self.progress.doubt != 0
+    }
+
+    pub fn is_ahead(&self) -> bool {
+        matches!(self.change, Change::SavedAhead { .. } | Change::CreatesAhead { .. })
     }
 
     pub fn doubted_len(&self) -> u64 {

@@ -30,6 +30,8 @@ pub enum Conflict {
     NotKept,
     #[error("one rank changed it before the recovery line, after another had changed it beyond the line")]
     Tangled,
+    #[error("it was created just before a loss of power, by the job or by someone else")]
+    Unrecorded,
 }
 
 pub(crate) trait OnFile<T> {

@@ -153,9 +153,21 @@ pub fn children(folder: &Path) -> Vec<PathBuf> {
     names.filter(|name| name != "." && name != "..").map(|name| folder.join(name)).collect()
 }
 
-/// A server has none of it until then, and reports a full disk only then.
-pub fn sync_if_remote(file: impl AsFd) -> Result<()> {
-    if remote::is_local_file(&file) { Ok(()) } else { rustix::fs::fdatasync(file) }
+/// Of one of the undo log's own files.
+pub fn sync_data(path: &Path) -> Result<()> {
+    #[cfg(test)]
+    crate::tests::outage::note_synced(path);
+    open(path, OFlags::RDONLY).and_then(|file| rustix::io::retry_on_intr(|| rustix::fs::fdatasync(&file)))
+}
+
+/// fsync(2): its names are safe from then on. A server's are at once.
+pub fn sync_folder(path: &Path) -> Result<()> {
+    let folder = open(path, OFlags::DIRECTORY)?;
+    if remote::is_local_file(&folder) {
+        rustix::io::retry_on_intr(|| rustix::fs::fsync(&folder))
+    } else {
+        Ok(())
+    }
 }
 
 /// Fewer bytes if the file ends first.

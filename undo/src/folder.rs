@@ -1,13 +1,13 @@
 //! Where a job's undo log is.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
 use crate::error::{OnFile, Result};
 use crate::file::{self, children};
 use crate::stash;
-use crate::volume::{SEGMENT, Volume};
+use crate::volume::{SEGMENT, SYNCED, Volume};
 
 /// How the name begins of each folder that a job keeps among the user's files. Its processes are not shown those.
 pub const HIDDEN: &str = ".dalsegno-undo-";
@@ -59,6 +59,14 @@ impl Folder {
         folders.map(stored).sum()
     }
 
+    /// The block's processes have ended, so a loss of power can take none of their records from here on.
+    pub fn close(&self, host: Option<&str>, block: usize) {
+        self.tend(host, block, 0);
+        for host in [None].into_iter().chain(host.map(Some)) {
+            let _ = file::create(&self.volume(host).block(block).join(SYNCED));
+        }
+    }
+
     /// Removes the links that it keeps elsewhere on this node. What cannot be removed only takes space.
     pub fn remove_stashes(&self) {
         children(&self.path).iter().for_each(|volume| stash::remove_all(volume, self.job));
@@ -68,6 +76,10 @@ impl Folder {
         self.remove_stashes();
         let _ = std::fs::remove_dir_all(&self.path);
     }
+}
+
+pub(crate) fn is_hidden(path: &Path) -> bool {
+    path.iter().any(|part| part.as_encoded_bytes().starts_with(HIDDEN.as_bytes()))
 }
 
 pub(crate) fn volume_name(host: Option<&str>) -> String {

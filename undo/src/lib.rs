@@ -12,6 +12,7 @@ mod error;
 mod file;
 mod folder;
 mod foreign;
+mod outage;
 mod plan;
 mod ranges;
 mod reader;

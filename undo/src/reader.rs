@@ -68,7 +68,7 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
             file::write_at(&copy, block.start, &file::read_at(source, block.start, block.end - block.start)?)
         })
     })??;
-    file::sync_if_remote(&copy)?;
+    rustix::fs::fdatasync(&copy)?;
     rustix::fs::fchmod(&copy, Mode::from_raw_mode(status.permissions))?;
     file::set_modified(&copy, status.version.modified)
 }

@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use dalsegno_core::checksum;
 use dalsegno_os::{Extent, Region, SharedFile};
 use dalsegno_recovery::codec;
-use rustix::fs::OFlags;
 
 use crate::entry::{Entry, Progress};
 use crate::error::{Error, OnFile, Result};
 use crate::file::{self, FileId};
+use crate::outage;
 
 pub const MAGIC: [u8; 8] = *b"dsundo\0\x01";
 /// One that has had no record for so many nanoseconds gets no more, though it is not closed.
@@ -21,6 +21,8 @@ pub const ABANDONED_AFTER: u64 = 600_000_000_000;
 const HEADER: usize = 16;
 /// The length and the checksum of the body, and the progress.
 const FRAME: usize = 8 + size_of::<Progress>();
+/// A disk writes at least this much whole.
+const SECTOR: usize = 512;
 
 pub struct Segment {
     pub path: PathBuf,
@@ -107,10 +109,6 @@ impl Segment {
     pub fn close(self) {
         self.memory.word(8).store(1, Release);
     }
-
-    pub fn sync(&self) -> Result<()> {
-        file::open(&self.path, OFlags::RDWR).and_then(rustix::fs::fdatasync).on_file("sync", &self.path)
-    }
 }
 
 /// Also returns whether it is closed. Changes that have failed are left out.
@@ -121,17 +119,24 @@ pub fn read(path: &Path) -> Result<(Vec<Entry>, bool)> {
         return Ok((Vec::new(), false));
     };
     if header[..8] != MAGIC {
-        return Err(damaged());
+        let is_unwritten = header == &[0; HEADER] && outage::has_struck(path);
+        return if is_unwritten { Ok((Vec::new(), false)) } else { Err(damaged()) };
     }
     let mut entries = Vec::new();
     while let Some((frame, after)) =
         rest.split_first_chunk::<FRAME>().filter(|(frame, _)| frame[..8] != [0; 8])
     {
         let word: u64 = bytemuck::pod_read_unaligned(&frame[..8]);
-        let body = after
-            .get(..(word >> 32) as usize)
-            .filter(|body| checksum(0, body) == word as u32)
-            .ok_or_else(damaged)?;
+        let body = after.get(..(word >> 32) as usize).ok_or_else(damaged)?;
+        if checksum(0, body) != word as u32 {
+            let start = bytes.len() - after.len();
+            let sectors = bytes[..start + body.len()].chunks(SECTOR);
+            let is_torn = sectors.skip(start / SECTOR).any(|sector| sector.iter().all(|&byte| byte == 0));
+            if is_torn && outage::has_struck(path) {
+                break;
+            }
+            return Err(damaged());
+        }
         let (rank, generation, at, path, change) = codec::decode(body).map_err(|_| damaged())?;
         let progress: Progress = bytemuck::pod_read_unaligned(&frame[8..]);
         entries.extend((progress.failed == 0).then_some(Entry {

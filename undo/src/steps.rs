@@ -151,7 +151,8 @@ fn rewrite(
     file.set_len(to.len).on_file("cut back", path)?;
     // Only its owner may.
     let _ = file::set_modified(&file, to.modified);
-    file::sync_if_remote(&file).on_file("sync", path)
+    // The count of steps must not reach the disk before these bytes.
+    file.sync_all().on_file("sync", path)
 }
 
 fn rename_to_a_free_name(from: &Path, to: &Path) -> rustix::io::Result<()> {

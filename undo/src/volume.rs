@@ -18,12 +18,15 @@ use crate::entry::{Change, Entry, Source, StoredPath};
 use crate::error::{Error, OnFile, Result};
 use crate::file::{self, Status, children};
 use crate::foreign;
+use crate::outage::{self, Outage};
 use crate::plan::Plan;
 use crate::segment::{self, ABANDONED_AFTER, MAGIC};
 use crate::stash;
 
 /// An agent rewrites it while its ranks run.
 pub(crate) const ALIVE: &str = "alive";
+/// It is there once a block's processes have ended, and all their records are on disk.
+pub(crate) const SYNCED: &str = "synced";
 pub(crate) const SEGMENT: &str = "segment";
 const BASE: &str = "base";
 const BLOCK: &str = "block-";
@@ -64,13 +67,15 @@ impl Volume {
         if let Some(interrupted) = self.interrupted(target)? {
             interrupted.carry_out()?;
         }
-        let mut base = self.read_base()?;
+        let (mut base, mut has_lost_power) = (self.read_base()?, false);
         for (name, entries, _) in self.read_segments(&base, true)? {
+            has_lost_power |= outage::has_struck(&self.path.join(&*name));
             base.entries.extend(entries);
             base.absorbed.insert(name);
         }
-        foreign::mark(&mut base.entries, &[], u64::MAX);
-        Plan::new(self.clone(), base, target)
+        let outage = has_lost_power.then(|| Outage::after(&base.entries, self.last_alive()));
+        foreign::mark(&mut base.entries, &[], outage.map_or(u64::MAX, Outage::known_until));
+        Plan::new(self.clone(), base, target, outage)
     }
 
     /// Frees what only a line before this one would need. The beginning can still be returned to.
@@ -101,6 +106,7 @@ impl Volume {
             return Ok(());
         }
         let needed: BTreeSet<_> = base.entries.iter().filter_map(|entry| self.file_of(entry)).collect();
+        base.entries.retain(|entry| !entry.is_ahead());
         foreign::mark(&mut base.entries, &open, known_until);
         base.entries = compact(base.entries, &open, is_old);
         let kept: BTreeSet<_> =
@@ -144,7 +150,8 @@ impl Volume {
         let _ = std::fs::remove_file(&draft);
         let mut file = std::fs::File::from(file::create(&draft).on_file("create", &draft)?);
         file.write_all(&bytes).and_then(|()| file.sync_data()).on_file("write", &draft)?;
-        std::fs::rename(&draft, &path).on_file("replace", &path)
+        std::fs::rename(&draft, &path).on_file("replace", &path)?;
+        file::sync_folder(&self.path).on_file("sync", &self.path)
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
@@ -213,7 +220,8 @@ impl Volume {
     pub(crate) fn file_of(&self, entry: &Entry) -> Option<PathBuf> {
         match &entry.change {
             Change::Stashed { .. } => Some(self.path.join(entry.path())),
-            Change::Saved { source: Source::File { path, .. }, .. } => Some(self.path.join(&**path)),
+            Change::Saved { source: Source::File { path, .. }, .. }
+            | Change::SavedAhead { source: Source::File { path, .. }, .. } => Some(self.path.join(&**path)),
             _ => None,
         }
     }

@@ -9,8 +9,10 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
 
 use bytemuck::{Pod, Zeroable};
+use crossbeam_channel::Sender;
 use dalsegno_core::{Rank, checksum};
 use dalsegno_recovery::output::{OutputMark, OutputPlace, Stream};
 use dalsegno_undo::FileId;
@@ -19,11 +21,13 @@ use dalsegno_undo::FileId;
 const MOST_BETWEEN: u64 = 1 << 20;
 /// Lines that begin otherwise are another process's, which may be writing still.
 const OWN_WORDS: [&str; 3] = ["dalsegno: ", "srun: ", "slurmstepd"];
+/// Syncing the index takes at most one part in so many of the disk's time, and rests at least this long.
+const REST: (u32, Duration) = (50, Duration::from_millis(500));
 
 pub(super) struct OutputIndex {
     path: PathBuf,
-    /// Open from the first piece on.
-    log: Option<File>,
+    /// Open from the first piece on, with the way to have it synced.
+    log: Option<(File, Sender<()>)>,
     /// For each stream that goes to a regular file, for as long as all that it has been given is in the index.
     sinks: [Option<Sink>; 2],
     /// For each rank and stream, how far it has been written.
@@ -102,6 +106,7 @@ impl OutputIndex {
         let stored = std::fs::read(&self.path).unwrap_or_default();
         let pieces: Vec<Piece> =
             stored.chunks_exact(size_of::<Piece>()).map(bytemuck::pod_read_unaligned).collect();
+        let may_lack_pieces = self.is_inherited && marks.is_some() && self.is_older_than_the_boot();
         let (mut outcomes, mut left) = (BTreeMap::new(), Vec::<Piece>::new());
         for sink in self.sinks.iter().flatten() {
             outcomes.entry(sink.id).or_insert_with(|| {
@@ -110,10 +115,11 @@ impl OutputIndex {
                     // If that fails, so does the cut.
                     let _ = marks.map(|marks| sink.drop_unwritten(&mut own, marks));
                 }
+                let has_more = may_lack_pieces && !sink.ends_with(own.last()).unwrap_or(false);
                 let kept = marks.map_or(Some(Vec::new()), |marks| sink.cut_back(own, marks).ok().flatten());
                 left.extend(kept.iter().flatten());
                 // A resumed job's file may have been emptied, or be another.
-                kept.is_some() || self.is_inherited && sink.first_len == 0
+                kept.is_some() && !has_more || self.is_inherited && sink.first_len == 0
             });
         }
         let is_cut = self.sinks.each_ref().map(|sink| Some(outcomes[&sink.as_ref()?.id]));
@@ -131,8 +137,10 @@ impl OutputIndex {
         }
         (self.log, self.is_inherited) = (None, false);
         let draft = self.path.with_extension("draft");
-        let replaced = dalsegno_agent::create_private(&draft)
-            .and_then(|mut file| file.write_all(bytemuck::cast_slice(&left)));
+        let replaced = dalsegno_agent::create_private(&draft).and_then(|mut file| {
+            file.write_all(bytemuck::cast_slice(&left))?;
+            if left.is_empty() { Ok(()) } else { file.sync_data() }
+        });
         if replaced.and_then(|()| std::fs::rename(draft, &self.path)).is_err() {
             self.sinks = [None, None];
         }
@@ -140,12 +148,39 @@ impl OutputIndex {
     }
 
     fn append(&mut self, pieces: &[Piece]) -> io::Result<()> {
-        let log = match &mut self.log {
+        let (log, unsynced) = match &mut self.log {
             Some(log) => log,
-            None => self.log.insert(File::options().append(true).create(true).mode(0o600).open(&self.path)?),
+            None => {
+                let log = File::options().append(true).create(true).mode(0o600).open(&self.path)?;
+                let unsynced = sync_behind(log.try_clone()?)?;
+                self.log.insert((log, unsynced))
+            }
         };
-        log.write_all(bytemuck::cast_slice(pieces))
+        log.write_all(bytemuck::cast_slice(pieces)).inspect(|()| _ = unsynced.try_send(()))
     }
+
+    /// Then a loss of power may have taken its end.
+    fn is_older_than_the_boot(&self) -> bool {
+        let uptime = Duration::from_nanos(dalsegno_os::clock::read(rustix::time::ClockId::Boottime));
+        self.path
+            .metadata()
+            .and_then(|about| about.modified())
+            .is_ok_and(|date| date + uptime < SystemTime::now())
+    }
+}
+
+/// Output does not wait for the disk, so the index is synced soon after each piece.
+fn sync_behind(log: File) -> io::Result<Sender<()>> {
+    let (unsynced, notices) = crossbeam_channel::bounded(1);
+    std::thread::Builder::new().spawn(move || {
+        for () in notices {
+            let began = Instant::now();
+            // What cannot be synced is still in memory, where a rollback finds it.
+            let _ = log.sync_data();
+            std::thread::sleep(REST.1.max(began.elapsed() * REST.0));
+        }
+    })?;
+    Ok(unsynced)
 }
 
 impl Sink {
@@ -232,6 +267,16 @@ impl Sink {
         Ok(())
     }
 
+    /// Whether nothing but the job's own words had followed this piece when this process began.
+    fn ends_with(&self, last: Option<&Piece>) -> io::Result<bool> {
+        let Some(last) = last else { return Ok(true) };
+        let file = self.reopen()?;
+        let len = self.first_len.min(file.metadata()?.len());
+        let end =
+            self.find(&file, last, len)?.map_or(last.offset, |(offset, bytes)| offset + bytes.len() as u64);
+        has_only_own_words(&file, end.min(len)..len)
+    }
+
     /// Its own descriptor may append whatever the offset, and may not read.
     fn reopen(&self) -> io::Result<File> {
         File::options().read(true).write(true).open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))
@@ -258,10 +303,7 @@ impl Sink {
 
     /// Whether these bytes were there before this process began, or are the job's own words.
     fn is_own(&self, file: &File, range: Range<u64>) -> io::Result<bool> {
-        let since = range.start.max(self.first_len)..range.end;
-        Ok(since.is_empty()
-            || since.end - since.start <= MOST_BETWEEN
-                && read(file, since)?.split_inclusive(|&byte| byte == b'\n').all(is_own_line))
+        has_only_own_words(file, range.start.max(self.first_len)..range.end)
     }
 }
 
@@ -275,6 +317,12 @@ impl Piece {
     fn place(&self) -> OutputPlace {
         OutputPlace { line: self.line, column: self.column }
     }
+}
+
+fn has_only_own_words(file: &File, range: Range<u64>) -> io::Result<bool> {
+    Ok(range.is_empty()
+        || range.end - range.start <= MOST_BETWEEN
+            && read(file, range)?.split_inclusive(|&byte| byte == b'\n').all(is_own_line))
 }
 
 fn is_own_line(line: &[u8]) -> bool {

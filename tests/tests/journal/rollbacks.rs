@@ -253,6 +253,21 @@ fn what_others_have_written_to_the_output_stays() {
 }
 
 #[test]
+fn output_that_has_outlived_its_index_in_a_loss_of_power_is_marked_as_abandoned() {
+    for lost_pieces in [0, 1] {
+        let run = stalled(&simulation(), sandbox(), "");
+        await_in(&run, "all had printed", || run.sandbox.read("stdout").matches("step 44").count() == 3);
+        let sandbox = run.kill_launcher();
+        let index = std::fs::File::options().write(true).open(sandbox.path("job/job-undo/output")).unwrap();
+        index.set_len(index.metadata().unwrap().len() - 56 * lost_pieces).unwrap();
+        index.set_modified(std::time::UNIX_EPOCH).unwrap();
+        let run = resume(sandbox, "").succeeded();
+        assert_eq!(run.stderr.matches("the abandoned history ends here").count() as u64, lost_pieces);
+        assert_eq!(run.stdout.matches("step 44").count() > 3, lost_pieces > 0, "{}", run.stdout);
+    }
+}
+
+#[test]
 fn status_says_how_many_files_were_put_back() {
     let run = stalled(&simulation(), sandbox(), "--keep");
     run.kill_agent();

@@ -10,6 +10,7 @@ use rustix::fs::OFlags;
 use crate::entry::{Change, Entry, Manner, Source};
 use crate::error::{Conflict, OnFile, Result};
 use crate::file::{self, BY_A_SERVER, FileId, Status, TICK, Version};
+use crate::outage::Outage;
 use crate::ranges::Ranges;
 use crate::steps::{Step, saved_bytes};
 use crate::volume::{Volume, block_name};
@@ -26,6 +27,7 @@ pub struct History<'a> {
     kept: Vec<&'a Entry>,
     births: (bool, bool),
     last_alive: u64,
+    outage: Option<Outage>,
 }
 
 /// Where kept appends have moved to, once the undone ones between them are gone.
@@ -51,14 +53,19 @@ pub fn is_no_later(path: &Path, status: &Status, touched: u64, is_unseen: bool) 
 }
 
 impl<'a> History<'a> {
-    pub fn gather(undone: &'a [Entry], kept: &'a [Entry], last_alive: u64) -> BTreeMap<FileId, Self> {
+    pub fn gather(
+        undone: &'a [Entry],
+        kept: &'a [Entry],
+        last_alive: u64,
+        outage: Option<Outage>,
+    ) -> BTreeMap<FileId, Self> {
         let mut histories = BTreeMap::<FileId, Self>::new();
         for entry in undone {
             let ((Some(file), _) | (_, &Change::Born(file))) = (entry.contents_of(), &entry.change) else {
                 continue;
             };
             let history =
-                histories.entry(file).or_insert_with(|| Self { file, last_alive, ..Self::default() });
+                histories.entry(file).or_insert_with(|| Self { file, last_alive, outage, ..Self::default() });
             if entry.contents_of().is_some() { history.undone.push(entry) } else { history.births.0 = true }
         }
         for entry in kept {
@@ -218,7 +225,10 @@ impl<'a> History<'a> {
                             || entry.progress.end + entry.doubted_len() == gap.end)
                 };
                 let exact = doubted.iter().position(|entry| fits(entry) && entry.doubted_len() == len);
-                let entry = doubted.swap_remove(exact.or_else(|| doubted.iter().position(fits))?);
+                let entry = match exact.or_else(|| doubted.iter().position(fits)) {
+                    None if self.may_lack_records(status) => break,
+                    found => doubted.swap_remove(found?),
+                };
                 let end = gap.start + entry.doubted_len().min(len);
                 strays.extend(
                     account.later.iter().any(|kept| std::ptr::eq(*kept, entry)).then_some(gap.start..end),
@@ -229,6 +239,10 @@ impl<'a> History<'a> {
         (status.version.len >= floor).then_some(strays)
     }
 
+    fn may_lack_records(&self, status: &Status) -> bool {
+        self.outage.is_some_and(|outage| outage.explains(status))
+    }
+
     fn is_untouched(&self, path: &Path, status: &Status, touched: u64, is_it: bool) -> Result<bool> {
         let is_mapped = |entry: &Entry| matches!(entry.change, Change::Wrote { manner: Manner::Mapped, .. });
         let explains = |entry: &&Entry| {
@@ -237,6 +251,7 @@ impl<'a> History<'a> {
         };
         if is_it
             && (is_no_later(path, status, touched, false)
+                || self.may_lack_records(status)
                 || self.undone.iter().chain(&self.kept).rev().any(explains))
         {
             return Ok(true);

@@ -20,6 +20,7 @@ use crate::compact::drop_the_gone;
 use crate::entry::{Change, Entry, NAMELESS};
 use crate::error::{Conflict, Error, OnFile, Result};
 use crate::file::{self, FileId, Status};
+use crate::outage::Outage;
 use crate::stash;
 use crate::steps::Step;
 use crate::unsynced::Unsynced;
@@ -50,6 +51,7 @@ struct Stored {
 /// The steps for files, while they are gathered.
 struct Planner<'a> {
     volume: &'a Volume,
+    outage: Option<Outage>,
     names: Names,
     histories: BTreeMap<FileId, History<'a>>,
     stashed: BTreeMap<FileId, PathBuf>,
@@ -60,18 +62,27 @@ struct Planner<'a> {
 }
 
 impl Plan {
-    pub(crate) fn new(volume: Volume, Base { mut entries, absorbed }: Base, target: &Target) -> Result<Self> {
+    pub(crate) fn new(
+        volume: Volume,
+        Base { mut entries, absorbed }: Base,
+        target: &Target,
+        outage: Option<Outage>,
+    ) -> Result<Self> {
         let (mut stored, mut conflicts) = (Stored::default(), Vec::new());
         stored.base.absorbed = absorbed;
         if let Some(line) = &target.line {
             entries.sort_by_key(Entry::order);
             let is_undone = |entry: &Entry| line.is_before(entry.rank, entry.generation);
-            conflicts = beyond_repair(&entries, is_undone);
+            if outage.is_some() {
+                conflicts = Outage::make_up(&volume.path, &mut entries, is_undone);
+            }
+            entries.retain(|entry| !entry.is_ahead());
+            conflicts.extend(beyond_repair(&entries, is_undone));
             drop_the_gone(&mut entries, &BTreeMap::new());
             let (mut undone, mut kept): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_undone);
             let left: BTreeSet<_> = conflicts.iter().map(|(path, _)| path.as_path()).collect();
             undone.retain(|entry| !left.contains(entry.path()));
-            let mut planner = Planner::new(&volume, &undone, &kept)?;
+            let mut planner = Planner::new(&volume, &undone, &kept, outage)?;
             stored.steps = planner.steps()?;
             let Planner { changed, spliced, conflicts: found, .. } = planner;
             kept.iter_mut().for_each(|entry| {
@@ -182,8 +193,13 @@ impl Stored {
 }
 
 impl<'a> Planner<'a> {
-    fn new(volume: &'a Volume, undone: &'a [Entry], kept: &'a [Entry]) -> Result<Self> {
-        let histories = History::gather(undone, kept, volume.last_alive());
+    fn new(
+        volume: &'a Volume,
+        undone: &'a [Entry],
+        kept: &'a [Entry],
+        outage: Option<Outage>,
+    ) -> Result<Self> {
+        let histories = History::gather(undone, kept, volume.last_alive(), outage);
         let stashes = undone.iter().chain(kept).filter_map(|entry| match entry.change {
             Change::Stashed { file, .. } => {
                 Some((file, volume.file_of(entry).filter(|path| path.symlink_metadata().is_ok())?))
@@ -195,6 +211,7 @@ impl<'a> Planner<'a> {
         let changed = std::mem::take(&mut names.changed);
         Ok(Self {
             volume,
+            outage,
             names,
             histories,
             stashed: stashes.collect(),
@@ -279,7 +296,9 @@ impl<'a> Planner<'a> {
     fn is_the_jobs(&self, taken: &names::Taken) -> Result<bool> {
         let names::Taken { path, status, expected, touched } = taken;
         let is_unborn = expected.contains(&FileId::UNBORN);
-        if !status.is_file() {
+        if self.outage.is_some_and(|outage| outage.explains(status)) {
+            return Ok(true);
+        } else if !status.is_file() {
             return Ok(is_unborn || expected.contains(&status.id));
         }
         match self.histories.get(&status.id).filter(|_| is_unborn || expected.contains(&status.id)) {

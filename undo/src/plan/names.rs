@@ -120,6 +120,7 @@ impl Names {
                     names.locate(path, file)?
                 }
                 Change::Born(_) | Change::Stashed { .. } | Change::Gone(_) | Change::Foreign => {}
+                Change::SavedAhead { .. } | Change::CreatesAhead { .. } => {}
             }
         }
         Ok(names)

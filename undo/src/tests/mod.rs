@@ -1,3 +1,4 @@
+pub mod outage;
 mod site;
 
 use std::fs;
@@ -60,7 +61,7 @@ fn later() {
 }
 
 /// Returns how many rollbacks were interrupted, and how many there were.
-fn play(seed: u64, turns: usize, before_call: fn()) -> (u64, u64) {
+fn play(seed: u64, turns: usize, before_call: fn(), before_rollback: &dyn Fn(&Site)) -> (u64, u64) {
     let (mut interruptions, mut rollbacks) = (0, 0);
     let (mut dice, mut site, mut done) = (Dice(seed), Site::with(&FILES), Vec::new());
     let mut lines = vec![(BEGINNING.clone(), site.tree())];
@@ -69,6 +70,7 @@ fn play(seed: u64, turns: usize, before_call: fn()) -> (u64, u64) {
         match dice.below(60) {
             0..=2 => {
                 lines.push((site.line(), site.tree()));
+                site.sync_log();
                 done.push("line".into());
             }
             3 | 4 => {
@@ -85,6 +87,7 @@ fn play(seed: u64, turns: usize, before_call: fn()) -> (u64, u64) {
                 let ((line, tree), mut steps) = (lines.last().unwrap(), dice.below(12));
                 done.push(format!("back to {} dying at {steps}", lines.len() - 1));
                 let explain = |error| format!("seed {seed}: {error}: {}", done.join("; "));
+                before_rollback(&site);
                 let plan = site.plan(line, false).map_err(explain).unwrap();
                 let die = || {
                     steps = steps.checked_sub(1).unwrap_or_else(|| std::panic::resume_unwind(Box::new(())))
@@ -114,11 +117,11 @@ fn seeds() -> u64 {
 #[test]
 fn random_calls_are_undone_to_any_line_that_is_kept_though_either_side_dies() {
     let seeds = seeds();
-    let plays = (0..seeds).map(|seed| play(seed, 20 + (200 * seed / seeds) as usize, || {}));
+    let plays = (0..seeds).map(|seed| play(seed, 20 + (200 * seed / seeds) as usize, || {}, &|_| {}));
     // These have found faults.
     let plays = plays.chain(
         [40, 69, 291, 448, 1795, 2298, 2608, 4260, 4859, 6164, 8463, 12176]
-            .map(|seed| play(seed, 220, || {})),
+            .map(|seed| play(seed, 220, || {}, &|_| {})),
     );
     let (interruptions, rollbacks) = plays.fold((0, 0), |all, its| (all.0 + its.0, all.1 + its.1));
     assert!(interruptions > seeds / 4 && rollbacks > 2 * seeds, "{interruptions} of {rollbacks}");
@@ -128,8 +131,9 @@ fn random_calls_are_undone_to_any_line_that_is_kept_though_either_side_dies() {
 #[test]
 fn random_calls_are_undone_also_when_each_has_a_date_of_its_own() {
     for seeds in Vec::from_iter(0..seeds() / 6).chunks(50) {
-        let plays =
-            Vec::from_iter(seeds.iter().map(|&seed| std::thread::spawn(move || play(seed, 150, later).1)));
+        let plays = Vec::from_iter(
+            seeds.iter().map(|&seed| std::thread::spawn(move || play(seed, 150, later, &|_| {}).1)),
+        );
         assert!(plays.into_iter().map(|play| play.join().unwrap()).sum::<u64>() > 0);
     }
 }

@@ -8,6 +8,7 @@ use dalsegno_os::clock::file_time;
 use dalsegno_os::remote::links_for_lost_name;
 use rustix::fs::OFlags;
 
+use super::ahead::BytesAhead;
 use super::log::{Side, Store};
 use super::{Fact, Pending, Writer};
 use crate::entry::{Change, Manner, NAMELESS, Progress, UNDER_WAY};
@@ -33,6 +34,7 @@ pub(super) struct Known {
     /// The rest is of this generation: the bytes that need no saving any more, and where saved ones are.
     covered: Ranges,
     store: Option<Store>,
+    ahead: BytesAhead,
     run: Option<Run>,
     /// But this goes on across generations: bytes that were written in a row, and their checksum.
     digested: (Range<u64>, u32),
@@ -65,7 +67,7 @@ pub(super) struct Write {
 
 impl Known {
     pub fn begin_generation(&mut self) {
-        (self.covered, self.store, self.run) = Default::default();
+        (self.covered, self.store, self.ahead, self.run) = Default::default();
     }
 
     fn end_run(&mut self) {
@@ -166,7 +168,10 @@ impl Writer {
         let (end, is_new) = (at.saturating_add(len), self.is_new(status.id));
         let is_first = self.files[place].run.is_none();
         if !is_new && at < size {
-            self.save(place, descriptor, at..end.min(size))?;
+            self.save(place, descriptor, at..end.min(size), size)?;
+        }
+        if is_first && !is_new {
+            self.log.insist();
         }
         let known = &mut self.files[place];
         // Nothing in a new file is ever put back, so one record will do for all its writes.
@@ -239,7 +244,8 @@ impl Writer {
             return Ok(Pending::default());
         };
         if !self.is_new(status.id) {
-            self.save(place, descriptor, range.start..range.end.min(status.version.len))?;
+            self.save(place, descriptor, range.start..range.end.min(status.version.len), status.version.len)?;
+            self.log.insist();
         }
         // A mapping does not make a file longer.
         let end = if is_mapped { range.end.min(status.version.len).max(range.start) } else { range.end };
@@ -274,7 +280,8 @@ impl Writer {
             return self.rewrite(descriptor, 0..0, false);
         }
         if !self.is_new(file) {
-            self.save(place, descriptor, to..before.len)?;
+            self.save(place, descriptor, to..before.len, before.len)?;
+            self.log.insist();
         }
         if to < before.len {
             self.log.words.count_cut();
@@ -311,6 +318,7 @@ impl Writer {
                 Change::Permissions { file: status.id, before: status.permissions },
             );
             self.log.append(side, &path, change, Progress::default())?;
+            self.log.insist();
             self.log.secure()?;
         }
         Ok(Pending::default())
@@ -410,8 +418,8 @@ impl Writer {
     fn know(&mut self, descriptor: BorrowedFd<'_>, status: &Status) -> Option<(usize, Side)> {
         let place = self.places.get(&status.id).copied().unwrap_or_else(|| {
             let side = self.examine(descriptor).map(|(_, path)| self.log.side(status, &path));
-            let (covered, store, run) = Default::default();
-            self.files.push(Known { id: status.id, side, covered, store, run, digested: (0..0, 0) });
+            let (covered, store, ahead, run) = Default::default();
+            self.files.push(Known { id: status.id, side, covered, store, ahead, run, digested: (0..0, 0) });
             self.places.insert(status.id, self.files.len() - 1);
             self.files.len() - 1
         });
@@ -442,14 +450,16 @@ impl Writer {
         self.log.append(side, &path, change, progress)
     }
 
-    fn save(&mut self, place: usize, descriptor: BorrowedFd<'_>, range: Range<u64>) -> Result<()> {
+    /// The file has `len` bytes.
+    fn save(&mut self, place: usize, descriptor: BorrowedFd<'_>, range: Range<u64>, len: u64) -> Result<()> {
         let known = &mut self.files[place];
         known.run.iter().for_each(|run| known.covered.insert(run.range.clone()));
         let gaps = known.covered.gaps(range.clone());
         if let Some(side) = known.side.filter(|_| !gaps.is_empty()) {
             let (path, known) = (self.path_of(descriptor), &mut self.files[place]);
             self.log.save((side, &path, known.id), descriptor, gaps, &mut known.store)?;
-            known.covered.insert(range);
+            known.covered.insert(range.clone());
+            known.ahead.overwrite(&mut self.log, (side, &path, known.id), descriptor, (range, len))?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Storing one process's records, and the bytes and the files that they keep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ use crate::folder::volume_name;
 use crate::segment::{ABANDONED_AFTER, Segment, Slot};
 use crate::volume::{SEGMENT, block_name};
 use crate::words::Words;
-use crate::{reader, stash};
+use crate::{outage, reader, stash};
 
 /// A record with two of the longest paths fits into the smallest.
 const SEGMENT_SIZES: Range<usize> = 12 << 10..1 << 20;
@@ -43,13 +43,29 @@ pub struct Log {
     segments: [Option<Segment>; 2],
     sides: BTreeMap<(u32, u32), Side>,
     /// Whether the folder is on a server, which a lost node's memory never reaches.
-    is_remote: bool,
-    /// What [`Log::secure`] has yet to do.
-    unsynced: [bool; 2],
+    pub is_remote: bool,
+    /// How often it has been synced.
+    pub syncs: u64,
+    backlog: Backlog,
+    /// Whether [`Log::secure`] has yet to see a record.
+    has_news: bool,
     latest: u64,
     /// For each open segment, on the clock that dates files.
     appended_at: [u64; 2],
     has_given_up: bool,
+}
+
+/// What the next sync has to do, in this order.
+#[derive(Default)]
+struct Backlog {
+    /// Whether the coming change must wait for it.
+    is_due: bool,
+    saved: BTreeSet<PathBuf>,
+    /// The records of those bytes.
+    slots: Vec<Slot>,
+    segments: [bool; 2],
+    folders: BTreeSet<PathBuf>,
+    discarded: Vec<PathBuf>,
 }
 
 /// A file of saved bytes. All its records are in one segment, since the agent may free it once that is closed.
@@ -79,7 +95,8 @@ impl Stashed {
 impl Log {
     pub fn new(settings: UndoSettings, words: Words, generation: Generation) -> Self {
         let own = Status::at(&settings.folder).ok().flatten().map(|folder| (folder.device, Side::Shared));
-        let (segments, serial, unsynced, latest, appended_at, has_given_up) = Default::default();
+        let (segments, serial, syncs, backlog, has_news, latest, appended_at, has_given_up) =
+            Default::default();
         let (sides, is_remote) = (own.into_iter().collect(), !file::is_local(&settings.folder));
         Self {
             settings,
@@ -89,7 +106,9 @@ impl Log {
             segments,
             sides,
             is_remote,
-            unsynced,
+            syncs,
+            backlog,
+            has_news,
             latest,
             appended_at,
             has_given_up,
@@ -123,41 +142,76 @@ impl Log {
             change,
             progress,
         };
-        (self.unsynced[side as usize], self.appended_at[side as usize]) = (true, touched);
-        if let Some(slot) = self.segments[side as usize].as_mut().and_then(|segment| segment.append(&entry)) {
-            return Ok(slot);
-        }
-        let segment = self.begin_segment(side)?;
-        segment.append(&entry).ok_or_else(|| Error::Damaged(segment.path.clone()))
+        let slot = match self.segments[side as usize].as_mut().and_then(|segment| segment.append(&entry)) {
+            Some(slot) => slot,
+            None => {
+                let segment = self.begin_segment(side)?;
+                segment.append(&entry).ok_or_else(|| Error::Damaged(segment.path.clone()))?
+            }
+        };
+        (self.has_news, self.backlog.segments[side as usize]) = (true, true);
+        self.appended_at[side as usize] = touched;
+        Ok(slot)
     }
 
     fn begin_segment(&mut self, side: Side) -> Result<&mut Segment> {
-        let current = &mut self.segments[side as usize];
+        let current = &self.segments[side as usize];
         let size =
             current.as_ref().map_or(SEGMENT_SIZES.start, |full| SEGMENT_SIZES.end.min(4 * full.size()));
-        if let Some(full) = current.take() {
-            self.is_remote.then(|| full.sync()).transpose()?;
-            full.close();
+        if current.is_some() {
+            self.sync()?;
+            self.segments[side as usize].take().into_iter().for_each(Segment::close);
             self.serial += 1;
+            // What was recorded ahead for the change under way has ended with the segment.
+            self.insist();
         }
         self.take_room(size as u64)?;
-        let name = self.new_file(side, SEGMENT)?;
+        let ending = if self.is_remote { SEGMENT.into() } else { format!("{}.{SEGMENT}", outage::boot()) };
+        let name = self.new_file(side, &ending)?;
         Ok(self.segments[side as usize].insert(Segment::create(self.volume(side).join(name), size)?))
     }
 
-    /// Makes the records so far as safe as a recovery line, and dates them before all that follows from them.
+    /// No synced record stands for the coming change yet, so it must not reach even a local disk before its own.
+    pub fn insist(&mut self) {
+        self.backlog.is_due = true;
+    }
+
+    /// Makes the coming change as safe to undo as a recovery line, and dates the records before all that follows from them.
     pub fn secure(&mut self) -> Result<()> {
-        let unsynced = std::mem::take(&mut self.unsynced);
-        let segments =
-            self.segments.iter().zip(unsynced).filter(|&(_, is_unsynced)| is_unsynced && self.is_remote);
-        segments.filter_map(|(segment, _)| segment.as_ref()).try_for_each(Segment::sync)?;
-        if unsynced.contains(&true) {
+        let has_news = std::mem::take(&mut self.has_news);
+        if self.backlog.is_due || has_news && self.is_remote {
+            self.sync()?;
+        }
+        if has_news {
             self.words.outwait(self.latest);
         }
         Ok(())
     }
 
+    fn sync(&mut self) -> Result<()> {
+        let Backlog { saved, slots, segments, folders, discarded, .. } = std::mem::take(&mut self.backlog);
+        let sync = |path: &PathBuf| file::sync_data(path).on_file("sync", path);
+        saved.iter().try_for_each(sync)?;
+        slots.iter().for_each(|slot| slot.set_start(0));
+        let segments = self.segments.iter().zip(segments).filter(|&(_, is_unsynced)| is_unsynced);
+        segments.filter_map(|(segment, _)| segment.as_ref()).try_for_each(|segment| sync(&segment.path))?;
+        folders.iter().try_for_each(|path| file::sync_folder(path).on_file("sync", path))?;
+        discarded.iter().for_each(|path| stash::remove(path));
+        self.syncs += 1;
+        Ok(())
+    }
+
+    /// Removes bytes that were saved ahead, once the records which they stood for are synced.
+    pub fn discard(&mut self, copy: PathBuf) {
+        self.backlog.discarded.push(copy);
+    }
+
     pub fn close(&mut self) {
+        // The agent drops what a closed segment has saved ahead. What cannot be synced is still in memory.
+        if !self.backlog.slots.is_empty() {
+            let _ = self.sync();
+        }
+        self.backlog = Backlog::default();
         self.segments.iter_mut().filter_map(Option::take).for_each(Segment::close);
         self.serial += 1;
     }
@@ -194,8 +248,35 @@ impl Log {
                 }
                 _ => Source::Missing,
             };
-            self.append(side, path, Change::Saved { file, range, source }, Progress::default())?;
+            self.append_saved(side, path, Change::Saved { file, range, source })?;
         }
+        Ok(())
+    }
+
+    /// Returns as much of the range as it could keep, and the file that has it.
+    pub fn save_ahead(
+        &mut self,
+        (side, path, file): (Side, &Path, FileId),
+        descriptor: BorrowedFd<'_>,
+        wanted: Range<u64>,
+    ) -> Result<(Range<u64>, Option<PathBuf>)> {
+        let (mut kept, mut store, serial) = (wanted.start..wanted.start, None, self.serial);
+        for range in file::blocks(wanted) {
+            let len = range.end - range.start;
+            let bytes = reader::like(descriptor, |file| file::read_at(file, range.start, len)).flatten().ok();
+            let fits = |bytes: &Vec<u8>| bytes.len() as u64 == len && self.serial == serial;
+            let Some(bytes) = bytes.filter(|bytes| fits(bytes) && self.words.take_room(len)) else { break };
+            let source = self.store(side, &mut store, &bytes)?;
+            kept.end = range.end;
+            self.append_saved(side, path, Change::SavedAhead { file, range, source })?;
+        }
+        Ok((kept, store.map(|store| self.volume(side).join(store.name))))
+    }
+
+    fn append_saved(&mut self, side: Side, path: &Path, change: Change) -> Result<()> {
+        let start = if self.is_remote { 0 } else { Progress::UNSYNCED };
+        let slot = self.append(side, path, change, Progress { start, ..Progress::default() })?;
+        self.backlog.slots.push(slot);
         Ok(())
     }
 
@@ -208,7 +289,11 @@ impl Log {
         let opened = if *len == 0 { file::create(&full) } else { file::open(&full, OFlags::WRONLY) };
         let kept = opened.on_file("open", &full)?;
         file::write_at(&kept, *len, bytes).on_file("write", &full)?;
-        self.is_remote.then(|| rustix::fs::fdatasync(kept)).transpose().on_file("sync", &full)?;
+        if self.is_remote {
+            rustix::fs::fdatasync(kept).on_file("sync", &full)?;
+        } else {
+            self.backlog.saved.insert(full);
+        }
         let offset = std::mem::replace(len, *len + bytes.len() as u64);
         Ok(Source::File { path: name.clone().into(), offset, digest: checksum(0, bytes) })
     }
@@ -240,6 +325,8 @@ impl Log {
             Progress { doubt: UNDER_WAY, ..Progress::default() },
         );
         let slot = self.append(side, path.strip_prefix(&volume).unwrap_or(&path), change, progress)?;
+        self.backlog.folders.extend(path.ancestors().skip(1).take(2).map(PathBuf::from));
+        self.insist();
         Ok(Some(Stashed { path, slot }))
     }
 
@@ -258,11 +345,16 @@ impl Log {
     }
 
     /// From the volume's folder.
-    fn new_file(&self, side: Side, ending: &str) -> Result<PathBuf> {
+    fn new_file(&mut self, side: Side, ending: &str) -> Result<PathBuf> {
         let (volume, block) = (self.volume(side), PathBuf::from(block_name(self.settings.block)));
-        [&volume, &volume.join(&block)]
-            .into_iter()
-            .try_for_each(|path| file::make_folder(path).on_file("create", path))?;
+        let folder = volume.join(&block);
+        if Status::at(&folder).on_file("examine", &folder)?.is_none() {
+            [&volume, &folder]
+                .into_iter()
+                .try_for_each(|path| file::make_folder(path).on_file("create", path))?;
+            self.backlog.folders.extend([self.settings.folder.clone(), volume]);
+        }
+        self.backlog.folders.insert(folder);
         Ok(block.join(self.new_name()?).with_extension(ending))
     }
 

@@ -1,5 +1,6 @@
 //! Recording one process's changes. Each method comes just before a call, and [`Writer::finish`] just after it.
 
+mod ahead;
 mod contents;
 mod log;
 mod names;
@@ -10,6 +11,7 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use ahead::NamesAhead;
 pub use contents::Handle;
 use contents::{Known, Write};
 use dalsegno_recovery::undo::{Generation, Generations, UndoSettings};
@@ -19,7 +21,7 @@ use names::{Named, Naming};
 
 use crate::error::Result;
 use crate::file::{self, FileId, Status};
-use crate::folder::HIDDEN;
+use crate::folder::is_hidden;
 use crate::segment::Slot;
 use crate::unsynced::Unsynced;
 use crate::words::Words;
@@ -38,6 +40,7 @@ pub struct Writer {
     edition: u64,
     /// By their folder and their path.
     names: BTreeMap<(FileId, PathBuf), Named>,
+    names_ahead: NamesAhead,
     /// No record of a name may span a change of folders, since it is undone at the place of its first call.
     folder_changes: u64,
     /// What it has written to a server since its last restart point.
@@ -92,6 +95,7 @@ impl Writer {
             places: BTreeMap::new(),
             edition: new_edition(),
             names: BTreeMap::new(),
+            names_ahead: NamesAhead::default(),
             folder_changes: 0,
             unsent: Unsynced::default(),
         }
@@ -133,6 +137,11 @@ impl Writer {
         if ends { unsent.sync(|| true) } else { unsent.sync_unopened() }
     }
 
+    #[cfg(test)]
+    pub(crate) fn syncs(&self) -> u64 {
+        self.log.syncs
+    }
+
     /// Every method begins with this.
     fn begin(&mut self) {
         self.log.close_if_idle();
@@ -141,10 +150,12 @@ impl Writer {
             self.log.close();
             self.log.generation = generation;
             self.names.clear();
+            self.names_ahead = NamesAhead::default();
             self.files.iter_mut().for_each(Known::begin_generation);
         }
         let folder_changes = self.log.words.folder_changes();
         if std::mem::replace(&mut self.folder_changes, folder_changes) != folder_changes {
+            self.names_ahead.forget_folders();
             self.names.clear();
         }
         if self.files.len().max(self.names.len()) > MOST_KNOWN {
@@ -162,8 +173,7 @@ impl Writer {
     fn is_recorded(&self, path: &Path) -> bool {
         let is_kernels = ["/proc", "/sys", "/dev"].iter().any(|top| path.starts_with(top))
             && !path.starts_with("/dev/shm");
-        let is_ours = path.starts_with(&self.log.settings.folder)
-            || path.iter().any(|part| part.as_encoded_bytes().starts_with(HIDDEN.as_bytes()));
+        let is_ours = path.starts_with(&self.log.settings.folder) || is_hidden(path);
         path.is_absolute()
             && !is_kernels
             && !is_ours

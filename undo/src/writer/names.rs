@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
-use super::log::{Side, Stashed};
+use super::log::{Log, Side, Stashed};
 use super::{Fact, Pending, Writer};
 use crate::entry::{Change, Progress, UNDER_WAY};
 use crate::error::Result;
@@ -34,6 +34,8 @@ pub enum NameChange<'a> {
 pub(super) struct Named {
     slot: Slot,
     serial: u64,
+    /// How often the log had been synced before it.
+    syncs: u64,
     after: FileId,
 }
 
@@ -88,14 +90,16 @@ impl Writer {
         match change {
             NameChange::Create(path) | NameChange::Link(path) => {
                 if let Some(place) = recorded(Place::of(path)).filter(|place| place.found.is_none()) {
-                    let naming = self.name(place, FileId::UNBORN, false)?;
-                    pending
-                        .namings
-                        .push(Naming { creates: matches!(change, NameChange::Create(_)), ..naming });
+                    pending.namings.push(match change {
+                        NameChange::Create(_) => self.create(place)?,
+                        _ => self.name(place, FileId::UNBORN, false)?,
+                    });
                 }
             }
             NameChange::MakeFolder(path) => {
                 if let Some(place) = recorded(Place::of(path)).filter(|place| place.found.is_none()) {
+                    let side = self.side_of(&place);
+                    self.names_ahead.create(&mut self.log, side, &place)?;
                     pending.others.push(self.note(&place, Change::FolderMade)?);
                 }
             }
@@ -153,6 +157,28 @@ impl Writer {
 
     /// `loses` says that the file which is there will not have this name, nor another that is recorded in its place.
     pub(super) fn name(&mut self, place: Place, intended: FileId, loses: bool) -> Result<Naming> {
+        // A name that is used again has one record, which stands for whatever it may lead to after a loss of power.
+        let syncs = self.log.syncs;
+        if self.record_of(&place).is_none_or(|named| intended != FileId::NONE && named.syncs == syncs) {
+            self.log.insist();
+        }
+        self.record_name(place, intended, loses)
+    }
+
+    fn create(&mut self, place: Place) -> Result<Naming> {
+        if self.record_of(&place).is_none_or(|named| named.syncs == self.log.syncs) {
+            let side = self.side_of(&place);
+            self.names_ahead.create(&mut self.log, side, &place)?;
+        }
+        Ok(Naming { creates: true, ..self.record_name(place, FileId::UNBORN, false)? })
+    }
+
+    fn record_of(&self, place: &Place) -> Option<&Named> {
+        let named = self.names.get(&(place.folder.id, place.path.clone()))?;
+        (named.serial == self.log.serial && named.after == place.id()).then_some(named)
+    }
+
+    fn record_name(&mut self, place: Place, intended: FileId, loses: bool) -> Result<Naming> {
         let (side, before) = (self.side_of(&place), place.id());
         let lost = place.found.filter(|_| loses);
         let needed = lost.filter(|found| !self.knows(Fact::Born, found.id));
@@ -162,11 +188,7 @@ impl Writer {
             .flatten();
         let is_the_end = lost.is_some_and(|found| found.links == 1) && stashed.is_none();
         let key = (place.folder.id, place.path.clone());
-        let slot = match self
-            .names
-            .get(&key)
-            .filter(|named| named.serial == self.log.serial && named.after == before)
-        {
+        let slot = match self.record_of(&place) {
             Some(named) => named.slot.clone(),
             None => {
                 let slot = self.log.append(
@@ -175,7 +197,8 @@ impl Writer {
                     Change::Name { before },
                     Progress { after: before, ..Progress::default() },
                 )?;
-                self.names.insert(key, Named { slot: slot.clone(), serial: self.log.serial, after: before });
+                let Log { serial, syncs, .. } = self.log;
+                self.names.insert(key, Named { slot: slot.clone(), serial, syncs, after: before });
                 slot
             }
         };
@@ -206,8 +229,7 @@ impl Writer {
     fn open(&mut self, place: Place, flags: OFlags) -> Result<Pending> {
         match place.found {
             None if flags.contains(OFlags::CREATE) => {
-                let naming = Naming { creates: true, ..self.name(place, FileId::UNBORN, false)? };
-                Ok(Pending { namings: vec![naming], ..Pending::default() })
+                Ok(Pending { namings: vec![self.create(place)?], ..Pending::default() })
             }
             Some(found)
                 if found.is_file()
@@ -263,6 +285,9 @@ impl Writer {
     }
 
     fn note(&mut self, place: &Place, change: Change) -> Result<Slot> {
+        if !matches!(change, Change::Gone(_) | Change::FolderMade) {
+            self.log.insist();
+        }
         let side = self.side_of(place);
         self.log.append(side, &place.path, change, Progress { doubt: UNDER_WAY, ..Progress::default() })
     }
