@@ -58,6 +58,8 @@ pub struct Place {
     pub standing: Standing,
     /// Whether the message log has steps that are yet to be repeated.
     pub has_steps: bool,
+    /// Whether a receiver has had a message that the history lacks, and that is yet to be sent again.
+    pub has_sends: bool,
     pub calls: u64,
 }
 

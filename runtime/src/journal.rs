@@ -192,9 +192,10 @@ extern "C" fn place() -> Place {
     let seen = with_engine(|engine| Place {
         standing: if INSIDE.load(Relaxed) { standing } else { Standing::Program },
         has_steps: engine.replay().is_replaying(),
+        has_sends: engine.has_sends_to_repeat(),
         calls: engine.calls(),
     });
-    seen.unwrap_or(Place { standing, has_steps: true, calls: 0 })
+    seen.unwrap_or(Place { standing, has_steps: true, has_sends: false, calls: 0 })
 }
 
 unsafe extern "C" fn append(record: *const u8, len: usize, kind: RecordKind) -> bool {

@@ -90,6 +90,12 @@ impl<P: Parts> Engine<P> {
         self.progress.pml.endpoint.log.is_some()
     }
 
+    /// Whether a receiver has had a message that the rank's history lacks, and that is yet to be sent again.
+    #[inline]
+    pub fn has_sends_to_repeat(&self) -> bool {
+        self.progress.pml.endpoint.has_sends_to_repeat()
+    }
+
     /// How many calls the program has made.
     #[inline]
     pub fn calls(&self) -> u64 {

@@ -158,7 +158,8 @@ impl Journal {
         self.or_fail(Self::advance);
         let signal = self.signals.next(&mut self.tape, at_point);
         if let Some(host) = self.tape.host() {
-            host.attention.store(!self.tape.is_live() || self.signals.wants_attention(), SeqCst);
+            let is_repeating = !self.tape.is_live() || self.signals.are_held;
+            host.attention.store(is_repeating || self.signals.wants_attention(), SeqCst);
         }
         signal
     }
@@ -201,6 +202,7 @@ impl Journal {
             }
             let place = (host.place)();
             self.tape.has_more = place.has_steps || self.phase == Phase::BeforeCheckpoint;
+            self.signals.are_held = place.has_sends;
             if place.calls != self.tape.history.calls() {
                 let missed = self.tape.history.advance(place.calls);
                 self.check_missed(missed)?;

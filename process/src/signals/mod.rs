@@ -29,6 +29,8 @@ const FORWARDED: [i32; 2] = [libc::SIGUSR1, libc::SIGUSR2];
 pub struct Signals {
     pub timers: Timers,
     pub notices: Notices,
+    /// A send that its receiver has had came before any signal that the history lacks.
+    pub are_held: bool,
     /// The library calls and the records before the last sleep, and how many sleeps there have been since.
     sleeps: ((u64, u64), u64),
     /// With the index of the argument that gets the time that is left.
@@ -46,6 +48,7 @@ impl Signals {
         Self {
             timers: Timers::default(),
             notices,
+            are_held: false,
             sleeps: ((0, 0), 0),
             last_sleep: None,
             due: VecDeque::new(),
@@ -64,6 +67,7 @@ impl Signals {
                 return Decision::Hold;
             }
             _ if !tape.is_live() => {}
+            _ if self.are_held && !arrival.is_ending => return Decision::Wait,
             Standing::Program if is_urgent || arrival.interrupted.is_some() => {
                 let is_in_it = |(sleep, _): &(Call, _)| {
                     arrival.interrupted.is_some_and(|(arguments, ends)| ends && sleep.args[..3] == arguments)
@@ -114,7 +118,7 @@ impl Signals {
                 left => (self.replay(tape), left),
             },
             _ => {
-                let Some(info) = tape.is_live().then(handlers::take_waiting).flatten() else {
+                let Some(info) = self.may_take(tape).then(handlers::take_waiting).flatten() else {
                     return Step::PASS;
                 };
                 let left = left_at.and_then(|at| call.get(at - 1)).unwrap_or_default();
@@ -146,7 +150,7 @@ impl Signals {
         let is_here = |signal: &Signal| signal.interrupts.is_none() && signal.sleeps <= sleeps;
         match self.due.pop_front() {
             None if tape.history.next_signal().is_some_and(is_here) => self.replay(tape),
-            None if tape.is_live() && at_point => {
+            None if self.may_take(tape) && at_point => {
                 handlers::take_waiting().inspect(|&info| self.record(tape, info, None))
             }
             due => due,
@@ -199,6 +203,10 @@ impl Signals {
     pub fn owed(&self) -> impl Iterator<Item = i32> + use<> {
         let owed = self.notices.owed_signals().load(SeqCst);
         FORWARDED.into_iter().filter(move |&number| owed & bit(number) != 0)
+    }
+
+    fn may_take(&self, tape: &Tape) -> bool {
+        tape.is_live() && !self.are_held
     }
 
     fn record(&mut self, tape: &mut Tape, info: Info, interrupts: Option<[i64; 2]>) {

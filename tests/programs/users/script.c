@@ -63,6 +63,16 @@ static void counts_signals(void) {
     show("%d signals", signals);
 }
 
+/* Rank 1's buddy never hears of the sends, which say that no signal has come. */
+static void sends_before_a_signal(void) {
+    signal(SIGUSR1, count_signal), MPI_Barrier(WORLD);
+    if (rank == 1 && life == 0) stop_the_agent();
+    for (int step = 0, count; step < 5; step++) count = signals, MPI_Bcast(&count, 1, MPI_INT, 1, WORLD);
+    if (rank == 0) raise_flag("ready");
+    await_flag("go"), MPI_Barrier(WORLD);
+    show("%d signals", signals);
+}
+
 /* Every rank goes on until all have seen the flag. */
 static void step_until(const char *flag, void (*step)(void)) {
     for (int is_over = 0; !is_over; usleep(1000)) {
@@ -266,6 +276,7 @@ int main(int, char **argv) {
     PLAY(saves);
     PLAY(saves_in_its_handler);
     PLAY(counts_signals);
+    PLAY(sends_before_a_signal);
     PLAY(polls_signals);
     PLAY(waits_in_a_thread);
     PLAY(reads_signals);

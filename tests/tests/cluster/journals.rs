@@ -44,6 +44,19 @@ fn a_forwarded_signal_is_handled_once_by_a_rank_that_moves() {
 }
 
 #[test]
+fn a_signal_waits_until_a_rank_that_moves_has_repeated_what_it_had_sent() {
+    let program = Builder::Dalsegno.build(&source("users/script.c")).with("sends_before_a_signal");
+    let run = program.start_in(cluster(3), "run -n 2 --spares 1");
+    run.await_flag("ready");
+    run.signal(Signal::USR1);
+    signal_node(&run, 1, Signal::KILL);
+    await_words(&run, "stderr", "rank 1 is back", 1);
+    let run = run.go_on().succeeded();
+    assert_recovered(&run, &[1], &[0, 1]);
+    assert_eq!(run.stdout.matches("1 signals").count(), 2, "{}", run.stdout);
+}
+
+#[test]
 fn a_clock_that_stood_still_for_the_output_does_so_on_the_next_node() {
     let program = Builder::Dalsegno.build(&source("faults/clocks.c")).with("prints_until_the_clock_moves");
     let run = program.start_in(cluster(3).with_file("await-loss", ""), "run -n 2 --spares 1");
