@@ -64,8 +64,8 @@ impl ReplicaFolders {
         };
         loop {
             match receive(&mut incoming, stream, &dir)? {
-                Ok(Transfer::Base(rank, base)) => {
-                    let spent = self.with(|folders| folders.store.take_base(replica, rank, base));
+                Ok(Transfer::Bases(bases)) => {
+                    let spent = self.with(|folders| folders.store.take_bases(replica, bases));
                     spent.into_iter().flatten().for_each(|name| _ = std::fs::remove_file(dir.join(name)));
                     *stored += 1;
                     codec::write_to(&(), stream)?;

@@ -27,7 +27,7 @@ pub(crate) enum Transfer {
     File(String),
     Chunk(#[serde(with = "serde_bytes")] Vec<u8>),
     /// These two come after their files, in a deposit and in a withdrawal.
-    Base(Rank, Base<RankImage>),
+    Bases(Vec<(Rank, Base<RankImage>)>),
     Image(RankImage),
     Absent(Rank, Absent),
 }
@@ -102,7 +102,7 @@ pub(crate) fn withdraw(
     let image = |_| match receive(&mut incoming, &stream, dir).during("hear from the buddy")?? {
         Transfer::Image(image) => Ok(image),
         Transfer::Absent(rank, why) => Err(AgentError::NoReplica(format!("rank {rank} {why}"))),
-        Transfer::File(_) | Transfer::Chunk(_) | Transfer::Base(..) => Err(AgentError::ThreadLost),
+        Transfer::File(_) | Transfer::Chunk(_) | Transfer::Bases(_) => Err(AgentError::ThreadLost),
     };
     config.ranks().map(image).collect()
 }

@@ -167,7 +167,15 @@ impl Summary {
         Self { startup: self.startup.clone(), events, consumed, ..Self::default() }
     }
 
-    /// What to tell each log server, once this is the oldest restart point of `rank`.
+    /// Whether a restart from here needs no message that one from `other` does not.
+    pub(crate) fn has_consumed_all_of(&self, other: &Self) -> bool {
+        let is_empty = |consumed: &SeqSet| consumed.end() == 0;
+        other.consumed.iter().all(|(sender, its)| {
+            is_empty(its) || self.spent(*sender).is_some_and(|(_, own)| own.intersection(its) == *its)
+        })
+    }
+
+    /// What to tell each sender, and `rank` itself, of this restart point.
     pub(crate) fn trims(&self, rank: Rank) -> impl Iterator<Item = (Rank, Self)> {
         let senders = self.consumed.iter().map(|&(sender, _)| sender).filter(move |&sender| sender != rank);
         senders.chain([rank]).map(|sender| (sender, self.concerning(sender)))

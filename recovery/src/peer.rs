@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::causal::Serial;
 use crate::checkpoint::Summary;
+use crate::replica::Pledge;
 
 /// A receiver, in the incarnation that made a fetch.
 pub type Asker = (Rank, Incarnation);
@@ -23,6 +24,7 @@ pub enum PeerMessage {
     },
     /// The oldest restart point that this receiver keeps.
     Trim(Rank, Box<Summary>),
+    Pledge(Box<Pledge>),
     /// For the rank's buddy.
     Events(Shipment),
     Secured {

@@ -11,7 +11,7 @@ use crate::causal::{Carry, Publications};
 use crate::line::{Copying, LineOrder};
 use crate::link::Letter;
 use crate::peer::PeerMessage;
-use crate::protocol::{AgentId, Left, Order, Report};
+use crate::protocol::{Left, Order, Replica, Report};
 
 pub struct Dispatcher {
     out: Outbox,
@@ -47,7 +47,7 @@ impl Dispatcher {
                     }
                 }
             }
-            Order::Buddy { buddy, generation } => self.change_buddy(buddy.map(|buddy| (buddy, generation))),
+            Order::Buddy(replica) => self.change_buddy(replica),
             Order::Restarted { rank: receiver, incarnation, serial, needs_receipts } => {
                 self.command_all(&Command::Letter(Letter::Restart { rank: receiver, incarnation, serial }));
                 // What the dead incarnations were sent. The log servers tell of what is sent to the dead from here on.
@@ -57,6 +57,7 @@ impl Dispatcher {
                 self.restarts.insert(serial, Restart { receiver, incarnation, counts: Vec::new(), receipts });
             }
             Order::Collect { lost, next, has_buddy } => {
+                self.command_all(&Command::Lost(lost));
                 let report = Report::Collected { lost, carries: self.collect_carries(lost, &next) };
                 // This block's own carries to the lost one are gone with its books.
                 match self.out.ranks().next().filter(|_| has_buddy) {
@@ -165,9 +166,8 @@ impl Dispatcher {
                 receipts.close(sender, incarnation);
                 carries.extend(book.collect(sender));
             }
-            carries = vec![Carry::merge(&carries)];
         }
-        carries
+        vec![Carry::merge(&carries)]
     }
 
     fn handle_line_order(&mut self, line: u64, order: LineOrder) {
@@ -192,11 +192,11 @@ impl Dispatcher {
     }
 
     /// Whatever an earlier buddy holds is of no use from here on.
-    fn change_buddy(&mut self, buddy: Option<(AgentId, u64)>) {
+    fn change_buddy(&mut self, replica: Option<Replica>) {
         if self.out.blocks.count() > 1 {
-            self.command_all(&Command::Buddy(buddy.map(|(_, generation)| generation)));
-            self.ask_all(|| LogTask::Buddy(buddy.map(|(agent, generation)| (agent.block, generation))));
-            self.out.post(Message::Replicator(ReplicatorTask::Buddy(buddy)));
+            self.command_all(&Command::Buddy(replica.map(|replica| replica.generation)));
+            self.ask_all(|| LogTask::Buddy(replica.map(|replica| (replica.buddy.block, replica.generation))));
+            self.out.post(Message::Replicator(ReplicatorTask::Buddy(replica)));
         }
     }
 

@@ -7,8 +7,8 @@ use crate::life::Life;
 use crate::line::{Copying, Share};
 use crate::link::Letter;
 use crate::peer::{Asker, Parcel, PeerMessage, Receipt, Shipment};
-use crate::protocol::{AgentId, BlockAddress, Blocks, Launch, RankReport, Report};
-use crate::replica::Base;
+use crate::protocol::{BlockAddress, Blocks, Launch, RankReport, Replica, Report};
+use crate::replica::{Base, Pledge};
 use crate::undo::LineGenerations;
 
 #[derive(Debug)]
@@ -41,6 +41,8 @@ pub enum Command {
     Letter(Letter),
     /// For the incarnation that asked, and no other.
     Answer(Incarnation, Mail),
+    /// This block's node is lost.
+    Lost(usize),
     Moved(BlockAddress),
     Input(Vec<u8>),
     Signal(i32),
@@ -95,8 +97,9 @@ pub enum LogTask {
 
 #[derive(Debug)]
 pub enum ReplicatorTask {
-    /// With the replica's generation.
-    Buddy(Option<(AgentId, u64)>),
+    Buddy(Option<Replica>),
+    /// For this sender.
+    Pledge(Rank, Box<Pledge>),
     /// The buddy of this generation has all of one more rank.
     Whole(u64),
 }
@@ -135,6 +138,7 @@ impl Message {
             }
             PeerMessage::Fetch(asker, fetch) => Self::LogServer(rank, LogTask::Serve(asker, fetch)),
             PeerMessage::Trim(receiver, oldest) => Self::LogServer(rank, LogTask::Trim(receiver, oldest)),
+            PeerMessage::Pledge(pledge) => Self::Replicator(ReplicatorTask::Pledge(rank, pledge)),
             PeerMessage::Secured { generation, receipt } => {
                 Self::LogServer(rank, LogTask::Secured { generation, receipt })
             }

@@ -5,7 +5,7 @@
 //! | [`Dispatcher`] | one | hands the coordinator's orders on, and gathers the answers |
 //! | [`Supervisor`](crate::supervisor::Supervisor) | one for each rank | its incarnations and restart points |
 //! | [`LogServer`] | one for each rank | serves, trims and mirrors its logs, and never waits for another |
-//! | [`Replicator`] | one | which base goes to the buddy next |
+//! | [`Replicator`] | one | which bases go to the buddy next |
 //! | [`ReplicaStore`] | one | what is kept of other blocks |
 
 mod dispatcher;
@@ -24,6 +24,6 @@ pub use line_files::{LineFile, LineStep};
 pub use log_server::LogServer;
 pub use message::{Answer, Command, LineTask, LogTask, Message, Outbox, ReplicatorTask, UndoTask};
 pub use replica_store::{HandedOut, ReplicaStore, Stored};
-pub use replicator::{Deposit, DepositEnd, Replicator};
+pub use replicator::{Deposit, DepositEnd, DepositPart, Replicator};
 pub use routes::Routes;
 pub use sampler::Sampler;

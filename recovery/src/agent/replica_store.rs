@@ -63,8 +63,12 @@ impl ReplicaStore {
         self.replicas.iter().map(|(&block, &(generation, _))| (block, generation))
     }
 
-    /// The base's files have come. Returns the names of those that are no longer needed.
-    pub fn take_base(
+    /// The files of a deposit's bases have come. Returns the names of those that are no longer needed.
+    pub fn take_bases(&mut self, replica: (usize, u64), bases: Vec<(Rank, Base<RankImage>)>) -> Vec<String> {
+        bases.into_iter().flat_map(|(rank, base)| self.take_base(replica, rank, base)).collect()
+    }
+
+    fn take_base(
         &mut self,
         (block, generation): (usize, u64),
         rank: Rank,

@@ -13,7 +13,7 @@ use super::membership::{Membership, Pairing};
 use super::moves::{Incarnations, Moves};
 use crate::Lease;
 use crate::causal::Carry;
-use crate::protocol::{AgentId, Assignment, BlockAddress, Order, RdmaOffer, Source};
+use crate::protocol::{AgentId, Assignment, BlockAddress, Order, RdmaOffer, Replica, Source};
 use crate::undo::{Generation, Target};
 
 /// Sender, receiver and count.
@@ -164,8 +164,8 @@ impl Agents {
         self.moves.is_collecting() || (0..self.members.len()).any(|block| job.placement.is_lost(block))
     }
 
-    /// The block's next agent is started by [`Agents::start_moved`].
-    pub fn replace(&mut self, job: &mut Job, block: usize, incarnations: Incarnations) {
+    /// The block's next agent is started by [`Agents::start_moved`]. Ranks make pledges once a log `is_pressed`.
+    pub fn replace(&mut self, job: &mut Job, block: usize, incarnations: Incarnations, is_pressed: bool) {
         let was_ready = self.is_ready(block);
         self.membership.replace(block);
         self.members[block] = Member { is_gone: true, ..Member::default() };
@@ -183,6 +183,11 @@ impl Agents {
             job.out.send(survivor, Order::Collect { lost: block, next: next.clone(), has_buddy });
         }
         self.moves.begin(block, survivors, incarnations);
+        // A block that gets a neighbour must not count on later pledges either.
+        let is_concerned = |&other: &usize| is_pressed || job.placement.node(other) == job.placement.node(block);
+        let concerned = Vec::from_iter(self.survivors(job).filter(is_concerned));
+        let pairings = self.membership.end_pledges(concerned);
+        self.announce(job, pairings);
         self.pair_buddies(job);
     }
 
@@ -252,10 +257,14 @@ impl Agents {
     }
 
     fn pair_buddies(&mut self, job: &mut Job) {
-        if !job.config.is_logged {
-            return;
+        if job.config.is_logged {
+            let pairings = self.membership.pair(&job.placement);
+            self.announce(job, pairings);
         }
-        for Pairing { block, buddy, generation } in self.membership.pair(&job.placement) {
+    }
+
+    fn announce(&self, job: &mut Job, pairings: Vec<Pairing>) {
+        for Pairing { block, buddy, generation } in pairings {
             debug!(
                 node = job.host(block),
                 buddy = buddy.map(|buddy| job.host(buddy)),
@@ -263,7 +272,9 @@ impl Agents {
                 "a block is told its buddy, if it can have one"
             );
             let buddy = buddy.map(|block| AgentId { block, instance: self.membership.instance(block) });
-            job.out.send(block, Order::Buddy { buddy, generation });
+            let is_alone = job.placement.load(job.placement.node(block)) == 1;
+            let pledged_from = is_alone.then_some(self.membership.pledged_from);
+            job.out.send(block, Order::Buddy(buddy.map(|buddy| Replica { buddy, generation, pledged_from })));
             if buddy.is_none() && self.has_launched {
                 job.out.warn("all ranks are on one node now, so the job will not survive its loss");
             }

@@ -278,7 +278,7 @@ impl Epoch {
             }
         }
         self.ranks.abandon_block(job, block);
-        self.agents.replace(job, block, self.ranks.incarnations());
+        self.agents.replace(job, block, self.ranks.incarnations(), self.rounds.is_pressed());
         self.start_moved(job)
     }
 

@@ -10,6 +10,8 @@ use super::placement::Placement;
 pub struct Membership {
     members: Vec<Member>,
     generations: u64,
+    /// The first generation since the last loss that has ended pledges.
+    pub pledged_from: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,7 +43,7 @@ pub struct Pairing {
 
 impl Membership {
     pub fn new(blocks: usize) -> Self {
-        Self { members: vec![Member::default(); blocks], generations: 0 }
+        Self { members: vec![Member::default(); blocks], generations: 0, pledged_from: 0 }
     }
 
     /// Counts the agents that the block has had before this one.
@@ -101,6 +103,21 @@ impl Membership {
                     is_whole: false,
                 });
                 pairings.push(Pairing { block, buddy, generation });
+            }
+        }
+        pairings
+    }
+
+    /// Each of these blocks replicates from scratch, as its replica may rest on a pledge that no longer holds.
+    pub fn end_pledges(&mut self, blocks: Vec<usize>) -> Vec<Pairing> {
+        self.pledged_from = self.generations + 1;
+        let mut pairings = Vec::new();
+        for block in blocks {
+            let is_kept = self.replica(block).is_some();
+            if let Some(buddy) = self.members[block].buddy.as_mut().filter(|_| is_kept) {
+                self.generations += 1;
+                (buddy.generation, buddy.is_whole) = (self.generations, false);
+                pairings.push(Pairing { block, buddy: Some(buddy.block), generation: buddy.generation });
             }
         }
         pairings

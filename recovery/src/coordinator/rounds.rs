@@ -44,6 +44,10 @@ impl Rounds {
         self.schedule.deadline()
     }
 
+    pub fn is_pressed(&self) -> bool {
+        self.is_pressed
+    }
+
     pub fn handle_pressure(&mut self, urgent: bool) {
         self.is_pressed = true;
         self.schedule.handle_pressure(urgent);

@@ -35,6 +35,16 @@ pub struct AgentId {
     pub instance: u32,
 }
 
+/// Where a block is copied to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replica {
+    pub buddy: AgentId,
+    pub generation: u64,
+    /// Other blocks' [pledges](crate::replica::Pledge) count from this generation on. None do if one of those blocks
+    /// would be lost with this one.
+    pub pledged_from: Option<u64>,
+}
+
 /// What an agent is started for. Answered by [`Report::Ready`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
@@ -76,11 +86,8 @@ pub enum Order {
     /// The ranks are to use verbs, on this fabric. It comes before any is launched, or never.
     UseFabric(String),
     Locate(Vec<BlockAddress>),
-    /// Replicates from scratch to this agent, or no more. Answered by [`Report::Protected`].
-    Buddy {
-        buddy: Option<AgentId>,
-        generation: u64,
-    },
+    /// Replicates from scratch, or no more. Answered by [`Report::Protected`].
+    Buddy(Option<Replica>),
     /// The rank's earlier incarnations are dead. Answered by [`Report::Logged`].
     Restarted {
         rank: Rank,

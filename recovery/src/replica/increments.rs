@@ -12,6 +12,9 @@ use crate::logs::RankLogs;
 
 type Ranges = Vec<(Rank, Range<Seq>)>;
 
+/// For each receiver, where its start-up ended and which later messages it will not need.
+pub type Spared = BTreeMap<Rank, (Seq, SeqSet)>;
+
 /// What one buddy has been sent of one rank.
 #[derive(Clone, Default)]
 pub struct Increments {
@@ -34,6 +37,7 @@ impl Increments {
     pub fn begin(
         &mut self,
         record: &Record,
+        spared: &Spared,
         logs: &mut RankLogs<impl SpanIndex, impl EventArchive>,
     ) -> Result<Vec<Excerpt>> {
         if self.startup_events != record.summary.startup.events {
@@ -54,9 +58,12 @@ impl Increments {
         self.adding = record.summary.sent().filter_map(added).collect();
         let startup = self.files.is_empty().then_some(Excerpt::Events(0..record.summary.startup.events));
         let messages = |(receiver, range): &(Rank, Range<Seq>)| {
-            Excerpt::messages(*receiver, range.clone(), SeqSet::default())
+            let (startup_end, consumed) = spared.get(receiver).cloned().unwrap_or_default();
+            let middle = startup_end.clamp(range.start, range.end);
+            [(range.start..middle, SeqSet::default()), (middle..range.end, consumed)]
+                .map(|(range, except)| Excerpt::messages(*receiver, range, except))
         };
-        Ok(startup.into_iter().chain(self.adding.iter().map(messages)).collect())
+        Ok(startup.into_iter().chain(self.adding.iter().flat_map(messages)).collect())
     }
 
     /// That file has been sent. Returns the base's image.

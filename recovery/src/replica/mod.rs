@@ -7,9 +7,11 @@
 mod base;
 mod increments;
 mod mirror;
+mod pledges;
 mod shipped_events;
 
 pub use base::{Absent, Base};
-pub use increments::Increments;
+pub use increments::{Increments, Spared};
 pub use mirror::{Mirror, Ticket};
+pub use pledges::{Pledge, Pledges};
 pub use shipped_events::{Rest, ShippedEvents};

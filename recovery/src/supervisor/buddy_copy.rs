@@ -1,7 +1,12 @@
 //! What the buddy holds of a rank, and so how far the logs may be trimmed.
 
+use std::ops::Range;
+
+use dalsegno_core::Rank;
+
 use crate::checkpoint::Summary;
-use crate::replica::Base;
+use crate::peer::{Parcel, PeerMessage};
+use crate::replica::{Base, Pledge};
 
 #[derive(Debug)]
 pub struct BuddyCopy {
@@ -9,13 +14,20 @@ pub struct BuddyCopy {
     replica: Option<(u64, Option<Base<Summary>>)>,
     /// The buddy has been told that the rank cannot start elsewhere.
     void: bool,
-    /// The first event that the newest base on offer needs.
-    floor: u64,
+    /// The newest base on offer.
+    offered: Summary,
+    /// Whether the rank has pledged that or an earlier one.
+    has_pledged: bool,
 }
 
 impl BuddyCopy {
     pub fn new(mirrored: bool) -> Self {
-        Self { replica: mirrored.then_some((0, None)), void: false, floor: 0 }
+        Self {
+            replica: mirrored.then_some((0, None)),
+            void: false,
+            offered: Summary::default(),
+            has_pledged: false,
+        }
     }
 
     /// Whether new bases are to be deposited.
@@ -24,10 +36,28 @@ impl BuddyCopy {
     }
 
     /// Whether this checkpoint may be the next base. One that a replay takes again can need events that
-    /// the buddy has dropped, and the base that it has then stands.
+    /// the buddy has dropped, or messages that it was never given, and the base that it has then stands.
     pub fn admit(&mut self, checkpoint: &Summary) -> bool {
-        self.floor = self.floor.max(checkpoint.events.event);
-        self.floor == checkpoint.events.event
+        let is_later = checkpoint.events.event >= self.offered.events.event
+            && checkpoint.has_consumed_all_of(&self.offered);
+        if is_later {
+            self.offered = checkpoint.clone();
+        }
+        is_later
+    }
+
+    /// Pledges the newest base on offer. Returns what to tell each sender.
+    pub fn pledge(&mut self, rank: Rank) -> Vec<Parcel> {
+        let Some((generation, _)) = self.replica else { return Vec::new() };
+        self.has_pledged = true;
+        let pledge = |point| PeerMessage::Pledge(Box::new(Pledge { receiver: rank, generation, point }));
+        self.offered.trims(rank).map(|(sender, part)| (sender, pledge(part))).collect()
+    }
+
+    /// The point before which the rank cannot go back, once these senders have moved.
+    pub fn pledged_to(&self, senders: Range<u32>) -> Option<&Summary> {
+        let has_heard = self.offered.consumed.iter().any(|(sender, _)| senders.contains(&sender.0));
+        (self.has_pledged && has_heard).then_some(&self.offered)
     }
 
     pub fn change_buddy(&mut self, generation: Option<u64>) {
@@ -67,7 +97,7 @@ impl BuddyCopy {
 
 #[cfg(test)]
 mod tests {
-    use dalsegno_core::{Rank, SeqSet};
+    use dalsegno_core::SeqSet;
 
     use super::*;
     use crate::EventPosition;

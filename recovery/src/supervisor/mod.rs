@@ -151,10 +151,13 @@ impl Supervisor {
                 }
             }
             (Command::Kill | Command::Stop, _) => processes.bury(rank),
-            (Command::RoundBegun { pressed }, Some(points)) if points.takes_snapshots() => {
+            (Command::RoundBegun { pressed }, Some(points)) => {
                 points.note_pressure(out, pressed);
-                out.push(Action::Ring);
+                if points.takes_snapshots() {
+                    out.push(Action::Ring);
+                }
             }
+            (Command::Lost(block), Some(points)) => points.keep_pledge(out, block)?,
             (Command::Pin(line), Some(points)) => points.pin(out, line),
             (Command::Unpin, Some(points)) => points.unpin(out),
             (Command::Buddy(generation), Some(points)) => points.change_buddy(out, generation),
@@ -162,7 +165,7 @@ impl Supervisor {
             (Command::Replicated(generation, base), Some(points)) => {
                 points.note_replicated(out, generation, base)
             }
-            (Command::RoundBegun { .. }, _) | (_, None) => {}
+            (_, None) => {}
         }
         Ok(())
     }

@@ -147,7 +147,9 @@ impl RestartPoints {
     /// Until a log is under pressure, the beginning is kept beside the snapshots. A later `restore` needs it.
     pub fn note_pressure(&mut self, out: &mut Outbox, is_pressed: bool) {
         self.is_pressed |= is_pressed;
-        if self.is_pressed && !self.keeps_all {
+        if !self.takes_snapshots {
+            return;
+        } else if self.is_pressed && !self.keeps_all {
             self.retention.leave_the_beginning();
         }
         self.trim(out);
@@ -182,8 +184,28 @@ impl RestartPoints {
         if let Some(base) = self.next_base(number) {
             // It may hold messages from this node whose determinants the buddy lacks.
             out.push(Action::Secure);
+            // Without pressure there is too little to spare. A later `restore` may need the logs from the beginning.
+            if self.is_pressed && !self.keeps_all && !self.retention.reaches_the_beginning() {
+                let pledges = self.buddy.pledge(out.rank);
+                out.send(pledges);
+            }
             out.push(Action::Offer(base));
         }
+    }
+
+    /// That block's replica may lack what the rank had consumed when it last made a pledge.
+    pub fn keep_pledge(&mut self, out: &mut Outbox, lost: usize) -> Result {
+        let Some(pledged) = self.buddy.pledged_to(out.blocks.range(lost)).filter(|_| self.census.is_none())
+        else {
+            return Ok(());
+        };
+        let is_usable = |number| {
+            self.records.get(&number).is_some_and(|record| record.summary.has_consumed_all_of(pledged))
+        };
+        self.retention.keep_only(is_usable);
+        self.newest_record(out.rank)?;
+        self.trim(out);
+        Ok(())
     }
 
     fn next_base(&mut self, number: u64) -> Option<Base<Record>> {

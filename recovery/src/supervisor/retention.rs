@@ -77,6 +77,12 @@ impl Retention {
         self.has_beginning &= self.kept.pop().is_some();
     }
 
+    /// Only these are left, and not the beginning.
+    pub fn keep_only(&mut self, is_usable: impl Fn(u64) -> bool) {
+        self.kept.retain(|&number| is_usable(number));
+        self.has_beginning = false;
+    }
+
     pub fn discard_snapshots(&mut self) {
         self.kept.retain(|&number| !numbering::is_snapshot(number));
     }

@@ -85,6 +85,8 @@ marks! {
     AgentLostAtStart,
     StoppedByUnusableHost,
     DamagedBaseHeldBack,
+    MessagesLeftOutOfReplica,
+    NeighboursMessagesLeftOut,
     NodeVanished,
     LeaseLapsed,
     NodeGivenUp,

@@ -1,12 +1,15 @@
 //! Folders of lines and replicas, and the threads that copy to and from them a part at a time.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use dalsegno_core::Rank;
 use dalsegno_logging::{EVENT_SIZE, EventBatch, FileDigest};
-use dalsegno_recovery::agent::{Deposit, DepositEnd, LineFile, LineStep, LineTask, ReplicaStore, Replicator};
+use dalsegno_recovery::agent::{
+    Deposit, DepositEnd, DepositPart, LineFile, LineStep, LineTask, ReplicaStore, Replicator,
+};
 use dalsegno_recovery::causal::Carry;
 use dalsegno_recovery::checkpoint::LibraryState;
 use dalsegno_recovery::image::{Arrival, Excerpt, Item, RankImage};
@@ -51,8 +54,9 @@ pub struct Replication {
 
 struct Sending {
     deposit: Deposit<Saved>,
-    excerpts: Vec<Excerpt>,
-    items: Vec<Item>,
+    /// Each with the place of its part in the deposit.
+    excerpts: Vec<(usize, Excerpt)>,
+    items: Vec<Vec<Item>>,
     has_arrived: bool,
     last_contact: Duration,
 }
@@ -160,22 +164,34 @@ impl Agent {
     }
 
     fn begin_deposit(&mut self, site: &mut Site) -> Result<(), Fault> {
-        let Some(mut deposit) = self.replication.replicator.poll_deposit() else { return Ok(()) };
-        let excerpts = match &deposit.base {
-            Base::Checkpoint((_, file)) if file.is_damaged => {
-                site.marks.hit(Mark::DamagedBaseHeldBack);
-                self.end_deposit(deposit, DepositEnd::Damaged, site);
-                return Ok(());
+        let Some(mut deposit) = self.replication.replicator.poll_deposit(site.now) else { return Ok(()) };
+        let is_damaged =
+            |part: &&DepositPart<Saved>| matches!(&part.base, Base::Checkpoint((_, file)) if file.is_damaged);
+        if let Some(&DepositPart { rank, .. }) = deposit.parts.iter().find(is_damaged) {
+            site.marks.hit(Mark::DamagedBaseHeldBack);
+            self.end_deposit(deposit, DepositEnd::Damaged(rank), site);
+            return Ok(());
+        }
+        let mut excerpts = Vec::new();
+        for (at, DepositPart { rank, base, increments, spared }) in deposit.parts.iter_mut().enumerate() {
+            let Base::Checkpoint((record, _)) = base else { continue };
+            let its = increments.begin(record, spared, &mut self.settled_logs(*rank, site).server.logs)?;
+            excerpts.extend(its.into_iter().map(|excerpt| (at, excerpt)));
+            for (&receiver, _) in
+                spared.iter().filter(|(_, (startup_end, consumed))| consumed.end() > *startup_end)
+            {
+                let is_neighbour = site.plan.blocks.block_of(receiver) == self.id.block;
+                site.marks.hit(if is_neighbour {
+                    Mark::NeighboursMessagesLeftOut
+                } else {
+                    Mark::MessagesLeftOutOfReplica
+                });
             }
-            Base::Checkpoint((record, _)) => {
-                deposit.increments.begin(record, &mut self.settled_logs(deposit.rank, site).server.logs)?
-            }
-            Base::Beginning | Base::Void => Vec::new(),
-        };
+        }
         self.replication.sending = Some(Sending {
+            items: vec![Vec::new(); deposit.parts.len()],
             deposit,
             excerpts,
-            items: Vec::new(),
             has_arrived: false,
             last_contact: site.now,
         });
@@ -189,7 +205,10 @@ impl Agent {
         site: &mut Site,
     ) -> Result<(), Fault> {
         let is_wanted = self.replication.replicator.generation() == Some(sending.deposit.generation);
-        match (buddy.filter(|_| is_wanted), sending.excerpts.iter_mut().find(|excerpt| !excerpt.is_done())) {
+        match (
+            buddy.filter(|_| is_wanted),
+            sending.excerpts.iter_mut().find(|(_, excerpt)| !excerpt.is_done()),
+        ) {
             (None, _) if !is_wanted || site.now - sending.last_contact > PATIENCE => {
                 self.end_deposit(sending.deposit, DepositEnd::Unreachable, site);
                 return Ok(());
@@ -198,14 +217,14 @@ impl Agent {
                 self.replication.sending = Some(sending);
                 return Ok(());
             }
-            (Some(_), Some(excerpt)) => sending
-                .items
-                .extend(excerpt.take(&mut self.settled_logs(sending.deposit.rank, site).server.logs)?),
+            (Some(_), Some((at, excerpt))) => sending.items[*at].extend(
+                excerpt.take(&mut self.settled_logs(sending.deposit.parts[*at].rank, site).server.logs)?,
+            ),
             (Some(_), None) if sending.has_arrived => {
                 self.end_deposit(sending.deposit, DepositEnd::Stored, site);
                 return Ok(());
             }
-            (Some(buddy), None) => buddy.take_base(self.id.block, &mut sending),
+            (Some(buddy), None) => buddy.take_bases(self.id.block, &mut sending),
         }
         self.replication.sending = Some(Sending { last_contact: site.now, ..sending });
         Ok(())
@@ -218,9 +237,9 @@ impl Agent {
 }
 
 impl Replication {
-    pub(super) fn new(size: usize) -> Self {
+    pub(super) fn new(block: Range<u32>) -> Self {
         Self {
-            replicator: Replicator::new(size),
+            replicator: Replicator::new(block),
             sending: None,
             store: ReplicaStore::default(),
             folders: BTreeMap::new(),
@@ -273,25 +292,27 @@ impl Replication {
         stored.answer
     }
 
-    fn take_base(&mut self, block: usize, sending: &mut Sending) {
-        let Deposit { rank, generation, ref base, ref mut increments, .. } = sending.deposit;
+    fn take_bases(&mut self, block: usize, sending: &mut Sending) {
+        let generation = sending.deposit.generation;
         if self.store.open(block, generation).is_some() {
             self.folders.insert(block, Folder::new());
         }
-        let mut files = Folder::new();
-        let base = base.map(|(record, saved)| {
-            let name = Increments::file_name(rank, record);
-            let image = increments.finish(rank, record, (name.clone(), FileDigest::default()));
-            files.insert(name, File::Items(Rc::new(std::mem::take(&mut sending.items))));
-            files.insert(image.checkpoint_file().unwrap().0, File::Checkpoint(saved.clone()));
-            image
-        });
+        let (mut files, mut bases) = (Folder::new(), Vec::new());
+        for (&mut DepositPart { rank, ref base, ref mut increments, .. }, items) in
+            sending.deposit.parts.iter_mut().zip(&mut sending.items)
+        {
+            let base = base.map(|(record, saved)| {
+                let name = Increments::file_name(rank, record);
+                let image = increments.finish(rank, record, (name.clone(), FileDigest::default()));
+                files.insert(name, File::Items(Rc::new(std::mem::take(items))));
+                files.insert(image.checkpoint_file().unwrap().0, File::Checkpoint(saved.clone()));
+                image
+            });
+            bases.push((rank, base));
+        }
         if let Some(folder) = self.folders.get_mut(&block).filter(|_| self.store.holds(block, generation)) {
             folder.extend(files);
-            self.store
-                .take_base((block, generation), rank, base)
-                .iter()
-                .for_each(|name| _ = folder.remove(name));
+            self.store.take_bases((block, generation), bases).iter().for_each(|name| _ = folder.remove(name));
         }
         sending.has_arrived = true;
     }

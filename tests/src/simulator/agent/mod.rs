@@ -67,7 +67,7 @@ impl Agent {
             orders: VecDeque::new(),
             reports: VecDeque::new(),
             ranks: BTreeMap::new(),
-            replication: Replication::new(logs.len()),
+            replication: Replication::new(site.plan.blocks.range(id.block)),
             dispatcher: Dispatcher::new(
                 outbox(),
                 DueWords::new(logs.values().map(|logs| logs.control.clone())),
