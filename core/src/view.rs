@@ -184,6 +184,14 @@ impl<'a> Array<'a> {
 impl View {
     pub const EMPTY: Self = Self { base: ptr::dangling_mut(), len: 0, scattered: None };
 
+    /// Whether the two are the very same bytes.
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        let places =
+            |view: &Self| view.scattered.as_ref().map(|(layout, before)| (Arc::as_ptr(layout), *before));
+        (self.base, self.len, places(self)) == (other.base, other.len, places(other))
+    }
+
     /// # Safety
     /// As for [`Array::new`].
     #[inline]

@@ -29,4 +29,6 @@ pub use payload::{
 pub use records::Records;
 
 /// Changes whenever the layout of a segment, a record or an event does.
-pub const LOG_FORMAT: u32 = 1;
+pub const LOG_FORMAT: u32 = 2;
+/// The versions that can be read. In the first, no record shares another's bytes.
+pub const LOG_FORMATS: std::ops::RangeInclusive<u32> = 1..=LOG_FORMAT;

@@ -32,3 +32,13 @@ fn every_stored_format_is_resumed() {
         }
     }
 }
+
+#[test]
+fn logs_in_their_first_format_are_read() {
+    let sandbox = Sandbox::new();
+    output_of(
+        Command::new("cp").arg("-r").arg(project("tests/fixtures/format-2/kept")).arg(sandbox.path("job")),
+    );
+    let run = sandbox.start("log verify job").finish().succeeded();
+    assert!(run.stdout.starts_with("no damage in 89 messages, 212 events"), "{}", run.stdout);
+}

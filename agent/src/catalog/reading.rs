@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use dalsegno_logging::{DiskSpan, LOG_FORMAT};
+use dalsegno_logging::{DiskSpan, LOG_FORMATS};
 use dalsegno_recovery::checkpoint::Record;
 use dalsegno_recovery::{Life, codec};
 use rocksdb::{DB, DBRecoveryMode, Direction, IteratorMode, Options};
@@ -23,7 +23,10 @@ impl Catalog {
         let stored = db.get(key(b'j', &[])).map_err(|cause| damaged(cause.into()))?;
         let stored = stored.ok_or_else(|| damaged("it does not describe its job".into()))?;
         let catalog = Self { db: Arc::new(db) };
-        if !stored.starts_with(&catalog.encode(&(CATALOG_FORMAT, LOG_FORMAT))?) {
+        let is_in = |format: u32| {
+            catalog.encode(&(CATALOG_FORMAT, format)).is_ok_and(|head| stored.starts_with(&head))
+        };
+        if !LOG_FORMATS.into_iter().any(is_in) {
             return Err(catalog.failed("its format is another version's"));
         }
         Ok((catalog, codec::decode(&stored).map_err(|cause| damaged(cause.to_string()))?))

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use super::schedule::{Place, Schedule, Step};
 use crate::progress::Progress;
 use crate::request::{Choice, Requests, State, Target};
-use crate::send::{start_send, try_push};
+use crate::send::{Fanout, start_send, try_push};
 use crate::tags::{COUNTED, FIRST_COUNTED};
 use crate::{Combine, Context, Error, Event, Filter, Parts, Rank, Replay, RequestId, Result, SendMode, Tag};
 
@@ -176,6 +176,11 @@ impl Runner {
                 Step::Wait if schedule.open.is_empty() => {}
                 Step::Wait => break,
                 Step::Send(payload, to)
+                    if schedule.is_sent_again(payload) && progress.pml.endpoint.log.is_some() =>
+                {
+                    self.send_to_several(progress, schedule, payload, to)?;
+                }
+                Step::Send(payload, to)
                     if !in_background
                         && !self.is_running()
                         && schedule.failure.is_none()
@@ -183,20 +188,7 @@ impl Runner {
                 {
                     progress.pml.endpoint.requests.skip();
                 }
-                Step::Send(payload, to) => {
-                    schedule.open.push((
-                        start_send(
-                            progress,
-                            schedule.payload(payload),
-                            to,
-                            context,
-                            tag,
-                            SendMode::Standard,
-                            self.will_send_to(to),
-                        )?,
-                        0,
-                    ));
-                }
+                Step::Send(payload, to) => self.send(progress, schedule, payload, to)?,
                 Step::Receive(buffer, from) => {
                     let filter = Filter { context, source: Some(from), tag: Some(tag) };
                     let open = match buffer.run() {
@@ -234,6 +226,36 @@ impl Runner {
             }
         }
         progress.service().map(drop)
+    }
+
+    #[inline(always)]
+    fn send(
+        &self,
+        progress: &mut Progress<impl Parts>,
+        schedule: &mut Schedule,
+        payload: Place,
+        to: Rank,
+    ) -> Result<()> {
+        let (payload, is_choice) = (schedule.payload(payload), self.will_send_to(to));
+        let request =
+            start_send(progress, payload, to, schedule.context, schedule.tag, SendMode::Standard, is_choice)?;
+        schedule.open.push((request, 0));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn send_to_several(
+        &self,
+        progress: &mut Progress<impl Parts>,
+        schedule: &mut Schedule,
+        payload: Place,
+        first: Rank,
+    ) -> Result<()> {
+        let receivers = schedule.take_receivers(payload, first);
+        progress.pml.pusher.fanout = Fanout::to(&receivers);
+        let sent = receivers.into_iter().try_for_each(|to| self.send(progress, schedule, payload, to));
+        progress.pml.pusher.fanout = Fanout::default();
+        sent
     }
 }
 

@@ -1,10 +1,13 @@
 //! The steps of one collective call, and how far they have got.
 
 use super::kind::Kind;
+use crate::send::Fanout;
 use crate::{Buffer, Context, Error, Rank, RequestId, Run, Tag, View};
 
 /// Scratch memory up to this size is kept for the next call, as fresh pages are slow.
 const KEPT_SCRATCH: usize = 32 << 20;
+/// So many receivers share one copy of a payload in the log.
+const MOST_SHARING: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
@@ -66,6 +69,31 @@ impl Schedule {
             Place::Run(run) => run.into(),
             Place::Scattered(index) => self.scattered[index].clone(),
         }
+    }
+
+    /// Whether the next step sends this payload too, and that is worth logging once.
+    #[inline(always)]
+    pub fn is_sent_again(&self, payload: Place) -> bool {
+        matches!(self.steps.get(self.next), Some(&Step::Send(next, _)) if self.is_same(next, payload))
+    }
+
+    /// Takes the next steps for as long as they send this payload, each to another rank. Returns those, after `first`.
+    pub fn take_receivers(&mut self, payload: Place, first: Rank) -> Vec<Rank> {
+        let mut receivers = vec![first];
+        while let Some(&Step::Send(next, to)) = self.steps.get(self.next)
+            && self.is_same(next, payload)
+            && receivers.len() < MOST_SHARING
+            && !receivers.contains(&to)
+        {
+            receivers.push(to);
+            self.next += 1;
+        }
+        receivers
+    }
+
+    #[inline(always)]
+    fn is_same(&self, one: Place, other: Place) -> bool {
+        one.run().is_none_or(|run| run.capacity() >= Fanout::SHORTEST) && self.view(one).is(&self.view(other))
     }
 
     /// Memory that stays in place until `clear`.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Envelope, Event, Fate, Rank, Result, Seq};
+use crate::{Envelope, Event, Fate, Piece, Rank, Result, Seq};
 
 /// Where a peer can read bytes. Only a hint: `key` stops being valid when that memory is recycled
 /// or unpinned.
@@ -36,6 +36,11 @@ pub trait Log {
     /// Copies as much of `bytes` as the reserved room holds. They stand at `offset` in their
     /// message, whose checksum up to there is `crc`.
     fn write(&mut self, to: Rank, envelope: &Envelope, offset: u64, crc: u32, bytes: &[u8]) -> Written;
+
+    /// As `write`, for the bytes of an `earlier` piece, which are not copied again. `None` if they cannot be shared.
+    fn share(&mut self, _to: Rank, _envelope: &Envelope, _crc: u32, _earlier: Piece) -> Option<Written> {
+        None
+    }
 
     /// Makes the last write part of the log, safe from this process's death.
     fn commit(&mut self) -> LogPosition;

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::endpoint::Endpoint;
 use super::outbound::{Queued, Source};
 use super::pinned::{Pin, Pinned};
+use crate::send::Fanout;
 use crate::{
     AckKind, Frame, Header, Incarnation, Loan, Location, Log, LogPosition, Parts, Piece, Rank, Replay,
     RequestId, Result, Transport, checksum,
@@ -17,11 +18,17 @@ pub(crate) struct Pusher {
     pub awaiting_disk: VecDeque<(LogPosition, RequestId)>,
     /// Where scattered bytes are packed for one call of the transport.
     pub stage: Vec<u8>,
+    pub fanout: Fanout,
 }
 
 impl Pusher {
     pub(super) fn new(early_completion: bool) -> Self {
-        Self { early_completion, awaiting_disk: VecDeque::new(), stage: Vec::new() }
+        Self {
+            early_completion,
+            awaiting_disk: VecDeque::new(),
+            stage: Vec::new(),
+            fanout: Fanout::default(),
+        }
     }
 
     pub(super) fn complete_stored_sends(&mut self, endpoint: &mut Endpoint<impl Parts>) -> bool {

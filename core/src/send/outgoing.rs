@@ -21,6 +21,9 @@ pub enum SendMode {
     Synchronous,
 }
 
+/// An offset in a message, and its checksum up to there.
+type Place = (u64, u32);
+
 /// A send in the course of its call.
 struct Outgoing {
     id: RequestId,
@@ -75,7 +78,9 @@ impl Outgoing {
     fn log_small(&self, progress: &mut Progress<impl Parts>, stage: &mut Vec<u8>) -> Result<()> {
         let Self { call, envelope, payload, .. } = self;
         let bytes = payload.gather(0..payload.len(), stage);
-        let Written { location, len, crc } = self.write(progress, 0, 0, bytes, bytes.len())?;
+        progress.pml.pusher.fanout.take(call.to);
+        let piece @ Piece { location, crc, .. } = self.write_own(progress, (0, 0), bytes, bytes.len())?;
+        let len = piece.len as usize;
         step_whole(progress, *call, crc)?;
         progress.pml.endpoint.check_receipt(*call, envelope, Some(crc))?;
         let carried = carry::release(progress, call.to)?;
@@ -117,6 +122,8 @@ impl Outgoing {
         }
 
         let (mut logged, mut crc, mut unreleased) = (0, 0, Vec::new());
+        let mut ahead = progress.pml.pusher.fanout.take(call.to);
+        let followers = if ahead.is_empty() { self.followers(progress) } else { Vec::new() };
         while logged < len {
             let fragment_end = len.min((logged / limits.fragment_size + 1) * limits.fragment_size);
             if limits.reads_program && limits.pipelined && fragment_end < len {
@@ -125,16 +132,17 @@ impl Outgoing {
                 progress.turn()?;
             }
             let end = fragment_end.min(logged + limits.max_payload).min(payload.piece_limit(logged));
-            let rest = payload.gather(logged..end, stage);
-            let written = self.write(progress, logged as u64, crc, rest, rest.len().min(SMALLEST_PIECE))?;
-            crc = written.crc;
-            unreleased.push(Piece {
-                offset: logged as u64,
-                len: written.len as u32,
-                crc,
-                location: written.location,
-            });
-            logged += written.len;
+            let piece = match ahead.pop_front() {
+                Some(piece) => piece,
+                None => self.log_piece(
+                    progress,
+                    &followers,
+                    (logged as u64, crc),
+                    payload.gather(logged..end, stage),
+                )?,
+            };
+            (logged, crc) = (piece.end() as usize, piece.crc);
+            unreleased.push(piece);
             if logged == len {
                 if !is_digested {
                     finish_digest(progress, *call, crc)?;
@@ -144,8 +152,6 @@ impl Outgoing {
                 if !(limits.reads_program && self.finish_from_program(progress)?) {
                     self.release(progress, &mut unreleased)?;
                 }
-            } else {
-                log(progress)?.commit();
             }
             if logged == fragment_end && logged < len {
                 if limits.pipelined && !limits.reads_program {
@@ -161,6 +167,7 @@ impl Outgoing {
     /// The log has this message already, and its receiver gets it from there.
     fn check_repeated(&self, progress: &mut Progress<impl Parts>, small: bool) -> Result<()> {
         let (call, payload) = (self.call, &self.payload);
+        progress.pml.pusher.fanout.take(call.to);
         let peer = &mut progress.pml.endpoint.peers[call.to];
         peer.outbound.logged = self.envelope.seq + 1;
         let inner_fragments = payload.len().saturating_sub(1) / peer.limits.fragment_for(call.len);
@@ -240,22 +247,52 @@ impl Outgoing {
         }
     }
 
-    /// Writes at least `least` of `bytes` to the log, once there is room.
-    #[inline]
-    fn write(
+    /// The later receivers of this payload whose messages are cut alike, and are not in the log yet.
+    fn followers(&self, progress: &Progress<impl Parts>) -> Vec<(Rank, Envelope)> {
+        let peers = &progress.pml.endpoint.peers;
+        let follower = |to: Rank| {
+            let (peer, seq) = (&peers[to], peers[to].outbound.next);
+            (peer.limits == peers[self.call.to].limits && seq >= peer.outbound.logged_earlier)
+                .then_some((to, Envelope { seq, ..self.envelope }))
+        };
+        progress.pml.pusher.fanout.unserved().filter_map(follower).collect()
+    }
+
+    /// Logs the start of `bytes`. Unless that ends the message, it is committed, and logged for the followers too.
+    fn log_piece(
         &self,
         progress: &mut Progress<impl Parts>,
-        offset: u64,
-        crc: u32,
+        followers: &[(Rank, Envelope)],
+        place: Place,
+        bytes: &[u8],
+    ) -> Result<Piece> {
+        let own = self.write_own(progress, place, bytes, bytes.len().min(SMALLEST_PIECE))?;
+        if own.end() < self.envelope.len {
+            log(progress)?.commit();
+            let (mut newest, bytes) = (own, &bytes[..own.len as usize]);
+            for (to, envelope) in followers {
+                newest = write(progress, (*to, envelope), place, Some(newest), bytes, bytes.len())?;
+                log(progress)?.commit();
+                progress.pml.pusher.fanout.add(*to, newest);
+            }
+        }
+        Ok(own)
+    }
+
+    #[inline]
+    fn write_own(
+        &self,
+        progress: &mut Progress<impl Parts>,
+        place: Place,
         bytes: &[u8],
         least: usize,
-    ) -> Result<Written> {
-        if !log(progress)?.reserve(least) {
-            progress.wait_while(|pml| {
-                Ok(pml.endpoint.log.as_mut().and_then(|log| (!log.reserve(least)).then_some(Wait::Storage)))
-            })?;
+    ) -> Result<Piece> {
+        let earlier = progress.pml.pusher.fanout.last(place.0, bytes.len());
+        let piece = write(progress, (self.call.to, &self.envelope), place, earlier, bytes, least)?;
+        if piece.end() == self.envelope.len {
+            progress.pml.pusher.fanout.note_last(piece);
         }
-        Ok(log(progress)?.write(self.call.to, &self.envelope, offset, crc, bytes))
+        Ok(piece)
     }
 
     /// Makes the message whole in the log, and ties the send to its reaching the disk.
@@ -340,6 +377,30 @@ fn finish_digest(progress: &mut Progress<impl Parts>, call: SendCall, digest: u3
         Error::Diverged(what) => Error::Diverged(format!("{what}, in {call}")),
         other => other,
     })
+}
+
+/// Shares the `earlier` piece, or else writes at least `least` of `bytes` to the log, once there is room.
+#[inline]
+fn write(
+    progress: &mut Progress<impl Parts>,
+    (to, envelope): (Rank, &Envelope),
+    (offset, crc): Place,
+    earlier: Option<Piece>,
+    bytes: &[u8],
+    least: usize,
+) -> Result<Piece> {
+    let piece = |Written { location, len, crc }| Piece { offset, len: len as u32, crc, location };
+    if let Some(earlier) = earlier
+        && let Some(shared) = log(progress)?.share(to, envelope, crc, earlier)
+    {
+        return Ok(piece(shared));
+    }
+    if !log(progress)?.reserve(least) {
+        progress.wait_while(|pml| {
+            Ok(pml.endpoint.log.as_mut().and_then(|log| (!log.reserve(least)).then_some(Wait::Storage)))
+        })?;
+    }
+    Ok(piece(log(progress)?.write(to, envelope, offset, crc, bytes)))
 }
 
 fn is_pushed(progress: &Progress<impl Parts>, to: Rank, seq: Seq) -> bool {

@@ -7,10 +7,13 @@ use bytemuck::{Pod, Zeroable};
 use dalsegno_core::{Context, Envelope, Incarnation, Rank, checksum, header_checksum};
 
 use super::Cursor;
-use crate::LOG_FORMAT;
+use crate::{LOG_FORMAT, LOG_FORMATS};
 
 const ALIGN: usize = 64;
 const MAGIC: [u8; 8] = *b"dalsegno";
+
+/// In a record's length: its bytes are those of an earlier record in the segment, whose place follows the header.
+const SHARED: u32 = 1 << 31;
 
 /// Where a segment's first record starts.
 pub(super) const FIRST_RECORD: usize = ALIGN;
@@ -28,6 +31,13 @@ pub(super) struct SegmentHead {
 impl SegmentHead {
     pub fn new(generation: u64, sender: Rank) -> Self {
         Self { generation, magic: MAGIC, format: LOG_FORMAT, sender: sender.0 }
+    }
+
+    /// In this format or an earlier one.
+    pub fn begins(self, segment: &[u8]) -> bool {
+        LOG_FORMATS
+            .into_iter()
+            .any(|format| segment.starts_with(bytemuck::bytes_of(&Self { format, ..self })))
     }
 }
 
@@ -48,6 +58,7 @@ pub(super) struct Record {
     /// The message's checksum up to this piece, and up to its end.
     pub crc_before: u32,
     pub crc: u32,
+    pub is_shared: bool,
 }
 
 pub(super) const HEADER_SIZE: usize = size_of::<RecordHeader>();
@@ -89,7 +100,7 @@ impl Record {
             self.offset,
             pair(self.receiver.0, self.origin.0),
             pair(self.envelope.context.0, self.envelope.tag as u32),
-            pair(self.len as u32, self.crc_before),
+            pair(self.len as u32 | if self.is_shared { SHARED } else { 0 }, self.crc_before),
             pair(self.crc ^ salt(generation), 0),
         ];
         header[6] |= pair(0, own_checksum(header, generation));
@@ -114,14 +125,24 @@ impl Record {
             origin: Incarnation(high(ranks)),
             envelope: Envelope { seq, context: Context(label as u32), tag: high(label) as i32, len },
             offset,
-            len: piece as u32 as usize,
+            len: (piece as u32 & !SHARED) as usize,
             crc_before: high(piece),
             crc: sums as u32 ^ salt(generation),
+            is_shared: piece as u32 & SHARED != 0,
         };
-        Ok((
-            record,
-            segment[at..].get(piece_offset(record.len)..piece_offset(record.len) + record.len).ok_or(cut)?,
-        ))
+        let start = match record.is_shared {
+            true => u64::from_le(bytemuck::pod_read_unaligned(
+                segment.get(at + HEADER_SIZE..at + ALIGN).ok_or(cut)?,
+            )) as usize,
+            false => at + piece_offset(record.len),
+        };
+        Ok((record, segment.get(start..).and_then(|rest| rest.get(..record.len)).ok_or(cut)?))
+    }
+
+    /// The room that it takes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        if self.is_shared { ALIGN } else { record_size(self.len) }
     }
 
     pub fn check(&self, piece: &[u8]) -> Result<(), &'static str> {

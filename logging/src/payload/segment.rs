@@ -8,7 +8,7 @@ use dalsegno_core::{Rank, Seq};
 use dalsegno_os::{PAGE, Region};
 
 use super::Span;
-use super::record::{FIRST_RECORD, Record, record_size};
+use super::record::{FIRST_RECORD, Record};
 use crate::{LogError, LogMemory, Result};
 
 /// What was logged for one receiver.
@@ -47,6 +47,8 @@ pub(super) struct Tally {
     /// How many messages to each receiver are whole.
     pub whole: BTreeMap<Rank, Seq>,
     pub traffic: BTreeMap<Rank, Traffic>,
+    /// Of that traffic, what has taken no room.
+    pub shared_bytes: u64,
 }
 
 impl Segment {
@@ -86,7 +88,8 @@ impl Segment {
         while self.scanned < self.len {
             let (record, _) = Record::decode(self.bytes(), self.scanned, self.generation)
                 .map_err(|what| self.damaged(what))?;
-            self.scanned += record_size(record.len);
+            self.scanned += record.size();
+            tally.shared_bytes += if record.is_shared { record.len as u64 } else { 0 };
             let piece = Traffic { messages: (record.offset == 0).into(), bytes: record.len as u64 };
             match &mut run {
                 Some((run, traffic)) if run.receiver == record.receiver => {

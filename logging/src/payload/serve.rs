@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use dalsegno_core::{Fetched, Incarnation, Location, Piece, Rank, Seq};
 
-use super::record::{FIRST_RECORD, Record, SegmentHead, record_size};
+use super::record::{FIRST_RECORD, Record, SegmentHead};
 use super::{Cursor, PayloadStore, Span, SpanIndex};
 use crate::{LogError, Result};
 
@@ -160,11 +160,10 @@ impl<I: SpanIndex> PayloadStore<I> {
         }
         cache.generation = entry.generation;
         let bytes = &cache.buffer[cache.bytes.clone()];
-        let walked =
-            match bytes.starts_with(bytemuck::bytes_of(&SegmentHead::new(entry.generation, self.sender))) {
-                true => walk(bytes, entry.generation, entry.span, cursor, visitor),
-                false => Err("its head is not the one that the catalog names"),
-            };
+        let walked = match SegmentHead::new(entry.generation, self.sender).begins(bytes) {
+            true => walk(bytes, entry.generation, entry.span, cursor, visitor),
+            false => Err("its head is not the one that the catalog names"),
+        };
         let place = || format!("segment {} in {}", entry.generation, self.disk.path().display());
         walked.map_err(|what| LogError::Damaged { place: place(), what })
     }
@@ -180,7 +179,7 @@ fn walk(
     let mut at = FIRST_RECORD;
     while at < segment.len() {
         let (record, piece) = Record::decode(segment, at, generation)?;
-        at += record_size(record.len);
+        at += record.size();
         if record.receiver == span.receiver
             && record.end() > cursor
             && (record.end() > span.end || visitor(&record, piece)?.is_break())

@@ -193,7 +193,8 @@ impl<I: SpanIndex> PayloadStore<I> {
     pub fn usage(&mut self) -> Result<Usage> {
         self.whole_messages()?;
         Ok(Usage {
-            logged_bytes: self.tally.traffic.values().map(|traffic| traffic.bytes).sum(),
+            logged_bytes: self.tally.traffic.values().map(|traffic| traffic.bytes).sum::<u64>()
+                - self.tally.shared_bytes,
             peak_bytes: self.peak_bytes,
             disk_bytes_written: self.disk.bytes_written(),
         })

@@ -38,7 +38,7 @@ impl DiskFile {
             }
             Err(error) => return visitor(Err(error)),
         };
-        if !segment.starts_with(bytemuck::bytes_of(&SegmentHead::new(entry.generation, sender))) {
+        if !SegmentHead::new(entry.generation, sender).begins(segment) {
             visitor(Err(damaged("its head is not the one that the catalog names")));
         }
         let name = |Record { receiver, envelope: Envelope { seq, tag, .. }, .. }: Record| {
@@ -55,7 +55,7 @@ impl DiskFile {
                     });
                     let Record { receiver, envelope, .. } = record;
                     visitor(Ok(StoredPiece { receiver, envelope, start: record.start(), bytes, damage }));
-                    (at, before, is_lost) = (at + record_size(record.len), Some(record), false);
+                    (at, before, is_lost) = (at + record.size(), Some(record), false);
                 }
                 Err(what) => {
                     if !std::mem::replace(&mut is_lost, true) {

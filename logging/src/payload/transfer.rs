@@ -95,7 +95,7 @@ impl<I: SpanIndex> PayloadStore<I> {
         self.whole_messages()?;
         self.tally.whole.values_mut().for_each(|count| *count = 0);
         self.tally.whole.extend(whole.iter().copied());
-        self.tally.traffic.clear();
+        (self.tally.traffic, self.tally.shared_bytes) = Default::default();
         self.close_incarnation()
     }
 }

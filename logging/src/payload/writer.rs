@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use dalsegno_core::{Envelope, Incarnation, Location, Log, LogPosition, Rank, Written};
+use dalsegno_core::{Envelope, Incarnation, Location, Log, LogPosition, Piece, Rank, Written};
 use dalsegno_os::{HUGE_PAGE, Stores};
 
-use super::record::{FIRST_RECORD, Record, SegmentHead, piece_offset, record_size};
+use super::record::{FIRST_RECORD, HEADER_SIZE, Record, SegmentHead, piece_offset, record_size};
 use crate::{LogMemory, Storage};
 
 /// A recycled segment has left the cache, so the place of a record is asked for this far ahead.
@@ -65,6 +65,15 @@ impl PayloadWriter {
             self.uncached_from = STREAMED_FROM;
         }
         self.lends_pages
+    }
+
+    #[inline(always)]
+    fn write_header(&mut self, record: &Record) {
+        let at = self.slot * self.memory.geometry.segment_size + self.committed;
+        for (index, word) in record.encode(self.generation).into_iter().enumerate() {
+            self.memory.pool.write(at + 8 * index, &word.to_le_bytes());
+        }
+        self.written = self.committed + record.size();
     }
 
     #[cold]
@@ -135,16 +144,38 @@ impl Log for PayloadWriter {
             len,
             crc_before,
             crc,
+            is_shared: false,
         };
-        for (index, word) in record.encode(self.generation).into_iter().enumerate() {
-            self.memory.pool.write(header_at + 8 * index, &word.to_le_bytes());
-        }
-        self.written = self.committed + record_size(len);
+        self.write_header(&record);
         Written {
             location: Location { address: address as u64, key: self.generation, pinned: false },
             len,
             crc,
         }
+    }
+
+    fn share(&mut self, to: Rank, envelope: &Envelope, crc_before: u32, earlier: Piece) -> Option<Written> {
+        let (Piece { offset, crc, location, .. }, len) = (earlier, earlier.len as usize);
+        let (segment_size, origin) = (self.memory.geometry.segment_size, self.incarnation);
+        let record = Record {
+            receiver: to,
+            origin,
+            envelope: *envelope,
+            offset,
+            len,
+            crc_before,
+            crc,
+            is_shared: true,
+        };
+        if location.key != self.generation || self.committed + record.size() > segment_size {
+            return None;
+        }
+        let base = self.slot * segment_size;
+        self.memory
+            .pool
+            .write(base + self.committed + HEADER_SIZE, &(location.address - base as u64).to_le_bytes());
+        self.write_header(&record);
+        Some(Written { location, len, crc })
     }
 
     #[inline(always)]

@@ -196,6 +196,17 @@ static void huge(int words) {
     free(values);
 }
 
+/* The root has three children. The payloads fill less than a segment of its log, and several. */
+static void broadcasts(void) {
+    for (size_t count = 100; count < 2 * MIB; count *= 7) {
+        int *values = rank == 0 ? filled(count, count) : blank(count);
+        MPI_Bcast(values, count, MPI_INT, 0, WORLD);
+        CHECK(holds(values, count, count));
+        free(values);
+    }
+    if (rank == 1 || rank == 2) die_in_life(0);
+}
+
 static void over_2_gib(void) { huge((1 << 28) + 5); }
 static void over_4_gib(void) { huge((1 << 29) + 5); }
 
@@ -211,6 +222,7 @@ int main(int argc, char **argv) {
     PLAY(matched_probe_finds_nothing);
     PLAY(strided_message_is_not_copied_whole);
     PLAY(answer_overwrites_the_question);
+    PLAY(broadcasts);
     PLAY(over_2_gib);
     PLAY(over_4_gib);
     CHECK(played);

@@ -47,6 +47,8 @@ marks! {
     WindowShared,
     ServedBetweenCalls,
     // Logs
+    PieceSharedAhead,
+    LastPieceShared,
     SegmentReadFromDisk,
     EventRingFull,
     StoppedByDiskFault,

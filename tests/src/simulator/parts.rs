@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use corosensei::Yielder;
 use dalsegno_core::{
     AckKind, Awaited, Carried, Envelope, Event, Fetch, Frame, Header, Host, Inbox, Incarnation, Limits, Loan,
-    LoanMut, Location, Log, LogPosition, Mail, Milestone, Parts, Patience, Rank, ReadOutcome, Result,
+    LoanMut, Location, Log, LogPosition, Mail, Milestone, Parts, Patience, Piece, Rank, ReadOutcome, Result,
     Transport, Written, checksum,
 };
 use dalsegno_logging::PayloadWriter;
@@ -93,6 +93,13 @@ impl Log for Pausing<'_, PayloadWriter> {
     fn write(&mut self, to: Rank, envelope: &Envelope, offset: u64, crc: u32, bytes: &[u8]) -> Written {
         self.0.maybe_pause();
         self.1.write(to, envelope, offset, crc, bytes)
+    }
+
+    fn share(&mut self, to: Rank, envelope: &Envelope, crc: u32, earlier: Piece) -> Option<Written> {
+        self.0.maybe_pause();
+        let is_last = earlier.end() == envelope.len;
+        let mark = if is_last { Mark::LastPieceShared } else { Mark::PieceSharedAhead };
+        self.1.share(to, envelope, crc, earlier).inspect(|_| self.0.world().site.marks.hit(mark))
     }
 
     fn commit(&mut self) -> LogPosition {

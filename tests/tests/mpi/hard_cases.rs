@@ -25,6 +25,17 @@ fn a_buffer_that_is_mapped_again_at_the_same_address() {
 }
 
 #[test]
+fn a_broadcast_is_logged_once_and_replayed_to_each_of_its_receivers() {
+    let payloads: u64 = (0..6).map(|power| 4 * 100 * 7u64.pow(power)).sum();
+    for transport in TRANSPORTS {
+        let words = format!("run -n 5 --snapshots off --transport {transport}");
+        let logged =
+            recovered(case("hard_cases.c", "broadcasts").under(&words), 2).by_rank("logged_bytes")[0];
+        assert!((payloads..payloads * 5 / 4).contains(&logged), "{logged} for {payloads}");
+    }
+}
+
+#[test]
 fn many_ranks_flood_one_with_synchronous_sends() {
     passes("drill -n 7 --kills 2 --seed 1", "synchronous_flood", 2);
 }
