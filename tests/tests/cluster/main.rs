@@ -4,6 +4,7 @@ mod fabrics;
 mod journals;
 mod leases;
 mod losses;
+mod replicas;
 mod running;
 
 use std::collections::BTreeSet;
