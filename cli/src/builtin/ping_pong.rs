@@ -99,6 +99,8 @@ fn bounce(job: &mut Job, world: &Communicator, state: &mut State, payload: &mut 
         state.rounds_since_checkpoint += 1;
         if state.rounds_since_checkpoint >= interval {
             state.rounds_since_checkpoint = 0;
+            // A message whose sender is away is pulled from the agent, and so would not cross the transport.
+            world.barrier()?;
             job.checkpoint(state)?;
         }
     }
