@@ -130,11 +130,20 @@ impl<P: Parts> Progress<P> {
             return Ok(());
         }
         self.announce_wait(wait, false);
-        let on_agent = matches!(wait, Wait::Storage) || self.pml.endpoint.peers.is_fetching();
-        self.pml
-            .endpoint
-            .host
-            .idle(&mut self.transport, if on_agent { Patience::Agent } else { Patience::Peer })
+        let patience = match wait {
+            Wait::Storage if !self.pml.pusher.awaiting_disk.is_empty() && !self.is_receiving() => {
+                Patience::Disk
+            }
+            Wait::Storage => Patience::Agent,
+            _ if self.pml.endpoint.peers.is_fetching() => Patience::Agent,
+            _ => Patience::Peer,
+        };
+        self.pml.endpoint.host.idle(&mut self.transport, patience)
+    }
+
+    fn is_receiving(&self) -> bool {
+        !self.pml.matcher.posted.is_empty()
+            || self.pml.endpoint.peers.any(None, |peer| peer.inbound.is_filling())
     }
 
     /// In replay, a wait that the logs cannot end is a divergence, and would otherwise be a hang.

@@ -19,6 +19,8 @@ pub enum Sleep {
     Futex = 1,
     /// On descriptors too. Only a holder of the bell's descriptor can wake it.
     Poll = 2,
+    /// As `Futex`, but a tap does not wake it.
+    Deep = 5,
 }
 
 const AWAKE: u32 = 0;
@@ -86,7 +88,8 @@ impl Doorbell {
     #[inline(always)]
     pub fn tap(&self) {
         self.settle();
-        if self.state().load(Ordering::Relaxed) != AWAKE {
+        let state = self.state().load(Ordering::Relaxed);
+        if state != AWAKE && state != Sleep::Deep as u32 {
             self.wake();
         }
     }
@@ -100,10 +103,12 @@ impl Doorbell {
         self.state().store(AWAKE, Ordering::Relaxed);
     }
 
-    /// Sleeps on a bell armed with [`Sleep::Futex`]. Returns false if the time ran out.
+    /// Sleeps on a bell armed with [`Sleep::Futex`] or [`Sleep::Deep`]. Returns false if the time ran out.
     pub fn sleep(&self, limit: Option<Duration>) -> bool {
         let limit = limit.map(timespec);
-        let woken = futex::wait(self.state(), futex::Flags::empty(), Sleep::Futex as u32, limit.as_ref());
+        // Only the owner arms it, so it is either as that left it or has been rung.
+        let armed = self.state().load(Ordering::Relaxed) | Sleep::Futex as u32;
+        let woken = futex::wait(self.state(), futex::Flags::empty(), armed, limit.as_ref());
         self.disarm();
         woken != Err(rustix::io::Errno::TIMEDOUT)
     }
@@ -127,9 +132,9 @@ impl Doorbell {
     fn wake(&self) {
         // Neither call can fail on a mapped word or an eventfd that is far from overflow.
         let state = self.state();
-        if state.load(Ordering::Relaxed) == Sleep::Futex as u32 {
-            let (flags, futex_bit) = (futex::Flags::empty(), Sleep::Futex as u16);
-            let _ = futex::wake_op(state, flags, 1, 0, state, WakeOp::AndN, WakeOpCmp::Lt, futex_bit, 0);
+        if state.load(Ordering::Relaxed) & Sleep::Futex as u32 != 0 {
+            let (flags, futex_bits) = (futex::Flags::empty(), Sleep::Deep as u16);
+            let _ = futex::wake_op(state, flags, 1, 0, state, WakeOp::AndN, WakeOpCmp::Lt, futex_bits, 0);
         } else if let Some(descriptor) = self.descriptor() {
             let _ = rustix::io::write(descriptor, &1u64.to_ne_bytes());
         }
@@ -158,6 +163,13 @@ mod tests {
         assert!(bell.sleep(Some(long)));
         bell.arm(Sleep::Futex);
         assert!(!bell.sleep(Some(short)));
+
+        bell.arm(Sleep::Deep);
+        bell.tap();
+        assert!(!bell.sleep(Some(short)));
+        bell.arm(Sleep::Deep);
+        bell.ring();
+        assert!(bell.sleep(Some(long)));
 
         bell.arm(Sleep::Poll);
         bell.ring();

@@ -308,7 +308,11 @@ impl Host<AnyTransport> for RankHost {
                 if turns::overlap() {
                     self.longest_sleep = self.longest_sleep.min(ROTATION);
                 }
-                self.bell.arm(if transport.descriptor().is_some() { Sleep::Poll } else { Sleep::Futex });
+                self.bell.arm(match patience {
+                    _ if transport.descriptor().is_some() => Sleep::Poll,
+                    Patience::Disk => Sleep::Deep,
+                    Patience::Peer | Patience::Agent => Sleep::Futex,
+                });
             }
             Step::Sleep => {
                 let woken = match transport.descriptor() {

@@ -61,7 +61,7 @@ impl Backoff {
         self.rounds = self.rounds.saturating_add(1);
         self.last = match self.last {
             // An answer from the agent ends the sleep anyway.
-            Step::Arm if self.crowded || patience == Patience::Agent => Step::Sleep,
+            Step::Arm if self.crowded || patience != Patience::Peer => Step::Sleep,
             Step::Arm => (self.since = Some(Instant::now()), Step::Linger).1,
             // The last look for work must begin after the time is up.
             Step::Linger if self.since.is_none() => Step::Sleep,
@@ -70,7 +70,7 @@ impl Backoff {
                 Step::Linger
             }
             Step::Sleep => Step::Arm,
-            _ if patience == Patience::Agent => Step::Arm,
+            _ if patience != Patience::Peer => Step::Arm,
             _ if self.crowded && self.rounds > CROWDED_YIELDS => Step::Arm,
             _ if self.crowded => Step::Yield,
             Step::Spin if !self.rounds.is_multiple_of(SPINS_PER_CLOCK_READING) => Step::Spin,

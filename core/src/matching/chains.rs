@@ -1,13 +1,17 @@
 //! First-in first-out lists of slot numbers, one for each filter.
 
-use rustc_hash::FxHashMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};
+
+use rustc_hash::FxBuildHasher;
 
 use crate::Filter;
 
 const NONE: usize = usize::MAX;
+const NEIGHBOURS: u64 = 8;
 
 /// A filter in a form that is quick to compare.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Key(u64, u64);
 
 /// The first and last slot of a list.
@@ -20,7 +24,7 @@ pub(super) struct Chains {
     /// The list that was used last, which may be empty. It is usually the only one.
     current: (Key, Ends),
     /// The other lists that are not empty.
-    others: FxHashMap<Key, Ends>,
+    others: HashMap<Key, Ends, BuildHasherDefault<Hashed>>,
     /// The slots before and after each slot.
     links: Vec<(usize, usize)>,
 }
@@ -34,9 +38,35 @@ impl From<Filter> for Key {
     }
 }
 
+/// Programs count their tags up or down. Neighbouring tags share cache lines, so a table that outgrows the cache stays quick.
+impl Hash for Key {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let (group, place) = (FxBuildHasher.hash_one((self.0 / NEIGHBOURS, self.1)), self.0 % NEIGHBOURS);
+        // The table takes its place from the low bits, and tells entries apart by the top seven.
+        state.write_u64(group ^ place ^ place << 57);
+    }
+}
+
+/// Passes a key's hash on.
+#[derive(Default)]
+struct Hashed(u64);
+
+impl Hasher for Hashed {
+    #[inline(always)]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.try_into().map_or(0, u64::from_ne_bytes);
+    }
+
+    #[inline(always)]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 impl Default for Chains {
     fn default() -> Self {
-        Self { current: (Key::default(), (NONE, NONE)), others: FxHashMap::default(), links: Vec::new() }
+        Self { current: (Key::default(), (NONE, NONE)), others: HashMap::default(), links: Vec::new() }
     }
 }
 

@@ -90,6 +90,8 @@ pub enum Patience {
     Peer,
     /// The agent, which may need this processor to answer.
     Agent,
+    /// Its write to the disk, and nothing that a peer sends meanwhile could be acted on.
+    Disk,
 }
 
 /// What keeps a call from returning, or a poll from succeeding. `None` is any.

@@ -150,6 +150,9 @@ pub trait Inbox {
     /// `None` later on means that the rest is to be dropped.
     fn destination(&mut self, from: Rank, header: &Header, len: usize) -> Option<&mut [u8]>;
 
+    /// These bytes of such a payload have landed, and more are to come. The first such call for a frame begins at zero.
+    fn landing(&mut self, _from: Rank, _header: &Header, _len: usize, _bytes: std::ops::Range<usize>) {}
+
     /// A frame that was given a destination has ended.
     fn landed(&mut self, from: Rank, header: &Header, len: usize) -> Result<()>;
 

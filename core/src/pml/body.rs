@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::{Envelope, Incarnation, Piece, RequestId, View};
+use crate::{Envelope, Incarnation, Piece, RequestId, View, checksum};
 
 #[derive(Debug)]
 pub(super) struct Body {
@@ -13,6 +13,8 @@ pub(super) struct Body {
     /// So many bytes are in the buffer and checked.
     pub received: u64,
     pub crc: u32,
+    /// Of a frame that is arriving: how many of its bytes have been summed, and the checksum after those.
+    pub summed: Option<(usize, u32)>,
     /// Not yet read, in order. The next must begin at `offered`.
     pub offers: VecDeque<Piece>,
     offered: u64,
@@ -25,8 +27,19 @@ pub(super) struct Body {
 
 impl Body {
     pub fn new(envelope: Envelope, origin: Incarnation) -> Self {
-        let (offers, stage) = Default::default();
-        Self { envelope, origin, received: 0, crc: 0, offers, offered: 0, reading: 0, target: None, stage }
+        let (summed, offers, stage) = Default::default();
+        Self {
+            envelope,
+            origin,
+            received: 0,
+            crc: 0,
+            summed,
+            offers,
+            offered: 0,
+            reading: 0,
+            target: None,
+            stage,
+        }
     }
 
     /// What it has may be torn, and its reads are gone with their transport.
@@ -49,6 +62,14 @@ impl Body {
     /// Whether no more can be had from the offers that came.
     pub fn is_starved(&self) -> bool {
         self.offers.is_empty() && self.reading == 0
+    }
+
+    /// Sums a part of the next `len` bytes while the rest is still on its way.
+    pub fn sum_ahead(&mut self, len: usize, part: Range<usize>) {
+        let before = if part.start == 0 { Some((0, self.crc)) } else { self.summed };
+        let crc = before.filter(|&(done, _)| done == part.start).map(|(_, crc)| crc);
+        let sum = |(crc, bytes): (u32, &mut [u8])| Some((part.end, checksum(crc, bytes.get(part)?)));
+        self.summed = crc.zip(self.place(self.received, len)).and_then(sum);
     }
 
     /// Where the next bytes go, if these are the next.

@@ -1,5 +1,7 @@
 //! Sorts what comes in: frames from peers, mail from the agent, and news of a broken link.
 
+use std::ops::Range;
+
 use super::delivery::Arrival;
 use super::{Ending, Pml, flow, pipeline};
 use crate::{
@@ -51,6 +53,16 @@ impl<P: Parts> Inbox for Pml<P> {
     fn destination(&mut self, from: Rank, header: &Header, len: usize) -> Option<&mut [u8]> {
         let Frame::Data { seq, offset, .. } = header.frame()? else { return None };
         self.endpoint.peers.get_mut(from)?.inbound.streamed_into(seq, header.sender(), offset, len)
+    }
+
+    fn landing(&mut self, from: Rank, header: &Header, len: usize, bytes: Range<usize>) {
+        if let Some(Frame::Data { seq, .. }) = header.frame()
+            && self.endpoint.log.is_some()
+            && self.destination(from, header, len).is_some()
+            && let Some(body) = self.endpoint.peers[from].inbound.bodies.get_mut(&seq)
+        {
+            body.sum_ahead(len, bytes);
+        }
     }
 
     fn landed(&mut self, from: Rank, header: &Header, len: usize) -> Result<()> {
@@ -182,6 +194,7 @@ impl<P: Parts> Pml<P> {
             Frame::Data { .. } => {
                 if let Some(place) = self.destination(from, header, payload.len()) {
                     place.copy_from_slice(payload);
+                    self.landing(from, header, payload.len(), 0..0);
                 }
                 return self.landed(from, header, payload.len());
             }

@@ -53,6 +53,11 @@ impl Inbound {
         self.is_behind() || !self.filling.is_empty() || self.pulling_due || self.link_in_doubt
     }
 
+    /// Whether a matched message has yet to be read.
+    pub fn is_filling(&self) -> bool {
+        !self.filling.is_empty()
+    }
+
     pub fn seen(&self) -> Seq {
         self.matched.end().max(self.glimpsed)
     }

@@ -118,6 +118,7 @@ pub(super) fn pulled_body(
             // The sender died mid-message. The match stands, and its bytes start again.
             (body.origin, body.received, body.crc) = (origin, 0, 0);
         }
+        body.summed = None;
         body.place(offset, bytes.len())
     });
     let placed = place.map(|place| place.copy_from_slice(bytes)).is_some();
@@ -137,8 +138,9 @@ pub(super) fn land(
     crc: u32,
 ) -> bool {
     let Some(body) = endpoint.peers[source].inbound.bodies.get_mut(&seq) else { return false };
-    let before = body.crc;
-    if endpoint.log.is_some() && body.place(offset, len).is_some_and(|bytes| checksum(before, bytes) != crc) {
+    let (done, before) = body.summed.take().unwrap_or((0, body.crc));
+    let differs = |bytes: &mut [u8]| bytes.get(done..).is_none_or(|rest| checksum(before, rest) != crc);
+    if endpoint.log.is_some() && body.place(offset, len).is_some_and(differs) {
         distrust(endpoint, source, seq);
         return false;
     }

@@ -4,8 +4,8 @@ use super::carry;
 use crate::pml::Queued;
 use crate::progress::Progress;
 use crate::{
-    Carried, Context, Envelope, Event, Frame, Header, Host, Location, Log, Milestone, Parts, Rank, Replay,
-    Result, Run, SendCall, Tag, Transport, Written,
+    Context, Envelope, Event, Frame, Header, Host, Location, Log, Milestone, Parts, Rank, Replay, Result,
+    Run, SendCall, Tag, Transport, Written,
 };
 
 /// Logs and pushes a short message that nothing holds up, so that its send needs no request.
@@ -31,7 +31,7 @@ pub(crate) fn try_push(
     if !is_routine {
         return Ok(false);
     }
-    let (seq, mut logged) = (outbound.next, None);
+    let seq = outbound.next;
     let envelope = Envelope { seq, context, tag, len };
     if let Some(log) = &mut pml.endpoint.log {
         if !(log.stores_at_once() && log.reserve(bytes.len())) {
@@ -42,54 +42,45 @@ pub(crate) fn try_push(
         pml.endpoint.history.replay.record(Event::Send { call, digest: crc })?;
         let carried = pml.endpoint.history.replay.release(to, outbound.drops, peer.limits.longest_frame())?;
         log.commit();
-        (outbound.logged, logged) = (seq + 1, Some((location, crc)));
+        outbound.logged = seq + 1;
         if let Some(carried) = carried {
-            return push_behind(progress, carried, to, (envelope, crc), (location, bytes)).map(|()| true);
+            carry::send_ahead(progress, to, seq, carried)?;
         }
-    } else if to == pml.endpoint.me || !progress.transport.is_always_flushed(to) {
-        return Ok(false);
+        push_logged(progress, to, (envelope, crc), (location, bytes))?;
+    } else {
+        let header = Header::new(pml.endpoint.incarnation, Frame::Eager { envelope, crc: 0 });
+        if to == pml.endpoint.me
+            || !progress.transport.is_always_flushed(to)
+            || !progress.transport.send(to, &header, bytes)?
+        {
+            return Ok(false);
+        }
     }
-
-    let frame = Frame::Eager { envelope, crc: logged.map_or(0, |(_, crc)| crc) };
-    let header = Header::new(pml.endpoint.incarnation, frame);
-    let sent = match logged {
-        Some((location, _)) => progress.transport.send_logged(to, &header, bytes, location)?,
-        None => progress.transport.send(to, &header, bytes)?,
-    };
-    match logged {
-        _ if sent => pml.endpoint.log.iter().for_each(|log| log.expect(bytes.len())),
-        Some((location, _)) => outbound.queue.push_back((seq, Queued::Logged(frame, location, bytes.len()))),
-        None => return Ok(false),
-    }
+    let endpoint = &mut progress.pml.endpoint;
+    let outbound = &mut endpoint.peers[to].outbound;
     outbound.next += 1;
     outbound.throttle.charge(seq, len);
-    if !(sent && progress.transport.is_flushed(to)) {
-        pml.endpoint.peers.mark_busy(to);
-    }
-    pml.endpoint.host.milestone(Milestone::Send);
-    Ok(true)
-}
-
-/// The rest of that, for a message with a carry.
-#[inline(never)]
-fn push_behind(
-    progress: &mut Progress<impl Parts>,
-    carried: Carried,
-    to: Rank,
-    (envelope, crc): (Envelope, u32),
-    (location, bytes): (Location, &[u8]),
-) -> Result<()> {
-    carry::send_ahead(progress, to, envelope.seq, carried)?;
-    let (endpoint, frame) = (&mut progress.pml.endpoint, Frame::Eager { envelope, crc });
-    let (header, outbound) = (Header::new(endpoint.incarnation, frame), &mut endpoint.peers[to].outbound);
-    if !(outbound.queue.is_empty() && progress.transport.send_logged(to, &header, bytes, location)?) {
-        outbound.queue.push_back((envelope.seq, Queued::Logged(frame, location, bytes.len())));
-    }
-    outbound.next += 1;
-    outbound.throttle.charge(envelope.seq, envelope.len);
     if !(outbound.queue.is_empty() && progress.transport.is_flushed(to)) {
         endpoint.peers.mark_busy(to);
     }
     endpoint.host.milestone(Milestone::Send);
+    Ok(true)
+}
+
+/// It is queued if it cannot go at once.
+#[inline(always)]
+fn push_logged(
+    progress: &mut Progress<impl Parts>,
+    to: Rank,
+    (envelope, crc): (Envelope, u32),
+    (location, bytes): (Location, &[u8]),
+) -> Result<()> {
+    let (endpoint, frame) = (&mut progress.pml.endpoint, Frame::Eager { envelope, crc });
+    let (header, queue) = (Header::new(endpoint.incarnation, frame), &mut endpoint.peers[to].outbound.queue);
+    if queue.is_empty() && progress.transport.send_logged(to, &header, bytes, location)? {
+        endpoint.log.iter().for_each(|log| log.expect(bytes.len()));
+    } else {
+        queue.push_back((envelope.seq, Queued::Logged(frame, location, bytes.len())));
+    }
     Ok(())
 }

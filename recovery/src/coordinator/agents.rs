@@ -184,7 +184,8 @@ impl Agents {
         }
         self.moves.begin(block, survivors, incarnations);
         // A block that gets a neighbour must not count on later pledges either.
-        let is_concerned = |&other: &usize| is_pressed || job.placement.node(other) == job.placement.node(block);
+        let is_concerned =
+            |&other: &usize| is_pressed || job.placement.node(other) == job.placement.node(block);
         let concerned = Vec::from_iter(self.survivors(job).filter(is_concerned));
         let pairings = self.membership.end_pledges(concerned);
         self.announce(job, pairings);

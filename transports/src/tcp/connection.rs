@@ -199,6 +199,9 @@ impl Connection {
             }
         };
         self.bytes_read += read as u64;
+        if 0 < read && read < missing {
+            inbox.landing(from, &landing.header, landing.len, landing.done..landing.done + read);
+        }
         landing.done += read.min(missing);
         (self.start, self.end) = (0, read.saturating_sub(missing));
         self.landing = (read < missing).then_some(landing);
@@ -221,6 +224,7 @@ impl Connection {
             }
             if let Some(place) = inbox.destination(from, &header, len) {
                 place[..arrived.len()].copy_from_slice(arrived);
+                inbox.landing(from, &header, len, 0..arrived.len());
                 self.landing = Some(Landing { header, len, done: arrived.len() });
                 self.start = self.end;
             }
