@@ -40,6 +40,20 @@ fn srun(sandbox: Sandbox, words: &str) -> Finished {
     sandbox.start(&format!("srun {words}")).finish()
 }
 
+/// Each case has the job's variables, the line's options, and the sorted lines that its `run` prints.
+fn check(run: impl Fn(&str, &str) -> Finished, cases: &[(&str, &str, &str)]) {
+    for &(variables, options, lines) in cases {
+        let seen = run(variables, options).succeeded().sorted_lines().join(" ");
+        assert_eq!(seen.replace("127.0.0.", ""), lines, "{variables} {options}");
+    }
+}
+
+/// It prints the step's nodes, and their tasks.
+fn show_layout(job: Sandbox, options: &str) -> Finished {
+    let script = "[ $SLURM_PROCID != 0 ] || echo $SLURM_STEP_NODELIST $SLURM_STEP_TASKS_PER_NODE";
+    srun(job.with_file("show", script), &format!("--log off {options} sh show"))
+}
+
 #[test]
 fn the_tasks_are_the_jobs_unless_the_line_says_otherwise() {
     let lines = [
@@ -157,12 +171,7 @@ fn the_nodes_and_their_tasks_are_those_of_srun() {
         ("NTASKS=6 NTASKS_PER_NODE=2", "-N2 -r1", "3,4 2(x2)"),
         ("NTASKS=4", "--ntasks-per-node=1", "2,3,4 2,1(x2)"),
     ];
-    for (variables, options, layout) in cases {
-        let script = "[ $SLURM_PROCID != 0 ] || echo $SLURM_STEP_NODELIST $SLURM_STEP_TASKS_PER_NODE";
-        let run =
-            srun(three_nodes(variables).with_file("show", script), &format!("--log off {options} sh show"));
-        assert_eq!(run.succeeded().stdout.trim().replace("127.0.0.", ""), layout, "{variables} {options}");
-    }
+    check(|variables, options| show_layout(three_nodes(variables), options), &cases);
     srun(three_nodes(""), "-c2 -n7 true").failed(2, "--overcommit allows that");
     srun(three_nodes(""), "-x 127.0.0.2 true").failed(2, "3 are asked for, and 2 can work");
 }
@@ -199,31 +208,33 @@ fn variables_stand_for_options() {
 
 #[test]
 fn each_task_gets_its_own_gpus() {
-    let run = |variables, options| {
+    let run = |variables: &str, options: &str| {
         let sandbox = with(allocation(), variables).with_variable("CUDA_VISIBLE_DEVICES", "4,5,6,7");
         srun(sandbox, &format!("-l {options} printenv CUDA_VISIBLE_DEVICES"))
     };
-    let seen = |variables, options| run(variables, options).succeeded().sorted_lines().join(" ");
     let job = "TRES_PER_TASK=gres/gpu=1 TRES_BIND=gres/gpu:per_task:1";
-    assert_eq!(seen(job, ""), "0: 4 1: 5 2: 6");
-    assert_eq!(seen(job, "-n2 --gpus-per-task=2 --export=NONE"), "0: 4,5 1: 6,7");
-    assert_eq!(seen(job, "-n2 --gpu-bind=none"), "0: 4,5 1: 4,5");
-    assert_eq!(seen("GPUS=a100:4 GPUS_ON_NODE=4", "-n1 --gpu-bind=none"), "0: 4,5,6,7");
-    assert_eq!(seen("GPU_BIND=map_gpu:1,0", "-n2 --gpus-per-task=1"), "0: 5 1: 4");
-    assert_eq!(seen("", "--gpu-bind=single:2"), "0: 4 1: 4 2: 5");
-    assert_eq!(seen("", "--gpu-bind=map_gpu:3,1"), "0: 7 1: 5 2: 7");
+    let cases = [
+        (job, "", "0: 4 1: 5 2: 6"),
+        (job, "-n2 --gpus-per-task=2 --export=NONE", "0: 4,5 1: 6,7"),
+        (job, "-n2 --gpu-bind=none", "0: 4,5 1: 4,5"),
+        ("GPUS=a100:4 GPUS_ON_NODE=4", "-n1 --gpu-bind=none", "0: 4,5,6,7"),
+        ("GPU_BIND=map_gpu:1,0", "-n2 --gpus-per-task=1", "0: 5 1: 4"),
+        ("", "--gpu-bind=single:2", "0: 4 1: 4 2: 5"),
+        ("", "--gpu-bind=map_gpu:3,1", "0: 7 1: 5 2: 7"),
+    ];
+    check(run, &cases);
     run("", "--gpus-per-task=2").failed(125, "that takes 5, and the node has 4");
 }
 
 #[test]
 fn a_step_has_as_many_of_the_jobs_gpus_as_it_asks_for() {
-    let run = |variables, options| {
+    let run = |variables: &str, options: &str| {
         let sandbox = three_nodes(variables).with_variable("SHOWN_SHARE", "GRES=gpu:4(IDX:0-3)");
         let sandbox = sandbox.with_variable("CUDA_VISIBLE_DEVICES", "4,5,6,7");
         let sandbox = sandbox.with_file("show", "echo $CUDA_VISIBLE_DEVICES/$SLURM_GPUS_ON_NODE");
         srun(sandbox, &format!("--log off {options} sh show"))
     };
-    for (variables, options, seen) in [
+    let cases = [
         ("GPUS=6", "", "4,5/2 4,5/2 4,5/2"),
         ("GPUS=6", "-n1", "4,5,6,7/4"),
         ("GPUS_PER_NODE=3", "-n1", "4,5,6/3"),
@@ -238,13 +249,8 @@ fn a_step_has_as_many_of_the_jobs_gpus_as_it_asks_for() {
         ("", "-N1 -G2 --ntasks-per-gpu=2", "4/2 4/2 5/2 5/2"),
         ("", "-n1 --gres=gpu:1 --ntasks-per-gpu=2", "4/1 4/1"),
         ("NTASKS=3", "-N1 -G1 --ntasks-per-gpu=2", "4/1 4/1 4/1"),
-    ] {
-        assert_eq!(
-            run(variables, options).succeeded().sorted_lines().join(" "),
-            seen,
-            "{variables} {options}"
-        );
-    }
+    ];
+    check(run, &cases);
     run("", "-G4").failed(2, "--gpus: 4 cannot be honoured");
     run("", "--gpus-per-node=5").failed(2, "the job has 4 GPUs on one");
     run("", "-N1 -n2 -G1 --gpus-per-task=1").failed(2, "need 2 GPUs, and get 1");
@@ -255,35 +261,31 @@ fn a_step_has_as_many_of_the_jobs_gpus_as_it_asks_for() {
 fn tasks_go_where_the_job_has_gpus_for_them() {
     let shares = "GRES=gpu:1(IDX:0)\n Nodes=127.0.0.3 CPU_IDs=0 GRES=gpu:3(IDX:0-2)";
     let job = "JOB_NODELIST=127.0.0.[2-3] JOB_NUM_NODES=2 JOB_CPUS_PER_NODE=4(x2) TASKS_PER_NODE=2(x2)";
-    for (options, layout) in [("-n4", "2,3 1,3"), ("-G4", "2,3 1,3"), ("-N1 -n2", "3 2")] {
-        let script = "[ $SLURM_PROCID != 0 ] || echo $SLURM_STEP_NODELIST $SLURM_STEP_TASKS_PER_NODE";
-        let sandbox = three_nodes(job).with_variable("SHOWN_SHARE", shares).with_file("show", script);
-        let sandbox = sandbox.with_variable("CUDA_VISIBLE_DEVICES", "0,1,2");
-        let run = srun(sandbox, &format!("--log off --gpus-per-task=1 {options} sh show")).succeeded();
-        assert_eq!(run.stdout.trim().replace("127.0.0.", ""), layout, "{options}");
-    }
+    let run = |variables: &str, options: &str| {
+        let sandbox = three_nodes(variables).with_variable("SHOWN_SHARE", shares);
+        show_layout(
+            sandbox.with_variable("CUDA_VISIBLE_DEVICES", "0,1,2"),
+            &format!("--gpus-per-task=1 {options}"),
+        )
+    };
+    check(run, &[(job, "-n4", "2,3 1,3"), (job, "-G4", "2,3 1,3"), (job, "-N1 -n2", "3 2")]);
 }
 
 #[test]
 fn a_step_has_so_many_processors_for_each_of_its_gpus() {
-    let run = |variables, options| {
+    let run = |variables: &str, options: &str| {
         let sandbox = with(with(allocation(), "JOB_CPUS_PER_NODE=16 GPUS_ON_NODE=4"), variables);
         let sandbox = sandbox.with_variable("CUDA_VISIBLE_DEVICES", "0,1,2,3");
         srun(sandbox, &format!("--log off --cpu-bind=none {options} printenv SLURM_CPUS_ON_NODE"))
     };
-    for (variables, options, seen) in [
+    let cases = [
         ("CPUS_PER_GPU=3", "-n2", "12 12"),
         ("CPUS_PER_GPU=3", "-n2 --gpus-per-task=1", "6 6"),
         ("CPUS_PER_GPU=4", "-n2 --ntasks-per-gpu=2", "4 4"),
         ("CPUS_PER_GPU=3", "-n1 -c2", "2"),
         ("CPUS_PER_TASK=2", "-n1 -G1 --cpus-per-gpu=5", "5"),
-    ] {
-        assert_eq!(
-            run(variables, options).succeeded().sorted_lines().join(" "),
-            seen,
-            "{variables} {options}"
-        );
-    }
+    ];
+    check(run, &cases);
     run("", "-n1 --cpus-per-gpu=5").failed(2, "need more processors");
     run("", "-c2 --cpus-per-gpu=2").failed(2, "--cpus-per-gpu: it does not go with");
 }
