@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use dalsegno_launcher::failure::{Failure, Result};
 use regex::Regex;
@@ -27,9 +28,16 @@ pub fn shares() -> Result<Shares> {
 
 /// A number in slurm.conf. `None` if it cannot be had.
 pub fn configured(name: &str) -> Option<u64> {
-    let shown = ask(&["show", "config"]).ok()?;
-    let value = shown.lines().find_map(|line| line.strip_prefix(name)?.trim_start().strip_prefix('='))?;
-    value.split_whitespace().next()?.parse().ok()
+    setting(name).ok()??.parse().ok()
+}
+
+/// The first word of a value in slurm.conf.
+pub fn setting(name: &str) -> Result<Option<&'static str>> {
+    static SHOWN: LazyLock<std::result::Result<String, String>> = LazyLock::new(|| ask(&["show", "config"]));
+    let shown =
+        SHOWN.as_ref().map_err(|why| Failure::own(format!("cannot ask scontrol for {name}: {why}")))?;
+    let value = shown.lines().find_map(|line| line.strip_prefix(name)?.trim_start().strip_prefix('='));
+    Ok(value.and_then(|value| value.split_whitespace().next()))
 }
 
 fn ask(words: &[&str]) -> std::result::Result<String, String> {

@@ -85,7 +85,7 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
     let binding = binding::bind_to(&words, own_cpus)?;
     // What can never fit is not waited for.
     let alone = request.lay_out(&Taken::new())?;
-    given = bad_exit::apply(given, &words)?;
+    given = streams::or_sites_open_mode(bad_exit::apply(given, &words)?)?;
     request.warning.iter().for_each(say);
 
     let step = admit(&words, &request, alone);

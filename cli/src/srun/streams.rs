@@ -3,10 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use dalsegno_launcher::failure::Result;
+use dalsegno_launcher::failure::{Failure, Result};
 
 use super::words::Words;
-use crate::options::Key;
+use crate::options::{Given, Key, scontrol};
 use crate::output;
 
 pub fn options(words: &Words) -> Result<Vec<(Key, OsString)>> {
@@ -33,12 +33,20 @@ pub fn options(words: &Words) -> Result<Vec<(Key, OsString)>> {
         }
     }
     options.extend(input_file(words)?.map(|path| (Key::Input, path)));
-    // sbatch passes on only the first letter.
-    let in_full = |mode: String| {
-        ["append", "truncate"].into_iter().find(|its| its.starts_with(&mode)).map_or(mode, Into::into)
-    };
-    options.extend(words.text("open-mode").map(|mode| (Key::OpenMode, in_full(mode).into())));
+    options.extend(open_mode(words)?.map(|mode| (Key::OpenMode, mode.into())));
     Ok(options)
+}
+
+/// A file is not emptied on a guess of what the site wants.
+pub fn or_sites_open_mode(given: Given) -> Result<Given> {
+    let is_file = |key| given.text(key).is_some_and(|name| name != "/dev/null");
+    if given.text(Key::OpenMode).is_some() || !(is_file(Key::Output) || is_file(Key::Error)) {
+        return Ok(given);
+    }
+    let setting =
+        scontrol::setting("JobFileAppend").map_err(|why| Failure::own(format!("{why}; give --open-mode")))?;
+    let appends = setting.is_some_and(|value| !["0", "no"].contains(&&*value.to_lowercase()));
+    Ok(given.with(Key::OpenMode, if appends { "append" } else { "truncate" }))
 }
 
 /// The value of `--input-to`.
@@ -48,6 +56,16 @@ pub fn readers(words: &Words, ranks: usize) -> Result<String> {
         Some(task) if task < ranks => Ok(task.to_string()),
         Some(_) => Err(words.wrong("input", format_args!("the last task is {}", ranks - 1))),
     }
+}
+
+/// Only the first letter counts, and sbatch passes on no more.
+fn open_mode(words: &Words) -> Result<Option<&'static str>> {
+    let in_full = |mode: String| match mode.bytes().next() {
+        Some(b'a' | b'A') => Ok("append"),
+        Some(b't' | b'T') => Ok("truncate"),
+        _ => Err(words.wrong("open-mode", "it is append or truncate")),
+    };
+    words.text("open-mode").map(in_full).transpose()
 }
 
 fn input_file(words: &Words) -> Result<Option<OsString>> {

@@ -128,6 +128,24 @@ fn only_the_files_of_each_task_are_in_the_tasks_folder() {
 }
 
 #[test]
+fn a_file_is_appended_to_if_the_site_says_so() {
+    let run = |config, options| {
+        let sandbox = allocation().with_variable("SHOWN_CONFIG", config).with_file("out", "old\n");
+        srun(sandbox, &format!("-n1 {options} echo new"))
+    };
+    for (config, options, text) in [
+        ("JobFileAppend           = 1", "-o out", "old\nnew\n"),
+        ("JobFileAppend           = 1", "-e out", "old\n"),
+        ("JobFileAppend           = 1", "-o out --open-mode=T", "new\n"),
+        ("JobFileAppend           = 0", "-o out", "new\n"),
+        ("fails", "-o out --open-mode=Append", "old\nnew\n"),
+    ] {
+        assert_eq!(run(config, options).succeeded().sandbox.read("out"), text, "{config} {options}");
+    }
+    assert_eq!(run("fails", "-o out").failed(125, "give --open-mode").sandbox.read("out"), "old\n");
+}
+
+#[test]
 fn resume_opens_the_input_file_again() {
     let numbers: String = (1..=400_000).map(|number| format!("{number}\n")).collect();
     let (sandbox, line) =
