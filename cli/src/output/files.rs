@@ -1,11 +1,11 @@
 //! The files of `--output` and `--error`.
 
 use std::collections::BTreeMap;
-use std::fs::{File, OpenOptions};
+use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use dalsegno_core::Rank;
@@ -91,7 +91,18 @@ pub(super) fn for_output() -> Result<OpenOptions> {
     Ok(options)
 }
 
+/// Makes the folders that a new file lacks.
+pub(super) fn create(options: &OpenOptions, path: &Path) -> io::Result<File> {
+    match (options.open(path), path.parent()) {
+        (Err(why), Some(folder)) if why.kind() == io::ErrorKind::NotFound => {
+            DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+            options.open(path)
+        }
+        (opened, _) => opened,
+    }
+}
+
 fn open(path: PathBuf) -> Result<File> {
-    let opened = for_output()?.create(true).open(&path);
+    let opened = create(for_output()?.create(true), &path);
     opened.map_err(|cause| Failure::usage(format!("cannot write {}: {cause}", path.display())))
 }

@@ -12,11 +12,11 @@ use dalsegno_launcher::settings::Settings;
 
 use super::files;
 
-/// Slurm's `NO_VAL`.
-const NO_ARRAY: u32 = 0xffff_fffe;
 const WIDEST: usize = 10;
 /// The symbols that may differ between ranks.
 const OF_A_TASK: &[u8] = b"tnN";
+/// Those that a width pads.
+const NUMBERS: &[u8] = b"AaJjnst";
 
 /// For each stream, each rank's file.
 pub(super) fn expand_all(settings: &Settings, step: u32) -> Result<[Vec<PathBuf>; 2]> {
@@ -55,17 +55,15 @@ fn is_taken(settings: &Settings, step: u32) -> Result<bool> {
     let (paths, next) = (expand_all(settings, step)?, expand_all(settings, step + 1)?);
     let own = paths.iter().flatten().zip(next.iter().flatten()).find(|(path, next)| path != next);
     let Some((path, _)) = own else { return Ok(false) };
-    Ok(files::for_output()?
-        .create_new(true)
-        .open(path)
-        .is_err_and(|why| why.kind() == ErrorKind::AlreadyExists))
+    let created = files::create(files::for_output()?.create_new(true), path);
+    Ok(created.is_err_and(|why| why.kind() == ErrorKind::AlreadyExists) && path.symlink_metadata().is_ok())
 }
 
-/// Whether it names a file for each task or node.
+/// Whether srun would leave it to the tasks to open, as it does a name with the user's too.
 pub fn is_of_tasks(pattern: &OsStr) -> bool {
     let is_found = Cell::new(false);
     let note = |symbol| {
-        is_found.set(is_found.get() || OF_A_TASK.contains(&symbol));
+        is_found.set(is_found.get() || OF_A_TASK.contains(&symbol) || symbol == b'u');
         Some(String::new())
     };
     expand(pattern, b"", note).is_ok() && is_found.get()
@@ -89,7 +87,7 @@ fn value(symbol: u8, settings: &Settings, rank: Rank, step: u32) -> Option<Strin
     match symbol {
         b'%' => Some("%".into()),
         b'A' => variable("SLURM_ARRAY_JOB_ID").or_else(|| variable("SLURM_JOB_ID")),
-        b'a' => variable("SLURM_ARRAY_TASK_ID").or(Some(NO_ARRAY.to_string())),
+        b'a' => variable("SLURM_ARRAY_TASK_ID").or(Some("0".into())),
         b'J' => variable("SLURM_JOB_ID").map(|job| format!("{job}.{step}")),
         b'j' => variable("SLURM_JOB_ID"),
         b'S' => variable("SLURM_JOB_SLUID"),
@@ -128,10 +126,8 @@ fn expand(pattern: &OsStr, kept: &[u8], value: impl Fn(u8) -> Option<String>) ->
         })?;
         let width = String::from_utf8_lossy(digits).parse().unwrap_or(0).min(WIDEST);
         let len = text.bytes().take_while(u8::is_ascii_digit).count();
-        name.extend(
-            std::iter::repeat_n(b'0', if len > 0 { width.saturating_sub(len) } else { 0 })
-                .chain(text.bytes()),
-        );
+        let zeros = if NUMBERS.contains(&after[0]) { width.saturating_sub(len) } else { 0 };
+        name.extend(std::iter::repeat_n(b'0', zeros).chain(text.bytes()));
         rest = &after[1..];
     }
     Ok(OsString::from_vec([&name, rest].concat()).into())

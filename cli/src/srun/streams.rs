@@ -79,7 +79,7 @@ fn input_file(words: &Words) -> Result<Option<OsString>> {
 }
 
 fn is_all(mode: &OsStr) -> bool {
-    mode == "-" || mode.eq_ignore_ascii_case("all")
+    mode.is_empty() || mode == "-" || mode.eq_ignore_ascii_case("all")
 }
 
 fn is_none(mode: &OsStr) -> bool {

@@ -146,6 +146,18 @@ fn a_file_is_appended_to_if_the_site_says_so() {
 }
 
 #[test]
+fn files_get_the_names_and_the_folders_that_srun_gives_them() {
+    let sandbox = with(allocation(), "JOB_NAME=3d JOB_USER=me").with_file("in/kept", "");
+    let run = srun(sandbox, "-n2 -D in -o logs/%s/%t/out -e new/%4x-%2a sh ../say").succeeded();
+    assert_eq!(run.sandbox.read("in/logs/0/1/out"), "out 1\n");
+    assert_eq!(run.sandbox.read("new/3d-00").lines().count(), 2);
+    let run = srun(run.sandbox, "-n1 -D in --output= -e %u sh ../say").succeeded();
+    assert_eq!([run.sandbox.read("in/me"), run.stdout], ["err 0\n", "out 0\n"]);
+    std::os::unix::fs::symlink("absent", run.sandbox.path("link")).unwrap();
+    srun(run.sandbox, "-o link/%s true").failed(2, "cannot write link/");
+}
+
+#[test]
 fn resume_opens_the_input_file_again() {
     let numbers: String = (1..=400_000).map(|number| format!("{number}\n")).collect();
     let (sandbox, line) =
