@@ -21,16 +21,20 @@ pub fn cpus(nodes: usize) -> Option<Vec<usize>> {
     counts(&variable("SLURM_JOB_CPUS_PER_NODE")?, nodes)
 }
 
-/// How many the job has asked for.
+/// How many the job has asked for, in all or on each node.
 pub fn tasks() -> Result<Option<usize>> {
+    let on_all = number("SLURM_NTASKS_PER_NODE")?.zip(nodes()?).map(|(each, nodes)| each * nodes.len());
+    Ok(tasks_in_all()?.or(on_all))
+}
+
+pub fn tasks_in_all() -> Result<Option<usize>> {
     // Only one task of an interactive step has the terminal.
     if number("SLURM_STEP_NUM_TASKS")? > Some(1) && variable("SLURM_PTY_PORT").is_none() {
         return Err(Failure::usage(
             "srun has started several of this command, and each would run the whole job; type `dalsegno srun` in place of srun",
         ));
     }
-    let on_all = number("SLURM_NTASKS_PER_NODE")?.zip(nodes()?).map(|(each, nodes)| each * nodes.len());
-    Ok(number("SLURM_NTASKS")?.or(number("SLURM_NPROCS")?).or(on_all))
+    Ok(number("SLURM_NTASKS")?.or(number("SLURM_NPROCS")?))
 }
 
 pub fn variable(name: &str) -> Option<String> {

@@ -77,7 +77,7 @@ impl<'a> Request<'a> {
         let mut ranks_per_node = words.count("ntasks-per-node")?;
         let ranks = match words.count("ntasks")? {
             // The job's number of tasks was for all its nodes.
-            None => slurm::tasks()?.filter(|_| !(words.has("nodes") && ranks_per_node.is_some())),
+            None => slurm::tasks_in_all()?.filter(|_| !(words.has("nodes") && ranks_per_node.is_some())),
             given => given,
         };
         let ranks = if ranks.or(ranks_per_node).is_none() { gpus.implied_tasks()? } else { ranks };
@@ -315,6 +315,7 @@ fn check_distribution(words: &Words, nodes: usize, ranks: usize) -> Result<()> {
 fn listed(words: &Words, name: &str) -> Result<HashSet<String>> {
     let hosts = match words.text(name) {
         None => Vec::new(),
+        Some(text) if name == "exclude" && text.is_empty() => Vec::new(),
         Some(text) if name == "nodefile" || text.contains('/') => options::read_hosts(text.as_ref())?,
         Some(text) => options::parse_hosts(&text).map_err(|why| words.wrong(name, why))?,
     };

@@ -12,6 +12,8 @@ use crate::options::{Key, Subcommand, join_repeats, slurm, suggest};
 /// What a step sets for its tasks describes that step, as salloc's shell is.
 const OF_A_STEP: [&str; 3] = ["cpu-bind", "distribution", "mem-bind"];
 
+const OF_NODES: [&str; 2] = ["nodelist", "nodefile"];
+
 #[derive(Default)]
 pub struct Words {
     /// srun's, by name. One without a value has an empty one.
@@ -92,12 +94,20 @@ impl Words {
         }
     }
 
+    /// Of two that list the nodes, the later stands.
+    fn note(&mut self, name: &'static str, value: OsString) {
+        if OF_NODES.contains(&name) {
+            self.values.retain(|known, _| !OF_NODES.contains(known));
+        }
+        self.values.insert(name, value);
+    }
+
     fn take_long(&mut self, word: &[u8], rest: &mut &[OsString]) -> Result<()> {
         let mut sides = word.splitn(2, |&byte| byte == b'=');
         let spelled = String::from_utf8_lossy(sides.next().unwrap_or_default()).replace('_', "-");
         let (name, joined) = (in_full(&spelled)?, sides.next());
         if let Some(&(name, _, value, _)) = rows().find(|row| row.0 == name) {
-            self.values.insert(name, take_value(name, value, joined, rest)?);
+            self.note(name, take_value(name, value, joined, rest)?);
             return Ok(());
         }
         let key = own_option(name).ok_or_else(|| {
@@ -120,7 +130,7 @@ impl Words {
             let &(name, _, value, _) =
                 row.ok_or_else(|| refused(&format!("-{}", char::from(letter)), String::new()))?;
             let joined = (value != Value::None && !letters.is_empty()).then(|| std::mem::take(&mut letters));
-            self.values.insert(name, take_value(name, value, joined, rest)?);
+            self.note(name, take_value(name, value, joined, rest)?);
         }
         Ok(())
     }
