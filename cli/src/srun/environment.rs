@@ -11,31 +11,56 @@ use crate::options::Key;
 
 pub type Variables = Vec<(OsString, OsString)>;
 
-/// The variables that `--export` sets, and the option that leaves the others out.
-pub fn exported(words: &Words) -> Result<(Variables, Option<(Key, OsString)>)> {
-    let (mut set, mut names, mut has_all) = (Variables::new(), Vec::new(), false);
-    let list = words.path("export").map_or(&b"ALL"[..], OsStr::as_bytes);
-    let mut is_quoted = false;
-    let ends_item = |&byte: &u8| (is_quoted ^= b"'\"".contains(&byte), byte == b',' && !is_quoted).1;
-    for item in list.split(ends_item) {
-        let unquoted: Vec<_> = item.iter().copied().filter(|byte| !b"'\"".contains(byte)).collect();
-        match item.iter().position(|&byte| byte == b'=') {
-            Some(0) => return Err(words.wrong("export", "a variable has no name")),
-            Some(at) => {
-                let value = if item[at..].contains(&b',') {
-                    unquoted.get(at + 1..).unwrap_or_default()
-                } else {
-                    &item[at + 1..]
-                };
-                set.push((OsStr::from_bytes(&item[..at]).into(), OsStr::from_bytes(value).into()))
+/// What `--export` says.
+pub struct Exported {
+    pub set: Variables,
+    /// Those of this process's that the ranks get, beside Slurm's. `None` is all.
+    only: Option<Vec<OsString>>,
+}
+
+impl Exported {
+    pub fn read(words: &Words) -> Result<Self> {
+        let (mut set, mut names, mut has_all) = (Variables::new(), Vec::new(), false);
+        let list = words.path("export").map_or(&b"ALL"[..], OsStr::as_bytes);
+        for item in items(list).take_while(|item| !item.eq_ignore_ascii_case(b"NONE")) {
+            match item.iter().position(|&byte| byte == b'=') {
+                Some(0) => return Err(words.wrong("export", "a variable has no name")),
+                Some(at) => set
+                    .push((OsStr::from_bytes(&item[..at]).into(), OsStr::from_bytes(&item[at + 1..]).into())),
+                None if item.eq_ignore_ascii_case(b"ALL") => has_all = true,
+                None => names.push(OsStr::from_bytes(item).into()),
             }
-            None if item.eq_ignore_ascii_case(b"ALL") => has_all = true,
-            None => names.push(item),
         }
+        // What is passed on without being named has the last word.
+        let is_passed = |name: &OsStr| has_all || name.as_bytes().starts_with(b"SLURM");
+        set.retain(|(name, _)| !is_passed(name) || std::env::var_os(name).is_none());
+        Ok(Self { set, only: (!has_all).then_some(names) })
     }
-    // With all of it, the environment has the last word.
-    set.retain(|(name, _)| !has_all || std::env::var_os(name).is_none());
-    Ok((set, (!has_all).then(|| (Key::OnlyVariables, OsStr::from_bytes(&names.join(&b',')).into()))))
+
+    /// The one that leaves the other variables out.
+    pub fn option(&self) -> Option<(Key, OsString)> {
+        Some((Key::OnlyVariables, self.only.as_ref()?.join(",".as_ref())))
+    }
+
+    /// As the ranks will have it.
+    pub fn value(&self, name: &str) -> Option<OsString> {
+        let is_passed = self.only.as_ref().is_none_or(|only| only.iter().any(|its| its == name));
+        let set = self.set.iter().rfind(|(its, _)| its == name).map(|(_, value)| value.clone());
+        set.or_else(|| std::env::var_os(name).filter(|_| is_passed))
+    }
+}
+
+/// A comma within quotes ends none. Only quotes around a whole item are taken off.
+fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut is_open = [false; 2];
+    let ends_item = move |&byte: &u8| {
+        is_open = [is_open[0] ^ (byte == b'\''), is_open[1] ^ (byte == b'"')];
+        byte == b',' && is_open == [false; 2]
+    };
+    list.split(ends_item).map(|item| match item {
+        [b'\'', inner @ .., b'\''] | [b'"', inner @ .., b'"'] => inner,
+        _ => item,
+    })
 }
 
 /// srun makes output unbuffered with a terminal. A rank keeps its pipes, so its runtime is told instead.

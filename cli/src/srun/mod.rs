@@ -3,6 +3,7 @@
 mod bad_exit;
 mod binding;
 mod environment;
+mod executable;
 mod gpu_count;
 mod layout;
 mod limit;
@@ -24,7 +25,7 @@ use std::time::Duration;
 use dalsegno_agent::Program;
 use dalsegno_launcher::console::{self, say};
 use dalsegno_launcher::failure::{Failure, Result};
-use environment::Variables;
+use environment::{Exported, Variables};
 use layout::{Layout, Request};
 use limit::Limit;
 use neighbours::{Claim, Taken, Turn};
@@ -60,8 +61,8 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
         return console::print(help());
     }
     refusals::check(&words)?;
-    let (variables, only) = environment::exported(&words)?;
-    let flags = words.options.iter().cloned().chain(streams::options(&words)?).chain(only);
+    let exported = Exported::read(&words)?;
+    let flags = words.options.iter().cloned().chain(streams::options(&words)?).chain(exported.option());
     let mut given = Given::gather(Subcommand::Run, flags, std::env::vars_os())?;
     let limit = Limit::read(&words)?;
 
@@ -101,7 +102,7 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
         .fold(given, |given, memory| given.or_default(Key::StepMemory, &format!("{memory}MiB")));
     given = step.layout.gpus.binding.iter().fold(given, |given, gpus| given.or_default(Key::BindGpus, gpus));
     given = given.or_default(Key::InputTo, &streams::readers(&words, ranks)?);
-    let program = program(&words, variables, cpus, ranks)?;
+    let program = program(&words, &exported, cpus, ranks)?;
     let program = step_variables::with_resources(program, &step.layout, &allocation, own_cpus);
     limit.into_iter().for_each(|limit| limit.enforce(|| _ = kill_process(getpid(), Signal::TERM)));
     run::as_step(given, step_variables::numbers(), |number| step_variables::with_number(program, number))
@@ -154,11 +155,12 @@ fn bind(given: Given, words: &Words, binding: &str, has_neighbours: bool) -> Giv
     given
 }
 
-fn program(words: &Words, mut variables: Variables, cpus: Option<usize>, ranks: usize) -> Result<Program> {
+fn program(words: &Words, exported: &Exported, cpus: Option<usize>, ranks: usize) -> Result<Program> {
+    let mut variables: Variables = exported.set.clone();
     variables.extend(environment::unbuffered(words, &variables)?);
     variables.extend(cpus.map(|cpus| ("SLURM_CPUS_PER_TASK".into(), cpus.to_string().into())));
     variables.extend(words.path("ntasks-per-node").map(|each| ("SLURM_NTASKS_PER_NODE".into(), each.into())));
-    let part = PartWords { argv: words.argv.clone(), variables, ..PartWords::default() };
+    let part = PartWords { argv: executable::command(words, exported)?, variables, ..PartWords::default() };
     let working_dir = words.path("chdir").map(Into::into);
     mpiexec::program(&JobWords { parts: vec![part], working_dir, ..JobWords::default() }, &[ranks as u32])
 }

@@ -1,6 +1,6 @@
 //! `dalsegno srun` in an allocation of this machine alone. `slurm_and_ssh` has real ones.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use dalsegno_tests::mpi::{project, recovered, source};
 use dalsegno_tests::{Finished, Sandbox, Started, await_that, binary, dalsegno};
@@ -155,6 +155,48 @@ fn files_get_the_names_and_the_folders_that_srun_gives_them() {
     assert_eq!([run.sandbox.read("in/me"), run.stdout], ["err 0\n", "out 0\n"]);
     std::os::unix::fs::symlink("absent", run.sandbox.path("link")).unwrap();
     srun(run.sandbox, "-o link/%s true").failed(2, "cannot write link/");
+}
+
+#[test]
+fn the_program_is_looked_for_from_the_tasks_folder() {
+    let run = |_: &str, options: &str| {
+        let path = format!("bin::{}:{}", source("users/slurm").display(), std::env::var("PATH").unwrap());
+        let mut sandbox = allocation().with_variable("PATH", &path);
+        for name in ["one", "in/one", "in/bin/one", "in/other/one", "bin/two", "in/two", "outside", "in/true"]
+        {
+            sandbox = sandbox.with_file(name, &format!("#!/bin/sh\necho {name}"));
+            std::fs::set_permissions(sandbox.path(name), PermissionsExt::from_mode(0o755)).unwrap();
+        }
+        srun(sandbox, &format!("-n1 --log off -D in {options}"))
+    };
+    let cases = [
+        ("", "./one", "in/one"),
+        ("", "one", "in/bin/one"),
+        ("", "two", "in/two"),
+        ("", "true", ""),
+        ("", "--export=PATH=other one", "in/other/one"),
+        ("", "--export=NONE one", "in/one"),
+    ];
+    check(run, &cases);
+    for name in ["outside", "./outside"] {
+        run("", name).failed(2, "in/outside: no such program");
+    }
+    run("", "-D absent true").failed(2, "--chdir: absent is no folder");
+}
+
+#[test]
+fn a_list_of_exports_is_read_as_by_srun() {
+    let run = |variables: &str, list: &str| {
+        let sandbox = with(allocation(), variables).with_file("show", "echo $A/$B/$SLURM_C");
+        let words = ["srun", "-n1", &format!("--export={list}"), "sh", "show"];
+        sandbox.start_program(binary("dalsegno-under-test"), words).finish()
+    };
+    let cases = [
+        ("", r#"A="x,y",'B=u,v'"#, r#""x,y"/u,v/"#),
+        ("", "A=a,NONE,B=b", "a//"),
+        ("C=c", "SLURM_C=x", "//c"),
+    ];
+    check(run, &cases);
 }
 
 #[test]
