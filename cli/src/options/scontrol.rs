@@ -31,6 +31,11 @@ pub fn configured(name: &str) -> Option<u64> {
     setting(name).ok()??.parse().ok()
 }
 
+/// Whether a list in slurm.conf is known to have this word.
+pub fn lists(name: &str, word: &str) -> bool {
+    setting(name).ok().flatten().is_some_and(|list| list.split(',').any(|its| its.eq_ignore_ascii_case(word)))
+}
+
 /// The first word of a value in slurm.conf.
 pub fn setting(name: &str) -> Result<Option<&'static str>> {
     static SHOWN: LazyLock<std::result::Result<String, String>> = LazyLock::new(|| ask(&["show", "config"]));

@@ -8,18 +8,12 @@ use super::words::Words;
 /// `--hint` stands for these.
 const RIVALS_OF_HINT: [&str; 3] = ["threads-per-core", "ntasks-per-core", "cpu-bind"];
 
+const MANNERS: [&str; 4] = ["q", "quiet", "v", "verbose"];
+
 /// `cpus` are each rank's, if the step has no more than those.
-pub fn bind_to(words: &Words, cpus: Option<usize>) -> Result<String> {
-    let text = words.text("cpu-bind").unwrap_or_default();
-    let is_only_manner = |word: &&str| ["", "q", "quiet", "v", "verbose"].contains(word);
-    let kind = text.split(',').filter(|word| !is_only_manner(word)).collect::<Vec<_>>().join(",");
-    // The line beats a variable. Where they are equals, the hint gives way.
-    let mut rivals =
-        RIVALS_OF_HINT.iter().filter(|&&name| words.has(name) && (name != "cpu-bind" || !kind.is_empty()));
-    let hint = words
-        .text("hint")
-        .filter(|_| rivals.all(|name| words.is_on_the_line("hint") && !words.is_on_the_line(name)));
-    let (threads, tasks, kind) = match hint.map(|hint| hint.to_lowercase()).as_deref() {
+pub fn bind_to(words: &Words, cpus: Option<usize>, is_across_sockets: bool) -> Result<String> {
+    let kind = kind(words);
+    let (threads, tasks, kind) = match hint(words).as_deref() {
         None => (words.count("threads-per-core")?, words.count("ntasks-per-core")?, &kind[..]),
         Some("compute_bound" | "nomultithread") => (Some(1), None, ""),
         Some("multithread") => (Some(2), None, ""),
@@ -32,13 +26,16 @@ pub fn bind_to(words: &Words, cpus: Option<usize>) -> Result<String> {
         (None, None) if words.has("ntasks-per-socket") => ("cpu", "sockets"),
         (None, None) => ("cpu", if cpus.is_some() { "cores" } else { "" }),
     };
-    let order = order(words)?;
+    if threads.zip(tasks).is_some_and(|(threads, tasks)| tasks > threads) {
+        return Err(words.wrong("ntasks-per-core", "it is more than --threads-per-core"));
+    }
+    let order = if is_across_sockets { ":cyclic" } else { "" };
     let several = |unit| format!("{unit}:{}{order}", cpus.unwrap_or(1));
     let kind = if kind.is_empty() { implied } else { kind };
-    Ok(match kind.split_once(':').unwrap_or((kind, "")) {
+    Ok(match kind.split_once([':', '=']).unwrap_or((kind, "")) {
         ("", _) => format!("fitting{order}"),
         ("threads" | "thread", _) => several(if unit == "cpu" { "first-thread" } else { unit }),
-        ("cores" | "core" | "rank", _) => several(if unit == "hwthread" { "cpu" } else { unit }),
+        ("cores" | "core", _) => several(if unit == "hwthread" { "cpu" } else { unit }),
         ("sockets" | "socket", _) => several(unit) + "/socket",
         ("ldoms" | "ldom", _) => several(unit) + "/numa",
         ("rank_ldom", _) => "numa".into(),
@@ -49,32 +46,30 @@ pub fn bind_to(words: &Words, cpus: Option<usize>) -> Result<String> {
     })
 }
 
+/// The last word on it stands.
 pub fn is_verbose(words: &Words) -> bool {
-    words.text("cpu-bind").is_some_and(|text| text.split(',').any(|word| word == "v" || word == "verbose"))
+    let text = words.text("cpu-bind").unwrap_or_default().to_lowercase();
+    text.rsplit(',').find(|word| MANNERS.contains(word)).is_some_and(|word| word.starts_with('v'))
 }
 
-fn order(words: &Words) -> Result<&'static str> {
-    let text = words.text("distribution").unwrap_or_default().to_lowercase();
-    let within_node: Vec<_> = text.split(',').next().unwrap_or_default().split(':').skip(1).collect();
-    match within_node.iter().find(|method| !["", "*", "block", "cyclic"].contains(method)) {
-        Some(other) => {
-            Err(words.wrong("distribution", format_args!("{other} within a node cannot be honoured")))
-        }
-        None => {
-            let over_sockets = if within_node.first() == Some(&"block") { "block" } else { "cyclic" };
-            match within_node.iter().skip(1).find(|method| !["", "*", over_sockets].contains(method)) {
-                Some(other) => Err(words.wrong(
-                    "distribution",
-                    format_args!("{other} over cores cannot be honoured with {over_sockets} over sockets"),
-                )),
-                None => Ok(if over_sockets == "block" { "" } else { ":cyclic" }),
-            }
-        }
-    }
+/// The line beats a variable. Where they are equals, the hint gives way.
+pub fn hint(words: &Words) -> Option<String> {
+    let is_given = |name: &&&str| words.has(name) && (**name != "cpu-bind" || !kind(words).is_empty());
+    let is_beaten = |name: &&str| words.is_on_the_line("hint") && !words.is_on_the_line(name);
+    let stands = RIVALS_OF_HINT.iter().filter(is_given).all(is_beaten);
+    words.text("hint").filter(|_| stands).map(|hint| hint.to_lowercase())
+}
+
+/// What `--cpu-bind` binds to. srun no longer acts on `rank`.
+pub fn kind(words: &Words) -> String {
+    let text = words.text("cpu-bind").unwrap_or_default().to_lowercase();
+    let binds = |word: &&str| !MANNERS.contains(word) && !["", "rank"].contains(word);
+    text.split(',').filter(binds).collect::<Vec<_>>().join(",")
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::distribution::Distribution;
     use super::super::words::of_line;
     use super::*;
 
@@ -82,6 +77,8 @@ mod tests {
     fn each_spelling_has_its_binding() {
         let cases = [
             ("-n4", "fitting:cyclic"),
+            ("--cpu-bind=rank", "fitting:cyclic"),
+            ("--cpu-bind=Quiet,MAP_CPU=1", "user:1"),
             ("-c4", "cpu:4:cyclic"),
             ("-c 4 --cpu_bind=verbose,cores -m block:block:block", "cpu:4"),
             ("--hint=multithread --cpus-per-task=2 --cpu-bind=v", "hwthread:2:cyclic"),
@@ -97,7 +94,9 @@ mod tests {
         ];
         for (line, binding) in cases {
             let words = of_line(line);
-            assert_eq!(bind_to(&words, words.count("cpus-per-task").unwrap()).unwrap(), binding, "{line}");
+            let is_across_sockets = Distribution::read(&words).unwrap().is_across_sockets(false).unwrap();
+            let cpus = words.count("cpus-per-task").unwrap();
+            assert_eq!(bind_to(&words, cpus, is_across_sockets).unwrap(), binding, "{line}");
         }
     }
 }

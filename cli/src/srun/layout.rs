@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use dalsegno_launcher::failure::{Failure, Result};
 
+use super::distribution::Distribution;
 use super::memory::Memory;
 use super::neighbours::{Portion, Taken};
 use super::node_counts::NodeCounts;
@@ -166,7 +167,7 @@ impl<'a> Request<'a> {
             .map(|(node, _)| node)
             .collect();
         hosts.retain(|host| host.slots != Some(0));
-        check_distribution(self.words, hosts.len(), ranks)?;
+        Distribution::read(self.words)?.check_over_nodes(hosts.len(), ranks)?;
         let (gpus, mut takes) = (self.gpus.assign(&hosts, taken)?, Taken::new());
         for (index, (host, (_, node))) in hosts.iter().zip(&open).enumerate() {
             let exactly = host.slots.unwrap_or(0) * self.cpus_per_rank.unwrap_or(1);
@@ -294,21 +295,6 @@ fn usable<'a>(words: &Words, working: &'a [Host], cpus: &[usize]) -> Result<Vec<
         .filter(|(_, host)| !excluded.contains(&host.name))
         .map(node)
         .collect())
-}
-
-fn check_distribution(words: &Words, nodes: usize, ranks: usize) -> Result<()> {
-    let text = words.text("distribution").unwrap_or_default().to_lowercase();
-    match text.split([':', ',']).next().unwrap_or_default() {
-        _ if text.ends_with(",pack") && nodes > 1 => {
-            Err(words.wrong("distribution", "pack cannot be honoured"))
-        }
-        "" | "*" | "block" => Ok(()),
-        "cyclic" if nodes == 1 || nodes == ranks => Ok(()),
-        other => Err(words.wrong(
-            "distribution",
-            format_args!("{other} cannot be honoured, as ranks fill the nodes in blocks"),
-        )),
-    }
 }
 
 /// A value with a slash names a file.

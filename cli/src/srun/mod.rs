@@ -2,6 +2,7 @@
 
 mod bad_exit;
 mod binding;
+mod distribution;
 mod environment;
 mod executable;
 mod gpu_count;
@@ -25,6 +26,7 @@ use std::time::Duration;
 use dalsegno_agent::Program;
 use dalsegno_launcher::console::{self, say};
 use dalsegno_launcher::failure::{Failure, Result};
+use distribution::Distribution;
 use environment::{Exported, Variables};
 use layout::{Layout, Request};
 use limit::Limit;
@@ -35,7 +37,7 @@ use table::{HONOURED, NEEDLESS, Row};
 use words::Words;
 
 use crate::mpiexec::{self, JobWords, PartWords};
-use crate::options::{Given, Key, Subcommand, slurm};
+use crate::options::{Given, Key, Subcommand, scontrol, slurm};
 use crate::run;
 
 /// Between two looks for room beside the other steps.
@@ -75,15 +77,16 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
         allocation.split_at(allocation.len().saturating_sub(given.parse()?.spares as usize));
     let cpus = resources::cpus_per_task(&words)?;
     let per_gpu = words.count("cpus-per-gpu")?.filter(|_| cpus.is_none());
-    let is_exact =
-        cpus.or(per_gpu).is_some() || words.has("exact") || words.text("exclusive").as_deref() == Some("");
+    let is_exact = cpus.or(per_gpu).is_some() || words.has("exact") || is_exclusive(&words);
     let gpus = StepGpus::read(&words, &allocation, is_exact)?;
     let shares_nodes = is_exact && gpus.leaves_room() && !words.has("overcommit");
     let mut request =
         Request::new(&words, working, slurm::cpus(allocation.len()), (cpus, shares_nodes), gpus)?;
     let of_gpus = per_gpu.map(|each| request.take_cpus_per_gpu(each)).transpose()?;
     let own_cpus = cpus.or(of_gpus).or(is_exact.then_some(1));
-    let binding = binding::bind_to(&words, own_cpus)?;
+    let distribution = Distribution::read(&words)?;
+    let site_has_blocks = scontrol::lists("SelectTypeParameters", "CR_CORE_DEFAULT_DIST_BLOCK");
+    let binding = binding::bind_to(&words, own_cpus, distribution.is_across_sockets(site_has_blocks)?)?;
     // What can never fit is not waited for.
     let alone = request.lay_out(&Taken::new())?;
     given = streams::or_sites_open_mode(bad_exit::apply(given, &words)?)?;
@@ -106,6 +109,12 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
     let program = step_variables::with_resources(program, &step.layout, &allocation, own_cpus);
     limit.into_iter().for_each(|limit| limit.enforce(|| _ = kill_process(getpid(), Signal::TERM)));
     run::as_step(given, step_variables::numbers(), |number| step_variables::with_number(program, number))
+}
+
+/// Its other values concern only an allocation, and a site may say that of all.
+fn is_exclusive(words: &Words) -> bool {
+    words.text("exclusive").is_some_and(|text| text.is_empty() || text.eq_ignore_ascii_case("exclusive"))
+        && !scontrol::lists("LaunchParameters", "srun_exclusive_allocation")
 }
 
 /// Waits, as srun does, until the allocation's other steps leave room. `alone` is its layout without them.

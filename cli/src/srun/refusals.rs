@@ -1,4 +1,4 @@
-//! What a step may ask for with a variable, or with one value of an option, and Dalsegno cannot do.
+//! What a step may ask for with a variable, one value of an option or a pair of options, and cannot have.
 
 use dalsegno_launcher::failure::{Failure, Result};
 
@@ -6,7 +6,26 @@ use super::table::REFUSED_VARIABLES;
 use super::words::Words;
 use crate::options::slurm;
 
+/// srun refuses a line with both of a pair.
+const RIVALS: [(&str, &str); 7] = [
+    ("exact", "whole"),
+    ("exclusive", "overlap"),
+    ("exclusive", "oversubscribe"),
+    ("quiet", "verbose"),
+    ("ntasks-per-gpu", "gpus-per-task"),
+    ("ntasks-per-gpu", "tres-per-task"),
+    ("ntasks-per-gpu", "ntasks-per-node"),
+];
+
+/// Or with one of these and a list that has its resource.
+const LISTED: [(&str, &str, &str); 3] = [
+    ("cpus-per-task", "tres-per-task", "cpu"),
+    ("gpus-per-task", "tres-per-task", "gpu"),
+    ("gpus-per-node", "gres", "gpu"),
+];
+
 pub fn check(words: &Words) -> Result<()> {
+    check_rivals(words)?;
     if let Some((variable, name)) =
         REFUSED_VARIABLES.iter().find(|(variable, _)| slurm::variable(variable).is_some())
     {
@@ -23,8 +42,23 @@ pub fn check(words: &Words) -> Result<()> {
         };
     let binds = |text: &str| text.split(',').any(|word| !["", "no", "none", "q", "quiet"].contains(&word));
     let is_off = |text: &str| ["off", "no"].contains(&&*text.to_lowercase());
+    let is_no_sharing = |text: &str| {
+        !["", "allocation", "exclusive", "mcs", "oversubscribe", "topo", "user"]
+            .contains(&&*text.to_lowercase())
+    };
     refuse("no-kill", &is_off, "a job goes on after the loss of a node")?;
     refuse("wait", &|text| !is_zero(text), "a job waits for all of its ranks")?;
+    refuse("exclusive", &is_no_sharing, "srun does not know it")?;
     refuse("mpi", &|text| text == "list", "the ranks need no plugin of Slurm's")?;
     refuse("mem-bind", &binds, "only processors are bound")
+}
+
+fn check_rivals(words: &Words) -> Result<()> {
+    let listed =
+        LISTED.into_iter().filter(|(_, list, part)| words.text(list).is_some_and(|text| text.contains(part)));
+    let mut pairs = RIVALS.into_iter().chain(listed.map(|(one, list, _)| (one, list)));
+    match pairs.find(|(one, other)| words.is_on_the_line(one) && words.is_on_the_line(other)) {
+        Some((one, other)) => Err(words.wrong(one, format_args!("it does not go with --{other}"))),
+        None => Ok(()),
+    }
 }

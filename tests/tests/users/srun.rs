@@ -200,6 +200,19 @@ fn a_list_of_exports_is_read_as_by_srun() {
 }
 
 #[test]
+fn the_sites_defaults_stand_where_the_line_is_silent() {
+    let run = |config, options| {
+        let sandbox = with(allocation(), "JOB_CPUS_PER_NODE=4").with_variable("SHOWN_CONFIG", config);
+        srun(sandbox, &format!("-n1 --log off --cpu-bind=v {options} printenv SLURM_CPUS_ON_NODE"))
+    };
+    let blocks = "SelectTypeParameters    = CR_CORE,CR_CORE_DEFAULT_DIST_BLOCK";
+    run(blocks, "-c1").failed(0, "--bind-to cpu:1\n");
+    run(blocks, "-c1 -m block:*").failed(0, "--bind-to cpu:1:cyclic\n");
+    let cpus = |config| run(config, "--exclusive").succeeded().stdout;
+    assert_eq!(["", "LaunchParameters = srun_exclusive_allocation"].map(cpus), ["1\n", "4\n"]);
+}
+
+#[test]
 fn resume_opens_the_input_file_again() {
     let numbers: String = (1..=400_000).map(|number| format!("{number}\n")).collect();
     let (sandbox, line) =
@@ -270,6 +283,7 @@ fn variables_stand_for_options() {
     assert_eq!(seen("STDOUTMODE=none"), "");
     for (variables, code, words) in [
         ("TASK_PROLOG=prepare", 2, "SLURM_TASK_PROLOG stands for --task-prolog"),
+        ("IMMEDIATE=1", 2, "SLURM_IMMEDIATE stands for"),
         ("HOSTFILE=hosts", 2, "SLURM_HOSTFILE stands for"),
         ("NO_KILL=off", 2, "SLURM_NO_KILL, for --no-kill: off cannot"),
         ("GRES=nic:1", 2, "SLURM_GRES, for --gres: nic:1 cannot"),
@@ -584,6 +598,13 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("--tres-per-task=gres/nic=1", "gres/nic=1 cannot"),
         ("--multi-prog", "--multi-prog cannot"),
         ("--mem=1.5G", "--mem: it is no size"),
+        ("--exact --whole", "--exact: it does not go with --whole"),
+        ("-c2 --tres-per-task=cpu=4", "--cpus-per-task: it does not go with --tres-per-task"),
+        ("--gres=gpu:1 --gpus-per-node=2", "--gpus-per-node: it does not go with --gres"),
+        ("--ntasks-per-core=2 --threads-per-core=1", "it is more than --threads-per-core"),
+        ("--exclusive=yes", "--exclusive: yes cannot"),
+        ("-m block,tight", "block,tight is none"),
+        ("--open-mode=keep", "--open-mode: it is append or"),
         ("-W60", "--wait: 60 cannot"),
         ("-B2", "-B cannot"),
         ("--ntask=2", "--ntask is ambiguous"),
