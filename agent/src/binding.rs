@@ -50,6 +50,20 @@ impl Binding {
         sched_setaffinity(None, &chosen).map(|()| Bound(allowed)).map_err(Into::into)
     }
 
+    /// The processors of a node's ranks, in a list that they go through in turn.
+    pub(crate) fn shares(&self, ranks: usize) -> io::Result<Vec<Vec<usize>>> {
+        if let Self::Listed(sets) = self {
+            return Ok(sets.clone());
+        }
+        let all = topology::processors(&sched_getaffinity(None)?);
+        let mut shares =
+            (0..ranks).map(|place| self.choose(&all, place, ranks)).collect::<io::Result<Vec<_>>>()?;
+        if shares.iter().all(|share| share.len() == all.len()) {
+            shares.truncate(1);
+        }
+        Ok(shares)
+    }
+
     fn choose(&self, all: &[Processor], place: usize, ranks: usize) -> io::Result<Vec<usize>> {
         let numbers =
             |units: &[&[Processor]]| units.concat().iter().map(|processor| processor.number).collect();

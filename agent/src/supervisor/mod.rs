@@ -5,6 +5,7 @@ mod ignored;
 mod journal;
 mod process;
 mod processes;
+mod slurm_binding;
 mod streams;
 mod variables;
 mod welcome;

@@ -48,6 +48,15 @@ pub(super) fn set(command: &mut Command, config: &AgentConfig, program: &Program
             [("SLURM_PROCID", rank.index()), ("SLURM_LOCALID", place), ("SLURM_NODEID", config.id.block)];
         command.envs(numbers.map(|(name, number)| (name, number.to_string())));
         command.env("SLURM_GTIDS", config.ranks().map(|rank| rank.to_string()).collect::<Vec<_>>().join(","));
+        // A block that has moved in with another is told the same, as its replay must see what it saw before.
+        let shares = config.binding.as_ref().and_then(|binding| binding.shares(config.size()).ok());
+        for (name, value) in shares.iter().flat_map(|shares| super::slurm_binding::variables(shares, program))
+        {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
     }
     // Slurm's own, which another MPI would take for its launcher.
     command.env_remove("PMI_FD");

@@ -63,6 +63,13 @@ impl<'a> Distribution<'a> {
         }
     }
 
+    /// As a task is told of it.
+    pub fn spelled(&self, nodes: usize, ranks: usize) -> String {
+        let unasked = if ranks > nodes { "block" } else { "cyclic" };
+        let methods = if self.methods.is_empty() { unasked.into() } else { self.methods.join(":") };
+        self.packing.iter().fold(methods, |methods, packing| format!("{methods},{packing}"))
+    }
+
     fn wrong(&self, why: String) -> Failure {
         self.words.wrong("distribution", why)
     }

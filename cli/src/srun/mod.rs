@@ -12,6 +12,7 @@ mod lists;
 mod memory;
 mod neighbours;
 mod node_counts;
+mod option_variables;
 mod refusals;
 mod resources;
 mod step_gpus;
@@ -105,7 +106,10 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
         .fold(given, |given, memory| given.or_default(Key::StepMemory, &format!("{memory}MiB")));
     given = step.layout.gpus.binding.iter().fold(given, |given, gpus| given.or_default(Key::BindGpus, gpus));
     given = given.or_default(Key::InputTo, &streams::readers(&words, ranks)?);
-    let program = program(&words, &exported, cpus, ranks)?;
+    let is_bound = given.text(Key::BindTo).is_some_and(|binding| binding != "none");
+    let told =
+        option_variables::all(&words, cpus, distribution.spelled(step.layout.hosts.len(), ranks), is_bound)?;
+    let program = program(&words, &exported, told, ranks)?;
     let program = step_variables::with_resources(program, &step.layout, &allocation, own_cpus);
     limit.into_iter().for_each(|limit| limit.enforce(|| _ = kill_process(getpid(), Signal::TERM)));
     run::as_step(given, step_variables::numbers(), |number| step_variables::with_number(program, number))
@@ -164,11 +168,8 @@ fn bind(given: Given, words: &Words, binding: &str, has_neighbours: bool) -> Giv
     given
 }
 
-fn program(words: &Words, exported: &Exported, cpus: Option<usize>, ranks: usize) -> Result<Program> {
-    let mut variables: Variables = exported.set.clone();
-    variables.extend(environment::unbuffered(words, &variables)?);
-    variables.extend(cpus.map(|cpus| ("SLURM_CPUS_PER_TASK".into(), cpus.to_string().into())));
-    variables.extend(words.path("ntasks-per-node").map(|each| ("SLURM_NTASKS_PER_NODE".into(), each.into())));
+fn program(words: &Words, exported: &Exported, told: Variables, ranks: usize) -> Result<Program> {
+    let variables = [exported.set.clone(), environment::unbuffered(words, &exported.set)?, told].concat();
     let part = PartWords { argv: executable::command(words, exported)?, variables, ..PartWords::default() };
     let working_dir = words.path("chdir").map(Into::into);
     mpiexec::program(&JobWords { parts: vec![part], working_dir, ..JobWords::default() }, &[ranks as u32])

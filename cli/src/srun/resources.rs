@@ -39,6 +39,29 @@ pub fn bind_gpus(words: &Words) -> Result<Option<String>> {
     }
 }
 
+/// The value of `--tres-bind` that the options come to.
+pub fn tres_bind(words: &Words) -> Result<Option<String>> {
+    Ok(strongest(words, &OF_GPUS)?.map(|(_, kind)| format!("gres/gpu:{kind}")))
+}
+
+/// The value of `--tres-per-task`, with the step's `cpus` and `--gpus-per-task` in it.
+pub fn tres_per_task(words: &Words, cpus: Option<usize>) -> Option<String> {
+    let given = words.text("tres-per-task").unwrap_or_default();
+    let mut items: Vec<String> = given.split(',').filter(|item| !item.is_empty()).map(Into::into).collect();
+    let is_listed = given.contains("gpu") && !words.is_on_the_line("gpus-per-task");
+    if let Some(gpus) = words.text("gpus-per-task").filter(|_| !is_listed) {
+        let item = |typed: &str| match typed.rsplit_once(':') {
+            Some((kind, count)) => format!("gres/gpu:{kind}={count}"),
+            None => format!("gres/gpu={typed}"),
+        };
+        items.retain(|item| !item.contains("gpu"));
+        items.splice(..0, gpus.split(',').map(item));
+    }
+    items.retain(|item| !item.starts_with("cpu"));
+    items.splice(..0, cpus.map(|cpus| format!("cpu={cpus}")));
+    (!items.is_empty()).then(|| items.join(","))
+}
+
 /// Tasks that are not bound still see only the step's GPUs.
 fn unbound(words: &Words) -> Result<Option<String>> {
     let Some((name, kind)) = strongest(words, &OF_GPUS[2..])? else { return Ok(None) };

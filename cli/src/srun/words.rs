@@ -12,6 +12,7 @@ use crate::options::{Key, Subcommand, join_repeats, slurm, suggest};
 /// What a step sets for its tasks describes that step, as salloc's shell is.
 const OF_A_STEP: [&str; 3] = ["cpu-bind", "distribution", "mem-bind"];
 
+/// Of these the later stands.
 const OF_NODES: [&str; 2] = ["nodelist", "nodefile"];
 
 #[derive(Default)]
@@ -23,6 +24,8 @@ pub struct Words {
     /// Dalsegno's own.
     pub options: Vec<(Key, OsString)>,
     pub argv: Vec<OsString>,
+    /// How often the line has `-v`.
+    pub verbosity: usize,
 }
 
 impl Words {
@@ -94,11 +97,11 @@ impl Words {
         }
     }
 
-    /// Of two that list the nodes, the later stands.
     fn note(&mut self, name: &'static str, value: OsString) {
         if OF_NODES.contains(&name) {
             self.values.retain(|known, _| !OF_NODES.contains(known));
         }
+        self.verbosity += usize::from(name == "verbose");
         self.values.insert(name, value);
     }
 

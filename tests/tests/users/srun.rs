@@ -213,6 +213,66 @@ fn the_sites_defaults_stand_where_the_line_is_silent() {
 }
 
 #[test]
+fn a_tasks_variables_follow_the_line() {
+    let run = |variables: &str, options: &str| {
+        let job = with(with(allocation(), "GPUS_ON_NODE=4"), variables)
+            .with_variable("CUDA_VISIBLE_DEVICES", "0,1,2,3");
+        let (options, names) = options.split_once(" ? ").unwrap();
+        let names: Vec<_> = names.split(' ').map(|name| format!("${{SLURM_{name}-unset}}")).collect();
+        let show = format!("[ $SLURM_PROCID != 0 ] || echo {}", names.join(" "));
+        srun(job.with_file("show", &show), &format!("--log off {options} sh show"))
+    };
+    let job =
+        "CPUS_PER_TASK=4 TRES_PER_TASK=cpu=4,gres/gpu=1 DISTRIBUTION=block:block CPU_BIND=verbose,cores";
+    let cases = [
+        (job, "-n1 -c1 ? CPUS_PER_TASK TRES_PER_TASK DISTRIBUTION", "1 cpu=1,gres/gpu=1 block:block"),
+        (
+            job,
+            "-n1 --gpus-per-task=a100:2 ? TRES_PER_TASK TRES_BIND",
+            "cpu=4,gres/gpu:a100=2 gres/gpu:per_task:2",
+        ),
+        (job, "-n1 --tres-per-task=cpu=2 ? CPUS_PER_TASK TRES_PER_TASK", "2 cpu=2"),
+        (
+            job,
+            "-m *:*,NoPack --cpu-bind=no ? DISTRIBUTION CPU_BIND CPU_BIND_TYPE",
+            "block:cyclic,nopack quiet,none none",
+        ),
+        ("", "-n1 ? DISTRIBUTION TRES_PER_TASK OVERCOMMIT", "cyclic unset unset"),
+        (
+            "",
+            "-O -J name --mem-bind=none ? DISTRIBUTION OVERCOMMIT JOB_NAME MEM_BIND",
+            "block 1 name quiet,none",
+        ),
+        ("GPUS=4", "-n1 -G2 --hint=nomultithread ? GPUS THREADS_PER_CORE", "2 1"),
+    ];
+    check(run, &cases);
+}
+
+#[test]
+fn a_task_is_told_the_processors_of_its_nodes_tasks() {
+    let show = "import os
+kind, entries, own = os.environ['SLURM_CPU_BIND_TYPE'], os.environ['SLURM_CPU_BIND_LIST'], os.sched_getaffinity(0)
+entry = (3 * entries.split(','))[int(os.environ['SLURM_LOCALID'])]
+assert sum(1 << number for number in own) == (1 << int(entry) if kind == 'map_cpu:' else int(entry, 16))
+print(os.environ['SLURM_CPU_BIND'].replace(kind + entries, kind), os.environ['SLURM_CPU_BIND_VERBOSE'])";
+    let run = |variables: &str, options: &str| {
+        srun(
+            with(allocation(), variables).with_file("show.py", show),
+            &format!("--log off {options} python3 show.py"),
+        )
+    };
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let map = format!("-n1 --cpu-bind=v,map_cpu:{}", (0..).find(|&number| allowed.is_set(number)).unwrap());
+    let stale = "CPU_BIND=verbose,none CPU_BIND_TYPE=none CPU_BIND_LIST=0";
+    let cases = [
+        (stale, "-n2 --cpu-bind=threads", "quiet,mask_cpu: quiet quiet,mask_cpu: quiet"),
+        ("", "-n1", "quiet,mask_cpu: quiet"),
+        ("", &map, "verbose,map_cpu: verbose"),
+    ];
+    check(run, &cases);
+}
+
+#[test]
 fn resume_opens_the_input_file_again() {
     let numbers: String = (1..=400_000).map(|number| format!("{number}\n")).collect();
     let (sandbox, line) =
