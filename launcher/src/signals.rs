@@ -21,6 +21,9 @@ const PASSED_ON: [i32; 2] = [Signal::USR1.as_raw(), Signal::USR2.as_raw()];
 /// Slurm may send one signal both to this process and to its step, and the two come within this time.
 const BY_BOTH_WAYS: Duration = Duration::from_secs(2);
 
+/// Between two looks for SIGCONT, whose handler can only set a flag.
+const HELD_NAP: Duration = Duration::from_millis(50);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Source {
     Kernel,
@@ -61,6 +64,9 @@ static SUBSCRIBERS: Mutex<Subscribers> =
 
 static IS_CONTINUED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
+/// Whether the last SIGTSTP came by the step. Its SIGCONT will too, which a stopped process would not hear.
+static IS_HELD_BY_STEP: AtomicBool = AtomicBool::new(false);
+
 /// The `extra` signal is caught too.
 pub fn subscribe(extra: Option<Signal>) -> Result<Receiver<Signal>> {
     let (mut subscribers, failed) =
@@ -81,27 +87,40 @@ pub fn ending_signal() -> Option<Signal> {
 
 /// What SIGTSTP would have done, unless SIGCONT has come since.
 pub(crate) fn stop_until_continued() {
+    while IS_HELD_BY_STEP.load(SeqCst) && !IS_CONTINUED.load(SeqCst) {
+        std::thread::sleep(HELD_NAP);
+    }
     if !IS_CONTINUED.load(SeqCst) {
         let _ = signal_hook::low_level::raise(Signal::STOP.as_raw());
     }
+}
+
+/// Ends a suspension that came by the step.
+pub(crate) fn release() {
+    IS_CONTINUED.fetch_or(IS_HELD_BY_STEP.load(SeqCst), SeqCst);
 }
 
 pub(crate) fn hand_on(number: i32, source: Source) {
     let Some(signal) = Signal::from_named_raw(number) else {
         return say(format_args!("signal {number} is a real-time signal, and is not passed on to the ranks"));
     };
+    if signal == Signal::CONT {
+        return release();
+    }
     let mut subscribers = locked(&SUBSCRIBERS);
     if subscribers.recent.is_repeat(signal, source, Instant::now()) {
         return;
     }
     if signal == Signal::TSTP {
+        IS_HELD_BY_STEP.store(source == Source::Step, SeqCst);
         IS_CONTINUED.store(false, SeqCst);
     } else if ENDING.contains(&signal.as_raw()) {
+        release();
         crate::suspension::end();
     }
     subscribers.ending = subscribers.ending.or(ENDING.contains(&signal.as_raw()).then_some(signal));
     subscribers.jobs.retain(|job| job.send(signal).is_ok());
-    if signal == Signal::TSTP && subscribers.jobs.is_empty() {
+    if signal == Signal::TSTP && source == Source::Kernel && subscribers.jobs.is_empty() {
         stop_until_continued();
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Once;
 
 use dalsegno_os::rare_signals;
 use dalsegno_recovery::signal::{ENDING, KILL, PASSED_ON};
+use rustix::process::Signal;
 
 use super::{Cluster, Launcher, slurm};
 use crate::console::say;
@@ -37,8 +38,14 @@ pub(crate) fn start(cluster: &Cluster) {
 /// The step prints each signal's number, and ends with its input, and so with this process.
 fn listen(node: &str) -> io::Result<()> {
     let wanted = ENDING.into_iter().chain(PASSED_ON).chain(rare_signals::all());
-    let traps: String = wanted.map(|signal| format!("trap 'came=1; echo {signal}' {signal}; ")).collect();
-    let script = format!(r#"{traps}came=; while read -r _ || [ "$came" ]; do came=; done"#);
+    let traps: String =
+        wanted.map(|signal| format!("trap 'came=${{came:-1}}; echo {signal}' {signal}; ")).collect();
+    // A shell runs waiting traps by their numbers, and a SIGTSTP that came after its SIGCONT would hold the job for good.
+    let [stop, go_on] = [Signal::TSTP, Signal::CONT].map(Signal::as_raw);
+    let pauses = format!(
+        r#"trap 'came=on; echo {go_on}' {go_on}; trap '[ "$came" = on ] || echo {stop}; came=1' {stop}; "#
+    );
+    let script = format!(r#"came=; {pauses}{traps}while read -r _ || [ "$came" ]; do came=; done"#);
     let mut command = Command::new(slurm::SRUN[0]);
     command.args(&slurm::SRUN[1..]).args(["--gres=none", "--nodelist", node, "--job-name", NAME]);
     slurm::keep_from(command.args(["/bin/sh", "-c", &script, NAME]));
@@ -57,6 +64,7 @@ fn listen(node: &str) -> io::Result<()> {
             .flat_map(|output| BufReader::new(output).lines().map_while(Result::ok));
         let heard = lines.filter_map(|line| line.parse().ok());
         heard.for_each(|signal| signals::hand_on(signal, Source::Step));
+        signals::release();
         // SIGKILL is how Slurm ends a job's steps.
         let status = step.wait().ok().and_then(|status| status.code());
         if let Some(signal) =

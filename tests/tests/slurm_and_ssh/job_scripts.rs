@@ -146,6 +146,25 @@ fn a_signal_for_the_steps_reaches_the_ranks_of_a_job_on_one_node() {
 }
 
 #[test]
+fn scancel_stops_and_continues_the_ranks() {
+    on_a_cluster(|| {
+        for (job, nodes) in [(1, 1), (2, 2)] {
+            let sandbox = submit(&format!("#SBATCH -N{nodes} -n2\nsrun ./script steps"));
+            await_times(&sandbox, "steps", ".", 100);
+            await_listener(rustix::process::Signal::TSTP);
+            shell(&format!("scancel --signal=TSTP {job}"));
+            await_that("the ranks have stopped", || shell("ps -o state= -C script") == "T\nT\n");
+            let before = sandbox.read("steps").len();
+            shell(&format!("scancel --signal=CONT {job}"));
+            await_times(&sandbox, "steps", ".", before + 100);
+            sandbox.raise("go");
+            let errors = await_end(sandbox, job, "COMPLETED").read("errors");
+            assert!(!errors.contains("back"), "{errors}");
+        }
+    });
+}
+
+#[test]
 fn ranks_can_save_when_their_job_is_cancelled() {
     on_a_cluster(|| {
         let sandbox = submit("#SBATCH --nodes=2\ntrap : TERM\nsrun ./script saves");
