@@ -2,10 +2,11 @@
 //! each step's own tasks, and none of their children. So neither this command nor a rank would hear of `scancel`, a time limit
 //! or `sbatch --signal`.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{ChildStdin, Command, Stdio};
 use std::sync::Once;
+use std::time::Duration;
 
 use dalsegno_os::rare_signals;
 use dalsegno_recovery::signal::{ENDING, KILL, PASSED_ON};
@@ -16,6 +17,7 @@ use crate::console::say;
 use crate::signals::{self, Source};
 
 const NAME: &str = "dalsegno-signals";
+const WAKING: Duration = Duration::from_millis(500);
 
 /// One serves all the jobs of this process.
 pub(crate) fn start(cluster: &Cluster) {
@@ -56,6 +58,8 @@ fn listen(node: &str) -> io::Result<()> {
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()?;
+    let input = step.stdin.take();
+    std::thread::Builder::new().name("signal step input".into()).spawn(|| input.map(keep_waking))?;
     let hand_on = move || {
         let lines = step
             .stdout
@@ -74,4 +78,11 @@ fn listen(node: &str) -> io::Result<()> {
         }
     };
     std::thread::Builder::new().name("signal step".into()).spawn(hand_on).map(drop)
+}
+
+/// A shell leaves a signal waiting that comes just as it begins to read, as a SIGTERM may that follows Slurm's SIGCONT.
+fn keep_waking(mut input: ChildStdin) {
+    while input.write_all(b"\n").is_ok() {
+        std::thread::sleep(WAKING);
+    }
 }
