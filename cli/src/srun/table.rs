@@ -53,6 +53,7 @@ pub const HONOURED: &[Row] = &[
     ("chdir", Some(b'D'), Value::Needed, &["SLURM_WORKING_DIR", "SLURM_REMOTE_CWD"]),
     ("time", Some(b't'), Value::Needed, &["SLURM_TIMELIMIT"]),
     ("kill-on-bad-exit", Some(b'K'), Value::Optional, &["SLURM_KILL_BAD_EXIT"]),
+    ("job-name", Some(b'J'), Value::Needed, &[]),
     ("quiet", Some(b'Q'), Value::None, &[]),
     ("help", Some(b'h'), Value::None, &[]),
 ];
@@ -66,7 +67,6 @@ pub const NEEDLESS: &[Row] = &[
     ("mem-bind", None, Value::Needed, &["SLURM_MEM_BIND"]),
     ("whole", None, Value::None, &[]),
     ("oversubscribe", Some(b's'), Value::None, &[]),
-    ("job-name", Some(b'J'), Value::Needed, &[]),
     ("account", Some(b'A'), Value::Needed, &[]),
     ("partition", Some(b'p'), Value::Needed, &[]),
     ("qos", Some(b'q'), Value::Needed, &[]),
