@@ -5,6 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
 
 use dalsegno_core::Rank;
 use dalsegno_launcher::failure::{Failure, Result};
@@ -17,6 +19,13 @@ const WIDEST: usize = 10;
 const OF_A_TASK: &[u8] = b"tnN";
 /// Those that a width pads.
 const NUMBERS: &[u8] = b"AaJjnst";
+
+/// salloc names no user, and `$USER` may be unset or another's.
+static USER: LazyLock<Option<String>> = LazyLock::new(|| {
+    let told = Command::new("id").arg("-un").output().ok().filter(|told| told.status.success());
+    told.map(|told| String::from_utf8_lossy(&told.stdout).trim().into())
+        .or_else(|| std::env::var("USER").ok())
+});
 
 /// For each stream, each rank's file.
 pub(super) fn expand_all(settings: &Settings, step: u32) -> Result<[Vec<PathBuf>; 2]> {
@@ -99,7 +108,7 @@ fn value(symbol: u8, settings: &Settings, rank: Rank, step: u32) -> Option<Strin
         }
         b'n' => Some(node.to_string()),
         b't' => Some(rank.to_string()),
-        b'u' => variable("SLURM_JOB_USER").or_else(|| variable("USER")),
+        b'u' => variable("SLURM_JOB_USER").or_else(|| USER.clone()),
         b'x' => variable("SLURM_JOB_NAME"),
         _ => None,
     }
