@@ -110,7 +110,8 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
     let told =
         option_variables::all(&words, cpus, distribution.spelled(step.layout.hosts.len(), ranks), is_bound)?;
     let program = program(&words, &exported, told, ranks)?;
-    let program = step_variables::with_resources(program, &step.layout, &allocation, own_cpus);
+    let confined_to = own_cpus.filter(|_| !words.has("overcommit"));
+    let program = step_variables::with_resources(program, &step.layout, &allocation, confined_to);
     limit.into_iter().for_each(|limit| limit.enforce(|| _ = kill_process(getpid(), Signal::TERM)));
     run::as_step(given, step_variables::numbers(), |number| step_variables::with_number(program, number))
 }

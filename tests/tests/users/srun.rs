@@ -246,6 +246,7 @@ fn a_tasks_variables_follow_the_line() {
             "-O -J name --mem-bind=none ? DISTRIBUTION OVERCOMMIT JOB_NAME MEM_BIND",
             "block 1 name quiet,none",
         ),
+        ("JOB_CPUS_PER_NODE=4", "-n1 -c1 -O ? CPUS_ON_NODE", "4"),
         ("GPUS=4", "-n1 -G2 --hint=nomultithread ? GPUS THREADS_PER_CORE", "2 1"),
     ];
     check(run, &cases);
