@@ -1,5 +1,6 @@
 //! `dalsegno srun`: a job script's srun line, within its allocation.
 
+mod allocation;
 mod bad_exit;
 mod binding;
 mod distribution;
@@ -24,6 +25,7 @@ mod words;
 use std::ffi::OsString;
 use std::time::Duration;
 
+use allocation::Allocation;
 use dalsegno_agent::Program;
 use dalsegno_launcher::console::{self, say};
 use dalsegno_launcher::failure::{Failure, Result};
@@ -69,20 +71,18 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
     let mut given = Given::gather(Subcommand::Run, flags, std::env::vars_os())?;
     let limit = Limit::read(&words)?;
 
-    let allocation = slurm::nodes()?.ok_or_else(|| {
-        Failure::usage(
-            "`dalsegno srun` makes no allocation; run it inside sbatch or salloc, or use `dalsegno run`",
-        )
-    })?;
-    let (working, spares) =
-        allocation.split_at(allocation.len().saturating_sub(given.parse()?.spares as usize));
+    let allocation = Allocation::read(given.parse()?.spares as usize)?;
+    let (working, spares) = (allocation.working(), allocation.spares());
+    if !allocation.lost.is_empty() {
+        say(format_args!("the job no longer has {}", allocation.lost.join(",")));
+        given = given.with(Key::Spares, &spares.len().to_string());
+    }
     let cpus = resources::cpus_per_task(&words)?;
     let per_gpu = words.count("cpus-per-gpu")?.filter(|_| cpus.is_none());
     let is_exact = cpus.or(per_gpu).is_some() || words.has("exact") || is_exclusive(&words);
-    let gpus = StepGpus::read(&words, &allocation, is_exact)?;
+    let gpus = StepGpus::read(&words, &allocation.nodes, is_exact)?;
     let shares_nodes = is_exact && gpus.leaves_room() && !words.has("overcommit");
-    let mut request =
-        Request::new(&words, working, slurm::cpus(allocation.len()), (cpus, shares_nodes), gpus)?;
+    let mut request = Request::new(&words, working, allocation.cpus.clone(), (cpus, shares_nodes), gpus)?;
     let of_gpus = per_gpu.map(|each| request.take_cpus_per_gpu(each)).transpose()?;
     let own_cpus = cpus.or(of_gpus).or(is_exact.then_some(1));
     let distribution = Distribution::read(&words)?;

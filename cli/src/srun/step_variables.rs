@@ -2,6 +2,7 @@
 
 use dalsegno_agent::{Part, Program};
 
+use super::allocation::Allocation;
 use super::layout::Layout;
 use super::neighbours::Turn;
 use crate::options::{Host, slurm};
@@ -24,13 +25,11 @@ pub fn with_number(mut program: Program, number: u32) -> Program {
 pub fn with_resources(
     program: Program,
     layout: &Layout,
-    allocation: &[Host],
+    allocation: &Allocation,
     cpus_per_rank: Option<usize>,
 ) -> Program {
-    let of_job = slurm::cpus(allocation.len()).unwrap_or_default();
     let share = |(index, host): (usize, &Host)| {
-        let all =
-            allocation.iter().zip(&of_job).find(|(its, _)| its.name == host.name).map(|(_, &cpus)| cpus);
+        let all = allocation.cpus_on(&host.name);
         let ranks = host.slots.unwrap_or(0);
         let cpus = cpus_per_rank.map(|each| each * ranks).into_iter().chain(all).min();
         (ranks as u32, [cpus, layout.gpus.places.get(index).map(Vec::len)])

@@ -62,6 +62,19 @@ fn pure_mpi_hybrid_and_several_steps_survive_a_kill() {
 }
 
 #[test]
+fn later_steps_run_on_the_nodes_that_are_left() {
+    on_a_cluster(|| {
+        let script = r#"scontrol update nodename=n2 state=down reason=lost
+            for launcher in "" dalsegno; do $launcher srun -N2 -n2 hostname | sort; done
+            dalsegno srun --spares 1 hostname | sort"#;
+        let words = "--no-kill -N3 --nodelist=n[1-3] sh -c".split(' ').chain([script]);
+        let run = sandbox().start_program("salloc", words).finish().succeeded();
+        assert_eq!(run.stdout, "n1\nn3\n".repeat(3));
+        assert!(!run.stderr.contains("cannot start"), "{}", run.stderr);
+    });
+}
+
+#[test]
 fn tasks_have_the_places_the_gpus_and_the_input_that_srun_gives_them() {
     on_a_cluster(|| {
         let script = r#"for options in "" -n3 "-N1 -n2 -w n2" "-n2 -i 1"; do

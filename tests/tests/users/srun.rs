@@ -329,6 +329,21 @@ fn the_nodes_and_their_tasks_are_those_of_srun() {
 }
 
 #[test]
+fn a_step_leaves_out_the_nodes_that_the_job_has_lost() {
+    let job = |variables: &str| three_nodes(variables).with_variable("SHOWN_NODES", "127.0.0.[2,4]");
+    let cases = [
+        ("", "", "2,4 1(x2)"),
+        ("", "-N1 -r1", "4 1"),
+        ("", "--spares 1", "2,4 1(x2)"),
+        ("", "--spares 2", "2 1"),
+        ("JOB_CPUS_PER_NODE=1,2,3", "-n4", "2,4 1,3"),
+    ];
+    check(|variables, options| show_layout(job(variables), options), &cases);
+    srun(job(""), "-N3 true").failed(2, "3 are asked for, and 2 can work");
+    srun(job(""), "-w 127.0.0.3 true").failed(2, "the job no longer has 127.0.0.3");
+}
+
+#[test]
 fn an_interactive_shell_is_no_step_of_the_job() {
     // As `srun --pty bash` leaves them, in a job of three tasks.
     let shell =
