@@ -31,6 +31,14 @@ pub fn find_program(argv: Vec<OsString>) -> Result<Program> {
     })
 }
 
+/// Our variables extend the command's, and must not bring back those that the ranks are not to get.
+pub fn with_only(variables: Option<&[String]>, program: Program) -> Program {
+    match variables {
+        Some(only) => Program { environment: mpi::environment_of_only(only), ..program },
+        None => program,
+    }
+}
+
 /// Finds a program that can be run under Dalsegno.
 pub fn locate(argv: &[OsString], working_dir: &Path) -> Result<PathBuf> {
     let path = search(argv, working_dir)?;

@@ -23,6 +23,7 @@ pub fn as_step(
     let mut settings = options::settings(&options)?;
     let input = dalsegno_launcher::streams::input(&settings)?;
     let program = program(output::settle_names(&mut settings, numbers)?);
+    let program = crate::program::with_only(settings.only_variables.as_deref(), program);
     let (report, output) = (JsonFile::new(options.report)?, output::sink(&settings)?);
     let paths: Vec<_> = [&program.path]
         .into_iter()

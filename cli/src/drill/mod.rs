@@ -58,6 +58,7 @@ pub fn start(given: &Given, program: Program, asked: Asked) -> Result<u8> {
     let (seeds, judge, report) =
         (seeds(&options), Judge::new(&options), JsonFile::new(options.report.clone())?);
     let ranks = counted(settings.ranks as u64, "rank");
+    let program = crate::program::with_only(settings.only_variables.as_deref(), program);
     let mut runner = Runner::new(&options, settings, program, judge.needs_texts())?;
 
     say(format_args!("drill: running {ranks} undisturbed"));

@@ -14,10 +14,22 @@ const NO_SINGLETON_OPEN_MPI: &str = "dalsegno-cannot-replace-this-Open-MPI-so-re
 
 /// They build on the `given` ones, and on this process's own.
 pub fn environment(given: &[(OsString, OsString)]) -> Vec<(OsString, OsString)> {
+    built_on(given, |name| var_os(name))
+}
+
+/// For ranks that get `only` these of this process's.
+pub fn environment_of_only(only: &[String]) -> Vec<(OsString, OsString)> {
+    built_on(&[], |name| var_os(name).filter(|_| only.iter().any(|its| its == name)))
+}
+
+fn built_on(
+    given: &[(OsString, OsString)],
+    inherited: impl Fn(&str) -> Option<OsString>,
+) -> Vec<(OsString, OsString)> {
     let theirs = |name: &str| {
         let chosen = given.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.clone());
         // An empty entry in a list would mean the working folder.
-        chosen.or_else(|| var_os(name)).filter(|value| !value.is_empty())
+        chosen.or_else(|| inherited(name)).filter(|value| !value.is_empty())
     };
     let ours_first = |name, ours: OsString| {
         (name, [ours].into_iter().chain(theirs(name)).collect::<Vec<_>>().join(OsStr::new(":")))

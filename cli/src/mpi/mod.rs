@@ -11,6 +11,6 @@ mod loader;
 
 pub use check::{advise_on_loading, check};
 pub use compiler::{Language, compile};
-pub use environment::environment;
+pub use environment::{environment, environment_of_only};
 pub use folder::{MpiFolder, release};
 pub use linkage::check_linkage;

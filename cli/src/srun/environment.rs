@@ -34,7 +34,12 @@ impl Exported {
         // What is passed on without being named has the last word.
         let is_passed = |name: &OsStr| has_all || name.as_bytes().starts_with(b"SLURM");
         set.retain(|(name, _)| !is_passed(name) || std::env::var_os(name).is_none());
-        Ok(Self { set, only: (!has_all).then_some(names) })
+        let mut exported = Self { set, only: (!has_all).then_some(names) };
+        // Slurm leaves no task without one.
+        if !has_all && exported.value("TMPDIR").is_none() {
+            exported.set.push(("TMPDIR".into(), "/tmp".into()));
+        }
+        Ok(exported)
     }
 
     /// The one that leaves the other variables out.
@@ -64,12 +69,12 @@ fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// srun makes output unbuffered with a terminal. A rank keeps its pipes, so its runtime is told instead.
-pub fn unbuffered(words: &Words, exported: &Variables) -> Result<Variables> {
+pub fn unbuffered(words: &Words, exported: &Exported) -> Result<Variables> {
     if !words.has("unbuffered") {
         return Ok(Vec::new());
     }
     let mut stdbuf = Command::new("stdbuf");
-    stdbuf.envs(exported.iter().filter(|(name, _)| name == "LD_PRELOAD").cloned());
+    stdbuf.env_remove("LD_PRELOAD").envs(exported.value("LD_PRELOAD").map(|value| ("LD_PRELOAD", value)));
     let told = stdbuf.args(["-oL", "printenv", "LD_PRELOAD", "_STDBUF_O"]).output().ok();
     let told = told.filter(|told| told.status.success());
     let told = told

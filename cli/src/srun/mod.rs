@@ -170,7 +170,7 @@ fn bind(given: Given, words: &Words, binding: &str, has_neighbours: bool) -> Giv
 }
 
 fn program(words: &Words, exported: &Exported, told: Variables, ranks: usize) -> Result<Program> {
-    let variables = [exported.set.clone(), environment::unbuffered(words, &exported.set)?, told].concat();
+    let variables = [exported.set.clone(), environment::unbuffered(words, exported)?, told].concat();
     let part = PartWords { argv: executable::command(words, exported)?, variables, ..PartWords::default() };
     let working_dir = words.path("chdir").map(Into::into);
     mpiexec::program(&JobWords { parts: vec![part], working_dir, ..JobWords::default() }, &[ranks as u32])

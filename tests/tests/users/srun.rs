@@ -6,7 +6,7 @@ use dalsegno_tests::mpi::{project, recovered, source};
 use dalsegno_tests::{Finished, Sandbox, Started, await_that, binary, dalsegno};
 use rustix::process::Signal;
 
-/// It shows `SHOWN_CONFIG`, and `SHOWN_SHARE` for each node.
+/// It shows `SHOWN_CONFIG`, and `SHOWN_SHARE` for each node, or for the `SHOWN_NODES`.
 fn with_scontrol() -> Sandbox {
     let path = format!("{}:{}", source("users/slurm").display(), std::env::var("PATH").unwrap());
     Sandbox::new().with_variable("PATH", &path)
@@ -198,6 +198,35 @@ fn a_list_of_exports_is_read_as_by_srun() {
         ("", r#"A="x,y",'B=u,v'"#, r#""x,y"/u,v/"#),
         ("", "A=a,NONE,B=b", "a//"),
         ("C=c", "SLURM_C=x", "//c"),
+    ];
+    check(run, &cases);
+}
+
+#[test]
+fn what_is_not_exported_is_not_in_our_variables_either() {
+    let run = |_: &str, options: &str| {
+        let script = "case $LD_PRELOAD in *libm.so*) echo preload; esac
+            case $LD_LIBRARY_PATH in */its-own*) echo libraries; esac
+            case $PYTHONPATH in */its-own*) echo modules; esac
+            echo seed=$PYTHONHASHSEED; [ \"$TMPDIR\" != /tmp ] || echo tmp";
+        let sandbox = allocation().with_file("show", script).with_file("temporary/kept", "");
+        let temporary = sandbox.path("temporary").display().to_string();
+        let variables = [
+            ("LD_PRELOAD", "libm.so.6"),
+            ("LD_LIBRARY_PATH", "/its-own"),
+            ("PYTHONPATH", "/its-own"),
+            ("PYTHONHASHSEED", "7"),
+            ("TMPDIR", &temporary),
+        ];
+        let sandbox =
+            variables.into_iter().fold(sandbox, |sandbox, (name, value)| sandbox.with_variable(name, value));
+        srun(sandbox, &format!("-n1 {options} sh show"))
+    };
+    let cases = [
+        ("", "-u", "libraries modules preload seed=7"),
+        ("", "--export=NONE", "seed=0 tmp"),
+        ("", "--export=NONE -u", "seed=0 tmp"),
+        ("", "--export=PYTHONPATH,PYTHONHASHSEED,LD_PRELOAD,TMPDIR -u", "modules preload seed=7"),
     ];
     check(run, &cases);
 }
