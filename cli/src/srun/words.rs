@@ -9,7 +9,7 @@ use dalsegno_launcher::failure::{Failure, Result};
 use super::table::{REFUSED, Value, rows};
 use crate::options::{Key, Subcommand, join_repeats, slurm, suggest};
 
-/// What a step sets for its tasks describes that step, as salloc's shell is.
+/// What a step sets for its tasks describes that step, as in the shell of `srun --pty`.
 const OF_A_STEP: [&str; 3] = ["cpu-bind", "distribution", "mem-bind"];
 
 /// Of these the later stands.

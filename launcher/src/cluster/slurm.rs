@@ -76,10 +76,11 @@ pub fn is_allocated() -> bool {
     ["SLURM_JOB_NODELIST", "SLURM_JOB_ID"].iter().all(|name| std::env::var_os(name).is_some())
 }
 
-/// Whether srun has started this process, or an ancestor. Newer versions of Slurm give a batch script a step's number too.
+/// Whether srun has started this process, or an ancestor. A batch script and salloc's shell may have a step's number too, but
+/// their variables describe the job.
 pub fn is_in_a_step() -> bool {
-    const OF_A_BATCH_SCRIPT: [&str; 2] = ["-5", "4294967291"];
-    std::env::var("SLURM_STEP_ID").is_ok_and(|step| !step.is_empty() && !OF_A_BATCH_SCRIPT.contains(&&*step))
+    const OF_THE_JOB: [&str; 4] = ["-5", "4294967291", "-6", "4294967290"];
+    std::env::var("SLURM_STEP_ID").is_ok_and(|step| !step.is_empty() && !OF_THE_JOB.contains(&&*step))
 }
 
 pub(super) fn keep_from(command: &mut Command) {

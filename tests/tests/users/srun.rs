@@ -380,8 +380,11 @@ fn an_interactive_shell_is_no_step_of_the_job() {
     let run = srun(with(allocation(), &format!("{shell} PTY_PORT=1")), "sh say").succeeded();
     assert_eq!(run.sorted_lines(), ["out 0", "out 1", "out 2"]);
     srun(with(allocation(), shell), "sh say").failed(2, "in place of srun");
-    // A batch script's are the job's wishes.
-    srun(with(allocation(), "STEP_ID=-5 DISTRIBUTION=plane=2"), "true").failed(2, "plane=2 cannot");
+    // Those of a batch script and of salloc's shell are the job's wishes.
+    for step in ["-5", "4294967291", "-6", "4294967290"] {
+        let job = with(allocation(), &format!("STEP_ID={step} DISTRIBUTION=plane=2"));
+        srun(job, "true").failed(2, "plane=2 cannot");
+    }
 }
 
 #[test]
