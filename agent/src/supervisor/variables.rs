@@ -32,6 +32,10 @@ pub(super) fn set(command: &mut Command, config: &AgentConfig, program: &Program
         };
         command.env_clear().envs(std::env::vars_os().filter(is_passed));
     }
+    if config.is_under_slurm {
+        // What the agent's step has asked for. The job's is among the program's.
+        command.env_remove("SLURM_GPUS");
+    }
     command.envs(program.environment.iter().cloned());
     let place = config.place(rank).unwrap_or_default();
     let numbers: [(&[&str], _); 4] = [

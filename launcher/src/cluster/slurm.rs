@@ -22,9 +22,11 @@ pub(super) const SRUN: [&str; 10] = [
     "--chdir=/",
 ];
 
+const OOM_KILL_STEP: &str = "SLURM_OOM_KILL_STEP";
+
 /// How the names begin of the variables that srun takes for options, and that would confine the agent, or disturb its
 /// streams. The ranks get them back.
-const OF_TASKS: [&str; 29] = [
+const OF_TASKS: [&str; 30] = [
     "SLURM_BCAST",
     "SLURM_CPUS_PER_",
     "SLURM_CPU_BIND",
@@ -40,6 +42,7 @@ const OF_TASKS: [&str; 29] = [
     "SLURM_NCORES_PER_SOCKET",
     "SLURM_NSOCKETS_PER_NODE",
     "SLURM_NTASKS_PER_",
+    OOM_KILL_STEP,
     "SLURM_SEND_LIBS",
     "SLURM_SRUN_MULTI",
     "SLURM_STDERRMODE",
@@ -85,6 +88,8 @@ pub fn is_in_a_step() -> bool {
 
 pub(super) fn keep_from(command: &mut Command) {
     of_tasks().for_each(|(name, _)| _ = command.env_remove(name));
+    // Or a job's or a site's wish would end the agent with a rank that is out of memory. Older sruns lack the option.
+    command.envs(is_allocated().then_some((OOM_KILL_STEP, "0")));
 }
 
 /// What the ranks would have had from srun, if they were its tasks. The agent adds what differs between them.

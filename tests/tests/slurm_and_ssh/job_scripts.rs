@@ -117,6 +117,16 @@ fn the_agents_steps_are_limited_to_the_steps_memory() {
 }
 
 #[test]
+fn an_agents_step_and_its_ranks_keep_their_variables_apart() {
+    on_a_cluster(|| {
+        let show = r#"echo ${SLURM_GPUS-unset} $SLURM_OOM_KILL_STEP $(tr '\0' '\n' </proc/$PPID/environ | grep ^SLURM_OOM)"#;
+        let line = "-N2 -n2 --gpus-per-task=1 env SLURM_OOM_KILL_STEP=1 dalsegno srun --log off sh -c";
+        let run = sandbox().start_program("salloc", line.split(' ').chain([show])).finish().succeeded();
+        assert_eq!(run.stdout, "unset 1 SLURM_OOM_KILL_STEP=0\n".repeat(2));
+    });
+}
+
+#[test]
 fn a_job_is_suspended_for_longer_than_its_lease() {
     on_a_cluster(|| {
         let sandbox = submit("#SBATCH --nodes=2\nsrun ./script steps");
