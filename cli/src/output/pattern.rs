@@ -102,7 +102,8 @@ fn value(symbol: u8, settings: &Settings, rank: Rank, step: u32) -> Option<Strin
         b'S' => variable("SLURM_JOB_SLUID"),
         b's' => Some(step.to_string()),
         b'N' => {
-            let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
+            let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+            let own = variable("SLURMD_NODENAME").unwrap_or_else(host);
             let name = settings.cluster.remote.as_ref().map_or(&own, |remote| &remote.hosts[node]);
             name.split('.').next().map(Into::into)
         }

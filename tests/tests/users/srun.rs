@@ -153,6 +153,8 @@ fn files_get_the_names_and_the_folders_that_srun_gives_them() {
     assert_eq!(run.sandbox.read("new/3d-00").lines().count(), 2);
     let run = srun(run.sandbox, "-n1 -D in --output= -e %u sh ../say").succeeded();
     assert_eq!([run.sandbox.read("in/me"), run.stdout], ["err 0\n", "out 0\n"]);
+    let node = with(allocation(), "JOB_NODELIST=alias").with_variable("SLURMD_NODENAME", "alias");
+    assert_eq!(srun(node, "-n1 -o %N echo here").succeeded().sandbox.read("alias"), "here\n");
     let own = srun(allocation().with_variable("USER", "another"), "-n1 -o %u id -un").succeeded().sandbox;
     let user = srun(allocation(), "-n1 id -un").succeeded().stdout;
     assert_eq!(own.read(user.trim()), user);
