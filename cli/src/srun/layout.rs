@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use dalsegno_launcher::failure::{Failure, Result};
 
+use super::distribution::Distribution;
 use super::memory::Memory;
 use super::neighbours::{Portion, Taken};
 use super::node_counts::NodeCounts;
@@ -77,7 +78,7 @@ impl<'a> Request<'a> {
         let mut ranks_per_node = words.count("ntasks-per-node")?;
         let ranks = match words.count("ntasks")? {
             // The job's number of tasks was for all its nodes.
-            None => slurm::tasks()?.filter(|_| !(words.has("nodes") && ranks_per_node.is_some())),
+            None => slurm::tasks_in_all()?.filter(|_| !(words.has("nodes") && ranks_per_node.is_some())),
             given => given,
         };
         let ranks = if ranks.or(ranks_per_node).is_none() { gpus.implied_tasks()? } else { ranks };
@@ -166,7 +167,7 @@ impl<'a> Request<'a> {
             .map(|(node, _)| node)
             .collect();
         hosts.retain(|host| host.slots != Some(0));
-        check_distribution(self.words, hosts.len(), ranks)?;
+        Distribution::read(self.words)?.check_over_nodes(hosts.len(), ranks)?;
         let (gpus, mut takes) = (self.gpus.assign(&hosts, taken)?, Taken::new());
         for (index, (host, (_, node))) in hosts.iter().zip(&open).enumerate() {
             let exactly = host.slots.unwrap_or(0) * self.cpus_per_rank.unwrap_or(1);
@@ -296,25 +297,11 @@ fn usable<'a>(words: &Words, working: &'a [Host], cpus: &[usize]) -> Result<Vec<
         .collect())
 }
 
-fn check_distribution(words: &Words, nodes: usize, ranks: usize) -> Result<()> {
-    let text = words.text("distribution").unwrap_or_default().to_lowercase();
-    match text.split([':', ',']).next().unwrap_or_default() {
-        _ if text.ends_with(",pack") && nodes > 1 => {
-            Err(words.wrong("distribution", "pack cannot be honoured"))
-        }
-        "" | "*" | "block" => Ok(()),
-        "cyclic" if nodes == 1 || nodes == ranks => Ok(()),
-        other => Err(words.wrong(
-            "distribution",
-            format_args!("{other} cannot be honoured, as ranks fill the nodes in blocks"),
-        )),
-    }
-}
-
 /// A value with a slash names a file.
 fn listed(words: &Words, name: &str) -> Result<HashSet<String>> {
     let hosts = match words.text(name) {
         None => Vec::new(),
+        Some(text) if name == "exclude" && text.is_empty() => Vec::new(),
         Some(text) if name == "nodefile" || text.contains('/') => options::read_hosts(text.as_ref())?,
         Some(text) => options::parse_hosts(&text).map_err(|why| words.wrong(name, why))?,
     };

@@ -1,8 +1,11 @@
 //! `dalsegno srun`: a job script's srun line, within its allocation.
 
+mod allocation;
 mod bad_exit;
 mod binding;
+mod distribution;
 mod environment;
+mod executable;
 mod gpu_count;
 mod layout;
 mod limit;
@@ -10,6 +13,7 @@ mod lists;
 mod memory;
 mod neighbours;
 mod node_counts;
+mod option_variables;
 mod refusals;
 mod resources;
 mod step_gpus;
@@ -21,10 +25,12 @@ mod words;
 use std::ffi::OsString;
 use std::time::Duration;
 
+use allocation::Allocation;
 use dalsegno_agent::Program;
 use dalsegno_launcher::console::{self, say};
 use dalsegno_launcher::failure::{Failure, Result};
-use environment::Variables;
+use distribution::Distribution;
+use environment::{Exported, Variables};
 use layout::{Layout, Request};
 use limit::Limit;
 use neighbours::{Claim, Taken, Turn};
@@ -34,7 +40,7 @@ use table::{HONOURED, NEEDLESS, Row};
 use words::Words;
 
 use crate::mpiexec::{self, JobWords, PartWords};
-use crate::options::{Given, Key, Subcommand, slurm};
+use crate::options::{Given, Key, Subcommand, scontrol, slurm};
 use crate::run;
 
 /// Between two looks for room beside the other steps.
@@ -60,32 +66,31 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
         return console::print(help());
     }
     refusals::check(&words)?;
-    let (variables, only) = environment::exported(&words)?;
-    let flags = words.options.iter().cloned().chain(streams::options(&words)?).chain(only);
+    let exported = Exported::read(&words)?;
+    let flags = words.options.iter().cloned().chain(streams::options(&words)?).chain(exported.option());
     let mut given = Given::gather(Subcommand::Run, flags, std::env::vars_os())?;
     let limit = Limit::read(&words)?;
 
-    let allocation = slurm::nodes()?.ok_or_else(|| {
-        Failure::usage(
-            "`dalsegno srun` makes no allocation; run it inside sbatch or salloc, or use `dalsegno run`",
-        )
-    })?;
-    let (working, spares) =
-        allocation.split_at(allocation.len().saturating_sub(given.parse()?.spares as usize));
+    let allocation = Allocation::read(given.parse()?.spares as usize)?;
+    let (working, spares) = (allocation.working(), allocation.spares());
+    if !allocation.lost.is_empty() {
+        say(format_args!("the job no longer has {}", allocation.lost.join(",")));
+        given = given.with(Key::Spares, &spares.len().to_string());
+    }
     let cpus = resources::cpus_per_task(&words)?;
     let per_gpu = words.count("cpus-per-gpu")?.filter(|_| cpus.is_none());
-    let is_exact =
-        cpus.or(per_gpu).is_some() || words.has("exact") || words.text("exclusive").as_deref() == Some("");
-    let gpus = StepGpus::read(&words, &allocation, is_exact)?;
+    let is_exact = cpus.or(per_gpu).is_some() || words.has("exact") || is_exclusive(&words);
+    let gpus = StepGpus::read(&words, &allocation.nodes, is_exact)?;
     let shares_nodes = is_exact && gpus.leaves_room() && !words.has("overcommit");
-    let mut request =
-        Request::new(&words, working, slurm::cpus(allocation.len()), (cpus, shares_nodes), gpus)?;
+    let mut request = Request::new(&words, working, allocation.cpus.clone(), (cpus, shares_nodes), gpus)?;
     let of_gpus = per_gpu.map(|each| request.take_cpus_per_gpu(each)).transpose()?;
     let own_cpus = cpus.or(of_gpus).or(is_exact.then_some(1));
-    let binding = binding::bind_to(&words, own_cpus)?;
+    let distribution = Distribution::read(&words)?;
+    let site_has_blocks = scontrol::lists("SelectTypeParameters", "CR_CORE_DEFAULT_DIST_BLOCK");
+    let binding = binding::bind_to(&words, own_cpus, distribution.is_across_sockets(site_has_blocks)?)?;
     // What can never fit is not waited for.
     let alone = request.lay_out(&Taken::new())?;
-    given = bad_exit::apply(given, &words)?;
+    given = streams::or_sites_open_mode(bad_exit::apply(given, &words)?)?;
     request.warning.iter().for_each(say);
 
     let step = admit(&words, &request, alone);
@@ -101,10 +106,20 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
         .fold(given, |given, memory| given.or_default(Key::StepMemory, &format!("{memory}MiB")));
     given = step.layout.gpus.binding.iter().fold(given, |given, gpus| given.or_default(Key::BindGpus, gpus));
     given = given.or_default(Key::InputTo, &streams::readers(&words, ranks)?);
-    let program = program(&words, variables, cpus, ranks)?;
-    let program = step_variables::with_resources(program, &step.layout, &allocation, own_cpus);
+    let is_bound = given.text(Key::BindTo).is_some_and(|binding| binding != "none");
+    let told =
+        option_variables::all(&words, cpus, distribution.spelled(step.layout.hosts.len(), ranks), is_bound)?;
+    let program = program(&words, &exported, told, ranks)?;
+    let confined_to = own_cpus.filter(|_| !words.has("overcommit"));
+    let program = step_variables::with_resources(program, &step.layout, &allocation, confined_to);
     limit.into_iter().for_each(|limit| limit.enforce(|| _ = kill_process(getpid(), Signal::TERM)));
     run::as_step(given, step_variables::numbers(), |number| step_variables::with_number(program, number))
+}
+
+/// Its other values concern only an allocation, and a site may say that of all.
+fn is_exclusive(words: &Words) -> bool {
+    words.text("exclusive").is_some_and(|text| text.is_empty() || text.eq_ignore_ascii_case("exclusive"))
+        && !scontrol::lists("LaunchParameters", "srun_exclusive_allocation")
 }
 
 /// Waits, as srun does, until the allocation's other steps leave room. `alone` is its layout without them.
@@ -154,11 +169,9 @@ fn bind(given: Given, words: &Words, binding: &str, has_neighbours: bool) -> Giv
     given
 }
 
-fn program(words: &Words, mut variables: Variables, cpus: Option<usize>, ranks: usize) -> Result<Program> {
-    variables.extend(environment::unbuffered(words, &variables)?);
-    variables.extend(cpus.map(|cpus| ("SLURM_CPUS_PER_TASK".into(), cpus.to_string().into())));
-    variables.extend(words.path("ntasks-per-node").map(|each| ("SLURM_NTASKS_PER_NODE".into(), each.into())));
-    let part = PartWords { argv: words.argv.clone(), variables, ..PartWords::default() };
+fn program(words: &Words, exported: &Exported, told: Variables, ranks: usize) -> Result<Program> {
+    let variables = [exported.set.clone(), environment::unbuffered(words, exported)?, told].concat();
+    let part = PartWords { argv: executable::command(words, exported)?, variables, ..PartWords::default() };
     let working_dir = words.path("chdir").map(Into::into);
     mpiexec::program(&JobWords { parts: vec![part], working_dir, ..JobWords::default() }, &[ranks as u32])
 }

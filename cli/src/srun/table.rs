@@ -53,6 +53,7 @@ pub const HONOURED: &[Row] = &[
     ("chdir", Some(b'D'), Value::Needed, &["SLURM_WORKING_DIR", "SLURM_REMOTE_CWD"]),
     ("time", Some(b't'), Value::Needed, &["SLURM_TIMELIMIT"]),
     ("kill-on-bad-exit", Some(b'K'), Value::Optional, &["SLURM_KILL_BAD_EXIT"]),
+    ("job-name", Some(b'J'), Value::Needed, &[]),
     ("quiet", Some(b'Q'), Value::None, &[]),
     ("help", Some(b'h'), Value::None, &[]),
 ];
@@ -66,7 +67,6 @@ pub const NEEDLESS: &[Row] = &[
     ("mem-bind", None, Value::Needed, &["SLURM_MEM_BIND"]),
     ("whole", None, Value::None, &[]),
     ("oversubscribe", Some(b's'), Value::None, &[]),
-    ("job-name", Some(b'J'), Value::Needed, &[]),
     ("account", Some(b'A'), Value::Needed, &[]),
     ("partition", Some(b'p'), Value::Needed, &[]),
     ("qos", Some(b'q'), Value::Needed, &[]),
@@ -87,13 +87,14 @@ pub const REFUSED: &str = "accel-bind acctg-freq async autocomplete bb bbf bcast
 
 /// Each would change a step, as the option that it stands for does. srun's other variables concern only the allocation,
 /// or the accounting and the network of the agents' steps, which inherit them.
-pub const REFUSED_VARIABLES: [(&str, &str); 16] = [
+pub const REFUSED_VARIABLES: [(&str, &str); 17] = [
     ("SLURM_BCAST", "bcast"),
     ("SLURM_CONSTRAINT", "constraint"),
     ("SLURM_CPU_FREQ_REQ", "cpu-freq"),
     ("SLURM_EPILOG", "epilog"),
     ("SLURM_GPU_FREQ", "gpu-freq"),
     ("SLURM_HOSTFILE", "distribution=arbitrary"),
+    ("SLURM_IMMEDIATE", "immediate"),
     ("SLURM_NCORES_PER_SOCKET", "cores-per-socket"),
     ("SLURM_NSOCKETS_PER_NODE", "sockets-per-node"),
     ("SLURM_PROLOG", "prolog"),

@@ -9,8 +9,11 @@ use dalsegno_launcher::failure::{Failure, Result};
 use super::table::{REFUSED, Value, rows};
 use crate::options::{Key, Subcommand, join_repeats, slurm, suggest};
 
-/// What a step sets for its tasks describes that step, as salloc's shell is.
+/// What a step sets for its tasks describes that step, as in the shell of `srun --pty`.
 const OF_A_STEP: [&str; 3] = ["cpu-bind", "distribution", "mem-bind"];
+
+/// Of these the later stands.
+const OF_NODES: [&str; 2] = ["nodelist", "nodefile"];
 
 #[derive(Default)]
 pub struct Words {
@@ -21,6 +24,8 @@ pub struct Words {
     /// Dalsegno's own.
     pub options: Vec<(Key, OsString)>,
     pub argv: Vec<OsString>,
+    /// How often the line has `-v`.
+    pub verbosity: usize,
 }
 
 impl Words {
@@ -92,12 +97,20 @@ impl Words {
         }
     }
 
+    fn note(&mut self, name: &'static str, value: OsString) {
+        if OF_NODES.contains(&name) {
+            self.values.retain(|known, _| !OF_NODES.contains(known));
+        }
+        self.verbosity += usize::from(name == "verbose");
+        self.values.insert(name, value);
+    }
+
     fn take_long(&mut self, word: &[u8], rest: &mut &[OsString]) -> Result<()> {
         let mut sides = word.splitn(2, |&byte| byte == b'=');
         let spelled = String::from_utf8_lossy(sides.next().unwrap_or_default()).replace('_', "-");
         let (name, joined) = (in_full(&spelled)?, sides.next());
         if let Some(&(name, _, value, _)) = rows().find(|row| row.0 == name) {
-            self.values.insert(name, take_value(name, value, joined, rest)?);
+            self.note(name, take_value(name, value, joined, rest)?);
             return Ok(());
         }
         let key = own_option(name).ok_or_else(|| {
@@ -120,7 +133,7 @@ impl Words {
             let &(name, _, value, _) =
                 row.ok_or_else(|| refused(&format!("-{}", char::from(letter)), String::new()))?;
             let joined = (value != Value::None && !letters.is_empty()).then(|| std::mem::take(&mut letters));
-            self.values.insert(name, take_value(name, value, joined, rest)?);
+            self.note(name, take_value(name, value, joined, rest)?);
         }
         Ok(())
     }

@@ -2,19 +2,22 @@
 //! each step's own tasks, and none of their children. So neither this command nor a rank would hear of `scancel`, a time limit
 //! or `sbatch --signal`.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{ChildStdin, Command, Stdio};
 use std::sync::Once;
+use std::time::Duration;
 
 use dalsegno_os::rare_signals;
 use dalsegno_recovery::signal::{ENDING, KILL, PASSED_ON};
+use rustix::process::Signal;
 
 use super::{Cluster, Launcher, slurm};
 use crate::console::say;
 use crate::signals::{self, Source};
 
 const NAME: &str = "dalsegno-signals";
+const WAKING: Duration = Duration::from_millis(500);
 
 /// One serves all the jobs of this process.
 pub(crate) fn start(cluster: &Cluster) {
@@ -37,8 +40,14 @@ pub(crate) fn start(cluster: &Cluster) {
 /// The step prints each signal's number, and ends with its input, and so with this process.
 fn listen(node: &str) -> io::Result<()> {
     let wanted = ENDING.into_iter().chain(PASSED_ON).chain(rare_signals::all());
-    let traps: String = wanted.map(|signal| format!("trap 'came=1; echo {signal}' {signal}; ")).collect();
-    let script = format!(r#"{traps}came=; while read -r _ || [ "$came" ]; do came=; done"#);
+    let traps: String =
+        wanted.map(|signal| format!("trap 'came=${{came:-1}}; echo {signal}' {signal}; ")).collect();
+    // A shell runs waiting traps by their numbers, and a SIGTSTP that came after its SIGCONT would hold the job for good.
+    let [stop, go_on] = [Signal::TSTP, Signal::CONT].map(Signal::as_raw);
+    let pauses = format!(
+        r#"trap 'came=on; echo {go_on}' {go_on}; trap '[ "$came" = on ] || echo {stop}; came=1' {stop}; "#
+    );
+    let script = format!(r#"came=; {pauses}{traps}while read -r _ || [ "$came" ]; do came=; done"#);
     let mut command = Command::new(slurm::SRUN[0]);
     command.args(&slurm::SRUN[1..]).args(["--gres=none", "--nodelist", node, "--job-name", NAME]);
     slurm::keep_from(command.args(["/bin/sh", "-c", &script, NAME]));
@@ -49,6 +58,8 @@ fn listen(node: &str) -> io::Result<()> {
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()?;
+    let input = step.stdin.take();
+    std::thread::Builder::new().name("signal step input".into()).spawn(|| input.map(keep_waking))?;
     let hand_on = move || {
         let lines = step
             .stdout
@@ -57,6 +68,7 @@ fn listen(node: &str) -> io::Result<()> {
             .flat_map(|output| BufReader::new(output).lines().map_while(Result::ok));
         let heard = lines.filter_map(|line| line.parse().ok());
         heard.for_each(|signal| signals::hand_on(signal, Source::Step));
+        signals::release();
         // SIGKILL is how Slurm ends a job's steps.
         let status = step.wait().ok().and_then(|status| status.code());
         if let Some(signal) =
@@ -66,4 +78,11 @@ fn listen(node: &str) -> io::Result<()> {
         }
     };
     std::thread::Builder::new().name("signal step".into()).spawn(hand_on).map(drop)
+}
+
+/// A shell leaves a signal waiting that comes just as it begins to read, as a SIGTERM may that follows Slurm's SIGCONT.
+fn keep_waking(mut input: ChildStdin) {
+    while input.write_all(b"\n").is_ok() {
+        std::thread::sleep(WAKING);
+    }
 }

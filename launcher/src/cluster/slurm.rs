@@ -22,9 +22,11 @@ pub(super) const SRUN: [&str; 10] = [
     "--chdir=/",
 ];
 
+const OOM_KILL_STEP: &str = "SLURM_OOM_KILL_STEP";
+
 /// How the names begin of the variables that srun takes for options, and that would confine the agent, or disturb its
 /// streams. The ranks get them back.
-const OF_TASKS: [&str; 29] = [
+const OF_TASKS: [&str; 30] = [
     "SLURM_BCAST",
     "SLURM_CPUS_PER_",
     "SLURM_CPU_BIND",
@@ -40,6 +42,7 @@ const OF_TASKS: [&str; 29] = [
     "SLURM_NCORES_PER_SOCKET",
     "SLURM_NSOCKETS_PER_NODE",
     "SLURM_NTASKS_PER_",
+    OOM_KILL_STEP,
     "SLURM_SEND_LIBS",
     "SLURM_SRUN_MULTI",
     "SLURM_STDERRMODE",
@@ -76,14 +79,17 @@ pub fn is_allocated() -> bool {
     ["SLURM_JOB_NODELIST", "SLURM_JOB_ID"].iter().all(|name| std::env::var_os(name).is_some())
 }
 
-/// Whether srun has started this process, or an ancestor. Newer versions of Slurm give a batch script a step's number too.
+/// Whether srun has started this process, or an ancestor. A batch script and salloc's shell may have a step's number too, but
+/// their variables describe the job.
 pub fn is_in_a_step() -> bool {
-    const OF_A_BATCH_SCRIPT: [&str; 2] = ["-5", "4294967291"];
-    std::env::var("SLURM_STEP_ID").is_ok_and(|step| !step.is_empty() && !OF_A_BATCH_SCRIPT.contains(&&*step))
+    const OF_THE_JOB: [&str; 4] = ["-5", "4294967291", "-6", "4294967290"];
+    std::env::var("SLURM_STEP_ID").is_ok_and(|step| !step.is_empty() && !OF_THE_JOB.contains(&&*step))
 }
 
 pub(super) fn keep_from(command: &mut Command) {
     of_tasks().for_each(|(name, _)| _ = command.env_remove(name));
+    // Or a job's or a site's wish would end the agent with a rank that is out of memory. Older sruns lack the option.
+    command.envs(is_allocated().then_some((OOM_KILL_STEP, "0")));
 }
 
 /// What the ranks would have had from srun, if they were its tasks. The agent adds what differs between them.

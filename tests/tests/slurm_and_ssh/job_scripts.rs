@@ -62,6 +62,19 @@ fn pure_mpi_hybrid_and_several_steps_survive_a_kill() {
 }
 
 #[test]
+fn later_steps_run_on_the_nodes_that_are_left() {
+    on_a_cluster(|| {
+        let script = r#"scontrol update nodename=n2 state=down reason=lost
+            for launcher in "" dalsegno; do $launcher srun -N2 -n2 hostname | sort; done
+            dalsegno srun --spares 1 hostname | sort"#;
+        let words = "--no-kill -N3 --nodelist=n[1-3] sh -c".split(' ').chain([script]);
+        let run = sandbox().start_program("salloc", words).finish().succeeded();
+        assert_eq!(run.stdout, "n1\nn3\n".repeat(3));
+        assert!(!run.stderr.contains("cannot start"), "{}", run.stderr);
+    });
+}
+
+#[test]
 fn tasks_have_the_places_the_gpus_and_the_input_that_srun_gives_them() {
     on_a_cluster(|| {
         let script = r#"for options in "" -n3 "-N1 -n2 -w n2" "-n2 -i 1"; do
@@ -104,6 +117,16 @@ fn the_agents_steps_are_limited_to_the_steps_memory() {
 }
 
 #[test]
+fn an_agents_step_and_its_ranks_keep_their_variables_apart() {
+    on_a_cluster(|| {
+        let show = r#"echo ${SLURM_GPUS-unset} $SLURM_OOM_KILL_STEP $(tr '\0' '\n' </proc/$PPID/environ | grep ^SLURM_OOM)"#;
+        let line = "-N2 -n2 --gpus-per-task=1 env SLURM_OOM_KILL_STEP=1 dalsegno srun --log off sh -c";
+        let run = sandbox().start_program("salloc", line.split(' ').chain([show])).finish().succeeded();
+        assert_eq!(run.stdout, "unset 1 SLURM_OOM_KILL_STEP=0\n".repeat(2));
+    });
+}
+
+#[test]
 fn a_job_is_suspended_for_longer_than_its_lease() {
     on_a_cluster(|| {
         let sandbox = submit("#SBATCH --nodes=2\nsrun ./script steps");
@@ -142,6 +165,25 @@ fn a_signal_for_the_steps_reaches_the_ranks_of_a_job_on_one_node() {
         await_listener(rustix::process::Signal::USR1);
         shell("scancel --signal=USR1 1");
         assert_eq!(await_end(sandbox, 1, "COMPLETED").read("output").matches("1 signals").count(), 2);
+    });
+}
+
+#[test]
+fn scancel_stops_and_continues_the_ranks() {
+    on_a_cluster(|| {
+        for (job, nodes) in [(1, 1), (2, 2)] {
+            let sandbox = submit(&format!("#SBATCH -N{nodes} -n2\nsrun ./script steps"));
+            await_times(&sandbox, "steps", ".", 100);
+            await_listener(rustix::process::Signal::TSTP);
+            shell(&format!("scancel --signal=TSTP {job}"));
+            await_that("the ranks have stopped", || shell("ps -o state= -C script") == "T\nT\n");
+            let before = sandbox.read("steps").len();
+            shell(&format!("scancel --signal=CONT {job}"));
+            await_times(&sandbox, "steps", ".", before + 100);
+            sandbox.raise("go");
+            let errors = await_end(sandbox, job, "COMPLETED").read("errors");
+            assert!(!errors.contains("back"), "{errors}");
+        }
     });
 }
 

@@ -1,12 +1,12 @@
 //! `dalsegno srun` in an allocation of this machine alone. `slurm_and_ssh` has real ones.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use dalsegno_tests::mpi::{project, recovered, source};
 use dalsegno_tests::{Finished, Sandbox, Started, await_that, binary, dalsegno};
 use rustix::process::Signal;
 
-/// It shows `SHOWN_CONFIG`, and `SHOWN_SHARE` for each node.
+/// It shows `SHOWN_CONFIG`, and `SHOWN_SHARE` for each node, or for the `SHOWN_NODES`.
 fn with_scontrol() -> Sandbox {
     let path = format!("{}:{}", source("users/slurm").display(), std::env::var("PATH").unwrap());
     Sandbox::new().with_variable("PATH", &path)
@@ -38,6 +38,20 @@ fn three_nodes(variables: &str) -> Sandbox {
 
 fn srun(sandbox: Sandbox, words: &str) -> Finished {
     sandbox.start(&format!("srun {words}")).finish()
+}
+
+/// Each case has the job's variables, the line's options, and the sorted lines that its `run` prints.
+fn check(run: impl Fn(&str, &str) -> Finished, cases: &[(&str, &str, &str)]) {
+    for &(variables, options, lines) in cases {
+        let seen = run(variables, options).succeeded().sorted_lines().join(" ");
+        assert_eq!(seen.replace("127.0.0.", ""), lines, "{variables} {options}");
+    }
+}
+
+/// It prints the step's nodes, and their tasks.
+fn show_layout(job: Sandbox, options: &str) -> Finished {
+    let script = "[ $SLURM_PROCID != 0 ] || echo $SLURM_STEP_NODELIST $SLURM_STEP_TASKS_PER_NODE";
+    srun(job.with_file("show", script), &format!("--log off {options} sh show"))
 }
 
 #[test]
@@ -114,6 +128,186 @@ fn only_the_files_of_each_task_are_in_the_tasks_folder() {
 }
 
 #[test]
+fn a_file_is_appended_to_if_the_site_says_so() {
+    let run = |config, options| {
+        let sandbox = allocation().with_variable("SHOWN_CONFIG", config).with_file("out", "old\n");
+        srun(sandbox, &format!("-n1 {options} echo new"))
+    };
+    for (config, options, text) in [
+        ("JobFileAppend           = 1", "-o out", "old\nnew\n"),
+        ("JobFileAppend           = 1", "-e out", "old\n"),
+        ("JobFileAppend           = 1", "-o out --open-mode=T", "new\n"),
+        ("JobFileAppend           = 0", "-o out", "new\n"),
+        ("fails", "-o out --open-mode=Append", "old\nnew\n"),
+    ] {
+        assert_eq!(run(config, options).succeeded().sandbox.read("out"), text, "{config} {options}");
+    }
+    assert_eq!(run("fails", "-o out").failed(125, "give --open-mode").sandbox.read("out"), "old\n");
+}
+
+#[test]
+fn files_get_the_names_and_the_folders_that_srun_gives_them() {
+    let sandbox = with(allocation(), "JOB_NAME=3d JOB_USER=me").with_file("in/kept", "");
+    let run = srun(sandbox, "-n2 -D in -o logs/%s/%t/out -e new/%4x-%2a sh ../say").succeeded();
+    assert_eq!(run.sandbox.read("in/logs/0/1/out"), "out 1\n");
+    assert_eq!(run.sandbox.read("new/3d-00").lines().count(), 2);
+    let run = srun(run.sandbox, "-n1 -D in --output= -e %u sh ../say").succeeded();
+    assert_eq!([run.sandbox.read("in/me"), run.stdout], ["err 0\n", "out 0\n"]);
+    let node = with(allocation(), "JOB_NODELIST=alias").with_variable("SLURMD_NODENAME", "alias");
+    assert_eq!(srun(node, "-n1 -o %N echo here").succeeded().sandbox.read("alias"), "here\n");
+    let own = srun(allocation().with_variable("USER", "another"), "-n1 -o %u id -un").succeeded().sandbox;
+    let user = srun(allocation(), "-n1 id -un").succeeded().stdout;
+    assert_eq!(own.read(user.trim()), user);
+    std::os::unix::fs::symlink("absent", run.sandbox.path("link")).unwrap();
+    srun(run.sandbox, "-o link/%s true").failed(2, "cannot write link/");
+}
+
+#[test]
+fn the_program_is_looked_for_from_the_tasks_folder() {
+    let run = |_: &str, options: &str| {
+        let path = format!("bin::{}:{}", source("users/slurm").display(), std::env::var("PATH").unwrap());
+        let mut sandbox = allocation().with_variable("PATH", &path);
+        for name in ["one", "in/one", "in/bin/one", "in/other/one", "bin/two", "in/two", "outside", "in/true"]
+        {
+            sandbox = sandbox.with_file(name, &format!("#!/bin/sh\necho {name}"));
+            std::fs::set_permissions(sandbox.path(name), PermissionsExt::from_mode(0o755)).unwrap();
+        }
+        srun(sandbox, &format!("-n1 --log off -D in {options}"))
+    };
+    let cases = [
+        ("", "./one", "in/one"),
+        ("", "one", "in/bin/one"),
+        ("", "two", "in/two"),
+        ("", "true", ""),
+        ("", "--export=PATH=other one", "in/other/one"),
+        ("", "--export=NONE one", "in/one"),
+    ];
+    check(run, &cases);
+    for name in ["outside", "./outside"] {
+        run("", name).failed(2, "in/outside: no such program");
+    }
+    run("", "-D absent true").failed(2, "--chdir: absent is no folder");
+}
+
+#[test]
+fn a_list_of_exports_is_read_as_by_srun() {
+    let run = |variables: &str, list: &str| {
+        let sandbox = with(allocation(), variables).with_file("show", "echo $A/$B/$SLURM_C");
+        let words = ["srun", "-n1", &format!("--export={list}"), "sh", "show"];
+        sandbox.start_program(binary("dalsegno-under-test"), words).finish()
+    };
+    let cases = [
+        ("", r#"A="x,y",'B=u,v'"#, r#""x,y"/u,v/"#),
+        ("", "A=a,NONE,B=b", "a//"),
+        ("C=c", "SLURM_C=x", "//c"),
+    ];
+    check(run, &cases);
+}
+
+#[test]
+fn what_is_not_exported_is_not_in_our_variables_either() {
+    let run = |_: &str, options: &str| {
+        let script = "case $LD_PRELOAD in *libm.so*) echo preload; esac
+            case $LD_LIBRARY_PATH in */its-own*) echo libraries; esac
+            case $PYTHONPATH in */its-own*) echo modules; esac
+            echo seed=$PYTHONHASHSEED; [ \"$TMPDIR\" != /tmp ] || echo tmp";
+        let sandbox = allocation().with_file("show", script).with_file("temporary/kept", "");
+        let temporary = sandbox.path("temporary").display().to_string();
+        let variables = [
+            ("LD_PRELOAD", "libm.so.6"),
+            ("LD_LIBRARY_PATH", "/its-own"),
+            ("PYTHONPATH", "/its-own"),
+            ("PYTHONHASHSEED", "7"),
+            ("TMPDIR", &temporary),
+        ];
+        let sandbox =
+            variables.into_iter().fold(sandbox, |sandbox, (name, value)| sandbox.with_variable(name, value));
+        srun(sandbox, &format!("-n1 {options} sh show"))
+    };
+    let cases = [
+        ("", "-u", "libraries modules preload seed=7"),
+        ("", "--export=NONE", "seed=0 tmp"),
+        ("", "--export=NONE -u", "seed=0 tmp"),
+        ("", "--export=PYTHONPATH,PYTHONHASHSEED,LD_PRELOAD,TMPDIR -u", "modules preload seed=7"),
+    ];
+    check(run, &cases);
+}
+
+#[test]
+fn the_sites_defaults_stand_where_the_line_is_silent() {
+    let run = |config, options| {
+        let sandbox = with(allocation(), "JOB_CPUS_PER_NODE=4").with_variable("SHOWN_CONFIG", config);
+        srun(sandbox, &format!("-n1 --log off --cpu-bind=v {options} printenv SLURM_CPUS_ON_NODE"))
+    };
+    let blocks = "SelectTypeParameters    = CR_CORE,CR_CORE_DEFAULT_DIST_BLOCK";
+    run(blocks, "-c1").failed(0, "--bind-to cpu:1\n");
+    run(blocks, "-c1 -m block:*").failed(0, "--bind-to cpu:1:cyclic\n");
+    let cpus = |config| run(config, "--exclusive").succeeded().stdout;
+    assert_eq!(["", "LaunchParameters = srun_exclusive_allocation"].map(cpus), ["1\n", "4\n"]);
+}
+
+#[test]
+fn a_tasks_variables_follow_the_line() {
+    let run = |variables: &str, options: &str| {
+        let job = with(with(allocation(), "GPUS_ON_NODE=4"), variables)
+            .with_variable("CUDA_VISIBLE_DEVICES", "0,1,2,3");
+        let (options, names) = options.split_once(" ? ").unwrap();
+        let names: Vec<_> = names.split(' ').map(|name| format!("${{SLURM_{name}-unset}}")).collect();
+        let show = format!("[ $SLURM_PROCID != 0 ] || echo {}", names.join(" "));
+        srun(job.with_file("show", &show), &format!("--log off {options} sh show"))
+    };
+    let job =
+        "CPUS_PER_TASK=4 TRES_PER_TASK=cpu=4,gres/gpu=1 DISTRIBUTION=block:block CPU_BIND=verbose,cores";
+    let cases = [
+        (job, "-n1 -c1 ? CPUS_PER_TASK TRES_PER_TASK DISTRIBUTION", "1 cpu=1,gres/gpu=1 block:block"),
+        (
+            job,
+            "-n1 --gpus-per-task=a100:2 ? TRES_PER_TASK TRES_BIND",
+            "cpu=4,gres/gpu:a100=2 gres/gpu:per_task:2",
+        ),
+        (job, "-n1 --tres-per-task=cpu=2 ? CPUS_PER_TASK TRES_PER_TASK", "2 cpu=2"),
+        (
+            job,
+            "-m *:*,NoPack --cpu-bind=no ? DISTRIBUTION CPU_BIND CPU_BIND_TYPE",
+            "block:cyclic,nopack quiet,none none",
+        ),
+        ("", "-n1 ? DISTRIBUTION TRES_PER_TASK OVERCOMMIT", "cyclic unset unset"),
+        (
+            "",
+            "-O -J name --mem-bind=none ? DISTRIBUTION OVERCOMMIT JOB_NAME MEM_BIND",
+            "block 1 name quiet,none",
+        ),
+        ("JOB_CPUS_PER_NODE=4", "-n1 -c1 -O ? CPUS_ON_NODE", "4"),
+        ("GPUS=4", "-n1 -G2 --hint=nomultithread ? GPUS THREADS_PER_CORE", "2 1"),
+    ];
+    check(run, &cases);
+}
+
+#[test]
+fn a_task_is_told_the_processors_of_its_nodes_tasks() {
+    let show = "import os
+kind, entries, own = os.environ['SLURM_CPU_BIND_TYPE'], os.environ['SLURM_CPU_BIND_LIST'], os.sched_getaffinity(0)
+entry = (3 * entries.split(','))[int(os.environ['SLURM_LOCALID'])]
+assert sum(1 << number for number in own) == (1 << int(entry) if kind == 'map_cpu:' else int(entry, 16))
+print(os.environ['SLURM_CPU_BIND'].replace(kind + entries, kind), os.environ['SLURM_CPU_BIND_VERBOSE'])";
+    let run = |variables: &str, options: &str| {
+        srun(
+            with(allocation(), variables).with_file("show.py", show),
+            &format!("--log off {options} python3 show.py"),
+        )
+    };
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let map = format!("-n1 --cpu-bind=v,map_cpu:{}", (0..).find(|&number| allowed.is_set(number)).unwrap());
+    let stale = "CPU_BIND=verbose,none CPU_BIND_TYPE=none CPU_BIND_LIST=0";
+    let cases = [
+        (stale, "-n2 --cpu-bind=threads", "quiet,mask_cpu: quiet quiet,mask_cpu: quiet"),
+        ("", "-n1", "quiet,mask_cpu: quiet"),
+        ("", &map, "verbose,map_cpu: verbose"),
+    ];
+    check(run, &cases);
+}
+
+#[test]
 fn resume_opens_the_input_file_again() {
     let numbers: String = (1..=400_000).map(|number| format!("{number}\n")).collect();
     let (sandbox, line) =
@@ -153,18 +347,31 @@ fn the_nodes_and_their_tasks_are_those_of_srun() {
         ("JOB_CPUS_PER_NODE=1(x2),4", "-N1 -n3", "4 3"),
         ("JOB_CPUS_PER_NODE=1(x3)", "-O -n4", "2,3,4 2,1(x2)"),
         (per_node, "", "2,3,4 2(x3)"),
+        (per_node, "--ntasks-per-node=1", "2,3,4 1(x3)"),
+        (per_node, "--ntasks-per-node=3 --exclude=", "2,3,4 3(x3)"),
+        ("", "-n1 -F absent -w 127.0.0.3", "3 1"),
         (per_node, "-n4", "2,3,4 2,1(x2)"),
         ("NTASKS=6 NTASKS_PER_NODE=2", "-N2 -r1", "3,4 2(x2)"),
         ("NTASKS=4", "--ntasks-per-node=1", "2,3,4 2,1(x2)"),
     ];
-    for (variables, options, layout) in cases {
-        let script = "[ $SLURM_PROCID != 0 ] || echo $SLURM_STEP_NODELIST $SLURM_STEP_TASKS_PER_NODE";
-        let run =
-            srun(three_nodes(variables).with_file("show", script), &format!("--log off {options} sh show"));
-        assert_eq!(run.succeeded().stdout.trim().replace("127.0.0.", ""), layout, "{variables} {options}");
-    }
+    check(|variables, options| show_layout(three_nodes(variables), options), &cases);
     srun(three_nodes(""), "-c2 -n7 true").failed(2, "--overcommit allows that");
     srun(three_nodes(""), "-x 127.0.0.2 true").failed(2, "3 are asked for, and 2 can work");
+}
+
+#[test]
+fn a_step_leaves_out_the_nodes_that_the_job_has_lost() {
+    let job = |variables: &str| three_nodes(variables).with_variable("SHOWN_NODES", "127.0.0.[2,4]");
+    let cases = [
+        ("", "", "2,4 1(x2)"),
+        ("", "-N1 -r1", "4 1"),
+        ("", "--spares 1", "2,4 1(x2)"),
+        ("", "--spares 2", "2 1"),
+        ("JOB_CPUS_PER_NODE=1,2,3", "-n4", "2,4 1,3"),
+    ];
+    check(|variables, options| show_layout(job(variables), options), &cases);
+    srun(job(""), "-N3 true").failed(2, "3 are asked for, and 2 can work");
+    srun(job(""), "-w 127.0.0.3 true").failed(2, "the job no longer has 127.0.0.3");
 }
 
 #[test]
@@ -175,8 +382,11 @@ fn an_interactive_shell_is_no_step_of_the_job() {
     let run = srun(with(allocation(), &format!("{shell} PTY_PORT=1")), "sh say").succeeded();
     assert_eq!(run.sorted_lines(), ["out 0", "out 1", "out 2"]);
     srun(with(allocation(), shell), "sh say").failed(2, "in place of srun");
-    // A batch script's are the job's wishes.
-    srun(with(allocation(), "STEP_ID=-5 DISTRIBUTION=plane=2"), "true").failed(2, "plane=2 cannot");
+    // Those of a batch script and of salloc's shell are the job's wishes.
+    for step in ["-5", "4294967291", "-6", "4294967290"] {
+        let job = with(allocation(), &format!("STEP_ID={step} DISTRIBUTION=plane=2"));
+        srun(job, "true").failed(2, "plane=2 cannot");
+    }
 }
 
 #[test]
@@ -186,6 +396,7 @@ fn variables_stand_for_options() {
     assert_eq!(seen("STDOUTMODE=none"), "");
     for (variables, code, words) in [
         ("TASK_PROLOG=prepare", 2, "SLURM_TASK_PROLOG stands for --task-prolog"),
+        ("IMMEDIATE=1", 2, "SLURM_IMMEDIATE stands for"),
         ("HOSTFILE=hosts", 2, "SLURM_HOSTFILE stands for"),
         ("NO_KILL=off", 2, "SLURM_NO_KILL, for --no-kill: off cannot"),
         ("GRES=nic:1", 2, "SLURM_GRES, for --gres: nic:1 cannot"),
@@ -199,31 +410,33 @@ fn variables_stand_for_options() {
 
 #[test]
 fn each_task_gets_its_own_gpus() {
-    let run = |variables, options| {
+    let run = |variables: &str, options: &str| {
         let sandbox = with(allocation(), variables).with_variable("CUDA_VISIBLE_DEVICES", "4,5,6,7");
         srun(sandbox, &format!("-l {options} printenv CUDA_VISIBLE_DEVICES"))
     };
-    let seen = |variables, options| run(variables, options).succeeded().sorted_lines().join(" ");
     let job = "TRES_PER_TASK=gres/gpu=1 TRES_BIND=gres/gpu:per_task:1";
-    assert_eq!(seen(job, ""), "0: 4 1: 5 2: 6");
-    assert_eq!(seen(job, "-n2 --gpus-per-task=2 --export=NONE"), "0: 4,5 1: 6,7");
-    assert_eq!(seen(job, "-n2 --gpu-bind=none"), "0: 4,5 1: 4,5");
-    assert_eq!(seen("GPUS=a100:4 GPUS_ON_NODE=4", "-n1 --gpu-bind=none"), "0: 4,5,6,7");
-    assert_eq!(seen("GPU_BIND=map_gpu:1,0", "-n2 --gpus-per-task=1"), "0: 5 1: 4");
-    assert_eq!(seen("", "--gpu-bind=single:2"), "0: 4 1: 4 2: 5");
-    assert_eq!(seen("", "--gpu-bind=map_gpu:3,1"), "0: 7 1: 5 2: 7");
+    let cases = [
+        (job, "", "0: 4 1: 5 2: 6"),
+        (job, "-n2 --gpus-per-task=2 --export=NONE", "0: 4,5 1: 6,7"),
+        (job, "-n2 --gpu-bind=none", "0: 4,5 1: 4,5"),
+        ("GPUS=a100:4 GPUS_ON_NODE=4", "-n1 --gpu-bind=none", "0: 4,5,6,7"),
+        ("GPU_BIND=map_gpu:1,0", "-n2 --gpus-per-task=1", "0: 5 1: 4"),
+        ("", "--gpu-bind=single:2", "0: 4 1: 4 2: 5"),
+        ("", "--gpu-bind=map_gpu:3,1", "0: 7 1: 5 2: 7"),
+    ];
+    check(run, &cases);
     run("", "--gpus-per-task=2").failed(125, "that takes 5, and the node has 4");
 }
 
 #[test]
 fn a_step_has_as_many_of_the_jobs_gpus_as_it_asks_for() {
-    let run = |variables, options| {
+    let run = |variables: &str, options: &str| {
         let sandbox = three_nodes(variables).with_variable("SHOWN_SHARE", "GRES=gpu:4(IDX:0-3)");
         let sandbox = sandbox.with_variable("CUDA_VISIBLE_DEVICES", "4,5,6,7");
         let sandbox = sandbox.with_file("show", "echo $CUDA_VISIBLE_DEVICES/$SLURM_GPUS_ON_NODE");
         srun(sandbox, &format!("--log off {options} sh show"))
     };
-    for (variables, options, seen) in [
+    let cases = [
         ("GPUS=6", "", "4,5/2 4,5/2 4,5/2"),
         ("GPUS=6", "-n1", "4,5,6,7/4"),
         ("GPUS_PER_NODE=3", "-n1", "4,5,6/3"),
@@ -238,13 +451,8 @@ fn a_step_has_as_many_of_the_jobs_gpus_as_it_asks_for() {
         ("", "-N1 -G2 --ntasks-per-gpu=2", "4/2 4/2 5/2 5/2"),
         ("", "-n1 --gres=gpu:1 --ntasks-per-gpu=2", "4/1 4/1"),
         ("NTASKS=3", "-N1 -G1 --ntasks-per-gpu=2", "4/1 4/1 4/1"),
-    ] {
-        assert_eq!(
-            run(variables, options).succeeded().sorted_lines().join(" "),
-            seen,
-            "{variables} {options}"
-        );
-    }
+    ];
+    check(run, &cases);
     run("", "-G4").failed(2, "--gpus: 4 cannot be honoured");
     run("", "--gpus-per-node=5").failed(2, "the job has 4 GPUs on one");
     run("", "-N1 -n2 -G1 --gpus-per-task=1").failed(2, "need 2 GPUs, and get 1");
@@ -255,35 +463,31 @@ fn a_step_has_as_many_of_the_jobs_gpus_as_it_asks_for() {
 fn tasks_go_where_the_job_has_gpus_for_them() {
     let shares = "GRES=gpu:1(IDX:0)\n Nodes=127.0.0.3 CPU_IDs=0 GRES=gpu:3(IDX:0-2)";
     let job = "JOB_NODELIST=127.0.0.[2-3] JOB_NUM_NODES=2 JOB_CPUS_PER_NODE=4(x2) TASKS_PER_NODE=2(x2)";
-    for (options, layout) in [("-n4", "2,3 1,3"), ("-G4", "2,3 1,3"), ("-N1 -n2", "3 2")] {
-        let script = "[ $SLURM_PROCID != 0 ] || echo $SLURM_STEP_NODELIST $SLURM_STEP_TASKS_PER_NODE";
-        let sandbox = three_nodes(job).with_variable("SHOWN_SHARE", shares).with_file("show", script);
-        let sandbox = sandbox.with_variable("CUDA_VISIBLE_DEVICES", "0,1,2");
-        let run = srun(sandbox, &format!("--log off --gpus-per-task=1 {options} sh show")).succeeded();
-        assert_eq!(run.stdout.trim().replace("127.0.0.", ""), layout, "{options}");
-    }
+    let run = |variables: &str, options: &str| {
+        let sandbox = three_nodes(variables).with_variable("SHOWN_SHARE", shares);
+        show_layout(
+            sandbox.with_variable("CUDA_VISIBLE_DEVICES", "0,1,2"),
+            &format!("--gpus-per-task=1 {options}"),
+        )
+    };
+    check(run, &[(job, "-n4", "2,3 1,3"), (job, "-G4", "2,3 1,3"), (job, "-N1 -n2", "3 2")]);
 }
 
 #[test]
 fn a_step_has_so_many_processors_for_each_of_its_gpus() {
-    let run = |variables, options| {
+    let run = |variables: &str, options: &str| {
         let sandbox = with(with(allocation(), "JOB_CPUS_PER_NODE=16 GPUS_ON_NODE=4"), variables);
         let sandbox = sandbox.with_variable("CUDA_VISIBLE_DEVICES", "0,1,2,3");
         srun(sandbox, &format!("--log off --cpu-bind=none {options} printenv SLURM_CPUS_ON_NODE"))
     };
-    for (variables, options, seen) in [
+    let cases = [
         ("CPUS_PER_GPU=3", "-n2", "12 12"),
         ("CPUS_PER_GPU=3", "-n2 --gpus-per-task=1", "6 6"),
         ("CPUS_PER_GPU=4", "-n2 --ntasks-per-gpu=2", "4 4"),
         ("CPUS_PER_GPU=3", "-n1 -c2", "2"),
         ("CPUS_PER_TASK=2", "-n1 -G1 --cpus-per-gpu=5", "5"),
-    ] {
-        assert_eq!(
-            run(variables, options).succeeded().sorted_lines().join(" "),
-            seen,
-            "{variables} {options}"
-        );
-    }
+    ];
+    check(run, &cases);
     run("", "-n1 --cpus-per-gpu=5").failed(2, "need more processors");
     run("", "-c2 --cpus-per-gpu=2").failed(2, "--cpus-per-gpu: it does not go with");
 }
@@ -507,6 +711,13 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("--tres-per-task=gres/nic=1", "gres/nic=1 cannot"),
         ("--multi-prog", "--multi-prog cannot"),
         ("--mem=1.5G", "--mem: it is no size"),
+        ("--exact --whole", "--exact: it does not go with --whole"),
+        ("-c2 --tres-per-task=cpu=4", "--cpus-per-task: it does not go with --tres-per-task"),
+        ("--gres=gpu:1 --gpus-per-node=2", "--gpus-per-node: it does not go with --gres"),
+        ("--ntasks-per-core=2 --threads-per-core=1", "it is more than --threads-per-core"),
+        ("--exclusive=yes", "--exclusive: yes cannot"),
+        ("-m block,tight", "block,tight is none"),
+        ("--open-mode=keep", "--open-mode: it is append or"),
         ("-W60", "--wait: 60 cannot"),
         ("-B2", "-B cannot"),
         ("--ntask=2", "--ntask is ambiguous"),
