@@ -81,6 +81,8 @@ pub enum Change {
         file: FileId,
         range: Range<u64>,
         source: Source,
+        /// On the clock that dates files, just before they were read.
+        read_at: u64,
     },
     /// What is born in this folder at these times may be the job's.
     CreatesAhead {

@@ -41,6 +41,8 @@ pub struct Version {
 pub struct Status {
     pub id: FileId,
     pub version: Version,
+    /// When anything about it last changed, its names included.
+    pub changed: u64,
     pub kind: FileType,
     pub permissions: u32,
     pub links: u32,
@@ -99,6 +101,7 @@ impl Status {
         Ok(Self {
             id: FileId { inode: found.stx_ino, born: if has_birth { time(found.stx_btime) } else { 0 } },
             version: Version { len: found.stx_size, modified: time(found.stx_mtime) },
+            changed: time(found.stx_ctime),
             kind: FileType::from_raw_mode(found.stx_mode.into()),
             permissions: u32::from(found.stx_mode) & 0o7777,
             links: found.stx_nlink,

@@ -6,8 +6,8 @@ use rustix::fs::OFlags;
 
 use crate::error::{OnFile, Result};
 use crate::file::{self, children};
-use crate::stash;
-use crate::volume::{SEGMENT, SYNCED, Volume};
+use crate::volume::{ALIVE, SEGMENT, SYNCED, Volume};
+use crate::{outage, stash};
 
 /// How the name begins of each folder that a job keeps among the user's files. Its processes are not shown those.
 pub const HIDDEN: &str = ".dalsegno-undo-";
@@ -50,10 +50,7 @@ impl Folder {
         };
         let stored = |folder: PathBuf| {
             let bytes: u64 = children(&folder).into_iter().filter_map(tend).sum();
-            let _ = file::open(
-                &folder.join(crate::volume::ALIVE),
-                OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC,
-            );
+            note_alive(&folder);
             bytes
         };
         folders.map(stored).sum()
@@ -61,9 +58,18 @@ impl Folder {
 
     /// The block's processes have ended, so a loss of power can take none of their records from here on.
     pub fn close(&self, host: Option<&str>, block: usize) {
-        self.tend(host, block, 0);
         for host in [None].into_iter().chain(host.map(Some)) {
-            let _ = file::create(&self.volume(host).block(block).join(SYNCED));
+            let folder = self.volume(host).block(block);
+            let files = children(&folder);
+            // Records from before such a loss stay as they are until the files have been put back.
+            if !files.iter().any(|path| {
+                path.extension().is_some_and(|ending| ending == SEGMENT) && outage::has_struck(path)
+            }) {
+                note_alive(&folder);
+                if files.iter().filter(|path| file::sync_data(path).is_err()).count() == 0 {
+                    let _ = file::create(&folder.join(SYNCED));
+                }
+            }
         }
     }
 
@@ -76,6 +82,10 @@ impl Folder {
         self.remove_stashes();
         let _ = std::fs::remove_dir_all(&self.path);
     }
+}
+
+fn note_alive(block: &Path) {
+    let _ = file::open(&block.join(ALIVE), OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC);
 }
 
 pub(crate) fn is_hidden(path: &Path) -> bool {

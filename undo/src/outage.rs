@@ -54,6 +54,11 @@ impl Outage {
         status.version.modified <= self.last_seen.saturating_add(UNSEEN)
     }
 
+    /// Whether it may also have got its name by such a change. `mv` and `cp -p` keep a file's time of modification.
+    pub fn explains_name(self, status: &Status) -> bool {
+        self.explains(status) && status.changed <= self.last_seen.saturating_add(UNSEEN)
+    }
+
     /// Puts the records that were made ahead in the place of those that may be lost. The entries are in their order.
     pub fn make_up(
         volume: &Path,
@@ -67,7 +72,7 @@ impl Outage {
         conflicts.extend(unrecorded(&undone, entries).into_iter().map(|path| (path, Conflict::Unrecorded)));
         for entry in entries.iter_mut().filter(|entry| is_undone(entry)) {
             match entry.change.clone() {
-                Change::SavedAhead { file, range, source } => {
+                Change::SavedAhead { file, range, source, .. } => {
                     entry.change = Change::Saved { file, range, source }
                 }
                 Change::FolderMoved { .. } => entry.progress.doubt = UNDER_WAY,
@@ -92,10 +97,13 @@ fn has_lost_its_bytes(volume: &Path, entry: &Entry) -> bool {
 }
 
 fn changes_bytes_of(kept: &Entry, ahead: &Entry) -> bool {
-    let Change::SavedAhead { file, range, .. } = &ahead.change else { return false };
+    let Change::SavedAhead { file, range, read_at, .. } = &ahead.change else { return false };
     let is_mapped = matches!(kept.change, Change::Wrote { manner: Manner::Mapped, .. });
+    // A write may wait long between its record and its call, so it counts until it has returned.
+    let is_later = kept.generation.epoch() == ahead.generation.epoch()
+        && (kept.progress.touched >= *read_at || kept.is_in_doubt());
     kept.contents_of() == Some(*file)
-        && (kept.last() > ahead.order() || is_mapped && kept.rank != ahead.rank)
+        && (is_later || is_mapped && kept.rank != ahead.rank)
         && kept.written().start < range.end
         && range.start < kept.written().end
 }

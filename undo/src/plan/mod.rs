@@ -296,14 +296,18 @@ impl<'a> Planner<'a> {
     fn is_the_jobs(&self, taken: &names::Taken) -> Result<bool> {
         let names::Taken { path, status, expected, touched } = taken;
         let is_unborn = expected.contains(&FileId::UNBORN);
-        if self.outage.is_some_and(|outage| outage.explains(status)) {
+        let is_expected = expected.contains(&status.id);
+        if self
+            .outage
+            .is_some_and(|outage| outage.explains_name(status) || is_expected && outage.explains(status))
+        {
             return Ok(true);
         } else if !status.is_file() {
-            return Ok(is_unborn || expected.contains(&status.id));
+            return Ok(is_unborn || is_expected);
         }
-        match self.histories.get(&status.id).filter(|_| is_unborn || expected.contains(&status.id)) {
+        match self.histories.get(&status.id).filter(|_| is_unborn || is_expected) {
             Some(history) => history.explains(path, status, *touched),
-            None if expected.contains(&status.id) => Ok(contents::is_no_later(path, status, *touched, false)),
+            None if is_expected => Ok(contents::is_no_later(path, status, *touched, false)),
             None if is_unborn && status.version.len == 0 => Ok(true),
             // A copy of it will do, or what an editor has saved unchanged.
             None => expected

@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +12,8 @@ use dalsegno_recovery::undo::LineGenerations;
 
 use super::site::Site;
 use super::{BEGINNING, FILES, assert_refused, later, play, seeds};
-use crate::file::children;
+use crate::file::{Status, children};
+use crate::outage::Outage;
 use crate::{Conflict, Error};
 
 thread_local! {
@@ -86,6 +89,8 @@ fn a_run_of_overwrites_waits_for_the_disk_seldom_and_is_undone_whichever_of_its_
             _ => synced,
         });
         assert!(lost > 0);
+        // A resume that has ended before it put anything back.
+        site.folder.close(None, 0);
         site.go_back(&line).unwrap();
         assert_eq!(site.tree(), tree, "{kind}");
     }
@@ -152,6 +157,30 @@ fn many_creations_wait_for_the_disk_seldom_and_one_that_has_lost_its_record_is_n
         named += 1;
     }
     assert!(named > 0 && site.tree() == tree);
+}
+
+#[test]
+fn a_write_that_was_recorded_before_bytes_were_saved_ahead_and_made_after_is_not_undone() {
+    let mut site = Site::with(&[("a", &".".repeat(40))]);
+    let (first, file) = (site.checkpoint(0), fs::File::options().write(true).open(site.path("a")).unwrap());
+    let pending = site.writers[1].write(file.as_fd(), Some(20), 4, false).unwrap();
+    overwrite(&mut site, 0, [0, 8].into_iter());
+    file.write_all_at(b"kept", 20).unwrap();
+    site.writers[1].finish(pending, 4, |_| None).unwrap();
+    let line = LineGenerations(vec![first, site.checkpoint(1), site.checkpoint(2)]);
+    site.sync_log();
+    site.lose_power();
+    assert_refused(&mut site, &line, "a", Conflict::Tangled);
+}
+
+#[test]
+fn an_old_file_that_is_given_its_name_long_after_the_loss_is_not_the_jobs() {
+    let site = Site::with(&FILES);
+    let long_ago = SystemTime::now() - Duration::from_secs(3600);
+    fs::File::open(site.path("a")).unwrap().set_modified(long_ago).unwrap();
+    let status = Status::at(&site.path("a")).unwrap().unwrap();
+    let outage = Outage::after(&[], status.version.modified);
+    assert!(outage.explains(&status) && !outage.explains_name(&status));
 }
 
 #[test]

@@ -262,13 +262,13 @@ impl Log {
     ) -> Result<(Range<u64>, Option<PathBuf>)> {
         let (mut kept, mut store, serial) = (wanted.start..wanted.start, None, self.serial);
         for range in file::blocks(wanted) {
-            let len = range.end - range.start;
+            let (len, read_at) = (range.end - range.start, file::now());
             let bytes = reader::like(descriptor, |file| file::read_at(file, range.start, len)).flatten().ok();
             let fits = |bytes: &Vec<u8>| bytes.len() as u64 == len && self.serial == serial;
             let Some(bytes) = bytes.filter(|bytes| fits(bytes) && self.words.take_room(len)) else { break };
             let source = self.store(side, &mut store, &bytes)?;
             kept.end = range.end;
-            self.append_saved(side, path, Change::SavedAhead { file, range, source })?;
+            self.append_saved(side, path, Change::SavedAhead { file, range, source, read_at })?;
         }
         Ok((kept, store.map(|store| self.volume(side).join(store.name))))
     }
