@@ -25,6 +25,8 @@ use crate::node::Node;
 use crate::transfer::{Outgoing, Transfer};
 
 const ACTION: &str = "replicate to the buddy";
+/// `IPTOS_THROUGHPUT`, which Linux maps to its lowest priority band (tc-prio(8)).
+const BULK: u8 = 0x08;
 
 pub(crate) fn run(node: &Node, jobs: &Receiver<ReplicatorJob>) {
     let (mut replicator, mut connection) =
@@ -121,6 +123,8 @@ fn connect(node: &Node, deposit: &Deposit<Arc<File>>) -> io::Result<Connection> 
     let (address, generation) =
         (node.peers.address(deposit.buddy).ok_or(ErrorKind::NotFound)?, deposit.generation);
     let call = node.peers.dialler.connect(&address, Purpose::Deposit)?;
+    // A link that keeps traffic apart by this mark lets the program's messages go first.
+    let _ = rustix::net::sockopt::set_ip_tos(&call.stream, BULK);
     *locked(&node.replicator.stream) = Some(call.stream.try_clone()?);
     let stored = call.introduce(&(node.config.id.block, generation))?;
     Ok(Connection { generation, call, stored })

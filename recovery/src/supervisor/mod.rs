@@ -151,12 +151,7 @@ impl Supervisor {
                 }
             }
             (Command::Kill | Command::Stop, _) => processes.bury(rank),
-            (Command::RoundBegun { pressed }, Some(points)) => {
-                points.note_pressure(out, pressed);
-                if points.takes_snapshots() {
-                    out.push(Action::Ring);
-                }
-            }
+            (Command::RoundBegun { pressed }, Some(points)) => points.begin_round(out, pressed),
             (Command::Lost(block), Some(points)) => points.keep_pledge(out, block)?,
             (Command::Pin(line), Some(points)) => points.pin(out, line),
             (Command::Unpin, Some(points)) => points.unpin(out),

@@ -31,6 +31,8 @@ pub(super) struct RestartPoints {
     is_pinned: bool,
     /// Whether a log has been under pressure.
     is_pressed: bool,
+    /// Whether the coordinator knows of that, and so ends the pledges after a loss.
+    may_pledge: bool,
     /// Known once the rank has called `restore`.
     startup: Option<Startup>,
     /// Its messages were trimmed before the rank called `restore`, so no checkpoint can be restored.
@@ -57,6 +59,7 @@ impl RestartPoints {
             keeps_all: settings.keeps_all,
             is_pinned: false,
             is_pressed: false,
+            may_pledge: false,
             is_startup_lost: false,
             census: None,
         };
@@ -144,12 +147,18 @@ impl RestartPoints {
         Ok(true)
     }
 
+    pub fn begin_round(&mut self, out: &mut Outbox, is_pressed: bool) {
+        self.may_pledge |= is_pressed;
+        if self.takes_snapshots {
+            self.note_pressure(out, is_pressed);
+            out.push(Action::Ring);
+        }
+    }
+
     /// Until a log is under pressure, the beginning is kept beside the snapshots. A later `restore` needs it.
     pub fn note_pressure(&mut self, out: &mut Outbox, is_pressed: bool) {
         self.is_pressed |= is_pressed;
-        if !self.takes_snapshots {
-            return;
-        } else if self.is_pressed && !self.keeps_all {
+        if self.is_pressed && !self.keeps_all {
             self.retention.leave_the_beginning();
         }
         self.trim(out);
@@ -185,7 +194,7 @@ impl RestartPoints {
             // It may hold messages from this node whose determinants the buddy lacks.
             out.push(Action::Secure);
             // Without pressure there is too little to spare. A later `restore` may need the logs from the beginning.
-            if self.is_pressed && !self.keeps_all && !self.retention.reaches_the_beginning() {
+            if self.may_pledge && !self.keeps_all && !self.retention.reaches_the_beginning() {
                 let pledges = self.buddy.pledge(out.rank);
                 out.send(pledges);
             }
