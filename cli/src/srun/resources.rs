@@ -39,6 +39,12 @@ pub fn bind_gpus(words: &Words) -> Result<Option<String>> {
     }
 }
 
+/// How many GPUs each task asks for, however it is bound.
+pub fn gpus_per_task(words: &Words) -> Result<Option<usize>> {
+    let asked = strongest(words, &OF_GPUS[2..])?;
+    Ok(asked.and_then(|(_, kind)| count(kind.strip_prefix("per_task:")?)).filter(|&gpus| gpus > 0))
+}
+
 /// The value of `--tres-bind` that the options come to.
 pub fn tres_bind(words: &Words) -> Result<Option<String>> {
     Ok(strongest(words, &OF_GPUS)?.map(|(_, kind)| format!("gres/gpu:{kind}")))

@@ -14,6 +14,7 @@ pub struct StepGpus<'a> {
     asked: Option<GpuCount<'a>>,
     /// The same, unless it only repeats what the job has.
     count: Option<GpuCount<'a>>,
+    per_task: Option<usize>,
     tasks_per_gpu: Option<usize>,
     /// Within the step's GPUs, and its value of `--bind-gpus`.
     binding: Option<(GpuBinding, String)>,
@@ -34,9 +35,10 @@ impl<'a> StepGpus<'a> {
         let text = resources::bind_gpus(words)?;
         let parsed =
             text.as_deref().map_or(Ok(None), parse_gpus).map_err(|why| words.wrong("gpu-bind", why))?;
-        let binding = parsed.zip(text);
-        let mut gpus = Self { asked: None, count: None, tasks_per_gpu: None, binding, of_job: Shares::new() };
-        let is_by_task = gpus.per_task().is_some();
+        let (binding, per_task) = (parsed.zip(text), resources::gpus_per_task(words)?);
+        let mut gpus =
+            Self { asked: None, count: None, per_task, tasks_per_gpu: None, binding, of_job: Shares::new() };
+        let is_by_task = gpus.per_task.is_some();
         gpus.asked = GpuCount::read(words, is_by_task)?;
         gpus.tasks_per_gpu = words.count("ntasks-per-gpu")?.filter(|_| !is_by_task);
         let decides_places = is_by_task && (is_exact || allocation.len() > 1);
@@ -49,13 +51,13 @@ impl<'a> StepGpus<'a> {
 
     /// Whether another step can run on its nodes without taking the same GPUs.
     pub fn leaves_room(&self) -> bool {
-        self.binding.is_none() || self.count.is_some() || self.per_task().is_some()
+        self.binding.is_none() || self.count.is_some() || self.per_task.is_some()
     }
 
     /// How many of its tasks fit on one of so many nodes, where so many GPUs are taken.
     pub fn room(&self, node: &str, nodes: usize, taken: usize) -> usize {
         let free = self.of_job.get(node).map_or(0, |share| share.gpus).saturating_sub(taken);
-        match (self.count, self.per_task()) {
+        match (self.count, self.per_task) {
             (Some(count), _) if count.share(nodes) > free => 0,
             (None, Some(each)) => free / each,
             _ => usize::MAX,
@@ -64,7 +66,7 @@ impl<'a> StepGpus<'a> {
 
     /// Those that `--gpus` and `--gpus-per-task` stand for together.
     pub fn implied_tasks(&self) -> Result<Option<usize>> {
-        self.asked.zip(self.per_task()).map_or(Ok(None), |(asked, each)| asked.tasks_with(each))
+        self.asked.zip(self.per_task).map_or(Ok(None), |(asked, each)| asked.tasks_with(each))
     }
 
     /// Those that `--ntasks-per-gpu` and a number of GPUs stand for on these nodes.
@@ -76,7 +78,7 @@ impl<'a> StepGpus<'a> {
 
     /// How many tasks can have GPUs of their own on each of these nodes. `None` if they need none.
     pub fn most_tasks(&self, hosts: &[Host]) -> Option<Vec<usize>> {
-        let each = self.per_task().filter(|_| !self.asked.is_some_and(GpuCount::is_zero))?;
+        let each = self.per_task.filter(|_| !self.asked.is_some_and(GpuCount::is_zero))?;
         let of_job = self.of_job_on(hosts);
         let own = self.count.and_then(|count| count.on_each(&of_job).ok());
         Some(own.unwrap_or(of_job).iter().map(|gpus| gpus / each).collect())
@@ -85,7 +87,7 @@ impl<'a> StepGpus<'a> {
     /// How many the step has on each of its nodes.
     pub fn on_each(&self, hosts: &[Host]) -> Result<Vec<usize>> {
         let ranks = hosts.iter().map(|host| host.slots.unwrap_or(0));
-        Ok(match (self.asked, self.per_task(), self.tasks_per_gpu) {
+        Ok(match (self.asked, self.per_task, self.tasks_per_gpu) {
             (Some(asked), ..) => asked.on_each(&self.of_job_on(hosts))?,
             (_, Some(each), _) => ranks.map(|ranks| ranks * each).collect(),
             (.., Some(sharers)) => ranks.map(|ranks| ranks.div_ceil(sharers)).collect(),
@@ -97,7 +99,7 @@ impl<'a> StepGpus<'a> {
     pub fn assign(&self, hosts: &[Host], taken: &Taken) -> Result<Assignment> {
         let (of_job, ranks) = (self.of_job_on(hosts), hosts.iter().map(|host| host.slots.unwrap_or(0)));
         let as_asked = self.binding.as_ref().map(|(_, text)| text.clone());
-        let counts: Vec<_> = match (self.count, self.per_task()) {
+        let counts: Vec<_> = match (self.count, self.per_task) {
             (Some(count), _) => count.on_each(&of_job)?,
             (None, Some(each)) => ranks.clone().map(|ranks| ranks * each).collect(),
             (None, None) => return Ok(Assignment { places: Vec::new(), binding: as_asked }),
@@ -138,19 +140,16 @@ impl<'a> StepGpus<'a> {
             Some(GpuBinding::Listed(sets)) => sets.iter().take(ranks).cloned().collect(),
         };
         let needed = sets.iter().flatten().max().map_or(0, |last| last + 1);
-        if let Some(count) = self.count.filter(|_| needed > places.len()) {
-            return Err(count.wrong(format!("a node's tasks need {needed} GPUs, and get {}", places.len())));
+        if needed > places.len() {
+            let why = format!("a node's tasks need {needed} GPUs, and get {}", places.len());
+            return Err(match self.count {
+                Some(count) => count.wrong(why),
+                None => Failure::usage(format!("--gpu-bind: {why}")),
+            });
         }
         let spell =
             |set: &Vec<usize>| set.iter().map(|&at| places[at].to_string()).collect::<Vec<_>>().join("+");
         Ok(format!("user:{}", sets.iter().map(spell).collect::<Vec<_>>().join(",")))
-    }
-
-    fn per_task(&self) -> Option<usize> {
-        match self.binding {
-            Some((GpuBinding::Each(count) | GpuBinding::Pooled(count), _)) => Some(count),
-            _ => None,
-        }
     }
 
     fn of_job_on(&self, hosts: &[Host]) -> Vec<usize> {

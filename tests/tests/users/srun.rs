@@ -446,6 +446,8 @@ fn a_step_has_as_many_of_the_jobs_gpus_as_it_asks_for() {
         ("GPUS_PER_TASK=1 STEP_GRES=none", "-n1", "/0"),
         ("", "-N1 -G4 --gpus-per-task=2", "4,5/4 6,7/4"),
         ("", "-G2 --gpus-per-task=1", "4/1 4/1"),
+        ("", "-N1 -G2 --gpus-per-task=1 --gpu-bind=map_gpu:1,0", "4/2 5/2"),
+        ("", "-N1 -G4 --gpu-bind=per_task:1", "4/4"),
         ("NTASKS=1", "-G4 --gpus-per-task=2", "4,5/4"),
         ("", "-N1 --ntasks-per-node=1 -G4 --gpus-per-task=2", "4,5/4"),
         ("", "-N1 -G2 --ntasks-per-gpu=2", "4/2 4/2 5/2 5/2"),
