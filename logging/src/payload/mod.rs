@@ -19,3 +19,6 @@ pub use store::{PayloadStore, Usage};
 pub use survey::StoredPiece;
 pub use transfer::{Importer, LoosePiece};
 pub use writer::PayloadWriter;
+
+/// In place of a free slot's committed length: its segment left memory with messages that may be unread.
+const EVICTED: u64 = u64::MAX;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use dalsegno_core::{Rank, Seq, SeqSet};
 
 use super::segment::{Segment, Tally, Traffic};
-use super::{Cursor, DiskFile, DiskSpan, Span, SpanIndex};
+use super::{Cursor, DiskFile, DiskSpan, EVICTED, Span, SpanIndex};
 use crate::{LogMemory, Result, Storage};
 
 /// One rank's payload log, as its agent keeps it.
@@ -265,6 +265,7 @@ impl<I: SpanIndex> PayloadStore<I> {
         self.replace_spilled(&[], &spans)?;
         self.forget_if_unused(place);
         self.memory.stored().fetch_max(self.memory.position(generation, len), Ordering::Release);
+        self.memory.committed(segment.slot).store(EVICTED, Ordering::Relaxed);
         self.free(segment);
         Ok(true)
     }

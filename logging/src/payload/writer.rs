@@ -5,6 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 use dalsegno_core::{Envelope, Incarnation, Location, Log, LogPosition, Piece, Rank, Written};
 use dalsegno_os::{HUGE_PAGE, Stores};
 
+use super::EVICTED;
 use super::record::{FIRST_RECORD, HEADER_SIZE, Record, SegmentHead, piece_offset, record_size};
 use crate::{LogMemory, Storage};
 
@@ -88,12 +89,11 @@ impl PayloadWriter {
             let size = memory.geometry.segment_size;
             let (base, head) = (slot * size, SegmentHead::new(generation, self.me));
             // The key changes before any other byte, so a peer that reads stale bytes finds out.
-            let previous = memory.pool.word(base).swap(generation, Ordering::Relaxed);
+            memory.pool.word(base).store(generation, Ordering::Relaxed);
             fence(Ordering::SeqCst);
-            // A segment that never went to disk was freed because all of it had been received.
-            let was_stored =
-                previous > 0 && memory.position(previous, 0) < memory.stored().load(Ordering::Acquire);
-            if (self.lends_pages && was_stored && memory.pool.renew(base, size)) || slot >= self.populated {
+            // Otherwise it was freed because all of it had been received.
+            let was_evicted = memory.committed(slot).load(Ordering::Relaxed) == EVICTED;
+            if (self.lends_pages && was_evicted && memory.pool.renew(base, size)) || slot >= self.populated {
                 memory.pool.populate(base, size);
                 memory.pool.word(base).store(generation, Ordering::Relaxed);
                 self.populated = self.populated.max(slot + 1);
