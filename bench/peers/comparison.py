@@ -51,12 +51,14 @@ def works() -> Iterator[Work]:
 
 
 def compare(bench: Bench, only: re.Pattern[str]) -> Iterator[str]:
-    yield heading("Against the peers, in µs", ["work", *MPIS, "ratio", "target", "with a copy", "to disk"])
+    columns = ["work", *MPIS, "ratio", "target", "with a copy", "unlogged", "to disk"]
+    yield heading("Against the peers, in µs", columns)
     ratios = []
     for work in filter(lambda work: only.search(work.name), works()):
         launches = [replace(work.launch, mpi=mpi) for mpi in MPIS]
         copying = [with_argument(launch, "copies") for launch in launches[1:] if work.has_bound]
-        ours, mpich, open_mpi, *bounds = bench.take_turns(launches + copying)
+        off = replace(work.launch, options="--log off")
+        unlogged, ours, mpich, open_mpi, *bounds = bench.take_turns([off, *launches, *copying])
         share = ratio(work.measure, ours, mpich, open_mpi)
         bound = min((ratio(work.measure, runs, mpich, open_mpi).median for runs in bounds), default=None)
         ratios.append((work.name, share, work.target))
@@ -66,6 +68,7 @@ def compare(bench: Bench, only: re.Pattern[str]) -> Iterator[str]:
             verdict(share.median, work.target),
             work.target,
             f"{bound:.2f}" if bound else "",
+            f"{ratio(work.measure, unlogged, mpich, open_mpi).median:.2f}",
             to_disk(ours),
         )
     plot_ratios(bench.folder / "peers.svg", ratios)

@@ -12,10 +12,12 @@ from statistics import fmean
 
 from .comparison import messages, verdict, with_argument
 from .figures import KIB, MIB, Figure, heading, row, size, to_disk
-from .mpis import DALSEGNO, Bench, Launch
+from .mpis import DALSEGNO, MPICH, Bench, Launch
 from .plots import plot_curves
 
 SIZES = (8, 64 * KIB, MIB, 16 * MIB)
+# In seconds.
+PEER_STARTS = 0.3
 
 
 def protection(bench: Bench) -> Iterator[str]:
@@ -38,22 +40,22 @@ def protection(bench: Bench) -> Iterator[str]:
 
 def disk(bench: Bench) -> Iterator[str]:
     length = 16 * MIB
-    yield heading(
-        "Nothing trimmed, 16 MiB, in MB/s",
-        ["log", "ping-pong", "one writer of 2 MiB", "two of 8 MiB", "time / the best", "target", "to disk"],
-    )
+    columns = ["log", "ping-pong", "one writer of 2 MiB", "two of 8 MiB", "time / the best", "target"]
+    yield heading("Nothing trimmed, 16 MiB, in MB/s", [*columns, "beside a peer", "to disk"])
     for log in ("buffered", "direct"):
         options = f"--log {log} --checkpoint-every never"
         launch = Launch(DALSEGNO, "messages", ("ping-pong", length, 12), options=options)
         turns = [
-            (_direct_write_rate(1, 2 * MIB), _direct_write_rate(2, 8 * MIB), bench.run(launch))
+            (_direct_write_rate(1, 2 * MIB), _direct_write_rate(2, 8 * MIB), _busy_rate(bench), bench.run(launch))
             for _ in range(bench.repeats)
         ]
-        ones, twos, runs = zip(*turns, strict=True)
+        ones, twos, busy, runs = zip(*turns, strict=True)
         # The first samples of `buffered` still fill its memory.
         ours = [length / fmean(run.values("microseconds")[4:]) for run in runs]
         share = Figure.of(map(truediv, map(max, ones, twos), ours)).median
-        yield row(log, *map(Figure.of, (ours, ones, twos)), verdict(share, 1.25), 1.25, to_disk(runs))
+        bound = Figure.of(map(truediv, map(max, ones, twos), busy)).median
+        rates = map(Figure.of, (ours, ones, twos))
+        yield row(log, *rates, verdict(share, 1.25), 1.25, f"{bound:.2f}", to_disk(runs))
 
 
 def pipeline(bench: Bench) -> Iterator[str]:
@@ -75,6 +77,20 @@ def pipeline(bench: Bench) -> Iterator[str]:
             curve.append(figure)
         yield row(size(length), *figures, to_disk(run for its in runs for run in its))
     plot_curves(bench.folder / "pipeline.svg", lengths, curves)
+
+
+def _busy_rate(bench: Bench) -> float:
+    """What the disk takes while MPICH's ping-pong has both cores. That runs for several seconds."""
+    launch = Launch(MPICH, "messages", ("ping-pong", 16 * MIB, 24))
+    bench.program(launch)
+    with ThreadPoolExecutor() as pool:
+        load = pool.submit(bench.run, launch)
+        time.sleep(PEER_STARTS)
+        rate = _direct_write_rate(2, 8 * MIB)
+        if load.done():
+            raise SystemExit("the ping-pong ended before the writes beside it")
+        load.result()
+    return rate
 
 
 def _direct_write_rate(writers: int, length: int) -> float:

@@ -14,6 +14,7 @@ from .mpis import DALSEGNO, TIME_LIMIT, Bench
 from .plots import plot_costs
 
 GIGABITS = (1, 10, 25)
+BITS = 8 * (16 << 20)
 # On the link of 10 Gb/s.
 TARGET = 0.1
 MODES = ("unlogged_off_us", "unlogged_on_us", "pipeline_off_us", "pipeline_on_us")
@@ -29,6 +30,8 @@ def link(bench: Bench) -> Iterator[str]:
     for rate in GIGABITS:
         for log, means in _measure(bench, rate).items():
             unlogged_off, unlogged_on, off, on = means
+            if min(means) < 0.95 * BITS / rate / 1000:
+                raise SystemExit(f"some messages did not cross the link of {rate} Gb/s: {means}")
             costs[f"{rate} Gb/s\n{log}"] = (off - unlogged_off, on - unlogged_on)
             share = (on - unlogged_on) / (off - unlogged_off)
             exposed = f"**{share:.0%}**" if rate == 10 and share > TARGET else f"{share:.0%}"

@@ -48,6 +48,8 @@ pub fn main() -> Result<()> {
         let began = Instant::now();
         bounce(&mut job, &world, &mut state, &mut payload)?;
         let took = began.elapsed();
+        // The last message is still on its way, and its sender must not be away.
+        world.barrier()?;
         check_pattern(&payload)?;
         // Neither side's checking may run into the next mode's turn.
         world.barrier()?;
