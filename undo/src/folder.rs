@@ -42,7 +42,8 @@ impl Folder {
             let version = file::Status::at(&path).ok()??.version;
             // On a server, the other files are synced as they are written.
             let is_segment = path.extension().is_some_and(|ending| ending == SEGMENT);
-            if version.modified.saturating_add(if is_segment { slack } else { 0 }) >= since {
+            if version.len > 0 && version.modified.saturating_add(if is_segment { slack } else { 0 }) >= since
+            {
                 // What cannot be synced is still in memory, where a rollback finds it.
                 let _ = file::open(&path, OFlags::RDWR).and_then(rustix::fs::fdatasync);
             }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 use dalsegno_agent::{AgentConfig, EarlyClocks, LogConfig, Program, trace_to};
+use dalsegno_logging::Storage;
 use dalsegno_os::Secret;
 use dalsegno_recovery::coordinator::{Config, Drill, Interval, Nodes};
 use dalsegno_recovery::protocol::Assignment;
@@ -71,6 +72,7 @@ impl Setup {
             blocks: settings.cluster.blocks.clone(),
             nodes: remote.map(|remote| Nodes { hosts: remote.hosts.clone(), lease: remote.lease }),
             is_logged: settings.log.is_some(),
+            sends_await_disk: matches!(settings.log, Some((Storage::Direct, _))),
             has_shared_dir: settings.shared_dir.is_some(),
             has_resume_command: settings.resume_command.is_some(),
             allows_changed_files: settings.allows_changed_files,

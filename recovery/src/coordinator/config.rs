@@ -15,6 +15,7 @@ pub struct Config {
     /// `None` for a job on this machine alone.
     pub nodes: Option<Nodes>,
     pub is_logged: bool,
+    pub sends_await_disk: bool,
     pub has_shared_dir: bool,
     pub has_resume_command: bool,
     pub keeps_folder: bool,

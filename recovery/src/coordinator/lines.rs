@@ -55,7 +55,7 @@ impl LineMaker {
     pub fn new(job: &Job, now: Duration) -> Self {
         let (size, line) = (job.config.size(), job.lines.kept.last());
         Self {
-            sealer: Sealer::new(size, job.lines.next_number, now),
+            sealer: Sealer::new(size, job.lines.next_number, job.config.sends_await_disk, now),
             marks: Rank::all(size)
                 .map(|rank| Marks::of(line.map(|line| line.marked(rank)).unwrap_or_default()))
                 .collect(),

@@ -18,6 +18,8 @@ const REST: Duration = Duration::from_millis(250);
 const COSTS_BETWEEN: u32 = 30;
 /// Unless that would put more than one part in so many of the job's work at risk.
 const AT_RISK: u32 = 8;
+/// Where each send waits for the disk, a line stops the program. It gets a smaller part, and even a young job risks this long.
+const DIRECT: (u32, Duration) = (100, Duration::from_secs(30));
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Sealing {
@@ -39,6 +41,7 @@ pub struct Sealer {
     not_before: Duration,
     /// When the epoch began. `None` once the job is to stop at a line.
     paced_since: Option<Duration>,
+    sends_await_disk: bool,
     current: Option<Current>,
 }
 
@@ -58,13 +61,14 @@ struct Current {
 }
 
 impl Sealer {
-    pub fn new(size: usize, next_number: u64, now: Duration) -> Self {
+    pub fn new(size: usize, next_number: u64, sends_await_disk: bool, now: Duration) -> Self {
         Self {
             wanted: vec![(0, false); size],
             lacking: size,
             next_number,
             not_before: Duration::ZERO,
             paced_since: Some(now),
+            sends_await_disk,
             current: None,
         }
     }
@@ -147,8 +151,11 @@ impl Sealer {
                 let Current { clean, began, stored: mut ranks, .. } =
                     self.current.take_if(|current| current.stored.len() == size)?;
                 ranks.sort_by_key(|image| image.rank);
-                let at_risk = self.paced_since.map_or(Duration::ZERO, |since| (now - since) / AT_RISK);
-                self.not_before = now + at_risk.min((now - began) * COSTS_BETWEEN).max(REST);
+                let (costs, least) =
+                    if self.sends_await_disk { DIRECT } else { (COSTS_BETWEEN, Duration::ZERO) };
+                let at_risk =
+                    self.paced_since.map_or(Duration::ZERO, |since| least.max((now - since) / AT_RISK));
+                self.not_before = now + at_risk.min((now - began) * costs).max(REST);
                 Some(Sealing::Done { number, clean, ranks })
             }
         }
@@ -185,7 +192,7 @@ mod tests {
 
     #[test]
     fn a_line_is_begun_by_the_last_ranks_newer_checkpoint_or_by_the_end_of_the_rest() {
-        let (mut sealer, ranks) = (Sealer::new(2, 1, Duration::ZERO), [Rank(0), Rank(1)]);
+        let (mut sealer, ranks) = (Sealer::new(2, 1, false, Duration::ZERO), [Rank(0), Rank(1)]);
         // When the last checkpoint comes, and when the line must begin.
         let times = [(Duration::ZERO, Duration::ZERO), (REST / 2, REST), (REST * 3, REST * 3)];
         for (number, (saved, begun)) in (0..).zip(times) {
@@ -210,10 +217,15 @@ mod tests {
     #[test]
     fn a_dear_line_puts_the_next_off_unless_the_job_is_young_or_is_to_stop() {
         let seconds = Duration::from_secs;
-        for (began, stops, next) in
-            [(999, false, seconds(1030)), (79, false, seconds(90)), (999, true, seconds(1000) + REST)]
-        {
-            let (mut sealer, sealed) = (Sealer::new(1, 1, Duration::ZERO), seconds(began + 1));
+        for (began, is_direct, stops, next) in [
+            (999, false, false, seconds(1030)),
+            (79, false, false, seconds(90)),
+            (999, false, true, seconds(1000) + REST),
+            (999, true, false, seconds(1100)),
+            (79, true, false, seconds(110)),
+            (999, true, true, seconds(1000) + REST),
+        ] {
+            let (mut sealer, sealed) = (Sealer::new(1, 1, is_direct, Duration::ZERO), seconds(began + 1));
             sealer.handle_checkpoint(Rank(0), 0);
             sealer.poll(seconds(began));
             sealer.handle(1, Rank(0), LineReport::Pinned(vec![Record::default()]), seconds(began));
@@ -227,7 +239,7 @@ mod tests {
     #[test]
     fn a_checkpoint_between_two_ranks_pins_counts_for_the_next_line() {
         let (mut sealer, now, ranks) =
-            (Sealer::new(2, 1, Duration::ZERO), Duration::ZERO, [Rank(0), Rank(1)]);
+            (Sealer::new(2, 1, false, Duration::ZERO), Duration::ZERO, [Rank(0), Rank(1)]);
         ranks.into_iter().for_each(|rank| sealer.handle_checkpoint(rank, 0));
         assert_eq!(sealer.poll(now), Some(Sealing::Order(1, LineOrder::Pin)));
         for rank in ranks {

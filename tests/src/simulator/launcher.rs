@@ -42,6 +42,7 @@ impl Launcher {
             blocks: plan.blocks.clone(),
             nodes: (plan.nodes > 1).then_some(Nodes { hosts, lease: TERM }),
             is_logged: true,
+            sends_await_disk: false,
             has_shared_dir: plan.shared_dir,
             has_resume_command: false,
             keeps_folder: false,
