@@ -196,8 +196,20 @@ impl<'a> Request<'a> {
         let room: Vec<_> = room.collect();
         let within_wishes =
             hosts.iter().zip(&room).map(|(host, &room)| room.min(wished(host).unwrap_or(ranks)));
+        let each = self
+            .ranks_per_node
+            .filter(|each| self.words.is_on_the_line("ntasks-per-node") && each * hosts.len() >= ranks);
         let slots = match (within_wishes.collect(), by_gpus) {
             (slots, _) if holds_all(&slots) => slots,
+            (_, None) if each.is_some() && self.words.has("overcommit") => {
+                vec![each.unwrap_or(ranks); hosts.len()]
+            }
+            (_, None) if each.is_some() => {
+                return Err(self.words.wrong(
+                    "ntasks-per-node",
+                    "a node has too few processors for so many; --overcommit allows that",
+                ));
+            }
             (_, None) => room,
             _ if holds_all(&room) => room,
             (_, Some(by_gpus)) if self.words.has("overcommit") => by_gpus,

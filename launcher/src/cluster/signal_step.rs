@@ -8,7 +8,7 @@ use std::process::{ChildStdin, Command, Stdio};
 use std::sync::Once;
 use std::time::Duration;
 
-use dalsegno_os::rare_signals;
+use dalsegno_os::{family, rare_signals};
 use dalsegno_recovery::signal::{ENDING, KILL, PASSED_ON};
 use rustix::process::Signal;
 
@@ -28,7 +28,7 @@ pub(crate) fn start(cluster: &Cluster) {
     let node = std::env::var("SLURMD_NODENAME").ok().or(of_an_agent.map(|remote| remote.hosts[0].clone()));
     if let Some(node) = node.filter(|_| slurm::is_allocated() && !is_a_task) {
         STARTED.call_once(|| {
-            listen(&node).unwrap_or_else(|cause| {
+            listen(&node, cluster.remote.is_none()).unwrap_or_else(|cause| {
                 say(format_args!(
                     "Slurm's signals may not reach the ranks, as srun cannot be started: {cause}"
                 ))
@@ -38,7 +38,7 @@ pub(crate) fn start(cluster: &Cluster) {
 }
 
 /// The step prints each signal's number, and ends with its input, and so with this process.
-fn listen(node: &str) -> io::Result<()> {
+fn listen(node: &str, is_the_only_step: bool) -> io::Result<()> {
     let wanted = ENDING.into_iter().chain(PASSED_ON).chain(rare_signals::all());
     let traps: String =
         wanted.map(|signal| format!("trap 'came=${{came:-1}}; echo {signal}' {signal}; ")).collect();
@@ -71,7 +71,10 @@ fn listen(node: &str) -> io::Result<()> {
         signals::release();
         // SIGKILL is how Slurm ends a job's steps.
         let status = step.wait().ok().and_then(|status| status.code());
-        if let Some(signal) =
+        if status == Some(128 + KILL) && is_the_only_step {
+            say("Slurm has killed the job's steps");
+            family::exit_at_once(128 + KILL);
+        } else if let Some(signal) =
             status.map(|code| code - 128).filter(|&signal| (1..=64).contains(&signal) && signal != KILL)
         {
             say(format_args!("Slurm's signals may not reach the ranks, as {NAME} died of signal {signal}"));

@@ -169,6 +169,17 @@ fn a_signal_for_the_steps_reaches_the_ranks_of_a_job_on_one_node() {
 }
 
 #[test]
+fn a_job_on_one_node_ends_when_its_steps_are_killed() {
+    on_a_cluster(|| {
+        let sandbox = submit("#SBATCH -N1 -n2\nsrun ./script steps\necho ended with $?");
+        await_times(&sandbox, "steps", ".", 100);
+        await_listener(rustix::process::Signal::USR1);
+        shell("scancel --signal=KILL 1.0");
+        assert!(await_end(sandbox, 1, "COMPLETED").read("output").contains("ended with 137"));
+    });
+}
+
+#[test]
 fn scancel_stops_and_continues_the_ranks() {
     on_a_cluster(|| {
         for (job, nodes) in [(1, 1), (2, 2)] {

@@ -346,6 +346,7 @@ fn the_nodes_and_their_tasks_are_those_of_srun() {
         ("", "-x 127.0.0.2 -n2", "3,4 1(x2)"),
         ("JOB_CPUS_PER_NODE=1(x2),4", "-N1 -n3", "4 3"),
         ("JOB_CPUS_PER_NODE=1(x3)", "-O -n4", "2,3,4 2,1(x2)"),
+        ("JOB_CPUS_PER_NODE=1(x2),4", "-O --ntasks-per-node=2", "2,3,4 2(x3)"),
         (per_node, "", "2,3,4 2(x3)"),
         (per_node, "--ntasks-per-node=1", "2,3,4 1(x3)"),
         (per_node, "--ntasks-per-node=3 --exclude=", "2,3,4 3(x3)"),
@@ -355,6 +356,8 @@ fn the_nodes_and_their_tasks_are_those_of_srun() {
         ("NTASKS=4", "--ntasks-per-node=1", "2,3,4 2,1(x2)"),
     ];
     check(|variables, options| show_layout(three_nodes(variables), options), &cases);
+    srun(three_nodes("JOB_CPUS_PER_NODE=1(x2),4"), "--ntasks-per-node=2 true")
+        .failed(2, "too few processors");
     srun(three_nodes(""), "-c2 -n7 true").failed(2, "--overcommit allows that");
     srun(three_nodes(""), "-x 127.0.0.2 true").failed(2, "3 are asked for, and 2 can work");
 }
