@@ -114,7 +114,7 @@ impl JobDir {
 
     /// Those that are here.
     pub fn catalogs(&self) -> impl Iterator<Item = PathBuf> {
-        self.entries().map(|(entry, _)| entry).filter(|entry| is_catalog(entry))
+        self.contents().filter(|entry| is_catalog(entry))
     }
 
     pub fn rank(&self, rank: Rank) -> PathBuf {
@@ -223,6 +223,26 @@ impl JobDir {
             std::thread::sleep(Duration::from_millis(10));
         }
         Ok(lock)
+    }
+
+    /// Whether an agent is using the folder, as far as the file system's locks tell.
+    pub fn has_agent(&self) -> bool {
+        let is_an_agents = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"job-lock-"))
+        };
+        let is_held =
+            |lock| rustix::fs::flock(lock, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK);
+        self.contents().filter(is_an_agents).flat_map(File::open).any(is_held)
+    }
+
+    /// What the job has put here.
+    pub fn contents(&self) -> impl Iterator<Item = PathBuf> {
+        self.entries().map(|(entry, _)| entry)
+    }
+
+    /// The user who has started the job.
+    pub fn owner(&self) -> Option<u32> {
+        rustix::fs::lstat(self.path.join(ID)).ok().map(|link| link.st_uid)
     }
 
     pub(crate) fn replica(&self, block: usize, generation: u64) -> PathBuf {

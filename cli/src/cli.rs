@@ -23,6 +23,7 @@ pub enum Invocation {
     Builtin(Vec<OsString>),
     Agent(Vec<OsString>),
     Check(Vec<OsString>),
+    Clean(ArgMatches),
     Compile(Language, Vec<OsString>),
     Mpiexec(Vec<OsString>),
     Srun(Vec<OsString>),
@@ -48,6 +49,7 @@ pub fn parse() -> Result<Invocation> {
         Some(("builtin", matches)) => return Ok(Invocation::Builtin(program(matches))),
         Some(("agent", matches)) => return Ok(Invocation::Agent(program(matches))),
         Some(("check", matches)) => return Ok(Invocation::Check(program(matches))),
+        Some(("clean", matches)) => return Ok(Invocation::Clean(matches.clone())),
         Some(("info", matches)) => (Subcommand::Info, matches),
         Some(("completions", matches)) => {
             return Ok(Invocation::Completions(*matches.get_one("shell").unwrap_or(&Shell::Bash)));
@@ -124,6 +126,7 @@ pub fn command() -> Command {
         .arg_required_else_help(true)
         .subcommands([run, resume, drill, bench, builtin, agent])
         .subcommands(crate::inspect::commands())
+        .subcommand(crate::clean::command())
         .subcommand(
             Command::new("mpiexec")
                 .about("Run a job with mpiexec's flags; a link named mpiexec or mpirun does too"),

@@ -5,6 +5,7 @@
 
 mod bench;
 mod builtin;
+mod clean;
 mod cli;
 mod drill;
 mod info;
@@ -32,6 +33,7 @@ pub fn main() -> ExitCode {
         Ok(cli::Invocation::Builtin(argv)) => builtin::main(argv),
         Ok(cli::Invocation::Agent(argv)) => cluster::serve_as_agent(&argv),
         Ok(cli::Invocation::Check(argv)) => mpi::check(&argv),
+        Ok(cli::Invocation::Clean(matches)) => clean::main(&matches),
         Ok(cli::Invocation::Compile(language, arguments)) => mpi::compile(language, arguments),
         Ok(cli::Invocation::Mpiexec(arguments)) => mpiexec::main(arguments),
         Ok(cli::Invocation::Srun(arguments)) => srun::main(&arguments),

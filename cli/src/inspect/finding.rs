@@ -20,8 +20,8 @@ pub fn job_in(path: &Path) -> Result<JobDir> {
     })
 }
 
-/// The one that runs in a usual place.
-pub fn running_job() -> Result<JobDir> {
+/// The user's jobs in each of the places where they usually are.
+pub fn usual_places() -> impl Iterator<Item = Vec<JobDir>> {
     let set = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
     let parents = set("TMPDIR").into_iter().chain(["/var/tmp", "/tmp", "."].map(PathBuf::from));
     let children =
@@ -29,10 +29,14 @@ pub fn running_job() -> Result<JobDir> {
     let places = set("DALSEGNO_JOB_DIR")
         .into_iter()
         .map(|dir| vec![dir])
-        .chain(parents.map(|parent| children(parent).collect()));
-    for paths in places {
-        let found =
-            paths.iter().filter_map(|path| JobDir::find(path)).filter(|dir| is_ours(dir) && is_running(dir));
+        .chain(parents.map(move |parent| children(parent).collect()));
+    places.map(|paths| paths.iter().filter_map(|path| JobDir::find(path)).filter(is_ours).collect())
+}
+
+/// The one that runs in a usual place.
+pub fn running_job() -> Result<JobDir> {
+    for dirs in usual_places() {
+        let found = dirs.into_iter().filter(is_running);
         let mut found: Vec<_> =
             found.map(|dir| (dir.id, dir)).collect::<BTreeMap<_, _>>().into_values().collect();
         if found.len() > 1 {
@@ -111,6 +115,6 @@ fn name_ranks(ranks: impl Iterator<Item = Rank>) -> Option<String> {
     (!ranks.is_empty()).then(|| format!("rank{} {}", if ranks.len() > 1 { "s" } else { "" }, runs.join(", ")))
 }
 
-fn is_ours(dir: &JobDir) -> bool {
-    rustix::fs::stat(dir.lock()).is_ok_and(|lock| lock.st_uid == rustix::process::geteuid().as_raw())
+pub fn is_ours(dir: &JobDir) -> bool {
+    dir.owner() == Some(rustix::process::geteuid().as_raw())
 }

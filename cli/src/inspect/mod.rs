@@ -1,11 +1,11 @@
 //! The commands that look into a job's folder. None of them changes it.
 
-mod finding;
+pub mod finding;
 mod log;
 mod replay;
 mod report;
 mod status;
-mod table;
+pub mod table;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -1,6 +1,7 @@
 //! The loop around the coordinator: it waits for the next input, and carries the actions out.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,12 +16,13 @@ use rustix::process::Signal;
 use super::agent_link::AgentLink;
 use super::epoch::Epoch;
 use super::folder::Folders;
+use super::leftover::Leftover;
 use super::outputs::output_failure;
 use super::protection;
 use super::record::JobRecord;
 use super::recorder::Recorder;
 use super::spec::Setup;
-use crate::console::say;
+use crate::console::{bytes, say, shell_line};
 use crate::suspension::{self, Stopwatch};
 
 /// No deadline comes nearer while the job's time stands still.
@@ -189,15 +191,21 @@ impl Driver {
             folders.store_ending(&status, history, &self.setup.input).unwrap_or_else(say);
         }
         let resumable = folders.shared.as_ref().unwrap_or(&folders.local).path.clone();
+        let (local, typed) = (folders.local.clone(), |path: &Path| shell_line(&[path.into()]));
         if let Some(path) = folders.close(is_kept, code == 0).filter(|_| stop != Stop::KilledByDrill) {
-            let hint = (code != 0 && has_lines).then(|| {
-                format!("; `dalsegno resume {}` goes on from its last recovery line", resumable.display())
+            let resuming = (code != 0 && has_lines).then(|| {
+                format!("`dalsegno resume {}` goes on from its last recovery line, and ", typed(&resumable))
             });
-            say(format_args!("the job's logs are in {}{}", path.display(), hint.unwrap_or_default()));
+            let (size, resuming) = (bytes(Leftover::of(local).size()), resuming.unwrap_or_default());
+            say(format_args!(
+                "the job's logs are in {} ({size}); {resuming}`dalsegno clean {}` removes them",
+                path.display(),
+                typed(&path)
+            ));
             if let Some(rank) = self.recorder.fatal_rank().filter(|_| disposal == Disposal::Keep) {
                 say(format_args!(
                     "`dalsegno replay {} --rank {rank} -- gdb` runs that rank alone in a debugger",
-                    path.display()
+                    typed(&path)
                 ));
             }
         }

@@ -1,7 +1,8 @@
-//! The commands that look into a job: `status`, `report`, `log` and `replay`.
+//! The commands that look into a job: `status`, `report`, `log` and `replay`, and `clean`.
 
 #[cfg(feature = "systems")]
 mod browser;
+mod clean;
 #[cfg(feature = "systems")]
 mod debuggers;
 mod log;

@@ -1,0 +1,86 @@
+//! `dalsegno clean`.
+
+use std::process::Command;
+
+use dalsegno_tests::mpi::output_of;
+use dalsegno_tests::nodes::{cluster, signal_node};
+use dalsegno_tests::{Started, await_that};
+use rustix::process::Signal;
+
+use crate::*;
+
+fn start(sandbox: Sandbox, options: &str) -> Started {
+    let run = sandbox.start(&format!("run -n 2 --job-dir job {options} SCENARIO waits"));
+    ["waiting-0", "waiting-1", "job/job-description"].into_iter().for_each(|flag| run.await_flag(flag));
+    run
+}
+
+/// A job without a line is kept only if it has failed.
+fn failed(sandbox: Sandbox, options: &str) -> Finished {
+    let job = case("wildcards 301").start_in(sandbox, &format!("run -n 4 {options}"));
+    job.finish().failed(CRASHED, "`dalsegno clean ")
+}
+
+#[test]
+fn a_job_says_what_it_has_kept_and_is_listed_and_removed_with_its_shared_folder() {
+    let job = failed(Sandbox::new().with_file("notes", ""), "--job-dir job --shared-dir shared");
+    let folder = job.sandbox.path("job").display().to_string();
+    let told = job.stderr.lines().find(|line| line.contains(&format!("`dalsegno clean {folder}`"))).unwrap();
+    let size = told.split([')', '(']).nth(1).unwrap().to_owned();
+    assert!(size.ends_with("iB"), "{told}");
+    let listed = job.sandbox.with_file("job/results", "the program's").start("clean").finish().succeeded();
+    let row = listed.stdout.lines().find(|line| line.starts_with(&folder)).unwrap();
+    assert!([&size, "with status 139", "wildcards 301"].iter().all(|words| row.contains(words)), "{row}");
+    let sandbox = listed.sandbox.start("clean job shared").finish().failed(0, "removed the job in").sandbox;
+    assert_eq!(
+        (sandbox.path("job").read_dir().unwrap().count(), sandbox.read("job/results")),
+        (1, "the program's".into())
+    );
+    assert!(!sandbox.path("shared").exists());
+}
+
+#[test]
+fn nothing_is_removed_if_one_of_the_folders_is_no_jobs_or_its_job_runs() {
+    let (ended, running) = (failed(Sandbox::new(), "--job-dir job"), start(Sandbox::new(), ""));
+    let before = contents(&ended.sandbox.path(""));
+    for (other, why) in
+        [(ended.sandbox.path(""), "holds no job"), (running.sandbox.path("job"), "is still running")]
+    {
+        look(&ended.sandbox, "clean", other.to_str().unwrap()).failed(2, why);
+        assert!(before == contents(&ended.sandbox.path("")));
+    }
+    let listed =
+        Sandbox::new().with_variable("DALSEGNO_JOB_DIR", running.sandbox.path("job").to_str().unwrap());
+    let listed = listed.start("clean").finish().succeeded();
+    assert!(!listed.stdout.contains(running.sandbox.path("job").to_str().unwrap()));
+}
+
+#[test]
+fn a_folder_stays_while_an_agent_outlives_its_command_and_then_goes_with_the_undo_log() {
+    let run = start(cluster(2), "--lease 60s");
+    signal_node(&run, 1, Signal::STOP);
+    let agent = dalsegno_tests::nodes::agents(&run.sandbox, 1)[0];
+    run.signal(Signal::KILL);
+    let sandbox = run.finish().sandbox;
+    look(&sandbox, "clean", "").failed(2, "is still running");
+    let hidden = || {
+        let names = sandbox.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+        names.filter(|name| name.to_str().unwrap().starts_with(".dalsegno-undo-")).count()
+    };
+    assert_eq!(hidden(), 1);
+    rustix::process::kill_process(agent, Signal::KILL).unwrap();
+    await_that("the agents have ended", || look(&sandbox, "clean", "").code == Some(0));
+    assert_eq!((hidden(), sandbox.path("job").exists()), (0, false));
+}
+
+#[test]
+fn a_copy_of_a_jobs_folder_goes_alone() {
+    let job = failed(Sandbox::new(), "--job-dir job --shared-dir shared");
+    output_of(Command::new("cp").args(["-a", "job", "copy"]).current_dir(job.sandbox.path("")));
+    let before = ["job", "shared"].map(|name| contents(&job.sandbox.path(name)));
+    let sandbox = job.sandbox.start("clean copy").finish().succeeded().sandbox;
+    assert!(
+        !sandbox.path("copy").exists()
+            && before == ["job", "shared"].map(|name| contents(&sandbox.path(name)))
+    );
+}
