@@ -16,7 +16,7 @@ use crate::checkpoint::{Snapshot, Startup, Summary};
 use crate::{Control, Counts, EventPosition, EventSink, Journal, KillPoint};
 
 /// Changes whenever a message here, a frame, or the layout of anything in shared memory does.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 
 /// Holds the name of the abstract socket on which the agent waits for this rank's processes.
 pub const AGENT_VARIABLE: &str = "_DALSEGNO_AGENT";

@@ -77,6 +77,7 @@ impl Dispatcher {
             Order::ForgetChanges(oldest) => self.out.post(Message::UndoLog(UndoTask::ForgetBefore(oldest))),
             Order::Launch(rank, launch) => self.command(rank, Command::Launch(launch)),
             Order::Noted(rank, number) => self.command(rank, Command::Noted(number)),
+            Order::BeginPledging => self.command_all(&Command::BeginPledging),
             Order::LengthsStored(rank) => self.command(rank, Command::LengthsStored),
             Order::Kill(rank) => self.command(rank, Command::Kill),
             // The first supervisor records it for the whole block.

@@ -56,6 +56,7 @@ pub enum Command {
     /// The generation of the new replica, if there is one.
     Buddy(Option<u64>),
     Noted(u64),
+    BeginPledging,
     LengthsStored,
     Replicated(u64, Base<Summary>),
     /// The last.

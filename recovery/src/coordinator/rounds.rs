@@ -48,8 +48,10 @@ impl Rounds {
         self.is_pressed
     }
 
-    pub fn handle_pressure(&mut self, urgent: bool) {
-        self.is_pressed = true;
+    pub fn handle_pressure(&mut self, job: &mut Job, urgent: bool) {
+        if !std::mem::replace(&mut self.is_pressed, true) {
+            job.out.send_all(&Order::BeginPledging);
+        }
         self.schedule.handle_pressure(urgent);
     }
 
@@ -73,7 +75,10 @@ impl Rounds {
         }
     }
 
-    pub fn handle_move(&mut self, job: &Job, block: usize, now: Duration) {
+    pub fn handle_move(&mut self, job: &mut Job, block: usize, now: Duration) {
+        if self.is_pressed {
+            job.out.send(block, Order::BeginPledging);
+        }
         self.calm_until[block] = Some(now + job.config.lease());
     }
 

@@ -29,7 +29,11 @@ impl Watchdog {
     }
 
     pub fn handle_pressure(&self, job: &mut Job, rounds: &mut Rounds, urgent: bool) {
-        if self.is_unprotected { job.out.send_all(&Order::Census) } else { rounds.handle_pressure(urgent) }
+        if self.is_unprotected {
+            job.out.send_all(&Order::Census)
+        } else {
+            rounds.handle_pressure(job, urgent)
+        }
     }
 
     /// Nothing is trimmed while a line `is_sealing`, so a full log may have room after that.

@@ -115,6 +115,8 @@ pub enum Order {
     Launch(Rank, Box<Launch>),
     /// The output before this checkpoint has been passed on, so it may be replicated.
     Noted(Rank, u64),
+    /// A log has been under pressure, so ranks make [pledges](crate::replica::Pledge) from here on.
+    BeginPledging,
     /// Answers a [`RankReport::Started`] that names files. The rank may write to them now.
     LengthsStored(Rank),
     /// Lets every rank return from finalize, now or when it gets there again.

@@ -152,6 +152,7 @@ impl Supervisor {
             }
             (Command::Kill | Command::Stop, _) => processes.bury(rank),
             (Command::RoundBegun { pressed }, Some(points)) => points.begin_round(out, pressed),
+            (Command::BeginPledging, Some(points)) => points.begin_pledging(),
             (Command::Lost(block), Some(points)) => points.keep_pledge(out, block)?,
             (Command::Pin(line), Some(points)) => points.pin(out, line),
             (Command::Unpin, Some(points)) => points.unpin(out),

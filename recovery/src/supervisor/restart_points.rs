@@ -147,8 +147,11 @@ impl RestartPoints {
         Ok(true)
     }
 
+    pub fn begin_pledging(&mut self) {
+        self.may_pledge = true;
+    }
+
     pub fn begin_round(&mut self, out: &mut Outbox, is_pressed: bool) {
-        self.may_pledge |= is_pressed;
         if self.takes_snapshots {
             self.note_pressure(out, is_pressed);
             out.push(Action::Ring);

@@ -65,8 +65,9 @@ static void counts_signals(void) {
 
 /* Rank 1's buddy never hears of the sends, which say that no signal has come. */
 static void sends_before_a_signal(void) {
-    signal(SIGUSR1, count_signal), MPI_Barrier(WORLD);
-    if (rank == 1 && life == 0) stop_the_agent();
+    signal(SIGUSR1, count_signal), MPI_Barrier(WORLD), MPI_Barrier(WORLD);
+    if (rank == 0) raise_flag("outside");
+    if (rank == 1 && life == 0) await_flag("outside"), stop_the_agent();
     for (int step = 0, count; step < 5; step++) count = signals, MPI_Bcast(&count, 1, MPI_INT, 1, WORLD);
     if (rank == 0) raise_flag("ready");
     await_flag("go"), MPI_Barrier(WORLD);

@@ -46,7 +46,7 @@ fn a_forwarded_signal_is_handled_once_by_a_rank_that_moves() {
 #[test]
 fn a_signal_waits_until_a_rank_that_moves_has_repeated_what_it_had_sent() {
     let program = Builder::Dalsegno.build(&source("users/script.c")).with("sends_before_a_signal");
-    let run = program.start_in(cluster(3), "run -n 2 --spares 1");
+    let run = program.start_in(cluster(3), "run -n 2 --spares 1 --snapshots off");
     run.await_flag("ready");
     run.signal(Signal::USR1);
     signal_node(&run, 1, Signal::KILL);
