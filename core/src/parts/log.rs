@@ -37,6 +37,11 @@ pub trait Log {
     /// message, whose checksum up to there is `crc`.
     fn write(&mut self, to: Rank, envelope: &Envelope, offset: u64, crc: u32, bytes: &[u8]) -> Written;
 
+    /// How many bytes the next write may have, so that so many records can still share them.
+    fn room_beside(&self, _sharers: usize) -> usize {
+        usize::MAX
+    }
+
     /// As `write`, for the bytes of an `earlier` piece, which are not copied again. `None` if they cannot be shared.
     fn share(&mut self, _to: Rank, _envelope: &Envelope, _crc: u32, _earlier: Piece) -> Option<Written> {
         None

@@ -31,6 +31,12 @@ impl Fanout {
         at.map(|at| self.followers.remove(at).1).unwrap_or_default()
     }
 
+    /// How many have yet to have their turn.
+    #[inline]
+    pub(super) fn waiting(&self) -> usize {
+        self.followers.len()
+    }
+
     /// Those for which nothing is logged yet.
     pub(super) fn unserved(&self) -> impl Iterator<Item = Rank> {
         self.followers.iter().filter(|(_, pieces)| pieces.is_empty()).map(|&(to, _)| to)

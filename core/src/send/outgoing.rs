@@ -32,7 +32,8 @@ struct Outgoing {
     payload: View,
 }
 
-/// `is_choice` says that this send could as well have come after a background collective's.
+/// `is_choice` says that this send could as well have come after a background collective's. So could any after an order, while
+/// the rank has a window: an order that follows from this send must not be served before it is repeated.
 pub(crate) fn start_send(
     progress: &mut Progress<impl Parts>,
     payload: View,
@@ -45,7 +46,7 @@ pub(crate) fn start_send(
     if progress.pml.endpoint.host.has_mail() || progress.pml.endpoint.peers[to].outbound.throttle.is_full() {
         progress.turn()?;
     }
-    if is_choice {
+    if is_choice || progress.pml.matcher.expects_orders {
         progress.replay().note_choice();
     }
     let peer = &mut progress.pml.endpoint.peers[to];
@@ -400,7 +401,9 @@ fn write(
             Ok(pml.endpoint.log.as_mut().and_then(|log| (!log.reserve(least)).then_some(Wait::Storage)))
         })?;
     }
-    Ok(piece(log(progress)?.write(to, envelope, offset, crc, bytes)))
+    let (sharers, log) = (progress.pml.pusher.fanout.waiting(), log(progress)?);
+    let len = if sharers == 0 { bytes.len() } else { log.room_beside(sharers).clamp(least, bytes.len()) };
+    Ok(piece(log.write(to, envelope, offset, crc, &bytes[..len])))
 }
 
 fn is_pushed(progress: &Progress<impl Parts>, to: Rank, seq: Seq) -> bool {

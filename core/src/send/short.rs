@@ -39,6 +39,9 @@ pub(crate) fn try_push(
         }
         let Written { location, crc, .. } = log.write(to, &envelope, 0, 0, bytes);
         let call = SendCall { to, context, tag, len, synchronous: false };
+        if pml.matcher.expects_orders {
+            pml.endpoint.history.replay.note_choice();
+        }
         pml.endpoint.history.replay.record(Event::Send { call, digest: crc })?;
         let carried = pml.endpoint.history.replay.release(to, outbound.drops, peer.limits.longest_frame())?;
         log.commit();

@@ -154,6 +154,11 @@ impl Log for PayloadWriter {
         }
     }
 
+    #[inline]
+    fn room_beside(&self, sharers: usize) -> usize {
+        (self.memory.geometry.segment_size - self.committed).saturating_sub((1 + sharers) * record_size(0))
+    }
+
     fn share(&mut self, to: Rank, envelope: &Envelope, crc_before: u32, earlier: Piece) -> Option<Written> {
         let (Piece { offset, crc, location, .. }, len) = (earlier, earlier.len as usize);
         let (segment_size, origin) = (self.memory.geometry.segment_size, self.incarnation);

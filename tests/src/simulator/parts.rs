@@ -95,6 +95,10 @@ impl Log for Pausing<'_, PayloadWriter> {
         self.1.write(to, envelope, offset, crc, bytes)
     }
 
+    fn room_beside(&self, sharers: usize) -> usize {
+        self.1.room_beside(sharers)
+    }
+
     fn share(&mut self, to: Rank, envelope: &Envelope, crc: u32, earlier: Piece) -> Option<Written> {
         self.0.maybe_pause();
         let is_last = earlier.end() == envelope.len;

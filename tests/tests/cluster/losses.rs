@@ -58,6 +58,15 @@ fn determinants_that_the_buddy_never_had_are_gathered_from_the_survivors() {
 }
 
 #[test]
+fn an_order_is_not_served_before_the_lost_send_that_it_follows_from() {
+    let program = Builder::Dalsegno.build(&source("faults/early_order.c"));
+    let run = program.start_in(cluster(3), "run -n 4 --spares 1 --checkpoint-every never");
+    run.await_flag("received");
+    signal_node(&run, 0, Signal::KILL);
+    assert_recovered(&run.go_on().succeeded(), &[0], &[1, 1, 0, 0]);
+}
+
+#[test]
 fn a_rank_that_has_moved_is_replayed_alone_from_the_logs_of_all_nodes() {
     let run = cluster(3).start(&format!("run -n 4 --spares 1 --job-dir job --keep-all {FARM}"));
     await_words(&run, "stdout", "task   60", 1);

@@ -31,7 +31,7 @@ fn a_broadcast_is_logged_once_and_replayed_to_each_of_its_receivers() {
         let words = format!("run -n 5 --snapshots off --transport {transport}");
         let logged =
             recovered(case("hard_cases.c", "broadcasts").under(&words), 2).by_rank("logged_bytes")[0];
-        assert!((payloads..payloads * 5 / 4).contains(&logged), "{logged} for {payloads}");
+        assert!((payloads..payloads * 21 / 20).contains(&logged), "{logged} for {payloads}");
     }
 }
 
