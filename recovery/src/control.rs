@@ -25,6 +25,7 @@ const PULSE: usize = 184;
 const BUDDY_WAITS: usize = 192;
 const JOURNAL_BYTES: usize = 200;
 const CHANGES: usize = 208;
+const PIECES: usize = 216;
 const AWAY: usize = 256;
 const RESTARTS_SEEN: usize = 264;
 const DRILLED: usize = 272;
@@ -219,6 +220,16 @@ impl Control {
         let waited = wait();
         self.set(AWAITED, awaited);
         waited
+    }
+
+    /// How many pieces of large messages the rank has heard of.
+    pub fn pieces(&self) -> u64 {
+        self.get(PIECES)
+    }
+
+    #[inline]
+    pub fn count_piece(&self) {
+        self.set(PIECES, self.pieces() + 1);
     }
 
     /// Counts the polls that found nothing.

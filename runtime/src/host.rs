@@ -349,6 +349,10 @@ impl Host<AnyTransport> for RankHost {
         self.control.set_awaited(awaited);
     }
 
+    fn hears_piece(&mut self) {
+        self.control.count_piece();
+    }
+
     #[inline(always)]
     fn wants_snapshot(&self, consumed: u64) -> bool {
         let (now, review_at) = (self.volume(consumed), self.snapshots.trimming.review_at);

@@ -152,6 +152,9 @@ pub trait Host<T> {
     /// Comes before each `idle`, and with each poll that finds nothing.
     fn awaits(&mut self, _awaited: Awaited) {}
 
+    /// A piece of a large message has been offered or has come, which may reach no milestone for a long time.
+    fn hears_piece(&mut self) {}
+
     /// Whether the rank should take a snapshot, having consumed so much. Cheap enough for every call.
     fn wants_snapshot(&self, _consumed: u64) -> bool {
         false

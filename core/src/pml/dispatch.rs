@@ -67,6 +67,7 @@ impl<P: Parts> Inbox for Pml<P> {
 
     fn landed(&mut self, from: Rank, header: &Header, len: usize) -> Result<()> {
         if let Some(Frame::Data { seq, offset, crc, ends_fragment }) = self.open(from, header)? {
+            self.endpoint.host.hears_piece();
             if self.destination(from, header, len).is_some() {
                 pipeline::land(&mut self.endpoint, from, seq, offset, len, crc);
             }
@@ -110,6 +111,7 @@ impl<P: Parts> Pml<P> {
             Mail::Logged { sender, count } => self.puller().hear_logged(sender, count),
             Mail::Messages { sender, messages } => self.puller().pulled_messages(sender, messages)?,
             Mail::Body { sender, seq, origin, offset, crc, bytes } => {
+                self.endpoint.host.hears_piece();
                 pipeline::pulled_body(&mut self.endpoint, sender, seq, origin, offset, crc, &bytes)?;
             }
             Mail::Lost { sender, fetch } => self.puller().hear_lost(sender, fetch),
@@ -189,7 +191,10 @@ impl<P: Parts> Pml<P> {
                 }
                 return Ok(());
             }
-            Frame::Offer { seq, piece } => peer.inbound.offer(seq, header.sender(), piece),
+            Frame::Offer { seq, piece } => {
+                peer.inbound.offer(seq, header.sender(), piece);
+                self.endpoint.host.hears_piece();
+            }
             Frame::Clear { seq } => peer.outbound.clear(seq),
             Frame::Data { .. } => {
                 if let Some(place) = self.destination(from, header, payload.len()) {

@@ -24,6 +24,6 @@ impl Sampler {
         let has_polled = std::mem::replace(&mut self.pulse, control.pulse()) != self.pulse;
         self.since_poll = if has_polled { 0 } else { self.since_poll.saturating_add(1) };
         let awaited = control.awaited().filter(|wait| !wait.polling || self.since_poll < POLL_MEMORY);
-        Sample { counts: control.counts(), awaited, ..Sample::default() }
+        Sample { counts: control.counts(), pieces: control.pieces(), awaited, ..Sample::default() }
     }
 }

@@ -92,7 +92,8 @@ mod tests {
     use super::*;
     use crate::Counts;
 
-    const COMPUTING: Sample = Sample { counts: Counts::ZERO, awaited: None, stopped: false, log_full: false };
+    const COMPUTING: Sample =
+        Sample { counts: Counts::ZERO, awaited: None, stopped: false, log_full: false, pieces: 0 };
 
     fn waiting(kind: WaitKind, peer: Option<u32>) -> Sample {
         Sample {
@@ -116,6 +117,16 @@ mod tests {
         assert_eq!(alarms_after(3, Some(3), &chain), [Alarm::Hung(Rank(2))]);
         assert_eq!(alarms_after(2, Some(3), &chain), []);
         assert_eq!(alarms_after(100, None, &chain), []);
+    }
+
+    #[test]
+    fn a_transfer_that_moves_however_slowly_is_no_standstill() {
+        let (mut watch, wait) = (Watch::new(2, None), waiting(WaitKind::Message, None));
+        for period in 0..100 {
+            watch.handle_sample(Rank(0), wait);
+            watch.handle_sample(Rank(1), Sample { pieces: period / 30, ..wait });
+            assert_eq!(watch.alarms(), []);
+        }
     }
 
     #[test]

@@ -303,6 +303,8 @@ pub struct Sample {
     pub stopped: bool,
     /// Both of its log's budgets are used up.
     pub log_full: bool,
+    /// It changes while a large message is on its way, so a slow link is no standstill.
+    pub pieces: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

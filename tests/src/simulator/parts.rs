@@ -439,6 +439,10 @@ impl<T> Host<T> for FakeHost<'_> {
         self.control.set_awaited(awaited);
     }
 
+    fn hears_piece(&mut self) {
+        self.control.count_piece();
+    }
+
     fn busy(&mut self) {
         self.control.clear_awaited();
     }
