@@ -46,7 +46,12 @@ def disk(bench: Bench) -> Iterator[str]:
         options = f"--log {log} --checkpoint-every never"
         launch = Launch(DALSEGNO, "messages", ("ping-pong", length, 12), options=options)
         turns = [
-            (_direct_write_rate(1, 2 * MIB), _direct_write_rate(2, 8 * MIB), _busy_rate(bench), bench.run(launch))
+            (
+                _direct_write_rate(1, 2 * MIB),
+                _direct_write_rate(2, 8 * MIB),
+                _busy_rate(bench),
+                bench.run(launch),
+            )
             for _ in range(bench.repeats)
         ]
         ones, twos, busy, runs = zip(*turns, strict=True)
