@@ -22,11 +22,14 @@ impl<'a> GpuCount<'a> {
         let on_the_line = OPTIONS.into_iter().find(|name| words.is_on_the_line(name));
         let stands = |text: String| !is_by_task || text.eq_ignore_ascii_case("none");
         let of_variable = OPTIONS.into_iter().find(|name| words.text(name).is_some_and(stands));
-        let Some(option) = on_the_line.or(of_variable) else { return Ok(None) };
+        on_the_line.or(of_variable).map(|option| Self::of(words, option)).transpose()
+    }
+
+    fn of(words: &'a Words, option: &'static str) -> Result<Self> {
         let text = words.text(option).unwrap_or_default();
         let count = if option == "gres" { in_gres(&text) } else { sum_of_types(&text) };
         let count = count.ok_or_else(|| words.wrong(option, format_args!("{text} cannot be honoured")))?;
-        Ok(Some(Self { words, option, count }))
+        Ok(Self { words, option, count })
     }
 
     /// Whether it only repeats what the job has on its nodes. An exclusive job may have more than its variables say.
@@ -44,7 +47,9 @@ impl<'a> GpuCount<'a> {
 
     /// The tasks that `--gpus` stands for if each has so many.
     pub fn tasks_with(self, each: usize) -> Result<Option<usize>> {
-        if self.option != "gpus" || self.is_zero() {
+        if self.option != "gpus" && !self.is_zero() && self.words.is_on_the_line("gpus") {
+            return Self::of(self.words, "gpus")?.tasks_with(each);
+        } else if self.option != "gpus" || self.is_zero() {
             return Ok(None);
         }
         if !self.count.is_multiple_of(each) {

@@ -8,12 +8,13 @@ use super::words::Words;
 use super::{binding, resources};
 use crate::options::slurm;
 
-const VERBATIM: [(&str, &str); 8] = [
+const VERBATIM: [(&str, &str); 9] = [
     ("cpus-per-gpu", "SLURM_CPUS_PER_GPU"),
     ("gpus", "SLURM_GPUS"),
     ("gpus-per-node", "SLURM_GPUS_PER_NODE"),
     ("job-name", "SLURM_JOB_NAME"),
     ("ntasks-per-core", "SLURM_NTASKS_PER_CORE"),
+    ("ntasks-per-gpu", "SLURM_NTASKS_PER_TRES"),
     ("ntasks-per-node", "SLURM_NTASKS_PER_NODE"),
     ("ntasks-per-socket", "SLURM_NTASKS_PER_SOCKET"),
     ("threads-per-core", "SLURM_THREADS_PER_CORE"),

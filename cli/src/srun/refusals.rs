@@ -56,7 +56,14 @@ pub fn check(words: &Words) -> Result<()> {
 fn check_rivals(words: &Words) -> Result<()> {
     let listed =
         LISTED.into_iter().filter(|(_, list, part)| words.text(list).is_some_and(|text| text.contains(part)));
-    let mut pairs = RIVALS.into_iter().chain(listed.map(|(one, list, _)| (one, list)));
+    let by_value = [
+        (words.has("whole") && super::is_exclusive(words)).then_some(("exclusive", "whole")),
+        words.text("nodes").filter(|nodes| nodes.contains('-')).map(|_| ("ntasks-per-gpu", "nodes")),
+    ];
+    let mut pairs = RIVALS
+        .into_iter()
+        .chain(listed.map(|(one, list, _)| (one, list)))
+        .chain(by_value.into_iter().flatten());
     match pairs.find(|(one, other)| words.is_on_the_line(one) && words.is_on_the_line(other)) {
         Some((one, other)) => Err(words.wrong(one, format_args!("it does not go with --{other}"))),
         None => Ok(()),

@@ -37,7 +37,7 @@ pub const HONOURED: &[Row] = &[
     ("mem-per-cpu", None, Value::Needed, &[]),
     ("gpus", Some(b'G'), Value::Needed, &["SLURM_GPUS"]),
     ("gpus-per-node", None, Value::Needed, &["SLURM_GPUS_PER_NODE"]),
-    ("gres", None, Value::Needed, &["SLURM_STEP_GRES", "SLURM_GRES"]),
+    ("gres", None, Value::Needed, &["SLURM_GRES", "SLURM_STEP_GRES"]),
     ("gpus-per-task", None, Value::Needed, &["SLURM_GPUS_PER_TASK"]),
     ("ntasks-per-gpu", None, Value::Needed, &["SLURM_NTASKS_PER_GPU"]),
     ("gpu-bind", None, Value::Needed, &["SLURM_GPU_BIND"]),
