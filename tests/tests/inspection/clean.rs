@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use dalsegno_tests::mpi::output_of;
-use dalsegno_tests::nodes::{cluster, signal_node};
+use dalsegno_tests::nodes::cluster;
 use dalsegno_tests::{Started, await_that};
 use rustix::process::Signal;
 
@@ -56,19 +56,18 @@ fn nothing_is_removed_if_one_of_the_folders_is_no_jobs_or_its_job_runs() {
 }
 
 #[test]
-fn a_folder_stays_while_an_agent_outlives_its_command_and_then_goes_with_the_undo_log() {
-    let run = start(cluster(2), "--lease 60s");
-    signal_node(&run, 1, Signal::STOP);
-    let agent = dalsegno_tests::nodes::agents(&run.sandbox, 1)[0];
+fn a_folder_stays_while_only_an_agent_holds_it_and_then_goes_with_the_undo_log() {
+    let run = start(cluster(2), "");
+    // So it is on the other nodes.
+    std::fs::remove_file(run.sandbox.path("job/job-lock")).unwrap();
+    look(&run.sandbox, "clean", "").failed(2, "is still running");
     run.signal(Signal::KILL);
     let sandbox = run.finish().sandbox;
-    look(&sandbox, "clean", "").failed(2, "is still running");
     let hidden = || {
         let names = sandbox.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name());
         names.filter(|name| name.to_str().unwrap().starts_with(".dalsegno-undo-")).count()
     };
     assert_eq!(hidden(), 1);
-    rustix::process::kill_process(agent, Signal::KILL).unwrap();
     await_that("the agents have ended", || look(&sandbox, "clean", "").code == Some(0));
     assert_eq!((hidden(), sandbox.path("job").exists()), (0, false));
 }
