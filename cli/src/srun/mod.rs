@@ -125,14 +125,15 @@ fn is_exclusive(words: &Words) -> bool {
 /// Waits, as srun does, until the allocation's other steps leave room. `alone` is its layout without them.
 fn admit(words: &Words, request: &Request, alone: Layout) -> Admitted {
     let job = slurm::variable("SLURM_JOB_ID").unwrap_or_default();
+    let overlaps = words.has("overlap") && !words.is_on_the_line("exclusive");
     let look = || {
         let turn = Turn::take(&job)?;
         let taken = turn.taken()?;
         let beside = request.lay_out(&taken).ok();
-        let overlapping = || words.has("overlap").then(|| alone.clone());
+        let overlapping = || overlaps.then(|| alone.clone());
         let Some(layout) = beside.or_else(overlapping) else { return Ok(None) };
         let has_neighbours = layout.hosts.iter().any(|host| taken.contains_key(&host.name));
-        let claim = turn.claim(&if words.has("overlap") { Taken::new() } else { layout.takes.clone() })?;
+        let claim = turn.claim(&if overlaps { Taken::new() } else { layout.takes.clone() })?;
         std::io::Result::Ok(Some(Admitted { layout, has_neighbours, _claim: Some(claim) }))
     };
     let mut has_waited = false;

@@ -660,7 +660,7 @@ fn steps_side_by_side_are_kept_apart() {
         step most -n1 -c3; started most
         step rest -n1 --exact; started rest
         step killed -n1 -c2; killed=$!; started killed
-        step late -N1 -n1; started late.err
+        SLURM_OVERLAP=1 step late -N1 -n1 -c3 --exclusive; started late.err
         step overlapping -n1 --overlap -r1; started overlapping
         [ ! -e late ] && kill -KILL $killed && started late && touch go; wait"#;
     let hold = "echo ${SLURM_STEP_NODELIST#127.0.0.} >$1; until [ -e go ]; do sleep 0.02; done";
