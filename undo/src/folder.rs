@@ -6,7 +6,7 @@ use rustix::fs::OFlags;
 
 use crate::error::{OnFile, Result};
 use crate::file::{self, children};
-use crate::volume::{ALIVE, SEGMENT, SYNCED, Volume};
+use crate::volume::{ALIVE, SYNCED, Volume, is_segment};
 use crate::{outage, stash};
 
 /// How the name begins of each folder that a job keeps among the user's files. Its processes are not shown those.
@@ -41,8 +41,8 @@ impl Folder {
         let tend = |path: PathBuf| {
             let version = file::Status::at(&path).ok()??.version;
             // On a server, the other files are synced as they are written.
-            let is_segment = path.extension().is_some_and(|ending| ending == SEGMENT);
-            if version.len > 0 && version.modified.saturating_add(if is_segment { slack } else { 0 }) >= since
+            if version.len > 0
+                && version.modified.saturating_add(if is_segment(&path) { slack } else { 0 }) >= since
             {
                 // What cannot be synced is still in memory, where a rollback finds it.
                 let _ = file::open(&path, OFlags::RDWR).and_then(rustix::fs::fdatasync);
@@ -63,9 +63,7 @@ impl Folder {
             let folder = self.volume(host).block(block);
             let files = children(&folder);
             // Records from before such a loss stay as they are until the files have been put back.
-            if !files.iter().any(|path| {
-                path.extension().is_some_and(|ending| ending == SEGMENT) && outage::has_struck(path)
-            }) {
+            if !files.iter().any(|path| is_segment(path) && outage::has_struck(path)) {
                 note_alive(&folder);
                 if files.iter().filter(|path| file::sync_data(path).is_err()).count() == 0 {
                     let _ = file::create(&folder.join(SYNCED));

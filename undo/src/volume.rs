@@ -32,6 +32,10 @@ const BASE: &str = "base";
 const BLOCK: &str = "block-";
 const CLAIM: &str = "claim-";
 
+pub(crate) fn is_segment(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == SEGMENT)
+}
+
 #[derive(Clone, Debug)]
 pub struct Volume {
     pub(crate) path: PathBuf,
@@ -170,7 +174,7 @@ impl Volume {
     pub(crate) fn segments_of(&self, block: usize) -> Result<Vec<(PathBuf, Vec<Entry>)>> {
         let mut segments = Vec::new();
         for path in children(&self.block(block)) {
-            if path.extension().is_some_and(|ending| ending == SEGMENT) {
+            if is_segment(&path) {
                 // A record that was torn by its writer is whole by the time that has been noticed.
                 match segment::read(&path).or_else(|_| segment::read(&path)) {
                     Err(_) if !path.exists() => {}
@@ -197,8 +201,7 @@ impl Volume {
             for found in std::fs::read_dir(&block).on_file("list", &block)? {
                 let path = found.on_file("list", &block)?.path();
                 let name = StoredPath::from(path.strip_prefix(&self.path).unwrap_or(&path));
-                if path.extension().is_some_and(|ending| ending == SEGMENT) && !base.absorbed.contains(&name)
-                {
+                if is_segment(&path) && !base.absorbed.contains(&name) {
                     match segment::read(&path) {
                         Err(_) if !at_rest => return Ok(Vec::new()),
                         read => segments.push(read.map(|(entries, is_closed)| (name, entries, is_closed))?),

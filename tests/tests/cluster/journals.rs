@@ -20,6 +20,15 @@ fn clock_readings_from_before_the_join_follow_a_rank_to_another_node_and_into_a_
     assert_eq!([&report["whole_job_rollbacks"], &report["divergences"]], [0, 0]);
 }
 
+/// Kills rank 1's node, and lets the job end.
+fn assert_one_signal_each_after_a_loss(run: Started) {
+    signal_node(&run, 1, Signal::KILL);
+    await_words(&run, "stderr", "rank 1 is back", 1);
+    let run = run.go_on().succeeded();
+    assert_recovered(&run, &[1], &[0, 1]);
+    assert_eq!(run.stdout.matches("1 signals").count(), 2, "{}", run.stdout);
+}
+
 #[test]
 fn a_forwarded_signal_is_handled_once_by_a_rank_that_moves() {
     for comes_first in [true, false] {
@@ -35,11 +44,7 @@ fn a_forwarded_signal_is_handled_once_by_a_rank_that_moves() {
             signal_node(&run, 1, Signal::STOP);
             run.signal(Signal::USR1);
         }
-        signal_node(&run, 1, Signal::KILL);
-        await_words(&run, "stderr", "rank 1 is back", 1);
-        let run = run.go_on().succeeded();
-        assert_recovered(&run, &[1], &[0, 1]);
-        assert_eq!(run.stdout.matches("1 signals").count(), 2, "{}", run.stdout);
+        assert_one_signal_each_after_a_loss(run);
     }
 }
 
@@ -49,11 +54,7 @@ fn a_signal_waits_until_a_rank_that_moves_has_repeated_what_it_had_sent() {
     let run = program.start_in(cluster(3), "run -n 2 --spares 1 --snapshots off");
     run.await_flag("ready");
     run.signal(Signal::USR1);
-    signal_node(&run, 1, Signal::KILL);
-    await_words(&run, "stderr", "rank 1 is back", 1);
-    let run = run.go_on().succeeded();
-    assert_recovered(&run, &[1], &[0, 1]);
-    assert_eq!(run.stdout.matches("1 signals").count(), 2, "{}", run.stdout);
+    assert_one_signal_each_after_a_loss(run);
 }
 
 #[test]
