@@ -16,6 +16,9 @@ set -u
 export SBATCH_NO_KILL=1
 export DALSEGNO_SHARED_DIR="${DALSEGNO_SHARED_DIR:-$PWD/dalsegno-job-$SLURM_JOB_ID}"
 export DALSEGNO_STOP_SIGNAL=USR1
+# One task of an array has the whole array's number, by which all its tasks would be requeued.
+job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+job=${job:-$SLURM_JOB_ID}
 
 if [ -e "$DALSEGNO_SHARED_DIR/job-description" ]; then
     set -- resume "$DALSEGNO_SHARED_DIR"
@@ -34,9 +37,9 @@ if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
         --gres=none --export=ALL \
         --no-kill --wait=0 --kill-on-bad-exit=0 --mpi=none --input=none --output=/dev/null sh -c "
         while sleep 20; do
-            nodes=\$(squeue --noheader --jobs=$SLURM_JOB_ID --states=running --format=%N)
+            nodes=\$(squeue --noheader --jobs=$job --states=running --format=%N)
             hosts=\$(scontrol show hostnames \"\$nodes\") && [ -n \"\$nodes\" ] || continue
-            echo \"\$hosts\" | grep -qxF $SLURMD_NODENAME || scontrol requeue $SLURM_JOB_ID
+            echo \"\$hosts\" | grep -qxF $SLURMD_NODENAME || scontrol requeue $job
         done" 2>/dev/null &
 fi
 
@@ -52,6 +55,6 @@ while [ -n "$signalled" ]; do
 done
 
 if [ "$status" -eq 75 ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    scontrol requeue "$job"
 fi
 exit "$status"

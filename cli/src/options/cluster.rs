@@ -1,5 +1,6 @@
 //! Which nodes a job takes, and how its ranks are spread over them.
 
+use dalsegno_launcher::cluster::slurm::{is_on_the_submit_host, own_node};
 use dalsegno_launcher::cluster::{Cluster, Launcher, Remote, is_this_machine};
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_recovery::protocol::Blocks;
@@ -38,10 +39,8 @@ pub fn arrange(options: &Options, ranks: usize) -> Result<Cluster> {
             "{ranks} ranks are too many: a node takes at most {MAX_RANKS_ON_A_NODE}"
         )));
     }
-    let is_here = |name: &str| {
-        is_this_machine(name) || (slurm && std::env::var("SLURMD_NODENAME").is_ok_and(|node| node == name))
-    };
-    if hosts.len() == 1 && is_here(&hosts[0].name) {
+    let is_here = |name: &str| is_this_machine(name) || (slurm && own_node().as_deref() == Some(name));
+    if hosts.len() == 1 && is_here(&hosts[0].name) && !(slurm && is_on_the_submit_host()) {
         hosts.clear();
     }
     let command = Some(options.ssh_command.clone());

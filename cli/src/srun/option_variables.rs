@@ -28,7 +28,9 @@ const USUAL_LOG_LEVEL: usize = 3;
 /// `cpus` are those that each task has asked for.
 pub fn all(words: &Words, cpus: Option<usize>, distribution: String, is_bound: bool) -> Result<Variables> {
     let has_one_thread = binding::hint(words).is_some_and(|hint| hint != "multithread");
-    let level = USUAL_LOG_LEVEL + words.verbosity - usize::from(words.has("quiet"));
+    let inherited: u8 = slurm::variable("SLURM_DEBUG").and_then(|level| level.parse().ok()).unwrap_or(0);
+    let verbosity = if words.verbosity > 0 { words.verbosity } else { inherited.into() };
+    let level = USUAL_LOG_LEVEL + verbosity - usize::from(words.has("quiet"));
     let derived = [
         ("SLURM_CPUS_PER_TASK", cpus.map(|cpus| cpus.to_string())),
         ("SLURM_DISTRIBUTION", Some(distribution)),

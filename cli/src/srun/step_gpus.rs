@@ -42,7 +42,8 @@ impl<'a> StepGpus<'a> {
         gpus.asked = GpuCount::read(words, is_by_task)?;
         gpus.tasks_per_gpu = words.count("ntasks-per-gpu")?.filter(|_| !is_by_task);
         let decides_places = is_by_task && (is_exact || allocation.len() > 1);
-        if gpus.asked.is_some() || decides_places || words.has("cpus-per-gpu") {
+        if gpus.asked.is_some() || gpus.tasks_per_gpu.is_some() || decides_places || words.has("cpus-per-gpu")
+        {
             gpus.of_job = of_job(allocation)?;
         }
         gpus.count = gpus.asked.filter(|count| !count.is_needless(&gpus.of_job_on(allocation)));
@@ -102,7 +103,15 @@ impl<'a> StepGpus<'a> {
         let counts: Vec<_> = match (self.count, self.per_task) {
             (Some(count), _) => count.on_each(&of_job)?,
             (None, Some(each)) => ranks.clone().map(|ranks| ranks * each).collect(),
-            (None, None) => return Ok(Assignment { places: Vec::new(), binding: as_asked }),
+            (None, None) => {
+                let mut needs = self.on_each(hosts)?.into_iter().zip(&of_job);
+                return match needs.find(|&(needed, &all)| needed > all && self.tasks_per_gpu.is_some()) {
+                    Some((needed, all)) => Err(Failure::usage(format!(
+                        "--ntasks-per-gpu: a node's tasks need {needed} GPUs, and the job has {all} there"
+                    ))),
+                    None => Ok(Assignment { places: Vec::new(), binding: as_asked }),
+                };
+            }
         };
         let neighbours: Vec<_> = hosts.iter().filter_map(|host| taken.get(&host.name)).collect();
         let is_free = |place: &usize| !neighbours.iter().any(|its| its.gpus.contains(place));

@@ -87,7 +87,7 @@ pub const REFUSED: &str = "accel-bind acctg-freq async autocomplete bb bbf bcast
 
 /// Each would change a step, as the option that it stands for does. srun's other variables concern only the allocation,
 /// or the accounting and the network of the agents' steps, which inherit them.
-pub const REFUSED_VARIABLES: [(&str, &str); 17] = [
+pub const REFUSED_VARIABLES: [(&str, &str); 18] = [
     ("SLURM_BCAST", "bcast"),
     ("SLURM_CONSTRAINT", "constraint"),
     ("SLURM_CPU_FREQ_REQ", "cpu-freq"),
@@ -105,6 +105,7 @@ pub const REFUSED_VARIABLES: [(&str, &str); 17] = [
     ("SRUN_CONTAINER", "container"),
     ("SRUN_CONTAINER_ID", "container-id"),
     ("SRUN_CONTAINER_TYPE", "container-type"),
+    ("SRUN_RUNTIME", "runtime"),
 ];
 
 pub fn rows() -> impl Iterator<Item = &'static Row> {

@@ -1,4 +1,4 @@
-//! A step that only listens for Slurm's signals. Where Slurm tracks processes by cgroups, it signals the batch script and
+//! A step that only listens for Slurm's signals. Where Slurm tracks processes by cgroups, by default it signals the batch script and
 //! each step's own tasks, and none of their children. So neither this command nor a rank would hear of `scancel`, a time limit
 //! or `sbatch --signal`.
 
@@ -25,7 +25,7 @@ pub(crate) fn start(cluster: &Cluster) {
     // Each of a step's many separate runs would start one.
     let is_a_task = slurm::is_in_a_step() && std::env::var_os("SLURM_PTY_PORT").is_none();
     let of_an_agent = cluster.remote.iter().find(|remote| remote.launcher == Launcher::Slurm);
-    let node = std::env::var("SLURMD_NODENAME").ok().or(of_an_agent.map(|remote| remote.hosts[0].clone()));
+    let node = slurm::own_node().or(of_an_agent.map(|remote| remote.hosts[0].clone()));
     if let Some(node) = node.filter(|_| slurm::is_allocated() && !is_a_task) {
         STARTED.call_once(|| {
             listen(&node, cluster.remote.is_none()).unwrap_or_else(|cause| {

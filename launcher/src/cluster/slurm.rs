@@ -79,6 +79,16 @@ pub fn is_allocated() -> bool {
     ["SLURM_JOB_NODELIST", "SLURM_JOB_ID"].iter().all(|name| std::env::var_os(name).is_some())
 }
 
+/// Slurm's name for this node, in a batch script or a step.
+pub fn own_node() -> Option<String> {
+    std::env::var("SLURMD_NODENAME").ok()
+}
+
+/// salloc's shell has none of the job's cores or GPUs, even on one of the job's nodes.
+pub fn is_on_the_submit_host() -> bool {
+    own_node().is_none() && std::env::var_os("SLURM_SUBMIT_HOST").is_some()
+}
+
 /// Whether srun has started this process, or an ancestor. A batch script and salloc's shell may have a step's number too, but
 /// their variables describe the job.
 pub fn is_in_a_step() -> bool {
@@ -100,7 +110,7 @@ pub(crate) fn variables(cluster: &Cluster) -> Vec<(OsString, OsString)> {
         if run.len() > 1 { format!("{}(x{})", run[0], run.len()) } else { run[0].to_string() }
     };
     let layout = sizes.chunk_by(usize::eq).map(run).collect::<Vec<_>>().join(",");
-    let here = || std::env::var("SLURMD_NODENAME").or_else(|_| std::env::var("SLURM_JOB_NODELIST"));
+    let here = || own_node().or_else(|| std::env::var("SLURM_JOB_NODELIST").ok());
     let nodes = cluster
         .remote
         .as_ref()

@@ -102,6 +102,19 @@ fn tasks_have_the_places_the_gpus_and_the_input_that_srun_gives_them() {
     });
 }
 
+#[test]
+fn sallocs_shell_on_the_jobs_own_node_starts_a_step_there() {
+    on_a_cluster(|| {
+        let show = "'echo $SLURM_PROCID $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES'";
+        let seen = |launcher: &Path| {
+            let step = format!("{} srun -n2 --gpus-per-task=1 sh -c {show}", launcher.display());
+            let line = format!("SLURM_CONF=/run/cluster/slurm.conf salloc -w n1 -n2 --gres=gpu:2 {step}");
+            sandbox().start_program("ssh", ["n1", &line]).finish().succeeded().sorted_lines().join("/")
+        };
+        assert_eq!([Path::new(""), &binary("dalsegno-under-test")].map(seen), ["0 n1 0/1 n1 1"; 2]);
+    });
+}
+
 /// Each has 512 MiB for its agent and 64 for its one rank, and 8 for the log.
 #[test]
 fn the_agents_steps_are_limited_to_the_steps_memory() {

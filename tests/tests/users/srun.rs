@@ -429,6 +429,7 @@ fn each_task_gets_its_own_gpus() {
     ];
     check(run, &cases);
     run("", "--gpus-per-task=2").failed(125, "that takes 5, and the node has 4");
+    run("GPUS_ON_NODE=2", "--ntasks-per-gpu=1").failed(2, "tasks need 3 GPUs, and the job has 2 there");
 }
 
 #[test]
@@ -599,6 +600,16 @@ fn the_watchers_of_a_requeued_job_ask_for_no_gpus() {
     let asked = run.finish().succeeded().sandbox.read("step.asked");
     assert!(asked.contains("--gres=none --export=ALL") && asked.contains("SLURM_JOB_ID=128"), "{asked}");
     assert!(!asked.contains("GPU"), "{asked}");
+}
+
+#[test]
+fn a_task_of_an_array_requeues_only_itself() {
+    let script = r#"dalsegno() { return 75; }; scontrol() { echo "$@"; }; . "$0""#;
+    for (variables, job) in [("", "128"), ("ARRAY_JOB_ID=128 ARRAY_TASK_ID=9", "128_9")] {
+        let sandbox = with(with(allocation(), "JOB_NUM_NODES=1"), variables);
+        let run = sandbox.start_program("sh", ["-c".into(), script.into(), project("deploy/requeue.sbatch")]);
+        assert_eq!(run.finish().failed(75, "").stdout, format!("requeue {job}\n"));
+    }
 }
 
 #[test]
