@@ -1,5 +1,7 @@
 //! Replicas of jobs whose logs are under pressure, which leave out what the receivers have consumed.
 
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
 use crate::*;
 
 /// Each block has two ranks, so half of the messages stay within one.
@@ -27,6 +29,24 @@ fn most_payloads_never_go_to_the_buddy() {
         replicated > 0 && replicated.saturating_sub(images) < logged / 2,
         "{replicated} of {logged}, {images}"
     );
+}
+
+#[test]
+fn only_the_replicas_connections_are_marked_as_bulk() {
+    let run = start_heavy(2, "-n 4");
+    let marks = |process: Pid| -> Vec<u8> {
+        let handle = pidfd_open(process, PidfdFlags::empty()).unwrap();
+        let numbers = std::fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).unwrap().flatten();
+        let numbers = numbers.map(|entry| entry.file_name().to_str().unwrap().parse().unwrap());
+        let sockets = numbers.flat_map(|number| pidfd_getfd(&handle, number, PidfdGetfdFlags::empty()));
+        sockets.flat_map(rustix::net::sockopt::ip_tos).collect()
+    };
+    let rank = run.sandbox.processes(1)[0];
+    let agent = dalsegno_os::family::parent(rank).unwrap();
+    await_that("the agent has a connection with the mark", || marks(agent).contains(&libc::IPTOS_THROUGHPUT));
+    assert!(marks(agent).contains(&0), "carries and pulls go first too");
+    assert_eq!(BTreeSet::from_iter(marks(rank)), [0].into());
+    stop(run);
 }
 
 #[test]
