@@ -24,17 +24,19 @@ def beside_their_own(bench: Bench, shrink: int) -> Iterator[str]:
         "Quantum ESPRESSO, 8 atoms": Launch(OPEN_MPI, "/usr/bin/pw.x", ("-in", PROGRAMS / "silicon.in")),
         "GROMACS, 1,400 atoms": Launch(OPEN_MPI, "/usr/bin/gmx_mpi", gromacs),
     }
-    columns = ["application", "its MPI", DALSEGNO, "its own", "ratio", "target", "unlogged", "to disk"]
-    yield heading("Applications on 2 ranks, whole jobs in s", columns)
+    columns = ["application", "its MPI", DALSEGNO, "its own", "ratio", "target", "unlogged", "own again"]
+    yield heading("Applications on 2 ranks, whole jobs in s", [*columns, "to disk"])
     for name, launch in launches.items():
         own = replace(launch, bind_to="core", folder=work)
         protected = replace(own, mpi=DALSEGNO)
-        turns = [protected, own, replace(protected, options="--log off")]
-        ours, theirs, unlogged = bench.take_turns(turns, prepare=lambda: _empty(work))
+        turns = [protected, own, replace(protected, options="--log off"), own]
+        ours, theirs, unlogged, again = bench.take_turns(turns, prepare=lambda: _empty(work))
         times = (Figure.of(map(wall_time, runs)) for runs in (ours, theirs))
         share = verdict(ratio(wall_time, ours, theirs).median, TARGET)
         bound = ratio(wall_time, unlogged, theirs).median
-        yield row(name, own.mpi, *times, share, TARGET, f"{bound:.2f}", to_disk(ours))
+        noise = ratio(wall_time, again, theirs)
+        spread = f"{noise.low:.2f} to {noise.high:.2f}"
+        yield row(name, own.mpi, *times, share, TARGET, f"{bound:.2f}", spread, to_disk(ours))
 
 
 def _empty(folder: Path) -> None:

@@ -7,7 +7,8 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
-from statistics import fmean
+from math import hypot, sqrt
+from statistics import fmean, stdev
 
 from .figures import heading, number, row
 from .mpis import DALSEGNO, TIME_LIMIT, Bench
@@ -15,6 +16,7 @@ from .plots import plot_costs
 
 GIGABITS = (1, 10, 25)
 BITS = 8 * (16 << 20)
+FRAGMENT = 512 << 10
 # On the link of 10 Gb/s.
 TARGET = 0.1
 MODES = ("unlogged_off_us", "unlogged_on_us", "pipeline_off_us", "pipeline_on_us")
@@ -25,25 +27,33 @@ SHAPE = (
 
 def link(bench: Bench) -> Iterator[str]:
     modes = ["unlogged off", "unlogged on", "logged off", "logged on"]
-    yield heading("16 MiB over a shaped link, means in µs", ["Gb/s", "log", *modes, "exposed", "target"])
+    columns = ["Gb/s", "log", *modes, "exposed", "target", "one fragment"]
+    yield heading("16 MiB over a shaped link, means in µs", columns)
     costs = {}
     for rate in GIGABITS:
-        for log, means in _measure(bench, rate).items():
-            unlogged_off, unlogged_on, off, on = means
+        measured = _measure(bench, rate)
+        for log in ("buffered", "direct"):
+            samples = measured[log, BITS // 8]
+            unlogged_off, unlogged_on, off, on = means = [fmean(mode) for mode in samples]
             if min(means) < 0.95 * BITS / rate / 1000:
                 raise SystemExit(f"some messages did not cross the link of {rate} Gb/s: {means}")
             costs[f"{rate} Gb/s\n{log}"] = (off - unlogged_off, on - unlogged_on)
             share = (on - unlogged_on) / (off - unlogged_off)
-            exposed = f"**{share:.0%}**" if rate == 10 and share > TARGET else f"{share:.0%}"
-            yield row(rate, log, *map(number, means), exposed, f"{TARGET:.0%}" if rate == 10 else "")
+            error = hypot(*(stdev(mode) / sqrt(len(mode)) for mode in samples[1::2])) / (off - unlogged_off)
+            exposed = f"**{share:.1%}**" if rate == 10 and share > TARGET else f"{share:.1%}"
+            # Nothing can move before the first fragment is logged, or be checked before the last has come.
+            alone, logged = map(fmean, measured[log, FRAGMENT][1::2])
+            bound = f"{(logged - alone) / (off - unlogged_off):.1%}"
+            target = f"{TARGET:.0%}" if rate == 10 else ""
+            yield row(rate, log, *map(number, means), f"{exposed} ±{error:.1%}", target, bound)
     plot_costs(bench.folder / "shaped.svg", costs)
 
 
-def _measure(bench: Bench, rate: int) -> dict[str, list[float]]:
-    """For each kind of log, the mean of each mode."""
+def _measure(bench: Bench, rate: int) -> dict[tuple[str, int], list[list[float]]]:
+    """For each kind of log and each size, the samples of each mode."""
     path, as_root = bench.folder / "overhead.json", ["--map-root-user"] if os.geteuid() else []
     samples = 3 * bench.repeats if rate == 1 else 12 * bench.repeats
-    options = f"bench overhead --transport tcp --sizes 16MiB --samples {samples} --json"
+    options = f"bench overhead --transport tcp --sizes {FRAGMENT},16MiB --samples {samples} --json"
     command = [str(bench.builds[DALSEGNO]), *options.split(), str(path)]
     subprocess.run(
         ["unshare", *as_root, "--net", "sh", "-c", SHAPE, str(rate), *command],
@@ -53,4 +63,4 @@ def _measure(bench: Bench, rate: int) -> dict[str, list[float]]:
         check=True,
     )
     results = json.loads(path.read_text())["results"]
-    return {result["log"]: [fmean(result["samples"][mode]) for mode in MODES] for result in results}
+    return {(its["log"], its["bytes"]): [its["samples"][mode] for mode in MODES] for its in results}
