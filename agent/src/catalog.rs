@@ -18,7 +18,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use dalsegno_core::{Incarnation, Rank, Seq};
+use dalsegno_core::{Algorithms, Incarnation, Rank, Seq};
 use dalsegno_logging::{Cursor, DiskSpan, EventArchive, Geometry, LOG_FORMAT, LogError, SpanIndex};
 use dalsegno_recovery::checkpoint::Record;
 use dalsegno_recovery::{Life, codec};
@@ -30,7 +30,7 @@ use crate::error::During;
 use crate::{AgentConfig, AgentError, Result};
 
 /// Changes whenever a key or a value does.
-const CATALOG_FORMAT: u32 = 1;
+const CATALOG_FORMAT: u32 = 2;
 
 #[derive(Clone)]
 pub(crate) struct Catalog {
@@ -46,6 +46,8 @@ pub(crate) struct JobRecord {
     pub geometry: Geometry,
     pub reach: Reach,
     pub early_completion: bool,
+    /// Format 1 ends before this.
+    pub algorithms: Algorithms,
 }
 
 /// Where a rank's logs end.
@@ -82,6 +84,7 @@ impl Catalog {
             geometry,
             reach: config.reach(uses_verbs),
             early_completion: config.early_completion,
+            algorithms: config.algorithms,
         };
         let written = self.db.put(key(b'j', &[]), self.encode(&job)?);
         written.map_err(io::Error::other).on_file("write", self.db.path())

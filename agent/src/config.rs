@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use dalsegno_core::{Incarnation, Limits, Rank};
+use dalsegno_core::{Algorithms, Incarnation, Limits, Rank};
 use dalsegno_logging::{Geometry, Storage, checkpoint_file};
 use dalsegno_os::Secret;
 use dalsegno_recovery::agent::Outbox;
@@ -35,6 +35,7 @@ pub struct AgentConfig {
     pub memory: Option<Limits>,
     pub network: Option<NetworkConfig>,
     pub early_completion: bool,
+    pub algorithms: Algorithms,
     pub ignores_payloads: bool,
     /// Whether the node runs another block too.
     pub is_crowded: bool,

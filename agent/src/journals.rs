@@ -11,7 +11,7 @@ use std::time::Duration;
 use dalsegno_logging::{EVENT_SIZE, Records, decode_event};
 use dalsegno_os::{Extent, SharedFile, socket};
 use dalsegno_recovery::Board;
-use dalsegno_recovery::enrolment::{Answer, CandidateId, Enrolment, Question, Role};
+use dalsegno_recovery::enrolment::{Answer, CandidateId, Enrolment, Failure, Question, Role};
 use dalsegno_recovery::link::VERSION;
 use dalsegno_recovery::undo::UndoSettings;
 use rustix::fs::MemfdFlags;
@@ -84,7 +84,11 @@ impl SharedBoard {
 }
 
 pub(crate) fn hear(link: &mut Connection) -> Option<Question> {
-    link.wait_for(PATIENCE)
+    let mut question = link.wait_for(PATIENCE)?;
+    if let Question::Failed(Failure::Diverged(how)) = &mut question {
+        crate::divergence::explain(how);
+    }
+    Some(question)
 }
 
 impl Journals {

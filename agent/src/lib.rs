@@ -15,6 +15,7 @@ mod catalog;
 mod config;
 mod connection;
 mod dialler;
+mod divergence;
 mod early_clocks;
 mod error;
 mod feed;

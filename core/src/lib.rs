@@ -46,7 +46,7 @@ mod view;
 mod wire;
 
 pub use agreement::Communicators;
-pub use collective::{Combine, Elementwise, NoCombine, Persistent, Plan};
+pub use collective::{Algorithms, Combine, Elementwise, NoCombine, Persistent, Plan};
 use communicator::Contexts;
 pub use communicator::Group;
 pub use dalsegno_checksum::{checksum, header_checksum};

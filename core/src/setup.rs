@@ -1,6 +1,6 @@
 //! What an engine is started with.
 
-use crate::{Incarnation, Rank, Receipts, Seq};
+use crate::{Algorithms, Incarnation, Rank, Receipts, Seq};
 
 const UNDELIVERED_LIMIT: u64 = 64 << 20;
 /// With the spare buffers and the rings, a backlog then takes less than 128 MiB.
@@ -13,6 +13,7 @@ pub struct Setup {
     /// One for each rank of the job.
     pub incarnations: Vec<Incarnation>,
     pub early_completion: bool,
+    pub algorithms: Algorithms,
     /// Whether a repeated send may have other bytes. Its receiver keeps the first.
     pub ignores_payloads: bool,
     /// A node was lost, so a replay may have to wait until a peer has sent its messages again.
@@ -38,6 +39,7 @@ impl Setup {
             rank,
             incarnations: vec![Incarnation::default(); size],
             early_completion: true,
+            algorithms: Algorithms::LeastLogged,
             ignores_payloads: false,
             logs_have_gaps: false,
             undelivered_limit: UNDELIVERED_LIMIT,

@@ -6,6 +6,7 @@
 //! kind of resource. What the journal cannot hold is reported before it happens.
 
 mod agent;
+mod backtrace;
 mod call;
 mod children;
 mod clocks;
@@ -42,6 +43,7 @@ mod wanted;
 mod words;
 
 pub use agent::Agent;
+pub use backtrace::backtrace;
 pub use dispatch::note_object;
 pub use error::StartError;
 pub use heap::Heap;

@@ -3,6 +3,7 @@
 use std::os::fd::RawFd;
 use std::path::Path;
 
+use dalsegno_recovery::divergence::{Difference, Divergence};
 use dalsegno_recovery::enrolment::{Enrolment, Failure, Question};
 use dalsegno_recovery::{RecordKind, codec};
 
@@ -302,8 +303,12 @@ impl Tape {
     }
 }
 
-pub fn diverged<T>(how: String) -> Result<T> {
-    Err(Stop::Fail(Failure::Diverged(how)))
+pub fn diverged<T>(words: String) -> Result<T> {
+    differed(words, None)
+}
+
+pub fn differed<T>(words: String, difference: Option<Difference>) -> Result<T> {
+    Err(Stop::Fail(Failure::Diverged(Box::new(Divergence { words, difference, stack: crate::backtrace() }))))
 }
 
 pub fn unrepeatable<T>(cause: String) -> Result<T> {

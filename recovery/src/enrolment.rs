@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Snapshot;
+use crate::divergence::Divergence;
 use crate::life::RestartPoint;
 use crate::undo::UndoSettings;
 
@@ -57,7 +58,7 @@ pub enum Question {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Failure {
     /// It has made another call than the journal has.
-    Diverged(String),
+    Diverged(Box<Divergence>),
     /// The journal does not hold all that a replay needs.
     Unrepeatable(String),
     Damaged(String),

@@ -13,7 +13,7 @@ use crate::logs::RankLogs;
 
 /// Changes whenever an [`Item`], a [`RankImage`] or a line's manifest does. Version 1 is the same, with
 /// none of the journal's events among the items.
-pub const IMAGE_FORMAT: u32 = 2;
+pub const IMAGE_FORMAT: u32 = 3;
 /// The versions that can be read.
 pub const IMAGE_FORMATS: std::ops::RangeInclusive<u32> = 1..=IMAGE_FORMAT;
 pub(crate) const EVENTS_PER_ITEM: u64 = 1 << 15;

@@ -12,6 +12,7 @@ pub mod clock;
 pub mod codec;
 mod control;
 pub mod coordinator;
+pub mod divergence;
 pub mod enrolment;
 pub mod image;
 mod journal;

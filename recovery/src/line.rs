@@ -81,6 +81,9 @@ pub struct Copying {
 }
 
 impl Manifest {
+    /// The formats that have added a last field.
+    pub const EXTENDED_IN: [u32; 1] = [2];
+
     /// Where the rank's output stood.
     pub fn marked(&self, rank: Rank) -> Marked {
         let point =

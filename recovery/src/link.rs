@@ -7,16 +7,17 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use dalsegno_core::{Fetch, Incarnation, Mail, Rank, Receipts, Result, Seq, SeqSet, Setup};
+use dalsegno_core::{Algorithms, Fetch, Incarnation, Mail, Rank, Receipts, Result, Seq, SeqSet, Setup};
 use dalsegno_logging::{Geometry, Storage};
 use dalsegno_os::Extent;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{Snapshot, Startup, Summary};
+use crate::divergence::Divergence;
 use crate::{Control, Counts, EventPosition, EventSink, Journal, KillPoint};
 
 /// Changes whenever a message here, a frame, or the layout of anything in shared memory does.
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
 
 /// Holds the name of the abstract socket on which the agent waits for this rank's processes.
 pub const AGENT_VARIABLE: &str = "_DALSEGNO_AGENT";
@@ -63,6 +64,7 @@ pub struct Welcome<T> {
     pub rank: Rank,
     pub incarnations: Vec<Incarnation>,
     pub early_completion: bool,
+    pub algorithms: Algorithms,
     pub ignores_payloads: bool,
     /// The ranks that share this one's memory and agent.
     pub block: Range<u32>,
@@ -156,17 +158,23 @@ pub enum Request {
     /// The answer to [`Mail::Census`].
     Census(Vec<(Rank, SeqSet)>),
     /// A repeated send had other bytes, and the rank goes on.
-    PayloadDiffered(String),
+    PayloadDiffered(Divergence),
+    /// More of a message in the rank's own log, of which it has `offset` bytes by `origin`. Answered by [`Letter::Sent`].
+    Sent {
+        to: Rank,
+        seq: Seq,
+        origin: Incarnation,
+        offset: u64,
+    },
     Finalizing,
     /// The program ends the job with this status, and waits to be killed.
     Abort {
         code: i32,
     },
     /// The rank cannot go on, and waits to be killed.
-    Failed {
-        reason: String,
-        diverged: bool,
-    },
+    Failed(String),
+    /// Likewise.
+    Diverged(Divergence),
     /// A rank that is replayed alone has long been waiting, having read its mail up to this count.
     Starved {
         mail_read: Option<u64>,
@@ -191,6 +199,8 @@ pub enum Letter {
     },
     /// For a rank whose replay cannot go on.
     Exit(i32),
+    /// The bytes, and who logged them. `None` if the log no longer has them.
+    Sent(Option<(Incarnation, Vec<u8>)>),
     Done,
 }
 

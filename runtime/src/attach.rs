@@ -161,6 +161,7 @@ fn join(agent: &Agent, caller: Caller) -> Result<Joined> {
     (host.handed_down, host.first_of_node) = (welcome.handed_down, Rank(block.start));
     let mut setup = Setup {
         early_completion: welcome.early_completion,
+        algorithms: welcome.algorithms,
         ignores_payloads: welcome.ignores_payloads,
         ..Setup::fresh(rank, incarnations.len())
     };

@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use dalsegno_core::{
-    Awaited, Envelope, Error, Fetch, Host, Incarnation, Mail, Milestone, Patience, Rank, Result, SeqSet,
+    Awaited, Envelope, Error, Fetch, Host, Incarnation, Mail, Milestone, Patience, Rank, Result, Seq, SeqSet,
+    View,
 };
 use dalsegno_logging::{Geometry, LogMemory};
 use dalsegno_os::{Doorbell, Sleep, process};
 use dalsegno_recovery::causal::CarryBook;
 use dalsegno_recovery::checkpoint::Startup;
+use dalsegno_recovery::divergence::{Difference, Divergence};
 use dalsegno_recovery::link::{Letter, Request};
 use dalsegno_recovery::{Control, Counts, KillPoint, ReceiptBook, RecordKind, RestartPoint};
 use dalsegno_transports::AnyTransport;
@@ -52,6 +54,8 @@ pub struct RankHost {
     pub(crate) addresses: Option<Addresses>,
     /// Only the first tolerated difference is reported.
     payload_differed: bool,
+    /// Of the send that is about to be reported.
+    difference: Option<Difference>,
     /// See [`LogPlan::allowance`](dalsegno_recovery::link::LogPlan::allowance).
     pub(crate) allowance: u64,
     pub(crate) snapshots: Snapshots,
@@ -95,6 +99,7 @@ impl RankHost {
             kill: None,
             addresses: None,
             payload_differed: false,
+            difference: None,
             allowance: u64::MAX,
             snapshots: Snapshots::default(),
             checkpoint_dir: PathBuf::new(),
@@ -138,13 +143,17 @@ impl RankHost {
 
     /// Sends a request, and waits until the agent has carried it out.
     pub fn call(&mut self, request: &Request) -> Result<()> {
-        let Some(link) = &mut self.link else { return Ok(()) };
+        self.ask(request).map(drop)
+    }
+
+    pub(crate) fn ask(&mut self, request: &Request) -> Result<Letter> {
+        let Some(link) = &mut self.link else { return Ok(Letter::Done) };
         link.send(request)?;
         // Letters after the answer may be left in the link's buffer.
         self.mail_read = None;
         loop {
             match link.wait_for()? {
-                Letter::Done => return Ok(()),
+                answer @ (Letter::Done | Letter::Sent(_)) => return Ok(answer),
                 letter => self.letters.push_back(letter),
             }
         }
@@ -182,10 +191,16 @@ impl RankHost {
             Error::LinkLost(_) => std::thread::sleep(LIVENESS),
             _ => {}
         }
-        let _ = self.call(&Request::Failed {
-            reason: error.to_string(),
-            diverged: matches!(error, Error::Diverged(_)),
-        });
+        let request = match error {
+            Error::Diverged(_) => Request::Diverged(self.divergence(error)),
+            _ => Request::Failed(error.to_string()),
+        };
+        let _ = self.call(&request);
+    }
+
+    fn divergence(&mut self, error: &Error) -> Divergence {
+        let (words, difference) = (error.to_string(), self.difference.take());
+        Divergence { words, difference, stack: dalsegno_process::backtrace() }
     }
 
     /// The program uses checkpoints. `files` are the protected ones, with their first lengths.
@@ -368,10 +383,17 @@ impl Host<AnyTransport> for RankHost {
         self.send(&Request::Census(delivered))
     }
 
+    fn compare_payload(&mut self, to: Rank, seq: Seq, payload: &View) {
+        if !self.payload_differed {
+            self.difference = crate::difference::find(self, to, seq, payload);
+        }
+    }
+
     fn payload_differed(&mut self, what: &Error) {
         if !std::mem::replace(&mut self.payload_differed, true) {
+            let divergence = self.divergence(what);
             // Only a warning depends on this. A lost agent shows at the next wait.
-            let _ = self.send(&Request::PayloadDiffered(what.to_string()));
+            let _ = self.send(&Request::PayloadDiffered(divergence));
         }
     }
 

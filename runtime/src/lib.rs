@@ -4,6 +4,7 @@
 
 mod attach;
 mod checkpoints;
+mod difference;
 mod error;
 mod events;
 mod host;

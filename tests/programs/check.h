@@ -34,7 +34,9 @@
 #endif
 
 #define WORLD MPI_COMM_WORLD
+#ifndef MAX_RANKS
 #define MAX_RANKS 16
+#endif
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 /* So many ints are several fragments on every transport. */
 #define LARGE 300007

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use dalsegno_core::Algorithms;
 use dalsegno_logging::{DiskSpan, LOG_FORMATS};
 use dalsegno_recovery::checkpoint::Record;
 use dalsegno_recovery::{Life, codec};
@@ -21,12 +22,16 @@ impl Catalog {
         let damaged = |what: String| AgentError::Damaged { path: dir.into(), what };
         let db = DB::open_for_read_only(&options, dir, false).map_err(|cause| damaged(cause.into()))?;
         let stored = db.get(key(b'j', &[])).map_err(|cause| damaged(cause.into()))?;
-        let stored = stored.ok_or_else(|| damaged("it does not describe its job".into()))?;
+        let mut stored = stored.ok_or_else(|| damaged("it does not describe its job".into()))?;
         let catalog = Self { db: Arc::new(db) };
         let is_in = |format: u32| {
-            catalog.encode(&(CATALOG_FORMAT, format)).is_ok_and(|head| stored.starts_with(&head))
+            let mut heads =
+                LOG_FORMATS.into_iter().flat_map(|log_format| catalog.encode(&(format, log_format)));
+            heads.any(|head| stored.starts_with(&head))
         };
-        if !LOG_FORMATS.into_iter().any(is_in) {
+        if is_in(1) {
+            stored.extend(catalog.encode(&Algorithms::FewestPeers)?);
+        } else if !is_in(CATALOG_FORMAT) {
             return Err(catalog.failed("its format is another version's"));
         }
         Ok((catalog, codec::decode(&stored).map_err(|cause| damaged(cause.to_string()))?))

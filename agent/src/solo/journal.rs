@@ -54,9 +54,8 @@ impl KeptJournal {
                 self.journals.enrol(process, program, is_joining, self.settings.clone())?
             }
             Some(Question::Role) => None,
-            Some(Question::Failed(
-                Failure::Diverged(why) | Failure::Unrepeatable(why) | Failure::Damaged(why),
-            )) => {
+            Some(Question::Failed(Failure::Diverged(how))) => return Ok(Some((how.words, link))),
+            Some(Question::Failed(Failure::Unrepeatable(why) | Failure::Damaged(why))) => {
                 return Ok(Some((why, link)));
             }
             _ => return Ok(None),

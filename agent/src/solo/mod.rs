@@ -31,6 +31,7 @@ use signal_hook::iterator::Signals;
 use stage::Stage;
 
 use crate::connection::{self, Connection};
+use crate::divergence;
 use crate::error::During;
 use crate::feed::Feed;
 use crate::input::RecordedInput;
@@ -190,8 +191,7 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
             if Caller::from_claim(claim) == Caller::Journal {
                 // The process ends when it is hung up on.
                 if let Some((why, _link)) = self.journal.answer(link, pid)? {
-                    (self.cut_short, ()) = (true, (self.tell)(SoloNews::Failed(why)));
-                    self.stop_in_debugger();
+                    self.give_up(why);
                 }
                 continue;
             } else if self.stage.is_some() {
@@ -207,6 +207,12 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
             self.cut_short = false;
         }
         Ok(())
+    }
+
+    fn give_up(&mut self, why: String) {
+        self.cut_short = true;
+        (self.tell)(SoloNews::Failed(why));
+        self.stop_in_debugger();
     }
 
     fn serve_link(&mut self) -> Result<()> {
@@ -245,12 +251,21 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
                 _ = std::fs::remove_file(checkpoint_file::path(self.scratch.path(), summary.number));
             }
             Request::Abort { .. } => _ = self.stop_in_debugger(),
-            Request::Failed { reason, .. } => {
-                (self.cut_short, ()) = (true, (self.tell)(SoloNews::Failed(reason)));
-                self.stop_in_debugger();
+            Request::Failed(reason) => self.give_up(reason),
+            Request::Diverged(mut how) => {
+                divergence::explain(&mut how);
+                self.give_up(how.words);
             }
-            Request::PayloadDiffered(what) => {
-                (self.tell)(SoloNews::PayloadDiffered(what));
+            Request::Sent { to, seq, origin, offset } => {
+                let part = self
+                    .script
+                    .log(self.script.rank, to)
+                    .and_then(|log| Ok(log.read_body(to, seq, origin, offset)?));
+                return Ok(Some(Letter::Sent(part.ok().map(|part| (part.origin, part.bytes)))));
+            }
+            Request::PayloadDiffered(mut how) => {
+                divergence::explain(&mut how);
+                (self.tell)(SoloNews::PayloadDiffered(how.words));
                 return Ok(None);
             }
             // Mail that it had not read by then may yet end its wait.

@@ -1,6 +1,7 @@
 //! What one rank's replay is made of: where it can start, its events, and the messages that it was sent.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 use dalsegno_core::{Fetch, Mail, Rank, Seq, SeqSet};
@@ -47,8 +48,8 @@ pub(super) struct Script<'logs> {
     pub rank: &'logs KeptRank,
     pub past: Past,
     pub history: SharedFile,
-    /// Those that the rank has fetched from.
-    senders: BTreeMap<Rank, SendersLog>,
+    /// Those that have been read, by sender and receiver.
+    channels: BTreeMap<(Rank, Rank), SendersLog>,
     /// The senders' logs have nothing in memory.
     no_memory: LogMemory,
 }
@@ -79,30 +80,37 @@ impl<'logs> Script<'logs> {
             ..Past::default()
         };
         let no_memory = Memory::create(&rank.job)?.log;
-        Ok(Self { logs, rank, past, history, senders: BTreeMap::new(), no_memory })
+        Ok(Self { logs, rank, past, history, channels: BTreeMap::new(), no_memory })
     }
 
     /// The rank has been told of all that is logged, and nothing more will be. So some fetches get no answer.
     pub fn serve(&mut self, sender: Rank, fetch: Fetch) -> Result<Option<Mail>> {
         let (Some(kept), receiver) = (self.logs.ranks.get(&sender), self.rank.rank) else { return Ok(None) };
-        let (count, reach) = (sent(kept, receiver), &self.rank.job.reach);
-        if !self.senders.contains_key(&sender) {
-            let (memory, file) = (self.no_memory.clone(), kept.payloads()?);
-            let mut store = PayloadStore::new(sender, memory, Storage::Buffered, file, BTreeMap::new());
-            store.take_up(kept.spans_to(receiver), kept.sent())?;
-            self.senders.insert(sender, store);
-        }
-        let eager_limit = reach.eager_limit();
-        Ok(match (fetch, self.senders.get_mut(&sender)) {
-            (Fetch::Messages { from }, Some(store)) if from < count => {
+        let (count, eager_limit) = (sent(kept, receiver), self.rank.job.reach.eager_limit());
+        let store = self.log(kept, receiver)?;
+        Ok(match fetch {
+            Fetch::Messages { from } if from < count => {
                 Some(Mail::Messages { sender, messages: store.read_messages(receiver, from, eager_limit)? })
             }
-            (Fetch::Body { seq, origin, offset }, Some(store)) if seq < count => {
+            Fetch::Body { seq, origin, offset } if seq < count => {
                 let BodyPart { origin, offset, crc, bytes } =
                     store.read_body(receiver, seq, origin, offset)?;
                 Some(Mail::Body { sender, seq, origin, offset, crc, bytes })
             }
             _ => None,
+        })
+    }
+
+    pub fn log(&mut self, sender: &KeptRank, receiver: Rank) -> Result<&mut SendersLog> {
+        Ok(match self.channels.entry((sender.rank, receiver)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let (memory, file) = (self.no_memory.clone(), sender.payloads()?);
+                let mut store =
+                    PayloadStore::new(sender.rank, memory, Storage::Buffered, file, BTreeMap::new());
+                store.take_up(sender.spans_to(receiver), sender.sent())?;
+                place.insert(store)
+            }
         })
     }
 }

@@ -51,6 +51,7 @@ impl Stage {
             rank,
             incarnations: vec![Incarnation::default(); job.size],
             early_completion: job.early_completion,
+            algorithms: job.algorithms,
             // Nobody receives them, so bytes that differ are only worth a warning.
             ignores_payloads: true,
             block: job.reach.block.clone(),

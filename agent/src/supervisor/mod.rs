@@ -21,7 +21,7 @@ use dalsegno_logging::checkpoint_file;
 use dalsegno_os::Gate;
 use dalsegno_recovery::agent::Command;
 use dalsegno_recovery::checkpoint::Record;
-use dalsegno_recovery::link::{Caller, Request};
+use dalsegno_recovery::link::{Caller, Letter, Request};
 use dalsegno_recovery::output::Stream;
 use dalsegno_recovery::protocol::Report;
 use dalsegno_recovery::replica::Base;
@@ -34,8 +34,9 @@ use welcome::Reception;
 
 use crate::catalog::RankCatalog;
 use crate::connection::{self, Connection};
+use crate::divergence;
 use crate::error::{AgentError, During, Result};
-use crate::mailbox::{Inbox, Mail};
+use crate::mailbox::{Inbox, Logs, Mail};
 use crate::node::Node;
 
 pub(crate) struct SupervisorThread<'node> {
@@ -185,7 +186,18 @@ impl<'node> SupervisorThread<'node> {
         self.streams.advance_input(in_bulk, |position| self.node.report(Report::InputWanted(position)))
     }
 
-    fn feed(&mut self, input: Input) -> Result<()> {
+    fn feed(&mut self, mut input: Input) -> Result<()> {
+        match &mut input {
+            Input::Request(Request::Diverged(how) | Request::PayloadDiffered(how)) => {
+                divergence::explain(how)
+            }
+            &mut Input::Request(Request::Sent { to, seq, origin, offset }) => {
+                let read = move |logs: &mut Logs| Ok(logs.payloads.read_body(to, seq, origin, offset)?);
+                let part = self.node.log(self.rank).and_then(|log| log.read(read).ok());
+                return self.processes.send(&Letter::Sent(part.map(|part| (part.origin, part.bytes))));
+            }
+            _ => {}
+        }
         // It has called `restore` after all. That is in time if it has read nothing.
         if matches!(input, Input::Request(Request::Started { .. })) && self.streams.measure()?.input == 0 {
             self.node.rank(self.rank).control.set_takes_input_in_bulk(false);

@@ -81,6 +81,7 @@ impl Reception<'_, '_> {
             rank: self.rank,
             incarnations,
             early_completion: config.early_completion,
+            algorithms: config.algorithms,
             ignores_payloads: config.ignores_payloads,
             block: config.range(),
             crowded: config.is_crowded

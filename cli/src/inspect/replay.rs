@@ -175,7 +175,9 @@ fn tell(rank: Rank, news: SoloNews) {
                 "the logs end here: rank {rank} waits for {what}, and the job ended before that came"
             ));
         }
-        SoloNews::PayloadDiffered(what) => say(format_args!("{what}; going on, as only the bytes differ")),
+        SoloNews::PayloadDiffered(what) => {
+            say(format_args!("{what}\n  The replay is going on, as only the bytes differ."))
+        }
         SoloNews::Failed(why) => say(format_args!("the replay cannot go on: {why}")),
     }
 }

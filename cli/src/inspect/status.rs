@@ -105,7 +105,15 @@ fn describe(dir: &JobDir, status: &Status) -> String {
     let titles =
         ["rank", "node", "pid", "restarts", "sent", "received", "log", "fill", "last checkpoint", "state"];
     let rows = titled(titles, status.ranks.iter().map(|rank| row(rank, status)));
-    let mut text = format!("{} in {}\n{}\n\n", status.command, dir.path.display(), headline(status));
+    let mut text = format!("{} in {}\n{}\n", status.command, dir.path.display(), headline(status));
+    if let Some(protection) = &status.protection {
+        if status.state == JobState::Running {
+            text += &format!("{}\n{}\n", protection.description, protection.risk());
+        }
+        let logs = bytes(status.ranks.iter().map(|rank| rank.log_bytes).sum());
+        text += &format!("{}, and the logs hold {logs}\n", protection.cost(status.elapsed_seconds));
+    }
+    text += "\n";
     text += &columns(&rows, &[1, 8, 9]);
     if let Some(circle) = circle_of_waits(&status.ranks) {
         let ranks: Vec<_> = circle.iter().chain(circle.first()).map(|rank| format!("rank {rank}")).collect();

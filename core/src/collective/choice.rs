@@ -1,4 +1,6 @@
-//! Chooses between algorithms, by what every member knows: the group's size and the data's length.
+//! Chooses between algorithms, by what every member knows: the group's size, the data's length, and the job's aim.
+
+use serde::{Deserialize, Serialize};
 
 use super::{Kind, Plan};
 use crate::{Array, Buffer, Result, View};
@@ -10,8 +12,39 @@ const LONG_ALLGATHER: usize = 256 << 10;
 const LONG_BROADCAST: usize = 512 << 10;
 /// With fewer members, the root of a tree sends no more than it would in a scatter and a ring.
 const WIDE_BROADCAST: usize = 8;
+/// Logging a block of this length takes about as long as sending one more message.
+const LONG_BLOCK: usize = 4 << 10;
+
+/// What the choice aims at. A job keeps to one for life, as a replay must send the same messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Algorithms {
+    /// For a job without a log. Stored formats that name none mean this.
+    FewestPeers,
+    LeastLogged,
+}
 
 impl Plan<'_> {
+    /// Whether an allgather of `len` bytes in all is cheaper with a message for each block than in log₂ n rounds.
+    pub(super) fn is_worth_fanning(&self, len: usize, places: usize) -> bool {
+        self.algorithms == Algorithms::LeastLogged && len / places >= LONG_BLOCK
+    }
+
+    fn is_long_allgather(&self, len: usize) -> bool {
+        match self.algorithms {
+            Algorithms::FewestPeers => len >= LONG_ALLGATHER,
+            Algorithms::LeastLogged => self.is_worth_fanning(len, self.size()),
+        }
+    }
+
+    fn allgather_block_by_block(&mut self, block: impl Fn(usize) -> View, has_all: Option<usize>) {
+        match self.algorithms {
+            Algorithms::FewestPeers => self.allgather_around_ring(block, has_all),
+            Algorithms::LeastLogged => {
+                self.allgather_by_fanning((self.me(), self.size()), |place| place, block, has_all)
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn broadcast(&mut self, buffer: impl Buffer, root: usize) -> Result<()> {
         self.begin(Kind::Broadcast);
@@ -35,7 +68,7 @@ impl Plan<'_> {
             let place = (member + size - root) % size;
             buffer.part(start(place)..start(place + 1))
         };
-        self.allgather_around_ring(block, Some(root));
+        self.allgather_block_by_block(block, Some(root));
     }
 
     /// Only the root has an `output`, which may be its `input`.
@@ -89,10 +122,10 @@ impl Plan<'_> {
         let len = all.len() / self.size();
         let block = |member: usize| all.part(member * len..(member + 1) * len);
         mine.into_iter().for_each(|mine| self.copy(mine, block(self.me())));
-        if all.len() < LONG_ALLGATHER {
-            self.allgather_by_doubling(&all, |member| member * len);
+        if self.is_long_allgather(all.len()) {
+            self.allgather_block_by_block(block, None);
         } else {
-            self.allgather_around_ring(block, None);
+            self.allgather_by_doubling(&all, |member| member * len);
         }
     }
 
@@ -102,12 +135,12 @@ impl Plan<'_> {
         let (me, size) = (self.me(), self.size());
         mine.into_iter().for_each(|mine| self.copy(mine, block(me)));
         if size <= 4 {
-            return self.allgather_around_ring(block, None);
+            return self.allgather_block_by_block(block, None);
         }
         let mut starts = vec![0; size + 1];
         (0..size).for_each(|member| starts[member + 1] = starts[member] + block(member).len());
-        if starts[size] >= LONG_ALLGATHER {
-            return self.allgather_around_ring(block, None);
+        if self.is_long_allgather(starts[size]) {
+            return self.allgather_block_by_block(block, None);
         }
         let all = self.scratch_bytes(starts[size]);
         let packed = |member: usize| all.part(starts[member]..starts[member + 1]);

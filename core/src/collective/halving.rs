@@ -10,8 +10,11 @@ use crate::Array;
 impl Plan<'_> {
     pub(super) fn allreduce_by_halving<'t>(&mut self, input: Array<'t>, output: Array<'t>) {
         let tree = Tree::new(self.size(), None);
-        if self.halve(tree, input, output) {
-            let seat = tree.seat_of(self.me());
+        let (is_seated, seat) = (self.halve(tree, input, output), tree.seat_of(self.me()));
+        if is_seated && self.is_worth_fanning(output.bytes(), tree.seats) {
+            let block = |seat| output.part(share(seat, tree.seats, output.count())).view();
+            self.allgather_by_fanning((seat, tree.seats), |seat| tree.holder(seat), block, None);
+        } else if is_seated {
             for distance in tree.distances().rev() {
                 let part = |seat| output.part(share(seat, 2 * distance, output.count())).view();
                 let other = tree.holder(seat ^ distance);

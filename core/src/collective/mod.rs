@@ -12,6 +12,7 @@ mod bruck;
 mod choice;
 mod combine;
 mod doubling;
+mod fanning;
 mod gather;
 mod halving;
 mod inter;
@@ -23,6 +24,7 @@ mod scan;
 mod schedule;
 mod tree;
 
+pub use choice::Algorithms;
 pub use combine::{Combine, Elementwise, NoCombine};
 use kind::Kind;
 pub use runner::Persistent;
@@ -40,14 +42,15 @@ fn is_short(payload: &impl Buffer) -> bool {
 /// One member's part in one collective call. Members are named by their index in the group.
 pub struct Plan<'a> {
     group: &'a Group,
+    algorithms: Algorithms,
     pub(crate) schedule: Box<Schedule>,
 }
 
 impl<'a> Plan<'a> {
     #[inline(always)]
-    pub(crate) fn new(group: &'a Group, mut schedule: Box<Schedule>) -> Self {
+    pub(crate) fn new(group: &'a Group, algorithms: Algorithms, mut schedule: Box<Schedule>) -> Self {
         schedule.context = group.collective_context();
-        Self { group, schedule }
+        Self { group, algorithms, schedule }
     }
 
     /// Lets a block be shorter than its receiver expects, unless it is broadcast or reduced.

@@ -8,7 +8,7 @@ impl<P: Parts> Engine<P> {
     /// An empty plan, to be given one collective and then run or started.
     #[inline(always)]
     pub fn plan<'a>(&mut self, group: &'a Group) -> Plan<'a> {
-        Plan::new(group, self.background.collectives.spare.take().unwrap_or_default())
+        Plan::new(group, self.algorithms, self.background.collectives.spare.take().unwrap_or_default())
     }
 
     /// Runs a collective to its end. If it is interrupted, its plan is left in `suspended`, to be run again.

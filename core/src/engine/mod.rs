@@ -23,14 +23,15 @@ use crate::released::Released;
 use crate::replies::Replies;
 use crate::request::{Requests, Target};
 use crate::{
-    Buffer, Context, Contexts, Error, Filter, Host, LoanMut, MAX_MESSAGE, MAX_PENDING, Parts, Rank,
-    RequestId, Result, Run, Setup, Tag, View,
+    Algorithms, Buffer, Context, Contexts, Error, Filter, Host, LoanMut, MAX_MESSAGE, MAX_PENDING, Parts,
+    Rank, RequestId, Result, Run, Setup, Tag, View,
 };
 
 /// One rank's messaging. Ranks in its calls are the job's, not a communicator's.
 pub struct Engine<P: Parts> {
     progress: Progress<P>,
     background: Background,
+    algorithms: Algorithms,
     pub(crate) contexts: Contexts,
     /// Whether this rank's free context is in an agreement that is under way.
     pub(crate) is_agreeing: bool,
@@ -55,6 +56,7 @@ impl<P: Parts> Engine<P> {
         Self {
             progress: Progress { transport, pml },
             background: Background::default(),
+            algorithms: setup.algorithms,
             contexts: Contexts::default(),
             is_agreeing: false,
             replies: FxHashMap::default(),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Envelope, Error, Incarnation, Piece, Rank, Result, Seq, SeqSet, Tag};
+use crate::{Envelope, Error, Incarnation, Piece, Rank, Result, Seq, SeqSet, Tag, View};
 
 /// A request to the agent that holds a sender's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -181,6 +181,9 @@ pub trait Host<T> {
     fn census(&mut self, _delivered: Vec<(Rank, SeqSet)>) -> Result<()> {
         Ok(())
     }
+
+    /// A repeated send is about to be found to have other bytes. The log has the first ones, unless they are trimmed.
+    fn compare_payload(&mut self, _to: Rank, _seq: Seq, _payload: &View) {}
 
     /// A repeated send had other bytes than the first time, and the settings let that pass.
     fn payload_differed(&mut self, _what: &Error) {}

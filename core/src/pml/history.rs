@@ -46,12 +46,16 @@ impl<R: Replay> History<R> {
 
     #[cold]
     fn differ(&self, step: Event, recorded: Event, tolerated: impl FnOnce(&Error)) -> Result<()> {
-        let departure = self.departure(step, recorded);
-        let payload_only = match (step, recorded) {
-            (Event::Send { call, .. }, Event::Send { call: before, .. }) => call == before,
-            _ => matches!((step, recorded), (Event::Digest { .. }, Event::Digest { .. })),
+        let what = match (step, recorded) {
+            (Event::Send { call, .. }, Event::Send { call: before, .. }) if call == before => {
+                call.to_string()
+            }
+            (Event::Digest { .. }, Event::Digest { .. }) => "a payload".into(),
+            _ => return Err(self.departure(step, recorded)),
         };
-        if !(payload_only && self.ignores_payloads) {
+        let departure =
+            Error::Diverged(format!("rank {} made {what} with other bytes than the first time", self.me));
+        if !self.ignores_payloads {
             return Err(departure);
         }
         tolerated(&departure);

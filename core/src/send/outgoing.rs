@@ -172,12 +172,22 @@ impl Outgoing {
         let peer = &mut progress.pml.endpoint.peers[call.to];
         peer.outbound.logged = self.envelope.seq + 1;
         let inner_fragments = payload.len().saturating_sub(1) / peer.limits.fragment_for(call.len);
-        if small || was_one_step(progress) {
-            return step_whole(progress, call, payload.checksum());
+        let (recorded, digest) = (progress.replay().peek_step(), payload.checksum());
+        if was_one_step(progress) || small && recorded != Some(Event::Begin { call }) {
+            if matches!(recorded, Some(Event::Send { call: then, digest: had }) if then == call && had != digest)
+            {
+                progress.pml.endpoint.host.compare_payload(call.to, self.envelope.seq, payload);
+            }
+            return progress.pml.endpoint.step(Event::Send { call, digest });
         }
         progress.pml.endpoint.step(Event::Begin { call })?;
-        (0..inner_fragments).for_each(|_| progress.pml.endpoint.host.milestone(Milestone::Fragment));
-        finish_digest(progress, call, payload.checksum())
+        if !small {
+            (0..inner_fragments).for_each(|_| progress.pml.endpoint.host.milestone(Milestone::Fragment));
+        }
+        if matches!(progress.replay().peek_step(), Some(Event::Digest { digest: had }) if had != digest) {
+            progress.pml.endpoint.host.compare_payload(call.to, self.envelope.seq, payload);
+        }
+        finish_digest(progress, call, digest)
     }
 
     fn lend_small(&self, progress: &mut Progress<impl Parts>, stage: &mut Vec<u8>) -> Result<()> {

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use dalsegno_agent::{JobDir, Part, Program};
+use dalsegno_core::Algorithms;
 use dalsegno_logging::{DigestWriter, FileDigest};
 use serde::{Deserialize, Serialize};
 
@@ -28,11 +29,13 @@ pub struct Description {
     /// Of the program, and of the scripts and programs among its arguments. Taken with the first line.
     pub fingerprints: Vec<(OsString, FileDigest)>,
     pub finished: bool,
+    /// Format 2 ends before this.
+    pub algorithms: Algorithms,
 }
 
 impl Description {
     pub fn read(dir: &JobDir) -> Result<Self> {
-        stored::read(&dir.description()).map_err(Failure::own)
+        stored::read_extended(&dir.description(), &[3]).map_err(Failure::own)
     }
 
     /// The first file that is not what it was.

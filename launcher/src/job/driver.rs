@@ -18,7 +18,7 @@ use super::epoch::Epoch;
 use super::folder::Folders;
 use super::leftover::Leftover;
 use super::outputs::output_failure;
-use super::protection;
+use super::protection::Outlook;
 use super::record::JobRecord;
 use super::recorder::Recorder;
 use super::spec::Setup;
@@ -47,7 +47,8 @@ pub(super) struct Driver {
 impl Driver {
     pub fn new(setup: Setup, folders: Option<Folders>) -> Self {
         folders.iter().for_each(|folders| setup.outputs.index_in(&folders.undo.path));
-        let (recorder, started) = (Recorder::new(&setup.settings, &setup.program), Stopwatch::start());
+        let (recorder, started) =
+            (Recorder::new(&setup.settings, &setup.program, setup.tells_protection), Stopwatch::start());
         Self { setup, folders, recorder, epoch: None, flushed: never(), started, output_watch: None }
     }
 
@@ -156,8 +157,9 @@ impl Driver {
             Action::RewindOutput { line, afresh } => setup.outputs.go_back(line.as_deref(), afresh),
             Action::PutBackOutput { line, keeps_all } => setup.outputs.put_back(line.as_deref(), keeps_all),
             Action::Say(words) => say(words),
-            Action::Note(Event::Protection { has_restart_points }) if setup.tells_protection => {
-                say(protection::describe(&setup.settings, has_restart_points))
+            Action::Note(Event::Protection(protection)) => {
+                let outlook = Outlook::new(&setup.settings, &protection, self.recorder.hosts());
+                self.recorder.note_outlook(outlook, self.started.elapsed());
             }
             Action::Note(Event::UsesVerbs(port)) => {
                 setup.settings.route.port.get_or_init(|| port);

@@ -32,7 +32,7 @@ pub struct Folders {
     pub(super) undo: Folder,
     /// The lines that it was opened with, and the number of the next.
     found: Stored,
-    description: Description,
+    pub(super) description: Description,
     /// The fingerprints are taken and stored beside the job's start.
     describing: Option<JoinHandle<Description>>,
     input: FileDigest,
@@ -71,8 +71,9 @@ impl Folders {
         let (mut lines, mut complaint) = (Vec::new(), None);
         for &number in &numbers {
             let manifests = dirs.iter().map(|dir| dir.manifest(number)).filter(|path| path.exists());
-            let mut read =
-                manifests.map(|path| stored::read_extended(&path).map_err(|why| say(complaint.insert(why))));
+            let mut read = manifests.map(|path| {
+                stored::read_extended(&path, &Manifest::EXTENDED_IN).map_err(|why| say(complaint.insert(why)))
+            });
             lines.extend(read.find_map(std::result::Result::ok));
         }
         if lines.is_empty() && complaint.is_some() {
@@ -328,7 +329,7 @@ impl Folders {
 }
 
 pub fn read_manifest(dir: &JobDir, line: u64) -> std::result::Result<Manifest, StoreError> {
-    stored::read_extended(&dir.manifest(line))
+    stored::read_extended(&dir.manifest(line), &Manifest::EXTENDED_IN)
 }
 
 /// Copies the part of the recorded input that `digest` is of, and checks it.
@@ -364,6 +365,7 @@ mod tests {
                 shared_dir: None,
                 fingerprints: Vec::new(),
                 finished: false,
+                algorithms: dalsegno_core::Algorithms::LeastLogged,
             };
             let folders = Folders::open(local.clone(), None, description).unwrap();
             // It keeps the agent from removing the folder, as the description's draft would.

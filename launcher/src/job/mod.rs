@@ -2,6 +2,7 @@
 //! [`dalsegno_recovery::coordinator`], and this module is the processes, files and signals around them.
 
 mod agent_link;
+mod banner;
 mod description;
 mod driver;
 mod epoch;
@@ -24,12 +25,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use dalsegno_core::Algorithms;
 use dalsegno_recovery::coordinator::Stored;
 pub use dalsegno_recovery::coordinator::{Drill, Fate, TIMED_OUT};
 pub use description::Description;
 use driver::Driver;
 pub use folder::{Folders, read_input, read_manifest};
-pub use history::{History, MOST_LOG_SERIES};
+pub use history::{History, MOST_LOG_SERIES, Outage};
 pub use input::Input;
 pub use leftover::Leftover;
 pub use lock::is_running;
@@ -38,7 +40,7 @@ pub use record::{CutShort, JobRecord, Rollback};
 pub use release::Release;
 pub use spec::JobSpec;
 use spec::Setup;
-pub use status::{JobState, RankState, RankStatus, Status, Waiting};
+pub use status::{JobState, ProtectionStatus, RankState, RankStatus, Status, Waiting};
 
 use crate::failure::{Failure, Result};
 
@@ -73,6 +75,7 @@ impl Job {
                 shared_dir: shared.as_ref().map(|shared| shared.path.clone().into()),
                 fingerprints: Vec::new(),
                 finished: false,
+                algorithms: Algorithms::LeastLogged,
             };
             let folders = job.folders.insert(Folders::open(local, shared, description)?);
             folders.place_undo_log(settings.cluster.remote.is_some());

@@ -33,7 +33,7 @@ pub struct JobRecord {
 }
 
 /// As the report has it.
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Rollback {
     pub cause: String,
     /// `None` for the beginning.
@@ -48,6 +48,8 @@ pub struct RankRecord {
     pub checkpoints: u64,
     pub snapshots: u64,
     pub snapshot_time: Duration,
+    /// With that of checkpoints.
+    pub saving_time: Duration,
     pub reached: Counts,
     pub totals: RankTotals,
 }
@@ -97,6 +99,7 @@ impl JobRecord {
             now.checkpoints += before.checkpoints;
             now.snapshots += before.snapshots;
             now.snapshot_time += before.snapshot_time;
+            now.saving_time += before.saving_time;
         }
         Self {
             divergences: self.divergences + killed.divergences,

@@ -10,10 +10,13 @@ use dalsegno_recovery::coordinator::{Event, Fate, Observed, Stop};
 use dalsegno_recovery::protocol::{Farewell, RankSample};
 use dalsegno_recovery::{Counts, End, RestartPoint};
 
+use super::banner::Banner;
 use super::history::{History, Outage};
+use super::protection::Outlook;
 use super::record::{CutShort, Death, JobRecord, Recovery, Rollback};
 use super::status::{
-    JobState, LastCheckpoint, Publisher, RankState, RankStatus, ReplayProgress, Status, Waiting,
+    JobState, LastCheckpoint, ProtectionStatus, Publisher, RankState, RankStatus, ReplayProgress, Status,
+    Waiting,
 };
 use crate::cluster::Cluster;
 use crate::console::{counted, duration, say, shell_line};
@@ -35,10 +38,17 @@ pub(super) struct Recorder {
     rounds: usize,
     cluster: Cluster,
     hang_timeout: Option<Duration>,
+    is_logged: bool,
+    /// With when it began.
+    outlook: Option<(Outlook, Duration)>,
+    /// `None` for a job that is to say nothing of its protection.
+    banner: Option<Banner>,
+    /// The work before this is in a recovery line.
+    line_taken: Duration,
 }
 
 impl Recorder {
-    pub fn new(settings: &Settings, program: &Program) -> Self {
+    pub fn new(settings: &Settings, program: &Program, tells_protection: bool) -> Self {
         let ranks =
             Rank::all(settings.ranks).map(|rank| RankStatus { rank: rank.0, ..RankStatus::default() });
         Self {
@@ -55,12 +65,17 @@ impl Recorder {
             rounds: 0,
             cluster: settings.cluster.clone(),
             hang_timeout: settings.hang_timeout,
+            is_logged: settings.log.is_some(),
+            outlook: None,
+            banner: tells_protection.then(Banner::new),
+            line_taken: Duration::ZERO,
         }
     }
 
     /// The status is stored at `paths` from here on.
     pub fn begin_epoch(&mut self, paths: Vec<PathBuf>, now: Duration) {
         (self.publisher, self.epoch_began, self.rounds) = (Some(Publisher::start(paths)), now, 0);
+        self.line_taken = now;
     }
 
     pub fn note_program(&mut self, program: &Program) {
@@ -77,6 +92,16 @@ impl Recorder {
         }
     }
 
+    /// Of each rank.
+    pub fn hosts(&self) -> impl Iterator<Item = &str> {
+        self.status.ranks.iter().map(|rank| &rank.node[..])
+    }
+
+    pub fn note_outlook(&mut self, outlook: Outlook, now: Duration) {
+        self.outlook = Some((outlook, now));
+        self.tell_protection(now);
+    }
+
     pub fn note(&mut self, event: Event, now: Duration) {
         let timeout = self.hang_timeout.map(duration);
         match event {
@@ -85,7 +110,8 @@ impl Recorder {
                 self.last_death(rank).into_iter().for_each(|death| death.from = from);
             }
             Event::Saved(rank, point, cost) => self.note_saved(rank, point, cost, now),
-            Event::LineSealed { .. } => {
+            Event::LineSealed { taken, .. } => {
+                self.line_taken = taken;
                 self.record.lines += 1;
                 self.history.lines.push(now.as_secs_f64());
             }
@@ -150,7 +176,7 @@ impl Recorder {
                     .for_each(|(receiver, sent)| self.history.note_traffic(rank, receiver, sent));
             }
             Event::Totals(rank, totals) => self.record.ranks[rank.index()].totals.add(totals),
-            Event::Protection { .. } | Event::UsesVerbs(_) => {}
+            Event::Protection(_) | Event::UsesVerbs(_) => {}
         }
     }
 
@@ -188,12 +214,41 @@ impl Recorder {
             recovery_lines: self.record.lines,
             whole_job_rollbacks: self.record.rollbacks.len() as u64,
             files_put_back: self.record.files_put_back,
+            protection: self.protection(now),
             ..self.status.clone()
         };
         for (status, record) in status.ranks.iter_mut().zip(&self.record.ranks) {
             (status.restarts, status.checkpoints) = (record.restarts, record.checkpoints);
         }
         status
+    }
+
+    fn protection(&self, now: Duration) -> Option<ProtectionStatus> {
+        let (outlook, _) = self.outlook.as_ref()?;
+        let saved = |rank: &RankStatus| {
+            rank.last_checkpoint.map_or(self.epoch_began.as_secs_f64(), |last| last.at_seconds)
+        };
+        let oldest = self.status.ranks.iter().map(saved).fold(now.as_secs_f64(), f64::min);
+        Some(ProtectionStatus {
+            description: outlook.words.clone(),
+            rank_at_risk_seconds: outlook.replays_alone.then_some(now.as_secs_f64() - oldest),
+            job_at_risk_seconds: now.saturating_sub(self.line_taken).as_secs_f64(),
+            saving_seconds: self.record.ranks.iter().map(|rank| rank.saving_time).max()?.as_secs_f64(),
+        })
+    }
+
+    fn tell_protection(&mut self, now: Duration) {
+        let Some((banner, (outlook, began))) = self.banner.as_mut().zip(self.outlook.as_ref()) else {
+            return;
+        };
+        let at_risk = if self.is_logged { now.saturating_sub(self.line_taken) } else { Duration::ZERO };
+        if banner.is_due(outlook, now.saturating_sub(*began), at_risk) {
+            let is_running = self.is_logged && self.publisher.is_some();
+            let figures =
+                |status: ProtectionStatus| format!("; {}; {}", status.risk(), status.cost(now.as_secs_f64()));
+            let figures = self.protection(now).filter(|_| is_running).map(figures).unwrap_or_default();
+            say(format_args!("{}{figures}", outlook.words));
+        }
     }
 
     fn note_counts(&mut self, rank: Rank, counts: Counts) -> &mut RankStatus {
@@ -214,6 +269,7 @@ impl Recorder {
         record.checkpoints += 1;
         record.snapshots += u64::from(snapshot);
         record.snapshot_time += cost * u32::from(snapshot);
+        record.saving_time += cost;
         self.status.ranks[rank.index()].last_checkpoint =
             Some(LastCheckpoint { number, snapshot, at_seconds });
         self.history.checkpoints[rank.index()].push((at_seconds, snapshot));
@@ -236,6 +292,7 @@ impl Recorder {
 
     fn end_round(&mut self, now: Duration) {
         self.note_log_sizes(now);
+        self.tell_protection(now);
         if self.rounds.is_multiple_of(2 + self.status.ranks.len() / RANKS_PER_ROUND) {
             self.publisher.iter().for_each(|publisher| publisher.offer(self.status(now)));
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 use dalsegno_agent::{AgentConfig, EarlyClocks, LogConfig, Program, trace_to};
+use dalsegno_core::Algorithms;
 use dalsegno_logging::Storage;
 use dalsegno_os::Secret;
 use dalsegno_recovery::coordinator::{Config, Drill, Interval, Nodes};
@@ -133,6 +134,7 @@ impl Setup {
             memory: settings.route.memory,
             network: settings.route.network.clone(),
             early_completion: settings.early_completion,
+            algorithms: folders.map_or(Algorithms::FewestPeers, |folders| folders.description.algorithms),
             ignores_payloads: settings.on_divergence == OnDivergence::Ignore,
             is_crowded,
             patience: settings.cluster.remote.as_ref().map_or(Duration::ZERO, |remote| 2 * remote.lease),

@@ -11,6 +11,7 @@ use dalsegno_core::{Awaited, WaitKind};
 use serde::{Deserialize, Serialize};
 
 use super::stored;
+use crate::console::seconds;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -23,6 +24,36 @@ pub struct Status {
     pub ranks: Vec<RankStatus>,
     /// Format 1 ends before this.
     pub files_put_back: u64,
+    /// `None` until the ranks have started. Format 2 ends before this.
+    pub protection: Option<ProtectionStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProtectionStatus {
+    pub description: String,
+    /// The most work that one rank's death would have done again. `None` if all ranks would go back.
+    pub rank_at_risk_seconds: Option<f64>,
+    /// The work since the newest recovery line.
+    pub job_at_risk_seconds: f64,
+    /// The longest that any rank has stood still for its snapshots and checkpoints.
+    pub saving_seconds: f64,
+}
+
+impl ProtectionStatus {
+    pub fn risk(&self) -> String {
+        let job = seconds(self.job_at_risk_seconds);
+        match self.rank_at_risk_seconds.map(seconds) {
+            Some(rank) => format!(
+                "a failure now would lose up to {rank} of one rank's work, or {job} of the whole job's"
+            ),
+            None => format!("a failure now would lose up to {job} of the whole job's work"),
+        }
+    }
+
+    pub fn cost(&self, elapsed_seconds: f64) -> String {
+        let share = 100.0 * self.saving_seconds / elapsed_seconds.max(f64::MIN_POSITIVE);
+        format!("snapshots and checkpoints have cost {} so far ({share:.1} %)", seconds(self.saving_seconds))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,7 +124,7 @@ pub struct Waiting {
 
 impl Status {
     pub fn read(dir: &JobDir) -> Result<Self, stored::StoreError> {
-        stored::read_extended(&dir.status())
+        stored::read_extended(&dir.status(), &[2, 3])
     }
 }
 

@@ -56,15 +56,11 @@ pub fn read_any<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<Option<T>, Sto
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, StoreError> {
-    read_padded(path, &[])
+    read_extended(path, &[])
 }
 
-/// For a value that has gained a last field since format 1: a number or a list, which is then zero or empty.
-pub fn read_extended<T: DeserializeOwned>(path: &Path) -> Result<T, StoreError> {
-    read_padded(path, &[0])
-}
-
-fn read_padded<T: DeserializeOwned>(path: &Path, in_format_1: &[u8]) -> Result<T, StoreError> {
+/// For a value that has gained a last field in each of these `formats`. In an earlier one that is zero, empty, or its first variant.
+pub fn read_extended<T: DeserializeOwned>(path: &Path, formats: &[u32]) -> Result<T, StoreError> {
     let bytes = std::fs::read(path).map_err(|cause| StoreError::Read(path.into(), cause))?;
     let checked = bytes.split_last_chunk().filter(|(body, crc)| checksum(0, body).to_le_bytes() == **crc);
     let body = checked
@@ -74,6 +70,6 @@ fn read_padded<T: DeserializeOwned>(path: &Path, in_format_1: &[u8]) -> Result<T
         .split_first_chunk()
         .filter(|&(&format, _)| IMAGE_FORMATS.contains(&u32::from_le_bytes(format)))
         .ok_or_else(|| StoreError::LaterFormat(path.into()))?;
-    let padding = if u32::from_le_bytes(format) == 1 { in_format_1 } else { &[] };
-    codec::decode(&[value, padding].concat()).map_err(|cause| StoreError::Undecodable(path.into(), cause))
+    let padding = vec![0; formats.iter().filter(|&&later| later > u32::from_le_bytes(format)).count()];
+    codec::decode(&[value, &padding].concat()).map_err(|cause| StoreError::Undecodable(path.into(), cause))
 }

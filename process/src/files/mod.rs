@@ -8,6 +8,7 @@ mod control;
 mod deputy;
 mod description;
 mod descriptors;
+mod difference;
 mod doubt;
 mod foreign;
 mod lock_set;

@@ -4,12 +4,13 @@ use std::os::fd::RawFd;
 
 use super::append::plain_write;
 use super::descriptors::Entry;
+use super::difference::{MOST_COMPARED, difference};
 use super::{Files, pipes};
 use crate::call::Call;
 use crate::record::{Class, Detail, Label, Record};
 use crate::step::{Step, Then, Verdict};
 use crate::table::{Fill, Kind, Transfer, WRITE};
-use crate::tape::{Recall, Result, Tape, diverged};
+use crate::tape::{Recall, Result, Tape, differed};
 
 /// So much is copied at a time.
 const BLOCK: usize = 1 << 20;
@@ -133,10 +134,14 @@ impl Files {
                 let is_same =
                     result as usize <= len && Some(buffers.digest(result as usize)) == detail.written();
                 if !is_same && !tape.settings.ignores_payloads && !self.restored.awaits_checkpoint(tape) {
-                    return diverged(format!(
-                        "it wrote other bytes to {} than it had written there",
-                        file.path.display()
-                    ));
+                    let start = if let Detail::Appended(_, start) = detail { start } else { at };
+                    let written = (start, result as usize, detail.written());
+                    let words =
+                        format!("it wrote other bytes to {} than it had written there", file.path.display());
+                    return differed(
+                        words,
+                        difference(&file.path, written, &buffers.to_vec(len.min(MOST_COMPARED))),
+                    );
                 }
                 if let Detail::Appended(_, start) = detail {
                     self.descriptors[id].opened.len = start;

@@ -33,6 +33,8 @@ pub enum Stop {
     ClosedPipe,
     /// Something has failed that going back would not mend.
     Failed(String),
+    /// With `--on-divergence stop`.
+    Diverged(String),
     /// With the reason for the last node's loss, if that is new.
     NoNodeLeft(Option<String>),
     /// The lines on the nodes' own disks lack the lost node's share.
@@ -97,6 +99,7 @@ impl Stop {
             | Self::TooManyRollbacks { code, .. }
             | Self::Terminated { code, .. } => code,
             Self::Failed(_)
+            | Self::Diverged(_)
             | Self::NoNodeLeft(_)
             | Self::LinesOnLostNode(_)
             | Self::UndoLogLost(_)
@@ -125,6 +128,7 @@ impl Stop {
             Self::Requested(when) => return when.words(),
             Self::KilledByDrill => "the whole job was killed".into(),
             Self::Failed(why) => why.clone(),
+            Self::Diverged(why) => format!("{why}\n  The job stops, as --on-divergence is stop."),
             Self::NoNodeLeft(None) => "the job has no node left".into(),
             Self::NoNodeLeft(Some(why)) => format!("{why}, and the job has no node left"),
             Self::LinesOnLostNode(why) => {

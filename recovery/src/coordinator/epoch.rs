@@ -15,6 +15,7 @@ use super::interface::{Action, Event, Input};
 use super::interrupt::Interrupt;
 use super::job::Job;
 use super::lines::{Candidate, LineMaker};
+use super::protection::Protection;
 use super::ranks::Ranks;
 use super::rollback::Cause;
 use super::rounds::Rounds;
@@ -158,7 +159,10 @@ impl Epoch {
 
     fn handle_rank(&mut self, job: &mut Job, rank: Rank, report: RankReport, now: Duration) -> Flow {
         match report {
-            RankReport::Attached(from) => self.ranks.handle_attached(job, rank, from)?,
+            RankReport::Attached(from) => {
+                self.ranks.note_restart_point(rank, from);
+                self.ranks.handle_attached(job, rank, from)?;
+            }
             RankReport::Finalizing => self.ranks.handle_finalizing(job, rank)?,
             RankReport::Aborted(code) => self.ranks.handle_abort(job, rank, code)?,
             RankReport::Ended(life) => {
@@ -170,7 +174,7 @@ impl Epoch {
                 job.first_lengths.handle_start(rank, files, now);
                 self.rounds.handle_start();
                 if job.first_lengths.all_use_checkpoints() {
-                    job.tell_protection();
+                    self.tell_protection(job);
                 }
             }
             RankReport::Progressed => self.ranks.note_progress(rank),
@@ -186,16 +190,14 @@ impl Epoch {
             RankReport::Saved { point, cost, generation, begins_line, meeting } => {
                 job.out.note(Event::Saved(rank, point, cost));
                 self.rounds.handle_saved(cost);
-                let candidate = generation.map(|generation| Candidate { generation, meeting });
+                self.ranks.note_restart_point(rank, point);
+                let candidate = generation.map(|generation| Candidate { generation, meeting, at: now });
                 self.lines.handle_saved(job, (rank, point), (candidate, begins_line), now);
             }
-            RankReport::NoSnapshot => {
-                job.has_refused_snapshot = true;
-                self.lines.handle_refusal(rank)?;
-            }
+            RankReport::NoSnapshot => self.lines.handle_refusal(rank)?,
             RankReport::PayloadDiffered(what) => {
                 job.out.note(Event::Diverged);
-                job.out.say(format_args!("{what}; going on, as --on-divergence is ignore"));
+                job.out.say(format_args!("{what}\n  The job is going on, as --on-divergence is ignore."));
             }
             RankReport::Output(_) => {}
         }
@@ -310,10 +312,18 @@ impl Epoch {
         Break(Ending::GoBack(cause, why, code))
     }
 
+    pub fn tell_protection(&self, job: &mut Job) {
+        let protection = Protection::of(job, &self.ranks, &self.agents, &self.lines, &self.watchdog);
+        if job.has_joined && job.protection.as_ref() != Some(&protection) {
+            job.protection = Some(protection.clone());
+            job.out.note(Event::Protection(protection));
+        }
+    }
+
     fn diverge(&self, job: &mut Job, why: String) -> Flow {
         job.out.note(Event::Diverged);
         if job.config.stops_on_divergence {
-            return stop(Stop::Failed(why));
+            return stop(Stop::Diverged(why));
         }
         Break(Ending::GoBack(self.ranks.cause_of_divergence(), why, OWN_FAILURE))
     }
@@ -343,8 +353,8 @@ impl Epoch {
         if block > 0 || !self.agents.all_ready() || self.termination.is_some() {
             return Continue(());
         }
-        if now - self.began > START_UP {
-            job.tell_protection();
+        if now - self.began > START_UP || job.protection.is_some() {
+            self.tell_protection(job);
         }
         match self.watchdog.check(job)? {
             // Without gaps, a replay that waits in vain finds that out itself.

@@ -6,6 +6,7 @@ use dalsegno_core::Rank;
 
 use super::ending::{Ending, Stop};
 use super::first_lengths::FirstLength;
+use super::protection::Protection;
 use crate::line::Manifest;
 use crate::output::Marked;
 use crate::protocol::{AgentId, Assignment, Disposal, Farewell, Order, RankSample, RankTotals, Report};
@@ -101,15 +102,14 @@ pub struct Exit {
 #[derive(Debug)]
 pub enum Event {
     Attached(Rank, RestartPoint),
-    /// It is known by now whether the program uses checkpoints. This comes once.
-    Protection {
-        /// Checkpoints or snapshots.
-        has_restart_points: bool,
-    },
+    /// It comes once it is known whether the program uses checkpoints, and again with each change.
+    Protection(Protection),
     /// With what it has cost the rank.
     Saved(Rank, RestartPoint, Duration),
     LineSealed {
         clean: bool,
+        /// When the oldest of its checkpoints or snapshots was taken.
+        taken: Duration,
     },
     Sampled {
         block: usize,

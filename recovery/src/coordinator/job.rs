@@ -9,6 +9,7 @@ use super::forwarded::Forwarded;
 use super::interface::{Action, Event};
 use super::outbox::Outbox;
 use super::placement::Placement;
+use super::protection::Protection;
 use super::rollback::{Cause, Rollbacks, Target};
 use crate::line::Manifest;
 use crate::protocol::Disposal;
@@ -36,11 +37,11 @@ pub(super) struct Job {
     pub has_joined: bool,
     /// Whether `--stop-signal` has come.
     pub is_told_to_stop: bool,
-    pub has_refused_snapshot: bool,
+    /// As it was last told.
+    pub protection: Option<Protection>,
     rollbacks: Rollbacks,
     /// Why the job last went back.
     went_back_for: Option<Cause>,
-    has_told_protection: bool,
 }
 
 pub(super) struct Lines {
@@ -72,10 +73,9 @@ impl Job {
             has_launched: false,
             has_joined: false,
             is_told_to_stop: false,
-            has_refused_snapshot: false,
+            protection: None,
             rollbacks: Rollbacks::new(config.max_restarts),
             went_back_for: None,
-            has_told_protection: false,
             config,
         }
     }
@@ -128,14 +128,6 @@ impl Job {
         let kept: Vec<_> = self.lines.kept.iter().map(|line| line.number).collect();
         self.out.push(Action::KeepLines { kept: kept.clone(), below: self.lines.next_number });
         kept
-    }
-
-    pub fn tell_protection(&mut self) {
-        if self.has_joined && !std::mem::replace(&mut self.has_told_protection, true) {
-            let has_snapshots = self.config.takes_snapshots && !self.has_refused_snapshot;
-            let has_restart_points = has_snapshots || self.first_lengths.all_use_checkpoints();
-            self.out.note(Event::Protection { has_restart_points });
-        }
     }
 
     fn skip_line(&mut self) -> Option<Stop> {

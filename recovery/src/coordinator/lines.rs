@@ -27,6 +27,7 @@ pub(super) struct Candidate {
     /// The one that begins there.
     pub generation: Generation,
     pub meeting: Option<Meeting>,
+    pub at: Duration,
 }
 
 pub(super) struct LineMaker {
@@ -39,6 +40,8 @@ pub(super) struct LineMaker {
     candidates: Vec<BTreeMap<u64, Candidate>>,
     /// For each rank, the one at the line that is being sealed.
     chosen_generations: Vec<Generation>,
+    /// When the oldest checkpoint of that line was taken.
+    chosen_at: Duration,
     /// For each rank, one more than its newest checkpoint.
     taken: Vec<u64>,
     /// For each rank, whether it could not take the last snapshot that was due.
@@ -62,6 +65,7 @@ impl LineMaker {
             chosen_marks: Vec::new(),
             candidates: Rank::all(size).map(|_| BTreeMap::new()).collect(),
             chosen_generations: vec![Generation::default(); size],
+            chosen_at: now,
             taken: vec![0; size],
             refused: vec![false; size],
             began: Duration::ZERO,
@@ -231,7 +235,7 @@ impl LineMaker {
         line::retain(&mut job.lines.kept);
         prune(job);
         job.out.send_all(&Order::ForgetChanges(oldest_generations(&job.lines.kept)));
-        job.out.note(Event::LineSealed { clean });
+        job.out.note(Event::LineSealed { clean, taken: self.chosen_at });
         if is_last { stop(Stop::Requested(Requested::AtLine(number))) } else { Continue(()) }
     }
 
@@ -251,7 +255,12 @@ impl LineMaker {
 
     /// Whether the ranks take checkpoints or snapshots, as far as is known yet.
     pub fn can_stop_at_a_line(&self, job: &Job) -> bool {
-        job.first_lengths.all_use_checkpoints() || !(self.taken.contains(&0) || self.refused.contains(&true))
+        job.first_lengths.all_use_checkpoints() || !(self.taken.contains(&0) || self.is_refused())
+    }
+
+    /// Whether a rank could not take the last snapshot that was due.
+    pub fn is_refused(&self) -> bool {
+        self.refused.contains(&true)
     }
 
     /// Returns whether this is the first request to stop.
@@ -276,6 +285,8 @@ impl LineMaker {
     fn copy(&mut self, job: &mut Job, number: u64, shares: Vec<Share>, clean: bool) {
         let marks = |share: &Share| self.marks[share.rank.index()].get(share.record.summary.point());
         self.chosen_marks = shares.iter().map(marks).collect();
+        let taken = |share: &Share| self.candidates[share.rank.index()][&share.record.summary.number].at;
+        self.chosen_at = shares.iter().map(taken).min().unwrap_or(self.began);
         for Share { rank, record, .. } in shares.iter().filter(|_| clean) {
             self.chosen_generations[rank.index()] =
                 self.candidates[rank.index()][&record.summary.number].generation;

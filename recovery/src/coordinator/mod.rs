@@ -24,6 +24,7 @@ mod membership;
 mod moves;
 mod outbox;
 mod placement;
+mod protection;
 mod ranks;
 mod restarts;
 mod rollback;
@@ -44,6 +45,7 @@ pub use first_lengths::FirstLength;
 pub use interface::{Action, Event, Exit, Fate, Input, Observed};
 use job::Job;
 pub use lifecycle::Outcome;
+pub use protection::{Protection, RankDeath, Replicas};
 pub use rollback::Cause;
 pub use schedule::Interval;
 use tracing::{debug, trace};
@@ -128,6 +130,11 @@ impl Coordinator {
                 None => self.phase = Phase::Running(epoch),
                 Some(ending) => {
                     let verdict = self.job.judge(ending, epoch.ranks.progress());
+                    if self.job.protection.is_none()
+                        && verdict.as_ref().is_some_and(|stop| stop.exit_code() == 0)
+                    {
+                        epoch.tell_protection(&mut self.job);
+                    }
                     let closing = Closing::begin(&mut self.job, &epoch.agents, verdict);
                     self.limit = self.interrupt.map(|_| now + LAST_OUTPUT);
                     self.go_on_closing(closing, false, now);
@@ -277,9 +284,6 @@ impl Coordinator {
 
     fn exit(&mut self, stop: Stop, disposal: Disposal) {
         debug!(?stop, ?disposal, "the job ends");
-        if stop.exit_code() == 0 {
-            self.job.tell_protection();
-        }
         (self.phase, self.limit) = (Phase::Ended, None);
         self.job.out.push(Action::Exit(Exit { stop, disposal, has_lines: !self.job.lines.kept.is_empty() }));
     }

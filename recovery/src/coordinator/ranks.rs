@@ -33,6 +33,8 @@ struct State {
     /// How far it has been seen to get.
     seen: Counts,
     gaps: Gaps,
+    /// What it would go on from.
+    newest: RestartPoint,
 }
 
 impl Ranks {
@@ -94,6 +96,16 @@ impl Ranks {
 
     pub fn note_gaps(&mut self, rank: Rank, gaps: Gaps) {
         self.states[rank.index()].gaps = gaps;
+    }
+
+    pub fn note_restart_point(&mut self, rank: Rank, point: RestartPoint) {
+        self.states[rank.index()].newest = point;
+    }
+
+    /// The first that could not go on alone if it died now, and why.
+    pub fn unrepeatable(&self) -> Option<(Rank, String)> {
+        let mut ranks = Rank::all(self.states.len()).zip(&self.states);
+        ranks.find_map(|(rank, state)| Some((rank, state.gaps.obstacle(state.newest, true)?)))
     }
 
     pub fn launch_all(&mut self, job: &mut Job, logged: Logged) {

@@ -16,7 +16,7 @@ use crate::protocol::{Order, RankSample, Sample};
 pub(super) struct Watchdog {
     watch: Watch,
     /// Whether the job has given up its restart points, as a log was full.
-    is_unprotected: bool,
+    pub is_unprotected: bool,
 }
 
 impl Watchdog {

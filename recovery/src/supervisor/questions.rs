@@ -66,7 +66,7 @@ pub(super) fn answer(
             let number = rank.out.rank;
             let refusal = match failure {
                 Failure::Diverged(how) => {
-                    Refusal::Diverged(format!("rank {number} departed from its history: {how}"))
+                    Refusal::Diverged(format!("rank {number} departed from its history: {}", how.words))
                 }
                 Failure::Unrepeatable(cause) => Refusal::Unrepeatable(number, cause),
                 // Its files are as the line left them, so only the user can help.

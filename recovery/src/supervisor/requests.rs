@@ -65,7 +65,7 @@ pub(super) fn serve(
             out.tell(RankReport::CaughtUp { replayed: control.replayed() - rank.replayed_before })
         }
         (Request::Warning(words), ..) => out.warn(words),
-        (Request::PayloadDiffered(what), ..) => out.tell(RankReport::PayloadDiffered(what)),
+        (Request::PayloadDiffered(what), ..) => out.tell(RankReport::PayloadDiffered(what.words)),
         (Request::Finalizing, ..) => {
             out.push(Action::Secure);
             out.tell(RankReport::Finalizing);
@@ -74,10 +74,8 @@ pub(super) fn serve(
             out.push(Action::DrainOutput);
             out.tell(RankReport::Aborted(code));
         }
-        (Request::Failed { reason, diverged }, ..) => {
-            let refusal = if diverged { Refusal::Diverged(reason) } else { Refusal::Rank(out.rank, reason) };
-            out.report(Report::Failed(refusal.into()));
-        }
+        (Request::Failed(reason), ..) => out.report(Report::Failed(Refusal::Rank(out.rank, reason).into())),
+        (Request::Diverged(how), ..) => out.report(Report::Failed(Refusal::Diverged(how.words).into())),
         _ => {}
     }
 }

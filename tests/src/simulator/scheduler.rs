@@ -10,6 +10,7 @@ use corosensei::{Coroutine, CoroutineResult};
 use dalsegno_core::{Error, Rank};
 use dalsegno_recovery::End;
 use dalsegno_recovery::coordinator::Stop;
+use dalsegno_recovery::divergence::Divergence;
 use dalsegno_recovery::link::Request;
 use dalsegno_recovery::protocol::Disposal;
 
@@ -153,8 +154,11 @@ impl Scheduler {
         };
         let mut world = self.world.borrow_mut();
         if let Err(error) = &ended {
-            let (reason, diverged) = (error.to_string(), matches!(error, Error::Diverged(_)));
-            world.rank(rank).process.requests.push_back(Request::Failed { reason, diverged });
+            let words = error.to_string();
+            world.rank(rank).process.requests.push_back(match error {
+                Error::Diverged(_) => Request::Diverged(Divergence { words, ..Divergence::default() }),
+                _ => Request::Failed(words),
+            });
         }
         world.end_process(rank, End::Exited(ended.is_err().into()));
     }

@@ -52,7 +52,7 @@ impl Witness {
                 Action::Send(0, Order::MakeDue { .. }) => marks.hit(Mark::CheckpointsRequested),
                 Action::Say(words) if words.ends_with("which is given up") => marks.hit(Mark::NodeGivenUp),
                 Action::Say(words) if words.contains("for the leases") => marks.hit(Mark::LeasesOutwaited),
-                &Action::Note(Event::LineSealed { clean }) => {
+                &Action::Note(Event::LineSealed { clean, .. }) => {
                     marks.hit(if clean { Mark::CleanLineSealed } else { Mark::UncleanLineSealed })
                 }
                 Action::Note(Event::Ended { rank, reached, .. }) => self.reached[rank.index()] = *reached,

@@ -5,7 +5,10 @@ use std::path::Path;
 
 use dalsegno_tests::Sandbox;
 use dalsegno_tests::mpi::Program;
+use dalsegno_tests::nodes::{await_words, cluster, host, signal_node};
+use rustix::process::Signal;
 
+use crate::protection::exposed;
 use crate::{case, inspect};
 
 /// A file's name, so it has no slash.
@@ -68,6 +71,52 @@ fn a_report_shows_its_three_plots_and_markup_as_text() {
     assert_shows(&document, "pre", OUTPUT);
     for in_a_plot in ["rank 1 died of signal 9", "0 to 1: 40 B", "Size of a rank's payload log"] {
         assert_shows(&document, "svg", in_a_plot);
+    }
+}
+
+/// Set `PAGES` to a folder in order to look at them.
+fn keep_for_viewing(page: &Path, name: String) {
+    std::env::var_os("PAGES")
+        .into_iter()
+        .for_each(|to| _ = std::fs::copy(page, Path::new(&to).join(&name)).unwrap());
+}
+
+#[test]
+fn reports_of_small_and_large_jobs_show_a_lost_node_and_a_rollback() {
+    for (ranks, lost) in
+        [(4, "rank 3 was lost with its node"), (256, "ranks 128 to 255 were lost with their node")]
+    {
+        let options = "--spares 1 --lease 60s --log-memory 4MiB --job-dir job --shared-dir shared --keep";
+        let job = exposed().start_in(cluster(3), &format!("run -n {ranks} {options}"));
+        job.sandbox.raise("save");
+        job.await_line("job");
+        signal_node(&job, 1, Signal::KILL);
+        await_words(&job, "stderr", " is back after ", ranks / 2);
+        job.sandbox.raise("map");
+        job.await_words("if it is rank 1");
+        job.signal_rank(1, Signal::KILL);
+        job.await_words("the whole job goes back to recovery line");
+        job.sandbox.raise("end");
+        let report = inspect(&job.finish().succeeded(), "report", "--html page.html").succeeded();
+        let document = load(&report.sandbox.path("page.html"));
+        keep_for_viewing(&report.sandbox.path("page.html"), format!("report-{ranks}.html"));
+        assert_shows(&document, "p", &format!("It lost 1 node: {}.", host(1)));
+        assert_shows(&document, "p", "The whole job went back to recovery line");
+        assert_shows(&document, "pre", "rank 1 cannot be replayed alone");
+        assert_shows(&document, "td", lost);
+        assert_shows(&document, "svg", &format!("rank {} was lost with its node", ranks - 1));
+    }
+}
+
+#[test]
+fn benchmarks_of_small_and_large_jobs_have_their_plot_and_their_table() {
+    for ranks in [4, 256] {
+        let words = format!("bench overhead -n {ranks} --samples 2 --log buffered --html page.html");
+        let bench = exposed().start_in(Sandbox::new().with_file("end", ""), &words).finish().succeeded();
+        let document = load(&bench.sandbox.path("page.html"));
+        keep_for_viewing(&bench.sandbox.path("page.html"), format!("bench-{ranks}.html"));
+        assert_eq!(document.matches("<title>logged, pipeline on: ").count(), 2);
+        assert_shows(&document, "th", "hidden");
     }
 }
 

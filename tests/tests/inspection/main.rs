@@ -6,6 +6,7 @@ mod clean;
 #[cfg(feature = "systems")]
 mod debuggers;
 mod log;
+mod protection;
 mod replay;
 mod status;
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{case, inspect, look};
 
 /// Waits until the job's status is as wanted, and returns that.
-fn await_status(job: &Started, is_wanted: impl Fn(&Value) -> bool) -> Value {
+pub fn await_status(job: &Started, is_wanted: impl Fn(&Value) -> bool) -> Value {
     let mut status = Value::Null;
     await_that("the job has a folder", || job.sandbox.path("job/job-lock").exists());
     await_that("the status is as wanted", || {

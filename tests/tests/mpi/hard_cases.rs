@@ -35,6 +35,23 @@ fn a_broadcast_is_logged_once_and_replayed_to_each_of_its_receivers() {
     }
 }
 
+/// A ring, or doubling, would log almost all of the 1 MiB once more on every rank.
+#[test]
+fn long_collectives_log_little_and_are_replayed() {
+    for (call, ranks, most) in [
+        ("allgather", 8, 0.13),
+        ("allgather", 19, 0.33),
+        ("allreduce", 8, 1.01),
+        ("allreduce", 35, 1.35),
+        ("broadcast", 9, 0.4),
+        ("broadcast", 18, 0.5),
+    ] {
+        let run = recovered(case("gathers.c", call).under(&format!("run -n {ranks} --snapshots off")), 1);
+        let each = run.by_rank("logged_bytes").iter().sum::<u64>() as f64 / f64::from(4 * ranks << 20);
+        assert!(each < most, "{call} on {ranks} ranks logs {each} MiB on each");
+    }
+}
+
 #[test]
 fn many_ranks_flood_one_with_synchronous_sends() {
     passes("drill -n 7 --kills 2 --seed 1", "synchronous_flood", 2);

@@ -4,6 +4,7 @@ mod checkpoints;
 mod clocks;
 mod compilers;
 mod conformance;
+mod divergences;
 mod endings;
 mod hard_cases;
 mod loading;

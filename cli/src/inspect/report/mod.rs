@@ -1,5 +1,6 @@
 //! `dalsegno report`.
 
+mod setbacks;
 mod timeline;
 mod traffic;
 
@@ -9,8 +10,9 @@ use clap::ArgMatches;
 use dalsegno_agent::JobDir;
 use dalsegno_launcher::console::{self, bytes, seconds};
 use dalsegno_launcher::failure::{Failure, Result};
-use dalsegno_launcher::job::{History, JobState, MOST_LOG_SERIES, Status};
+use dalsegno_launcher::job::{History, JobState, MOST_LOG_SERIES, Outage, Status};
 
+use self::setbacks::Setbacks;
 use super::status::headline;
 use super::table::{columns, titled};
 use crate::output_file::OutputFile;
@@ -28,24 +30,36 @@ pub fn main(dir: &JobDir, matches: &ArgMatches) -> Result<u8> {
     };
     let history = History::read(dir).map_err(Failure::own)?;
     OutputFile::new(matches.get_one::<PathBuf>("html").cloned())?.write(|| page(&status, &history))?;
-    console::print(if matches.get_flag("json") { history.json } else { text(&status, &history) })
+    console::print(if matches.get_flag("json") { history.json } else { text(&status, &history)? })
 }
 
-fn text(status: &Status, history: &History) -> String {
+fn text(status: &Status, history: &History) -> Result<String> {
     let mut text = format!("{}\n{}\n", status.command, headline(status));
     text.extend(history.ending.iter().map(|why| format!("{why}\n")));
     text += &format!("\n{}", columns(&rank_rows(status), &RANK_WORDS));
     if !history.outages.is_empty() {
         text += &format!("\n{}", columns(&death_rows(history), &[1]));
     }
-    text
+    let setbacks = Setbacks::of(history)?;
+    text.extend(setbacks.lost_nodes().map(|words| format!("\n{words}\n")));
+    text.extend(setbacks.rollbacks(history).map(|(words, cause)| format!("\n{words}\n{cause}\n")));
+    Ok(text)
 }
 
 fn page(status: &Status, history: &History) -> Result<String> {
     let groups = group_names(status.ranks.len(), history.group_size.max(1));
     let mut page = Page::new(&status.command);
     page.paragraph(format_args!("The job {}.", headline(status)));
-    history.ending.iter().for_each(|why| page.paragraph(format_args!("Why it ended: {why}.")));
+    if let Some(why) = &history.ending {
+        page.paragraph("Why it ended:");
+        page.verbatim(why);
+    }
+    let setbacks = Setbacks::of(history)?;
+    setbacks.lost_nodes().into_iter().for_each(|words| page.paragraph(words));
+    for (words, cause) in setbacks.rollbacks(history) {
+        page.paragraph(words);
+        page.verbatim(cause);
+    }
     page.heading("Timeline");
     page.figure(&timeline::svg(history, &groups, status.elapsed_seconds)?);
     if history.checkpoints.iter().any(|series| series.given > series.kept.len() as u64) {
@@ -87,10 +101,21 @@ fn rank_rows(status: &Status) -> Vec<[String; 8]> {
 }
 
 fn death_rows(history: &History) -> Vec<[String; 2]> {
-    titled(
-        ["at", "death"],
-        history.outages.iter().map(|outage| [seconds(outage.at), outage.description.clone()]),
-    )
+    // A large node would fill the table.
+    let row = |deaths: &[Outage]| match deaths {
+        [first, _, _, _, .., last] => {
+            let back = deaths.iter().map(|death| death.back_at).reduce(|one, other| Some(one?.max(other?)));
+            let back = back.flatten().map(|at| format!("; all are back after {}", seconds(at - first.at)));
+            let words = format!("ranks {} to {} were lost with their node", first.rank, last.rank);
+            vec![[seconds(first.at), words + &back.unwrap_or_default()]]
+        }
+        _ => deaths.iter().map(|death| [seconds(death.at), death.description.clone()]).collect(),
+    };
+    let is_lost =
+        |death: &Outage| death.description.starts_with(&format!("rank {} was lost with", death.rank));
+    let are_of_one_node =
+        |one: &Outage, next: &Outage| is_lost(one) && is_lost(next) && next.rank.0 == one.rank.0 + 1;
+    titled(["at", "death"], history.outages.chunk_by(are_of_one_node).flat_map(row))
 }
 
 fn log_sizes(history: &History, ranks: usize) -> LinePlot {
