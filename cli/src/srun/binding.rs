@@ -29,13 +29,15 @@ pub fn bind_to(words: &Words, cpus: Option<usize>, is_across_sockets: bool) -> R
     if threads.zip(tasks).is_some_and(|(threads, tasks)| tasks > threads) {
         return Err(words.wrong("ntasks-per-core", "it is more than --threads-per-core"));
     }
-    let order = if is_across_sockets { ":cyclic" } else { "" };
+    let order = if is_across_sockets || words.has("ntasks-per-socket") { ":cyclic" } else { "" };
     let several = |unit| format!("{unit}:{}{order}", cpus.unwrap_or(1));
+    // Tasks that must share a core each get all of it.
+    let whole = if kind.is_empty() || unit == "first-thread" { "" } else { "/core" };
     let kind = if kind.is_empty() { implied } else { kind };
     Ok(match kind.split_once([':', '=']).unwrap_or((kind, "")) {
         ("", _) => format!("fitting{order}"),
         ("threads" | "thread", _) => several(if unit == "cpu" { "first-thread" } else { unit }),
-        ("cores" | "core", _) => several(if unit == "hwthread" { "cpu" } else { unit }),
+        ("cores" | "core", _) => several(if unit == "hwthread" { "cpu" } else { unit }) + whole,
         ("sockets" | "socket", _) => several(unit) + "/socket",
         ("ldoms" | "ldom", _) => several(unit) + "/numa",
         ("rank_ldom", _) => "numa".into(),
@@ -80,13 +82,14 @@ mod tests {
             ("--cpu-bind=rank", "fitting:cyclic"),
             ("--cpu-bind=Quiet,MAP_CPU=1", "user:1"),
             ("-c4", "cpu:4:cyclic"),
-            ("-c 4 --cpu_bind=verbose,cores -m block:block:block", "cpu:4"),
+            ("-c 4 --cpu_bind=verbose,cores -m block:block:block", "cpu:4/core"),
             ("--hint=multithread --cpus-per-task=2 --cpu-bind=v", "hwthread:2:cyclic"),
             ("--hint=multithread --threads-per-core=1", "first-thread:1:cyclic"),
-            ("--hint=nomultithread --cpu-bind=cores", "cpu:1:cyclic"),
+            ("--hint=nomultithread --cpu-bind=cores", "cpu:1:cyclic/core"),
             ("--ntasks-per-core=1", "cpu:1:cyclic"),
             ("--cpu-bind=threads", "first-thread:1:cyclic"),
             ("--ntasks-per-socket=2", "cpu:1:cyclic/socket"),
+            ("--ntasks-per-socket=2 -m block:block", "cpu:1:cyclic/socket"),
             ("-c2 --cpu-bind=ldoms -m *:block,nopack", "cpu:2/numa"),
             ("-c4 --cpu-bind none", "none"),
             ("--cpu-bind=map_cpu:0*2,3", "user:0,0,3"),

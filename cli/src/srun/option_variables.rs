@@ -46,7 +46,8 @@ pub fn all(words: &Words, cpus: Option<usize>, distribution: String, is_bound: b
     let mut all: Variables = single.filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
 
     // The agent adds the list, which depends on its node.
-    let kind = if binding::kind(words).starts_with("map_cpu") { "map_cpu:" } else { "mask_cpu:" };
+    let is_a_map = binding::hint(words).is_none() && binding::kind(words).starts_with("map_cpu");
+    let kind = if is_a_map { "map_cpu:" } else { "mask_cpu:" };
     let manner = if binding::is_verbose(words) { "verbose" } else { "quiet" };
     all.extend(of_binding("SLURM_CPU_BIND", manner, if is_bound { kind } else { "none" }));
     if words.text("mem-bind").is_some_and(|text| text.contains("no")) {

@@ -26,8 +26,9 @@ const OOM_KILL_STEP: &str = "SLURM_OOM_KILL_STEP";
 
 /// How the names begin of the variables that srun takes for options, and that would confine the agent, or disturb its
 /// streams. The ranks get them back.
-const OF_TASKS: [&str; 30] = [
+const OF_TASKS: [&str; 31] = [
     "SLURM_BCAST",
+    "SLURM_CONSTRAINT",
     "SLURM_CPUS_PER_",
     "SLURM_CPU_BIND",
     "SLURM_DIST",
