@@ -16,6 +16,7 @@ const TITLES: [&str; 8] =
 const NOTES: &str = "Microseconds, one way (a program: its whole run): median ± half the interquartile range.\n\
     Off and on are the pipeline's. Hidden is 1 - (logging's cost with the pipeline) / (its cost without).\n\
     To disk is what the samples of \"logged on\" wrote; checkpoints can trim a buffered log before any is.\n";
+const DOUBT: &str = "A share marked ? is mostly noise: the samples vary by as much as logging costs.\n";
 
 #[derive(Default, Serialize)]
 pub struct Results {
@@ -106,6 +107,16 @@ impl Measurement {
         }
     }
 
+    /// A message of one fragment has no pipeline, so its share would only be noise.
+    fn hidden(&self) -> Option<f64> {
+        self.hidden_share.filter(|_| self.bytes.is_none_or(|bytes| bytes > self.largest_uncut))
+    }
+
+    fn is_noisy(&self) -> bool {
+        let (medians, spread) = (self.medians.each(), self.spread.each());
+        (0..4).any(|mode| medians[mode] * spread[mode] > medians[2] - medians[0])
+    }
+
     fn row(&self) -> [String; 8] {
         let (medians, spread) = (self.medians.each(), self.spread.each());
         let [a, b, c, d] = [0, 1, 2, 3].map(|mode| {
@@ -113,12 +124,8 @@ impl Measurement {
             format!("{:.decimals$} ±{:>2.0}%", medians[mode], spread[mode] * 50.0)
         });
         let size = self.bytes.map_or("program".into(), |bytes| console::bytes(bytes as u64));
-        // A message of one fragment has no pipeline, so its share would only be noise.
-        let pipelined = self.bytes.is_none_or(|bytes| bytes > self.largest_uncut);
-        let hidden = self
-            .hidden_share
-            .filter(|_| pipelined)
-            .map_or("-".into(), |share| format!("{:.0}%", share * 100.0));
+        let doubt = if self.is_noisy() { "?" } else { "" };
+        let hidden = self.hidden().map_or("-".into(), |share| format!("{:.0}%{doubt}", share * 100.0));
         [
             size,
             a,
@@ -151,7 +158,12 @@ impl Results {
             }
             text.push('\n');
         }
-        text + NOTES
+        text + &self.notes()
+    }
+
+    fn notes(&self) -> String {
+        let has_doubts = self.results.iter().any(|found| found.hidden().is_some() && found.is_noisy());
+        NOTES.to_owned() + if has_doubts { DOUBT } else { "" }
     }
 }
 

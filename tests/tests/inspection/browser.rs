@@ -111,11 +111,12 @@ fn reports_of_small_and_large_jobs_show_a_lost_node_and_a_rollback() {
 #[test]
 fn benchmarks_of_small_and_large_jobs_have_their_plot_and_their_table() {
     for ranks in [4, 256] {
-        let words = format!("bench overhead -n {ranks} --samples 2 --log buffered --html page.html");
+        let words = format!("bench overhead -n {ranks} --samples 1 --log buffered --html page.html");
         let bench = exposed().start_in(Sandbox::new().with_file("end", ""), &words).finish().succeeded();
         let document = load(&bench.sandbox.path("page.html"));
         keep_for_viewing(&bench.sandbox.path("page.html"), format!("bench-{ranks}.html"));
-        assert_eq!(document.matches("<title>logged, pipeline on: ").count(), 2);
+        assert_eq!(document.matches("<title>logged, pipeline on: ").count(), 1);
+        assert_shows(&document, "h2", &format!("{ranks} ranks"));
         assert_shows(&document, "th", "hidden");
     }
 }

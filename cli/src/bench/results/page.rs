@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use dalsegno_launcher::console;
 use dalsegno_launcher::failure::Result;
 
-use super::{Measurement, NOTES, Results, TITLES};
+use super::{Measurement, Results, TITLES};
 use crate::page::{Axis, LinePlot, Page, Scale, Series, Unit};
 
 const MODE_NAMES: [&str; 4] =
@@ -19,7 +19,11 @@ impl Results {
         let subject = if argv.is_empty() { "a ping-pong".into() } else { console::shell_line(argv) };
         let mut page = Page::new(&format!("What logging costs {subject}"));
         for group in self.results.chunk_by(|a, b| a.heading == b.heading) {
-            page.heading(&group[0].heading);
+            page.heading(format_args!(
+                "{}: {}",
+                console::counted(group[0].settings.ranks as u64, "rank"),
+                group[0].heading
+            ));
             let plots = if argv.is_empty() { by_size(group).into() } else { vec![by_run(&group[0])] };
             for plot in plots {
                 page.figure(&plot.svg()?);
@@ -27,7 +31,7 @@ impl Results {
             let rows = [TITLES.map(String::from)].into_iter().chain(group.iter().map(Measurement::row));
             page.table(&rows.collect::<Vec<_>>(), &[]);
         }
-        page.paragraph(NOTES);
+        page.paragraph(self.notes());
         Ok(page.finish())
     }
 }
