@@ -3,6 +3,7 @@
 mod drills;
 mod files;
 mod installation;
+mod manual;
 mod mpiexec;
 mod scripts;
 mod srun;
