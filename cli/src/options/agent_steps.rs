@@ -24,7 +24,8 @@ pub fn resources(options: &Options, ranks: usize) -> Result<BTreeMap<String, Res
         || NOT_BY_NODE.iter().any(|name| slurm::variable(name).is_some());
     let log = options.log.map_or(0, |_| options.log_memory.unwrap_or(USUAL_LOG_MEMORY as usize));
     let own = FOR_THE_AGENT + ranks * (log + FOR_A_RANK);
-    let limit = options.step_memory.filter(|&bytes| bytes > 0).map(|bytes| (bytes + own).div_ceil(1 << 20));
+    // To Slurm, zero is all of the job's, whatever its variables say.
+    let limit = options.step_memory.map(|bytes| if bytes == 0 { 0 } else { (bytes + own).div_ceil(1 << 20) });
     if !asks_for_gpus && limit.is_none() {
         return Ok(BTreeMap::new());
     }

@@ -11,8 +11,14 @@ pub fn nodes() -> Result<Option<Vec<Host>>> {
     let mut hosts =
         hosts::parse_list(&list).map_err(|why| Failure::usage(format!("SLURM_JOB_NODELIST: {why}")))?;
     // Within a step they are that step's, which may have fewer nodes.
-    let tasks = variable("SLURM_TASKS_PER_NODE").and_then(|text| counts(&text, hosts.len()));
-    hosts.iter_mut().zip(tasks.unwrap_or_default()).for_each(|(host, tasks)| host.slots = Some(tasks));
+    let mut tasks =
+        variable("SLURM_TASKS_PER_NODE").and_then(|text| counts(&text, hosts.len())).unwrap_or_default();
+    // Where the site packs nodes, that variable takes no heed of this one.
+    let most = variable("SLURM_NTASKS_PER_NODE").and_then(|most| most.parse().ok());
+    if let Some(most) = most.filter(|most| tasks.iter().any(|tasks| tasks > most)) {
+        tasks.fill(most);
+    }
+    hosts.iter_mut().zip(tasks).for_each(|(host, tasks)| host.slots = Some(tasks));
     Ok(Some(hosts))
 }
 

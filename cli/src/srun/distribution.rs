@@ -47,6 +47,11 @@ impl<'a> Distribution<'a> {
         }
     }
 
+    /// Whether it overrules a site that fills one node after the other.
+    pub fn is_spread(&self) -> bool {
+        self.packing.as_deref() == Some("nopack")
+    }
+
     /// Whether a node's ranks take one socket after the other. The site may prefer blocks.
     pub fn is_across_sockets(&self, site_has_blocks: bool) -> Result<bool> {
         let within_node = self.methods.get(1..).unwrap_or_default();

@@ -186,7 +186,10 @@ impl<'a> Request<'a> {
         let mut hosts = hosts_of(nodes);
         // The job's own tasks tell more than its processors, of which it may use only some threads.
         let jobs = hosts.iter().filter_map(|host| host.slots).sum::<usize>();
-        let follows_the_job = jobs >= ranks && !self.words.is_on_the_line("ntasks-per-node");
+        let has_other_cpus = self.words.is_on_the_line("cpus-per-task")
+            && self.words.text("cpus-per-task") != slurm::variable("SLURM_CPUS_PER_TASK");
+        let is_its_own = self.words.is_on_the_line("ntasks-per-node") || has_other_cpus;
+        let follows_the_job = jobs >= ranks && !is_its_own && !Distribution::read(self.words)?.is_spread();
         let wished = |host: &Host| if follows_the_job { host.slots } else { self.ranks_per_node };
         let holds_all = |slots: &Vec<usize>| slots.iter().sum::<usize>() >= ranks;
         // Too few GPUs in all are named where they are given out.

@@ -66,6 +66,7 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
         return console::print(help());
     }
     refusals::check(&words)?;
+    refusals::check_allocation()?;
     let exported = Exported::read(&words)?;
     let flags = words.options.iter().cloned().chain(streams::options(&words)?).chain(exported.option());
     let mut given = Given::gather(Subcommand::Run, flags, std::env::vars_os())?;
@@ -100,7 +101,8 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
     given = given.without(Key::Hostfile).without(Key::Ppn).with(Key::Ranks, &ranks.to_string());
     given = given.with(Key::Hosts, &hosts.join(","));
     given = bind(given, &words, &binding, step.has_neighbours);
-    let memory = step.layout.takes.values().map(|its| its.memory).max().filter(|&memory| memory > 0);
+    let is_asked = words.has("mem") || words.has("mem-per-cpu");
+    let memory = step.layout.takes.values().map(|its| its.memory).max().filter(|_| is_asked);
     given = memory
         .into_iter()
         .fold(given, |given, memory| given.or_default(Key::StepMemory, &format!("{memory}MiB")));

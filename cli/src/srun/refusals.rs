@@ -69,3 +69,11 @@ fn check_rivals(words: &Words) -> Result<()> {
         None => Ok(()),
     }
 }
+
+/// Each component of such a job has variables of its own.
+pub fn check_allocation() -> Result<()> {
+    match slurm::variable("SLURM_HET_SIZE") {
+        Some(_) => Err(Failure::usage("SLURM_HET_SIZE: a heterogeneous job cannot be honoured")),
+        None => Ok(()),
+    }
+}

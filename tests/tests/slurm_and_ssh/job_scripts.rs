@@ -126,6 +126,9 @@ fn the_agents_steps_are_limited_to_the_steps_memory() {
             let run = sandbox().start_program("salloc", words).finish().succeeded();
             assert_eq!(run.stdout, format!("mem={limit}\n").repeat(2));
         }
+        let line = "-N2 -n2 --mem=2000 env SLURM_MEM_PER_NODE=100 dalsegno srun --mem=0 sh -c";
+        let run = sandbox().start_program("salloc", line.split(' ').chain([show])).finish().succeeded();
+        assert!(!run.stdout.contains("mem=100"), "{}", run.stdout);
     });
 }
 

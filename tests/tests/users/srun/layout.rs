@@ -44,10 +44,15 @@ fn the_nodes_and_their_tasks_are_those_of_srun() {
         (per_node, "-n4", "2,3,4 2,1(x2)"),
         ("NTASKS=6 NTASKS_PER_NODE=2", "-N2 -r1", "3,4 2(x2)"),
         ("NTASKS=4", "--ntasks-per-node=1", "2,3,4 2,1(x2)"),
+        ("NTASKS=6 NTASKS_PER_NODE=2 TASKS_PER_NODE=4,1(x2)", "", "2,3,4 2(x3)"),
+        ("NTASKS=6 TASKS_PER_NODE=4,1(x2)", "", "2,3,4 4,1(x2)"),
+        ("NTASKS=6 TASKS_PER_NODE=4,1(x2)", "-m block,NoPack", "2,3,4 2(x3)"),
+        ("NTASKS=6 CPUS_PER_TASK=4 JOB_CPUS_PER_NODE=16,4(x2) TASKS_PER_NODE=4,1(x2)", "-c1", "2,3,4 2(x3)"),
     ];
     check(|variables, options| show_layout(three_nodes(variables), options), &cases);
     srun(three_nodes("JOB_CPUS_PER_NODE=1(x2),4"), "--ntasks-per-node=2 true")
         .failed(2, "too few processors");
+    srun(three_nodes("HET_SIZE=2"), "true").failed(2, "a heterogeneous job cannot be honoured");
     srun(three_nodes(""), "-c2 -n7 true").failed(2, "--overcommit allows that");
     srun(three_nodes(""), "-x 127.0.0.2 true").failed(2, "3 are asked for, and 2 can work");
 }
