@@ -21,7 +21,7 @@
 #undef ibv_query_port
 #undef ibv_reg_mr
 
-/* docs/rdma.md names the measurements that these three are from. The first includes the deregistration, and
+/* docs/development.md names the sources of these three. The first includes the deregistration, and
  * the second the first touch of fresh memory. */
 #define REGISTRATION_NS 21000
 #define REGISTRATION_NS_PER_BYTE (1 / 13.0)

@@ -17,7 +17,7 @@ suite!(fast_and_paging: Way::Model { fast_path: true, paging: true });
 const MESSAGE: usize = 16 << 20;
 /// One way, in nanoseconds: half of a measured read.
 const LATENCY: i64 = 955;
-/// Bytes in a nanosecond, of a copy with its checksum and of a checksum alone. docs/rdma.md has their source.
+/// Bytes in a nanosecond, of a copy with its checksum and of a checksum alone. See docs/development.md.
 const COPY_RATE: f64 = 13.0;
 const SUM_RATE: f64 = 13.0;
 
