@@ -175,7 +175,7 @@ fn join(agent: &Agent, caller: Caller) -> Result<Joined> {
     host.set_allowance(log.allowance, &log.geometry);
     (host.checkpoint_dir, host.next_number) = (log.checkpoint_dir, past.next_checkpoint);
     host.snapshots.memory = log.snapshot_memory;
-    host.protect(log_memory.clone(), behind, welcome.kill);
+    host.protect(rank, log_memory.clone(), behind, welcome.kill);
     let mut sink = RingSink::new(EventWriter::new(log_memory.clone()), Sleeper { bell, link: link_copy });
     if let Some((words, first)) = log.mirrored {
         let rings = EventRings::map(&memory, log.geometry, first, block.len()).map_err(unmappable)?;

@@ -21,6 +21,7 @@ use dalsegno_transports::tcp::Addresses;
 
 use crate::link::{Link, check_alive};
 use crate::patience::{Backoff, Step};
+use crate::pauses::Pause;
 use crate::snapshots::Snapshots;
 use crate::trimming::{Trimming, Volume};
 use crate::turns;
@@ -50,6 +51,8 @@ pub struct RankHost {
     /// The counts of the checkpoint or snapshot that this incarnation goes on from.
     restored: Counts,
     kill: Option<KillPoint>,
+    /// If there are any, `kill` is only the point of the first. So they cost a message nothing more.
+    pauses: VecDeque<Pause>,
     /// Shared with the network transport, if there is one.
     pub(crate) addresses: Option<Addresses>,
     /// Only the first tolerated difference is reported.
@@ -97,6 +100,7 @@ impl RankHost {
             behind: None,
             restored: Counts::ZERO,
             kill: None,
+            pauses: VecDeque::new(),
             addresses: None,
             payload_differed: false,
             difference: None,
@@ -116,7 +120,15 @@ impl RankHost {
     }
 
     /// For a rank with a log. `behind` is how far its earlier incarnations got, if it had any.
-    pub(crate) fn protect(&mut self, log: LogMemory, behind: Option<Counts>, kill: Option<KillPoint>) {
+    pub(crate) fn protect(
+        &mut self,
+        rank: Rank,
+        log: LogMemory,
+        behind: Option<Counts>,
+        kill: Option<KillPoint>,
+    ) {
+        self.pauses = if kill.is_none() { Pause::of_rank(rank) } else { VecDeque::new() };
+        let kill = kill.or(self.pauses.front().map(Pause::point));
         (self.log, self.behind, self.kill) = (Some(log), behind, kill);
         self.note_if_caught_up();
     }
@@ -256,7 +268,12 @@ impl RankHost {
             self.note_if_caught_up();
         }
         if matches!(self.kill, Some(KillPoint::At(kind, fatal)) if kind == milestone && count >= fatal) {
-            self.die_for_the_drill();
+            let Some(pause) = self.pauses.pop_front() else { self.die_for_the_drill() };
+            // A snapshot keeps its process's environment, and so the pauses that lie behind it.
+            if self.restored[milestone] < pause.count {
+                pause.take();
+            }
+            self.kill = self.pauses.front().map(Pause::point);
         }
     }
 
@@ -415,7 +432,7 @@ impl Host<AnyTransport> for RankHost {
     }
 
     fn finalizing(&mut self) -> Result<()> {
-        if matches!(self.kill, Some(KillPoint::At(..) | KillPoint::Finalize)) {
+        if matches!(self.kill, Some(KillPoint::At(..) | KillPoint::Finalize)) && self.pauses.is_empty() {
             self.die_for_the_drill();
         }
         if self.link.is_none() {
