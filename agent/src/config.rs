@@ -49,6 +49,8 @@ pub struct AgentConfig {
     pub restarts: u64,
     /// Whether the job runs on a cluster, where it may have several.
     pub has_other_nodes: bool,
+    /// For a drill: when the coordinator hangs up, it dies of SIGKILL and tidies nothing.
+    pub dies_abruptly: bool,
     pub generation: Generation,
     pub files: Option<Target>,
     /// The filter for what is reported of its decisions.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use dalsegno_core::Rank;
+use dalsegno_recovery::agent::LineFile;
 use dalsegno_undo::Folder;
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
@@ -106,6 +107,35 @@ impl JobDir {
                 let _ = std::fs::remove_dir(&self.path);
             }
         }
+    }
+
+    /// For a drill: removes what a block's dead agent had here, with the `replicas` that it held for others.
+    /// Where nodes share this folder, nothing else would take that away.
+    pub fn lose_block(
+        &self,
+        block: usize,
+        ranks: &[Rank],
+        replicas: &[(usize, u64)],
+        with_lines: bool,
+    ) -> Result<()> {
+        let is_its_share = |name: &str| {
+            LineFile::BOTH.iter().any(|file| file.name(block) == name)
+                || ranks.iter().any(|rank| name.starts_with(&format!("rank-{rank}.")))
+        };
+        let lines = self.line_numbers().into_iter().filter(|_| with_lines);
+        let shares = lines.flat_map(|number| std::fs::read_dir(self.line(number))).flatten().flatten();
+        let paths = (ranks.iter().map(|&rank| self.rank(rank)).chain([self.catalog(block)]))
+            .chain(replicas.iter().map(|&(of, generation)| self.replica(of, generation)))
+            .chain(
+                shares.filter(|its| its.file_name().to_str().is_some_and(is_its_share)).map(|its| its.path()),
+            );
+        for path in paths {
+            match if path.is_dir() { std::fs::remove_dir_all(&path) } else { std::fs::remove_file(&path) } {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                removed => removed.on_file("remove", &path)?,
+            }
+        }
+        Ok(())
     }
 
     pub fn catalog(&self, block: usize) -> PathBuf {

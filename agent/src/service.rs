@@ -33,6 +33,7 @@ pub fn serve(link: OwnedFd, lease: Option<Lease>, address: IpAddr) -> Result<()>
     })?;
     let ((sender, orders), mut incoming) = (crossbeam_channel::unbounded(), Unframer::default());
     let Ok(Some(config)) = incoming.read_from::<AgentConfig>(&link) else { give_up() };
+    let dies_abruptly = config.dies_abruptly;
     // Its own thread, so that the coordinator's end is noticed whatever the agent is doing.
     spawn("orders", move || {
         while let Ok(Some(order)) = incoming.read_from::<Order>(&link) {
@@ -44,6 +45,9 @@ pub fn serve(link: OwnedFd, lease: Option<Lease>, address: IpAddr) -> Result<()>
                 Order::Resume => _ = wish.send(Wish::Resume),
                 order => _ = sender.send(order),
             }
+        }
+        if dies_abruptly {
+            dalsegno_os::process::kill_self();
         }
         give_up()
     })?;

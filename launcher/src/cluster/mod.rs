@@ -14,7 +14,7 @@ use std::time::Duration;
 use dalsegno_recovery::protocol::Blocks;
 pub use invitation::serve_as_agent;
 pub use reception::Reception;
-pub use starter::{NoAgent, StartError, Started, start_here, start_on};
+pub use starter::{NoAgent, StartError, Started, clean_on, start_here, start_on};
 
 #[derive(Clone, Debug)]
 pub struct Cluster {
@@ -39,6 +39,8 @@ pub enum Launcher {
     Slurm,
     /// The command, if it is not plain `ssh`.
     Ssh(Option<Vec<String>>),
+    /// For a drill: every node is an agent on this machine.
+    Local,
 }
 
 impl Cluster {
@@ -48,6 +50,10 @@ impl Cluster {
 
     pub fn name(&self, node: usize) -> &str {
         self.remote.as_ref().map_or("localhost", |remote| &remote.hosts[node])
+    }
+
+    pub fn is_on_this_machine(&self) -> bool {
+        self.remote.as_ref().is_none_or(|remote| remote.launcher == Launcher::Local)
     }
 
     pub fn largest_block(&self) -> usize {

@@ -16,6 +16,7 @@ use dalsegno_recovery::codec;
 use super::invitation::{HERE, INVITED, version};
 use super::slurm::{self, SRUN};
 use super::{Launcher, Reception, Remote, is_this_machine};
+use crate::signals::ending_signal;
 
 const SSH: [&str; 6] = ["ssh", "-T", "-x", "-oBatchMode=yes", "-oConnectTimeout=5", "-oLogLevel=ERROR"];
 const SSH_LIMIT: Duration = Duration::from_secs(20);
@@ -74,7 +75,8 @@ pub fn start_on(
     reception: &Reception,
     given_up: impl Fn() -> bool,
 ) -> Result<Started, StartError> {
-    let (mut command, limit) = command(host, &reception.remote, &own_file()?);
+    let agent = [own_file()?.into(), "agent".into(), version().into(), INVITED.into()];
+    let (mut command, limit) = command(host, &reception.remote, agent.into());
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
     dalsegno_os::process::tie_to_this_thread(&mut command);
     let failed = |why| StartError::OnHost(host.into(), why);
@@ -113,24 +115,38 @@ pub fn start_on(
     }
 }
 
-fn command(host: &str, remote: &Remote, own: &Path) -> (Command, Duration) {
-    let agent = [own.into(), "agent".into(), version().into(), OsString::from(INVITED)];
+/// Has a host remove an ended job's folder. It may have none, and one that stays only takes space.
+pub fn clean_on(host: &str, remote: &Remote, folder: &Path) {
+    let Ok(own) = own_file() else { return };
+    let (mut command, limit) = command(host, remote, vec![own.into(), "clean".into(), folder.into()]);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    dalsegno_os::process::tie_to_this_thread(&mut command);
+    let (Ok(mut child), began) = (command.spawn(), Instant::now()) else { return };
+    while matches!(child.try_wait(), Ok(None)) && began.elapsed() < limit && ending_signal().is_none() {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let _ = child.kill().and_then(|()| child.wait());
+}
+
+/// What runs `argv` on the host, and how long that may take to start.
+fn command(host: &str, remote: &Remote, argv: Vec<OsString>) -> (Command, Duration) {
     let (words, limit): (Vec<OsString>, _) = match &remote.launcher {
         Launcher::Slurm => (
             SRUN.map(Into::into)
                 .into_iter()
                 .chain([format!("--nodelist={host}").into()])
                 .chain(remote.resources.get(host).into_iter().flat_map(|resources| resources.words()))
-                .chain(agent)
+                .chain(argv)
                 .collect(),
             SRUN_LIMIT,
         ),
-        Launcher::Ssh(None) if is_this_machine(host) => (agent.into(), SSH_LIMIT),
+        Launcher::Local => (argv, SSH_LIMIT),
+        Launcher::Ssh(None) if is_this_machine(host) => (argv, SSH_LIMIT),
         Launcher::Ssh(chosen) => {
             let ssh = chosen.clone().unwrap_or_else(|| SSH.map(Into::into).into());
             let line = [b"exec".to_vec()]
                 .into_iter()
-                .chain(agent.iter().map(|word| quoted(word.as_bytes())))
+                .chain(argv.iter().map(|word| quoted(word.as_bytes())))
                 .collect::<Vec<_>>()
                 .join(&b' ');
             (

@@ -14,6 +14,7 @@ use dalsegno_recovery::signal::ENDING;
 use rustix::process::Signal;
 
 use super::agent_link::AgentLink;
+use super::disruption::{Blow, Disruption, Disruptor};
 use super::epoch::Epoch;
 use super::folder::Folders;
 use super::leftover::Leftover;
@@ -22,6 +23,7 @@ use super::protection::Outlook;
 use super::record::JobRecord;
 use super::recorder::Recorder;
 use super::spec::Setup;
+use crate::cluster;
 use crate::console::{bytes, say, shell_line};
 use crate::suspension::{self, Stopwatch};
 
@@ -42,6 +44,7 @@ pub(super) struct Driver {
     started: Stopwatch,
     /// The signal that is ending the job, with when to look at the output next.
     output_watch: Option<(i32, Receiver<Instant>)>,
+    disruptor: Option<Disruptor>,
 }
 
 impl Driver {
@@ -49,7 +52,17 @@ impl Driver {
         folders.iter().for_each(|folders| setup.outputs.index_in(&folders.undo.path));
         let (recorder, started) =
             (Recorder::new(&setup.settings, &setup.program, setup.tells_protection), Stopwatch::start());
-        Self { setup, folders, recorder, epoch: None, flushed: never(), started, output_watch: None }
+        let disruptor = setup.disruption.map(Disruptor::new);
+        Self {
+            setup,
+            folders,
+            recorder,
+            epoch: None,
+            flushed: never(),
+            started,
+            output_watch: None,
+            disruptor,
+        }
     }
 
     pub fn run(mut self, config: Config, stored: Option<Stored>) -> JobRecord {
@@ -61,11 +74,39 @@ impl Driver {
                 Some(action) => self.carry_out(action),
                 None => self.wait(coordinator.deadline()),
             };
-            if let Some(input) = input {
+            for input in self.disrupt(input).into_iter().flatten() {
                 if matches!(input, Input::CannotStart(_)) {
                     actions.clear();
                 }
                 actions.extend(coordinator.handle(input, self.started.elapsed()));
+            }
+        }
+    }
+
+    /// Returns what the coordinator hears, once a drill has done its part.
+    fn disrupt(&mut self, input: Option<Input>) -> [Option<Input>; 2] {
+        let Some(disruptor) = &mut self.disruptor else { return [input, None] };
+        let (input, blow) = (input.and_then(|input| disruptor.handle_input(input)), disruptor.poll());
+        [input, blow.and_then(|blow| self.strike(blow))]
+    }
+
+    fn strike(&self, blow: Blow) -> Option<Input> {
+        let cluster = &self.setup.settings.cluster;
+        match blow {
+            Blow::KillNode { node, rank, point } => {
+                say(format_args!("node {node} ({}) is killed, with rank {rank} {point}", cluster.name(node)));
+                self.link(node)?.sever();
+                None
+            }
+            Blow::RemoveStorage { node, replicas } => {
+                let (folders, ranks) = (self.folders.as_ref()?, Vec::from_iter(cluster.blocks.ranks(node)));
+                let is_shared = self.setup.settings.shared_dir.is_some() && folders.shared.is_none();
+                let why = folders.local.lose_block(node, &ranks, &replicas, !is_shared).err()?;
+                Some(Input::StreamFailed(Stop::Failed(format!("the lost node's storage stays: {why}"))))
+            }
+            Blow::SignalStop => {
+                say("the job gets its stop signal");
+                self.setup.settings.stop_signal.map(|signal| Input::Signal(signal.as_raw()))
             }
         }
     }
@@ -117,6 +158,7 @@ impl Driver {
             Action::BeginEpoch { number, line } => match Epoch::begin(setup, folders, number, line) {
                 Ok(epoch) => {
                     self.epoch = Some(epoch);
+                    self.disruptor.iter_mut().for_each(Disruptor::handle_new_epoch);
                     let paths = folders.iter().flat_map(|folders| folders.paths(JobDir::status)).collect();
                     self.recorder.begin_epoch(paths, self.started.elapsed());
                 }
@@ -126,7 +168,13 @@ impl Driver {
                 self.recorder.note_place(assignment.id.block, node);
                 self.epoch.as_mut()?.start_agent(setup, folders, node, assignment);
             }
-            Action::Send(block, order) => self.link(block)?.send(order),
+            Action::Send(block, order) => {
+                let order = match &mut self.disruptor {
+                    Some(disruptor) => disruptor.handle_order(block, order)?,
+                    None => order,
+                };
+                self.link(block)?.send(order)
+            }
             Action::Sever(block) => self.link(block)?.sever(),
             Action::Kill(block) => self.link(block)?.kill(),
             Action::FeedInput(block, position) => self.epoch.as_ref()?.feed(setup, block, position),
@@ -194,7 +242,18 @@ impl Driver {
         }
         let resumable = folders.shared.as_ref().unwrap_or(&folders.local).path.clone();
         let (local, typed) = (folders.local.clone(), |path: &Path| shell_line(&[path.into()]));
-        if let Some(path) = folders.close(is_kept, code == 0).filter(|_| stop != Stop::KilledByDrill) {
+        let (kept, cluster) = (folders.close(is_kept, code == 0), &self.setup.settings.cluster);
+        let lost = self.disruptor.as_ref().and_then(Disruptor::lost_node);
+        if let Some((node, remote)) = lost.zip(cluster.remote.as_ref())
+            && !is_kept
+            && !cluster.is_on_this_machine()
+        {
+            // Its host is well, and the drill's next run may need the folder there.
+            cluster::clean_on(cluster.name(node), remote, &local.path);
+        }
+        let drill_resumes = stop == Stop::KilledByDrill
+            || matches!((&stop, self.setup.disruption), (Stop::Requested(_), Some(Disruption::Stop { .. })));
+        if let Some(path) = kept.filter(|_| !drill_resumes) {
             let resuming = (code != 0 && has_lines).then(|| {
                 format!("`dalsegno resume {}` goes on from its last recovery line, and ", typed(&resumable))
             });

@@ -4,6 +4,7 @@
 mod agent_link;
 mod banner;
 mod description;
+mod disruption;
 mod driver;
 mod epoch;
 mod folder;
@@ -29,6 +30,7 @@ use dalsegno_core::Algorithms;
 use dalsegno_recovery::coordinator::Stored;
 pub use dalsegno_recovery::coordinator::{Drill, Fate, TIMED_OUT};
 pub use description::Description;
+pub use disruption::Disruption;
 use driver::Driver;
 pub use folder::{Folders, read_input, read_manifest};
 pub use history::{History, MOST_LOG_SERIES, Outage};
@@ -132,6 +134,15 @@ impl Job {
 
     pub fn drilled(self, drill: Drill) -> Self {
         Self { drill, ..self }
+    }
+
+    pub fn disrupted(mut self, disruption: Option<Disruption>) -> Self {
+        if let Some(Disruption::Stop { .. }) = disruption {
+            // Any will do that is not caught, as the drill hands it to the coordinator itself.
+            self.setup.settings.stop_signal.get_or_insert(rustix::process::Signal::URG);
+        }
+        self.setup.disruption = disruption;
+        self
     }
 
     /// Sets a variable for the ranks of this run. It is not stored for `resume`.

@@ -50,6 +50,11 @@ pub trait OutputSink: Send + Sync {
 
     /// The job is resumed, and this rank's standard output goes on after so many lines and bytes.
     fn goes_on_from(&self, _rank: Rank, _lines: u64, _bytes: u64) {}
+
+    /// Whether it is to hear the same when the job goes back, and then be given all standard output from there.
+    fn takes_back(&self) -> bool {
+        false
+    }
 }
 
 pub(super) struct Outputs {
@@ -150,8 +155,14 @@ impl Outputs {
         let marks: Vec<_> = Rank::all(self.ranks.len()).map(|rank| marked(rank).marks).collect();
         let has_printed = self.has_printed.each_ref().map(|has_printed| has_printed.swap(false, Relaxed));
         let cut = locked(&self.index).as_mut().map(|index| index.cut_back((!keeps_all).then_some(&marks)));
-        let is_cut = cut.unwrap_or_default().map(|cut| cut == Some(true));
+        let mut is_cut = cut.unwrap_or_default().map(|cut| cut == Some(true));
+        let takes_back = !keeps_all && self.sink.takes_back();
+        is_cut[Stream::Out as usize] |= takes_back;
         for (rank, filtered) in Rank::all(self.ranks.len()).zip(&self.ranks) {
+            if takes_back {
+                let shown = marks[rank.index()][Stream::Out as usize].shown();
+                self.sink.goes_on_from(rank, shown.line, shown.column);
+            }
             locked(filtered).output.cut_back(marked(rank), is_cut);
         }
         let stays =

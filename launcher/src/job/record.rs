@@ -14,7 +14,7 @@ use crate::settings::Settings;
 #[derive(Clone, Debug, Default)]
 pub struct JobRecord {
     pub exit_code: u8,
-    /// Set if a drill has ended it.
+    /// Set if a drill or the stop signal has ended it.
     pub cut_short: Option<CutShort>,
     pub transports: Vec<&'static str>,
     /// Whether any rank used the library.
@@ -72,6 +72,7 @@ pub struct Death {
 pub enum CutShort {
     TimedOut,
     Killed,
+    Stopped,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -185,6 +185,7 @@ impl Recorder {
         self.record.cut_short = match stop {
             Stop::TimedOut => Some(CutShort::TimedOut),
             Stop::KilledByDrill => Some(CutShort::Killed),
+            Stop::Requested(_) => Some(CutShort::Stopped),
             _ => None,
         };
     }

@@ -15,6 +15,7 @@ use dalsegno_recovery::coordinator::{Config, Drill, Interval, Nodes};
 use dalsegno_recovery::protocol::Assignment;
 use rustix::process::Signal;
 
+use super::disruption::Disruption;
 use super::folder::Folders;
 use super::input::Input;
 use super::outputs::{OutputSink, Outputs};
@@ -44,6 +45,7 @@ pub(super) struct Setup {
     pub signals: Receiver<Signal>,
     pub disk_meter: Arc<AtomicU64>,
     pub tells_protection: bool,
+    pub disruption: Option<Disruption>,
 }
 
 impl Setup {
@@ -60,6 +62,7 @@ impl Setup {
             signals,
             disk_meter: Arc::default(),
             tells_protection: false,
+            disruption: None,
             settings,
             program,
             working_dir,
@@ -143,6 +146,8 @@ impl Setup {
             incarnations,
             restarts,
             has_other_nodes: settings.cluster.remote.is_some(),
+            dies_abruptly: id.instance == 0
+                && matches!(self.disruption, Some(Disruption::NodeLoss { node, .. }) if node == id.block),
             generation,
             files,
             trace: settings.trace.clone(),
