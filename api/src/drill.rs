@@ -73,6 +73,26 @@ pub enum Kill {
     },
     /// Every rank and agent. The job is then resumed from its folder.
     WholeJob,
+    /// A node's agent and ranks, with its storage. Nodes are counted from 0. Without hosts, this machine stands for two.
+    Node {
+        node: usize,
+    },
+    AnyNode,
+    /// The job is stopped as by its stop signal, and is then resumed from its folder.
+    Stop,
+}
+
+/// How a drill has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Only the ranks that were killed started again, and the results agree.
+    RecoveredAlone,
+    /// The results agree. That passes only if the drill has itself killed or stopped the whole job.
+    RecoveredByGoingBack,
+    /// Undisturbed runs differ too.
+    ProgramDoesNotRepeat,
+    FaultOfDalsegno,
 }
 
 /// What a drill that passed has printed.
@@ -148,6 +168,12 @@ impl Drill {
         self.option("compare", regex)
     }
 
+    /// In the lines that match a regular expression, leaves out whatever varies between undisturbed runs.
+    /// What reads as a timing, a date, a host or a process id needs no such word.
+    pub fn may_vary(self, regex: &str) -> Self {
+        self.option("may-vary", regex)
+    }
+
     /// Also compares the result files that match a pattern, such as `out-*.csv`.
     pub fn file(self, pattern: impl AsRef<OsStr>) -> Self {
         self.option("file", pattern)
@@ -195,6 +221,46 @@ impl Drill {
     }
 }
 
+impl Passed {
+    /// `None` from a command that is too old to give one.
+    pub fn verdict(&self) -> Option<Verdict> {
+        Verdict::last_in(&self.stderr)
+    }
+}
+
+impl Error {
+    /// `None` if the drill did not get so far, as when a kill cannot land.
+    pub fn verdict(&self) -> Option<Verdict> {
+        if let Self::Failed { account, .. } = self { Verdict::last_in(account) } else { None }
+    }
+}
+
+impl Verdict {
+    fn last_in(account: &str) -> Option<Self> {
+        let all = [
+            Self::RecoveredAlone,
+            Self::RecoveredByGoingBack,
+            Self::ProgramDoesNotRepeat,
+            Self::FaultOfDalsegno,
+        ];
+        let mut lines = account.lines().rev().map(|line| line.trim_start_matches("dalsegno: "));
+        let words = lines.find_map(|line| line.strip_prefix("Verdict: "))?;
+        all.into_iter().find(|verdict| words.starts_with(&verdict.to_string()))
+    }
+}
+
+/// As the command says it.
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::RecoveredAlone => "recovered alone",
+            Self::RecoveredByGoingBack => "recovered by going back whole",
+            Self::ProgramDoesNotRepeat => "the program does not repeat itself",
+            Self::FaultOfDalsegno => "a fault of Dalsegno's",
+        })
+    }
+}
+
 impl fmt::Display for Kill {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -205,6 +271,9 @@ impl fmt::Display for Kill {
             Self::DuringReplay { rank } => write!(f, "{rank}:replay"),
             Self::AtFinalize { rank } => write!(f, "{rank}:finalize"),
             Self::WholeJob => f.write_str("job"),
+            Self::Node { node } => write!(f, "node:{node}"),
+            Self::AnyNode => f.write_str("node"),
+            Self::Stop => f.write_str("stop"),
         }
     }
 }

@@ -106,7 +106,7 @@ pub fn command() -> Command {
                 .help("Another program and its arguments [default: the job's own]")
         });
     let drill = job_command("drill", Subcommand::Drill)
-        .about("Run a job undisturbed, then with ranks killed, and compare the outputs")
+        .about("Run a job undisturbed, then with kills, and say whether it recovered")
         .mut_arg("program", |program| {
             program.help("The program and its arguments [default: a heat simulation]")
         });

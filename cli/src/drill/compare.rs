@@ -20,6 +20,9 @@ pub struct Agreement {
     pub lines: u64,
     /// Whether any of them needed the tolerance.
     pub is_loose: bool,
+    /// Whether any has a letter or a digit, and whether any has a digit.
+    pub has_words: bool,
+    pub has_numbers: bool,
 }
 
 pub struct Difference {
@@ -28,9 +31,35 @@ pub struct Difference {
     pub found: String,
 }
 
+impl Agreement {
+    pub fn add(&mut self, line: &[u8], is_loose: bool) {
+        self.lines += 1;
+        self.is_loose |= is_loose;
+        self.has_words =
+            self.has_words || line.iter().any(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
+        self.has_numbers = self.has_numbers || line.iter().any(u8::is_ascii_digit);
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.lines += other.lines;
+        self.is_loose |= other.is_loose;
+        self.has_words |= other.has_words;
+        self.has_numbers |= other.has_numbers;
+    }
+}
+
+impl Difference {
+    /// A text that has ended has an empty line.
+    pub fn between(line: u64, expected: &[u8], found: &[u8]) -> Self {
+        let same = expected.iter().zip(found).take_while(|(a, b)| a == b).count();
+        let from = if same < SHOWN { 0 } else { same - SHOWN / 2 };
+        Self { line, expected: show(expected, from, SHOWN), found: show(found, from, SHOWN) }
+    }
+}
+
 impl Tolerance {
     /// The words must be the same, apart from the blanks that pad a number. What is no text must be equal.
-    fn allows(self, expected: &[u8], found: &[u8]) -> bool {
+    pub fn allows(self, expected: &[u8], found: &[u8]) -> bool {
         let texts =
             [expected, found].map(|line| str::from_utf8(line).ok().filter(|text| !text.contains('\0')));
         let [Some(expected), Some(found)] = texts else { return false };
@@ -57,20 +86,12 @@ pub fn compare(
 ) -> io::Result<Option<Difference>> {
     let [mut expected, mut found] = texts.map(|text| Lines { text, only, number: 0, line: Vec::new() });
     while expected.advance()? | found.advance()? {
-        if expected.line != found.line {
-            if !tolerance.is_some_and(|tolerance| tolerance.allows(&expected.line, &found.line)) {
-                let line = if expected.line.is_empty() { found.number } else { expected.number };
-                let same = expected.line.iter().zip(&found.line).take_while(|(a, b)| a == b).count();
-                let from = if same < SHOWN { 0 } else { same - SHOWN / 2 };
-                return Ok(Some(Difference {
-                    line,
-                    expected: show(&expected.line, from),
-                    found: show(&found.line, from),
-                }));
-            }
-            agreement.is_loose = true;
+        let differs = expected.line != found.line;
+        if differs && !tolerance.is_some_and(|tolerance| tolerance.allows(&expected.line, &found.line)) {
+            let line = if expected.line.is_empty() { found.number } else { expected.number };
+            return Ok(Some(Difference::between(line, &expected.line, &found.line)));
         }
-        agreement.lines += 1;
+        agreement.add(&expected.line, differs);
     }
     Ok(None)
 }
@@ -99,17 +120,17 @@ impl<R: BufRead> Lines<'_, R> {
     }
 }
 
-fn show(line: &[u8], from: usize) -> String {
+pub fn show(line: &[u8], from: usize, most: usize) -> String {
     let (text, note) = match line.strip_suffix(b"\n") {
         _ if line.is_empty() => return "(no more output)".into(),
         Some(text) => (text, ""),
         None => (line, " (and no line end)"),
     };
-    let part = &text[from.min(text.len())..text.len().min(from + SHOWN)];
+    let part = &text[from.min(text.len())..text.len().min(from + most)];
     let printable = str::from_utf8(part)
         .ok()
         .filter(|part| !part.contains(|letter: char| letter.is_control() && letter != '\t'));
-    let [before, after] = [from > 0, from + SHOWN < text.len()].map(|is_cut| if is_cut { "..." } else { "" });
+    let [before, after] = [from > 0, from + most < text.len()].map(|is_cut| if is_cut { "..." } else { "" });
     format!(
         "{before}{}{after}{note}",
         printable.map_or_else(|| part.escape_ascii().to_string(), String::from)

@@ -1,49 +1,66 @@
-//! Whether two runs' results agree.
+//! Whether two runs' results agree, apart from what undisturbed runs have shown to vary.
 
-use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, BufReader};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
 
 use dalsegno_launcher::console::counted;
-use dalsegno_launcher::failure::{Failure, Result, signalled};
-use dalsegno_launcher::job::TIMED_OUT;
-use dalsegno_launcher::signals::ending_signal;
-use dalsegno_os::Lifeline;
-use dalsegno_os::originals::Change;
+use dalsegno_launcher::failure::{Failure, Result};
+use dalsegno_launcher::settings::Settings;
 use regex::bytes::Regex;
-use rustix::process::Pid;
 
-use super::compare::{Agreement, Difference, compare};
+use super::check::Check;
+use super::compare::{Agreement, compare};
+use super::difference::{compare_copies, compare_written, describe, texts, which};
 use super::fault::fault;
-use super::files::{failed, inside};
+use super::files::inside;
+use super::left_out::{LeftOut, Source};
 use super::runner::Run;
+use super::text::{Context, Reason, Sifted, Variation};
+use super::varying::Varying;
 use crate::options::{Options, Tolerance};
 
-pub enum Verdict {
+pub enum Finding {
     /// With the reason.
-    Agree(String),
+    Agree(String, LeftOut),
     /// With the first difference.
     Differ(String),
+    /// No result remains beside what is left out.
+    NothingLeft(LeftOut),
 }
 
 pub struct Judge {
     only: Option<Regex>,
+    may_vary: Option<Regex>,
     tolerance: Option<Tolerance>,
-    check: Option<OsString>,
-    timeout: Option<Duration>,
+    check: Option<Check>,
+    hosts: Vec<String>,
+    /// For each rank. Empty until a second undisturbed run has been seen.
+    outputs: Vec<Variation>,
+    /// Within the text files that `--file` does not name.
+    files: BTreeMap<PathBuf, Variation>,
+    /// Those that are left out whole.
+    paths: Varying,
+}
+
+/// What a comparison has been through so far.
+#[derive(Default)]
+struct Tally {
+    agreement: Agreement,
+    files: u64,
+    left_out: LeftOut,
 }
 
 impl Judge {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &Options, settings: &Settings) -> Self {
         Self {
             only: options.compare.clone(),
+            may_vary: options.may_vary.clone(),
             tolerance: options.tolerance,
-            check: options.check.clone(),
-            timeout: options.timeout,
+            check: options.check.clone().map(|command| Check { command, timeout: options.timeout }),
+            hosts: settings.cluster.remote.iter().flat_map(|remote| remote.hosts.clone()).collect(),
+            outputs: Vec::new(),
+            files: BTreeMap::new(),
+            paths: Varying::default(),
         }
     }
 
@@ -52,39 +69,63 @@ impl Judge {
         self.tolerance.is_some()
     }
 
-    /// The paths that `--file` does not name and that differ, whether or not they vary by themselves.
-    pub fn differing(&self, expected: &Run, found: &Run) -> Result<Vec<PathBuf>> {
-        let mut differing = Vec::new();
-        for path in all_written(expected, found).into_iter().filter(|_| self.compares()) {
-            if self.compare_written(path, [expected, found], "", &mut Agreement::default())?.is_some() {
-                differing.push(path.clone());
+    /// Takes two undisturbed runs. What differs between them varies by itself.
+    pub fn learn(&mut self, first: &Run, again: &Run) -> Result<()> {
+        if !self.compares() {
+            return Ok(());
+        }
+        let (mut outputs, mut files) = (std::mem::take(&mut self.outputs), std::mem::take(&mut self.files));
+        // The lines that `--compare` names are results, whatever they look like.
+        outputs.resize_with(if self.only.is_none() { first.outputs.len() } else { 0 }, Variation::default);
+        for (variation, (one, other)) in outputs.iter_mut().zip(first.outputs.iter().zip(&again.outputs)) {
+            if one != other {
+                variation.learn([one, other], self.context(None));
             }
         }
-        Ok(differing)
+        let mut whole = Vec::new();
+        for path in all_written(first, again) {
+            if compare_written(path, [first, again], "", self.tolerance, &mut Agreement::default())?.is_none()
+            {
+                continue;
+            }
+            let variation = files.entry(path.clone()).or_default();
+            match texts(path, [first, again])? {
+                Some([one, other]) => {
+                    variation.learn([&one, &other], self.context(Some(path)));
+                    whole.extend(variation.is_erratic().then(|| path.clone()));
+                }
+                None => whole.push(path.clone()),
+            }
+        }
+        self.paths.learn(&first.written, &again.written, whole);
+        (self.outputs, self.files) = (outputs, files);
+        Ok(())
     }
 
-    /// `name` is what the second run is called. Paths that are `left_out` are not compared.
-    pub fn compare(&self, expected: &Run, found: &Run, name: &str, left_out: &[PathBuf]) -> Result<Verdict> {
-        let mut reasons = Vec::new();
+    /// `name` is what the second run is called.
+    pub fn compare(&self, expected: &Run, found: &Run, name: &str) -> Result<Finding> {
+        let (mut reasons, mut tally) = (Vec::new(), Tally::default());
         if self.compares() {
-            match self.compare_texts(expected, found, name, left_out)? {
-                Verdict::Agree(reason) => reasons.push(reason),
-                differ => return Ok(differ),
+            let mut difference = self.compare_outputs([expected, found], name, &mut tally)?;
+            let lines = tally.agreement.lines;
+            if difference.is_none() {
+                difference = self.compare_files([expected, found], name, &mut tally)?;
             }
-        }
-        if let Some(command) = &self.check {
-            match self.run_check(command, &expected.folder, &found.folder)? {
-                status if status.success() => reasons.push("the check accepts the results".into()),
-                status if matches!(status.code(), Some(126 | 127)) => {
-                    return Err(Failure::own(format!(
-                        "cannot run the check '{}' ({status})",
-                        command.display()
-                    )));
+            match difference {
+                Some(difference) => return Ok(Finding::Differ(difference)),
+                None if tally.has_nothing_left() && self.check.is_none() => {
+                    return Ok(Finding::NothingLeft(tally.left_out));
                 }
-                status => return Ok(Verdict::Differ(format!("the check rejects the results ({status})"))),
+                None => reasons.push(tally.describe(lines)),
             }
         }
-        Ok(Verdict::Agree(reasons.join(", and ")))
+        if let Some(check) = &self.check {
+            match check.run(&expected.folder, &found.folder)? {
+                status if status.success() => reasons.push("the check accepts the results".into()),
+                status => return Ok(Finding::Differ(format!("the check rejects the results ({status})"))),
+            }
+        }
+        Ok(Finding::Agree(reasons.join(", and "), tally.left_out))
     }
 
     /// A check takes the comparison's place, unless that is asked for.
@@ -92,153 +133,129 @@ impl Judge {
         self.check.is_none() || self.only.is_some() || self.tolerance.is_some()
     }
 
-    fn compare_texts(
-        &self,
-        expected: &Run,
-        found: &Run,
-        name: &str,
-        left_out: &[PathBuf],
-    ) -> Result<Verdict> {
-        let mut agreement = Agreement::default();
-        for (rank, (one, other)) in expected.outputs.iter().zip(&found.outputs).enumerate() {
-            let compared =
-                compare([&one[..], &other[..]], self.only.as_ref(), self.tolerance, &mut agreement);
-            if let Some(difference) = compared.map_err(Failure::own)? {
-                return Ok(Verdict::Differ(describe(
-                    &format!("the outputs of rank {rank} differ"),
-                    name,
-                    difference,
-                )));
-            }
-        }
-        let mut extent = counted(agreement.lines, "line");
-        if let Some(only) = self.only.as_ref().filter(|_| agreement.lines == 0 && expected.files.is_empty()) {
-            return Err(fault(format!("no line matches --compare '{only}', so nothing was compared")));
-        }
-        if let Some(path) = expected.files.symmetric_difference(&found.files).next() {
-            return Ok(Verdict::Differ(format!(
-                "only {} wrote {}",
-                which(expected.files.contains(path), name),
-                path.display()
-            )));
-        }
-        for path in &expected.files {
-            let copies = [expected, found].map(|run| inside(&run.folder, path));
-            if let Some(difference) =
-                self.compare_copies(path, [&copies[0], &copies[1]], name, &mut agreement)?
-            {
-                return Ok(Verdict::Differ(difference));
-            }
-        }
-        let (mut written, mut files) = (all_written(expected, found), expected.files.len() as u64);
-        for path in left_out {
-            written.remove(path);
-        }
-        for path in written {
-            if let Some(difference) = self.compare_written(path, [expected, found], name, &mut agreement)? {
-                return Ok(Verdict::Differ(difference));
-            }
-            files += u64::from(expected.written.get(path).is_some_and(|item| item.digest.is_some()));
-        }
-        if agreement.lines == 0 && files == 0 {
-            return Ok(Verdict::Agree("no result was compared, as there is no output and no file".into()));
-        }
-        if files > 0 {
-            extent += &format!(" and {}", counted(files, "file"));
-        }
-        let how = if agreement.is_loose { "agree within the tolerance" } else { "are identical" };
-        Ok(Verdict::Agree(format!("the outputs {how} ({extent})")))
+    fn context<'a>(&'a self, file: Option<&'a Path>) -> Context<'a> {
+        Context { tolerance: self.tolerance, may_vary: self.may_vary.as_ref(), hosts: &self.hosts, file }
     }
 
-    /// How a path that `--file` does not name differs, if it does.
-    fn compare_written(
+    /// Returns the first difference.
+    fn compare_outputs(
+        &self,
+        [expected, found]: [&Run; 2],
+        name: &str,
+        tally: &mut Tally,
+    ) -> Result<Option<String>> {
+        for (rank, (one, other)) in expected.outputs.iter().zip(&found.outputs).enumerate() {
+            let difference = match self.outputs.get(rank).filter(|_| one != other) {
+                Some(variation) => variation
+                    .sift([one, other], self.context(None))
+                    .map(|sifted| tally.add(Source::Rank(rank), sifted))
+                    .err(),
+                None => {
+                    compare([&one[..], &other[..]], self.only.as_ref(), self.tolerance, &mut tally.agreement)
+                        .map_err(Failure::own)?
+                }
+            };
+            if let Some(difference) = difference {
+                return Ok(Some(describe(&format!("the outputs of rank {rank} differ"), name, difference)));
+            }
+        }
+        match self.only.as_ref().filter(|_| tally.agreement.lines == 0 && expected.files.is_empty()) {
+            Some(only) => Err(fault(format!("no line matches --compare '{only}', so nothing was compared"))),
+            None => Ok(None),
+        }
+    }
+
+    /// Returns the first difference.
+    fn compare_files(&self, runs: [&Run; 2], name: &str, tally: &mut Tally) -> Result<Option<String>> {
+        let [expected, found] = runs;
+        if let Some(path) = expected.files.symmetric_difference(&found.files).next() {
+            let run = which(expected.files.contains(path), name);
+            return Ok(Some(format!("only {run} wrote {}", path.display())));
+        }
+        for path in &expected.files {
+            let [one, other] = runs.map(|run| inside(&run.folder, path));
+            match compare_copies(path, [&one, &other], name, self.tolerance, &mut tally.agreement)? {
+                None => tally.add_whole_file(),
+                difference => return Ok(difference),
+            }
+        }
+        let mut differences = all_written(expected, found)
+            .into_iter()
+            .map(|path| self.compare_unnamed(path, runs, name, tally));
+        differences.find_map(Result::transpose).transpose()
+    }
+
+    /// Of a path that `--file` does not name.
+    fn compare_unnamed(
         &self,
         path: &Path,
         runs: [&Run; 2],
         name: &str,
-        agreement: &mut Agreement,
+        tally: &mut Tally,
     ) -> Result<Option<String>> {
-        let shown = path.display();
-        let (one, other) = match runs.map(|run| run.written.get(path)) {
-            [Some(one), Some(other)] => (one, other),
-            [one, other] => {
-                let is_removed = one.or(other).is_some_and(|item| item.change == Change::Removed);
-                let did = if is_removed { "removed" } else { "wrote" };
-                return Ok(Some(format!("only {} {did} {shown}", which(one.is_some(), name))));
+        let mut agreement = Agreement::default();
+        let Some(difference) = compare_written(path, runs, name, self.tolerance, &mut agreement)? else {
+            tally.agreement.merge(agreement);
+            if runs[0].written.get(path).is_some_and(|item| item.digest.is_some()) {
+                tally.add_whole_file();
             }
+            return Ok(None);
         };
-        if one.change != other.change {
-            return Ok(Some(side_by_side(
-                &format!("{shown} differs"),
-                name,
-                &kind(&one.change),
-                &kind(&other.change),
-            )));
+        if self.paths.covers(path, &runs[0].written) {
+            tally.left_out.add_path(path);
+            return Ok(None);
         }
-        match (&one.copy, &other.copy) {
-            _ if one.digest == other.digest => Ok(None),
-            (Some(one), Some(other)) => self.compare_copies(path, [one, other], name, agreement),
-            _ => Ok(Some(format!("the file {shown} differs; with --file, the line is shown"))),
+        // Until a second undisturbed run has been seen, nothing is left out.
+        let Some([one, other]) = texts(path, runs)?.filter(|_| self.paths.has_learnt()) else {
+            return Ok(Some(difference));
+        };
+        let steady = Variation::default();
+        match self.files.get(path).unwrap_or(&steady).sift([&one, &other], self.context(Some(path))) {
+            Ok(sifted) => tally.add(Source::File(path), sifted),
+            Err(its) => {
+                return Ok(Some(describe(&format!("the file {} differs", path.display()), name, its)));
+            }
         }
+        Ok(None)
+    }
+}
+
+impl Tally {
+    fn add(&mut self, source: Source, Sifted { agreement, omissions }: Sifted) {
+        self.left_out.has_unexplained |= omissions.iter().any(|its| its.reason == Reason::Unexplained);
+        match source {
+            Source::File(path) if !agreement.has_words => return self.left_out.add_path(path),
+            Source::File(_) => self.files += 1,
+            Source::Rank(_) => {}
+        }
+        self.agreement.merge(agreement);
+        self.left_out.add_lines(source, omissions);
     }
 
-    fn compare_copies(
-        &self,
-        path: &Path,
-        copies: [&Path; 2],
-        name: &str,
-        agreement: &mut Agreement,
-    ) -> Result<Option<String>> {
-        let [one, other] = copies.map(|copy| File::open(copy).map(BufReader::new));
-        let compared = one.and_then(|one| compare([one, other?], None, self.tolerance, agreement));
-        let what = format!("the file {} differs", path.display());
-        Ok(compared.map_err(failed("compare", path))?.map(|difference| describe(&what, name, difference)))
+    /// It may be binary, and counts as a result whatever it has.
+    fn add_whole_file(&mut self) {
+        (self.files, self.agreement.has_words, self.agreement.has_numbers) = (self.files + 1, true, true);
     }
 
-    /// What it prints goes to standard error, since standard output is the program's.
-    fn run_check(&self, words: &OsStr, expected: &Path, found: &Path) -> Result<ExitStatus> {
-        let unstarted = |cause: io::Error| Failure::own(format!("cannot run the check: {cause}"));
-        let mut command = Command::new("/bin/sh");
-        command.arg("-c").arg(words).env("EXPECTED", expected).env("FOUND", found);
-        dalsegno_os::process::tie_to_this_thread(command.stdin(Stdio::null()).stdout(io::stderr()));
-        let (mut child, began) = (command.spawn().map_err(unstarted)?, Instant::now());
-        let _kills_its_group = Lifeline::of_group(Pid::from_child(&child)).map_err(unstarted)?;
-        loop {
-            if let Some(status) = child.try_wait().map_err(unstarted)? {
-                return Ok(status);
-            }
-            if let Some(signal) = ending_signal() {
-                return Err(Failure::with_code(signalled(signal.as_raw()), "the check was interrupted"));
-            }
-            if self.timeout.is_some_and(|limit| began.elapsed() > limit) {
-                return Err(Failure::with_code(TIMED_OUT, "the check did not end within --timeout"));
-            }
-            std::thread::sleep(Duration::from_millis(5));
+    /// A heading does not make up for numbers that may be the results.
+    fn has_nothing_left(&self) -> bool {
+        (!self.left_out.is_empty() && !self.agreement.has_words)
+            || (self.left_out.has_unexplained && !self.agreement.has_numbers)
+    }
+
+    /// `lines` are those of the outputs.
+    fn describe(&self, lines: u64) -> String {
+        if lines == 0 && self.files == 0 {
+            return "no result was compared, as there is no output and no file".into();
         }
+        let files =
+            if self.files > 0 { format!(" and {}", counted(self.files, "file")) } else { String::new() };
+        let how = if self.agreement.is_loose { "agree within the tolerance" } else { "are identical" };
+        let but = if self.left_out.is_empty() { "" } else { ", apart from what is shown above" };
+        format!("the outputs {how} ({}{files}){but}", counted(lines, "line"))
     }
 }
 
 fn all_written<'a>(one: &'a Run, other: &'a Run) -> BTreeSet<&'a PathBuf> {
     one.written.keys().chain(other.written.keys()).collect()
-}
-
-fn which(is_first: bool, name: &str) -> String {
-    if is_first { "the first undisturbed run".into() } else { format!("the run {name}") }
-}
-
-fn kind(change: &Change) -> String {
-    match change {
-        Change::Removed => "removed".into(),
-        Change::File { permissions } => format!("a file with mode {permissions:o}"),
-        Change::Folder { permissions } => format!("a folder with mode {permissions:o}"),
-        Change::Link(target) => format!("a link to {}", target.display()),
-    }
-}
-
-fn describe(what: &str, name: &str, Difference { line, expected, found }: Difference) -> String {
-    side_by_side(&format!("{what} at line {line}"), name, &expected, &found)
-}
-
-fn side_by_side(what: &str, name: &str, expected: &str, found: &str) -> String {
-    format!("{what}\n  undisturbed: {expected}\n  {:12} {found}", format!("{name}:"))
 }

@@ -2,13 +2,22 @@
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
-use dalsegno_core::Milestone;
+use dalsegno_core::{Milestone, Rank};
 use dalsegno_examples::mix;
-use dalsegno_launcher::job::{Fate, JobRecord};
+use dalsegno_launcher::job::{Disruption, Fate, JobRecord};
+use dalsegno_recovery::protocol::{Blocks, SAMPLE_PERIOD};
 use dalsegno_recovery::{Counts, KillPoint};
+use dalsegno_runtime::Pause;
 
+use super::runner::Run;
 use crate::options::{Kill, Moment};
+
+/// Each pause takes more than a second.
+const MOST_PAUSES: usize = 4;
+/// A short job would else be over before the coordinator has seen how far it is.
+const AWAITING_STOP: Duration = SAMPLE_PERIOD.saturating_mul(6);
 
 /// Short enough to type again.
 pub fn random_seed() -> u64 {
@@ -23,6 +32,8 @@ pub enum PlanError {
     StrayDeath(String),
     #[error("the kill of rank {rank} {point} never landed")]
     Missed { rank: usize, point: KillPoint },
+    #[error("--kill {0} never landed")]
+    NotFired(Kill),
 }
 
 pub struct Plan {
@@ -32,20 +43,37 @@ pub struct Plan {
     named: Vec<usize>,
     /// Set if the whole job is killed.
     pub kill_after_lines: Option<u64>,
+    pub disruption: Option<Disruption>,
+    /// Those that go with the disrupted node.
+    lost: Vec<Rank>,
+    /// A point in the midst of the job: the disruption's, if there is one.
+    midway: (Rank, KillPoint),
 }
 
 impl Plan {
     /// The seed settles what the `named` kills leave open, and chooses so many more. The error says
     /// why a kill cannot land in a job that goes as it did `undisturbed`.
-    pub fn new(seed: u64, named: &[Kill], drawn: u64, undisturbed: &JobRecord) -> Result<Self, PlanError> {
+    pub fn new(
+        seed: u64,
+        named: &[Kill],
+        drawn: u64,
+        blocks: &Blocks,
+        undisturbed: &JobRecord,
+    ) -> Result<Self, PlanError> {
         let reached: Vec<_> = undisturbed.ranks.iter().map(|rank| rank.reached).collect();
         let (mut points, mut kill_after_lines) = (vec![VecDeque::new(); reached.len()], None);
+        let (mut node, mut lost) = (None, Vec::new());
         for (index, &kill) in (0..).zip(named) {
             let key = mix(mix(!seed).wrapping_add(index));
-            let Kill::Rank(rank, moment) = kill else {
-                kill_after_lines = Some(1 + steady_pick(key, undisturbed.lines));
-                continue;
-            };
+            match kill {
+                Kill::Job => kill_after_lines = Some(1 + steady_pick(key, undisturbed.lines)),
+                Kill::Node(wish) => {
+                    let chosen = wish.unwrap_or(steady_pick(key, blocks.count() as u64) as usize);
+                    (node, lost) = (Some(chosen), blocks.ranks(chosen).collect());
+                }
+                Kill::Rank(..) | Kill::Stop => {}
+            }
+            let Kill::Rank(rank, moment) = kill else { continue };
             let choose = |wish: Option<u64>, has: u64, noun| match wish.unwrap_or(1 + steady_pick(key, has)) {
                 count if count <= has => Ok(count),
                 _ => Err(PlanError::OutOfReach { kill, rank, has, noun }),
@@ -67,24 +95,75 @@ impl Plan {
             points[rank]
                 .extend(needs_death.then(|| first_death(key, reached[rank])).into_iter().chain([point]));
         }
+        let stops = named.contains(&Kill::Stop);
         let named = points.iter().map(VecDeque::len).collect();
         for (points, drawn) in points.iter_mut().zip(draw_points(seed, drawn, &reached)) {
             points.extend(drawn.into_iter().map(|(milestone, count)| KillPoint::At(milestone, count)));
         }
-        Ok(Self { points, named, kill_after_lines })
+        let all = Vec::from_iter(Rank::all(reached.len()));
+        let midway @ (rank, point) = midway(mix(seed), if lost.is_empty() { &all } else { &lost }, &reached);
+        let stop = stops.then(|| {
+            let (milestone, count) = match point {
+                KillPoint::At(milestone, count) => (milestone, count),
+                _ => (Milestone::Send, u64::MAX),
+            };
+            Disruption::Stop { rank, milestone, count, kills: points.iter().map(VecDeque::len).sum() }
+        });
+        let disruption = node.map(|node| Disruption::NodeLoss { node, rank, point }).or(stop);
+        Ok(Self { points, named, kill_after_lines, disruption, lost, midway })
     }
 
     pub fn count(&self) -> u64 {
-        (self.points.iter().map(VecDeque::len).sum::<usize>() + self.kill_after_lines.iter().len()) as u64
+        let whole = self.kill_after_lines.is_some() || self.disruption.is_some();
+        self.points.iter().map(VecDeque::len).sum::<usize>() as u64 + u64::from(whole)
+    }
+
+    pub fn stops(&self) -> bool {
+        matches!(self.disruption, Some(Disruption::Stop { .. }))
+    }
+
+    pub fn resumes(&self) -> bool {
+        self.kill_after_lines.is_some() || self.stops()
+    }
+
+    /// Those of the run with kills.
+    pub fn own_pauses(&self) -> Vec<Pause> {
+        pause(self.midway, AWAITING_STOP).filter(|_| self.stops()).into_iter().collect()
+    }
+
+    /// For a run that has them in place of the kills. One midway stands for the kills that are not at a message.
+    pub fn pauses(&self, length: Duration) -> Vec<Pause> {
+        let ranks = Rank::all(self.points.len()).zip(&self.points);
+        let points = ranks.flat_map(|(rank, points)| points.iter().map(move |&point| (rank, point)));
+        let mut pauses: Vec<_> = points.filter_map(|point| pause(point, length)).collect();
+        if (pauses.len() as u64) < self.count() {
+            pauses.splice(..0, pause(self.midway, length));
+        }
+        pauses.truncate(MOST_PAUSES);
+        pauses.sort_by_key(|pause| pause.count);
+        pauses
     }
 
     /// Every kill must have landed, a named one in its place, and nothing else may have restarted a rank.
-    pub fn check_deaths(&self, record: &JobRecord) -> Result<(), PlanError> {
-        if let Some(stray) = record.deaths.iter().find(|death| !death.is_drilled()) {
-            return Err(PlanError::StrayDeath(stray.describe()));
+    pub fn check_landed(&self, Run { record, was_resumed, .. }: &Run) -> Result<(), PlanError> {
+        let mut spared = self.lost.clone();
+        for death in record.deaths.iter().filter(|death| !death.is_drilled()) {
+            match spared.iter().position(|&rank| rank == death.rank) {
+                Some(at) if matches!(death.fate, Fate::NodeLost) => _ = spared.swap_remove(at),
+                _ => return Err(PlanError::StrayDeath(death.describe())),
+            }
+        }
+        let missed = match self.disruption {
+            Some(Disruption::NodeLoss { node, .. }) => (!spared.is_empty()).then_some(Kill::Node(Some(node))),
+            Some(Disruption::Stop { .. }) => (!was_resumed).then_some(Kill::Stop),
+            None => (self.resumes() && !was_resumed).then_some(Kill::Job),
+        };
+        if let Some(kill) = missed {
+            return Err(PlanError::NotFired(kill));
         }
         for (rank, points) in self.points.iter().enumerate() {
-            let mut deaths = record.deaths.iter().filter(|death| death.rank.index() == rank);
+            let mut deaths =
+                record.deaths.iter().filter(|death| death.is_drilled() && death.rank.index() == rank);
             for (index, &point) in points.iter().enumerate() {
                 let needs_place = index < self.named[rank] && point != KillPoint::Finalize;
                 let is_late = |fate| needs_place && matches!(fate, Fate::Drilled(KillPoint::Finalize));
@@ -95,6 +174,18 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+fn pause((rank, point): (Rank, KillPoint), length: Duration) -> Option<Pause> {
+    let KillPoint::At(milestone, count) = point else { return None };
+    Some(Pause { rank, milestone, count, length })
+}
+
+/// For one of these ranks, and if possible one that has messages.
+fn midway(key: u64, ranks: &[Rank], reached: &[Counts]) -> (Rank, KillPoint) {
+    let busy: Vec<_> = ranks.iter().copied().filter(|rank| reached[rank.index()].messages() > 0).collect();
+    let rank = busy.get(steady_pick(key, busy.len() as u64) as usize).copied().unwrap_or(ranks[0]);
+    (rank, first_death(mix(key), reached[rank.index()]))
 }
 
 /// Between a quarter and half of the way, which a rank reaches even where timing shares out the work.

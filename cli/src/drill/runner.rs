@@ -10,6 +10,7 @@ use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_launcher::job::{CutShort, Drill, Input, Job, JobRecord, JobSpec};
 use dalsegno_launcher::settings::Settings;
 use dalsegno_os::originals;
+use dalsegno_runtime::Pause;
 use tempfile::TempDir;
 
 use super::capture::Capture;
@@ -36,6 +37,7 @@ pub struct Runner {
 
 pub struct Run {
     pub record: JobRecord,
+    pub was_resumed: bool,
     /// Each rank's standard output.
     pub outputs: Vec<Vec<u8>>,
     /// The files that it wrote of those that `--file` names.
@@ -44,6 +46,11 @@ pub struct Run {
     pub folder: PathBuf,
     /// All else that it changed. The copies are not in `folder`, which a check may compare whole.
     pub written: Written,
+}
+
+enum Treatment<'a> {
+    Kills(&'a Plan),
+    Pauses(&'a [Pause]),
 }
 
 impl Runner {
@@ -70,22 +77,36 @@ impl Runner {
         })
     }
 
-    /// The run that is made `again` leaves the job's folders to the one that failed.
-    pub fn undisturbed(&mut self, again: bool) -> Result<Run> {
-        let mut settings = Settings { keep: false, ..self.settings.clone() };
-        if again {
-            (settings.job_dir, settings.shared_dir) = (None, None);
+    pub fn first(&mut self, has_kills: bool) -> Result<Run> {
+        let settings = Settings { keep: false, ..self.settings.clone() };
+        let run = self.run("undisturbed", settings, Treatment::Pauses(&[]), false)?;
+        if run.record.exit_code == 0 && has_kills && !run.record.joined {
+            return Err(fault("the program does not use Dalsegno, so no kill can land"));
         }
-        let run = self.run(if again { "once-more" } else { "undisturbed" }, settings, None, false)?;
-        match self.files.idle_pattern().filter(|_| run.record.exit_code == 0) {
-            Some(pattern) => Err(fault(format!("the job wrote no file that matches --file '{pattern}'"))),
-            None => Ok(run),
-        }
+        self.if_sound(run)
+    }
+
+    /// A later undisturbed run. It leaves the job's folders to the one with kills.
+    pub fn control(&mut self, pauses: &[Pause]) -> Result<Run> {
+        let settings = Settings { keep: false, job_dir: None, shared_dir: None, ..self.settings.clone() };
+        let run = self.run("once-more", settings, Treatment::Pauses(pauses), false)?;
+        self.if_sound(run)
     }
 
     pub fn with_kills(&mut self, plan: &Plan, is_last: bool) -> Result<Run> {
         let settings = Settings { keep: self.settings.keep && is_last, ..self.settings.clone() };
-        self.run("with-kills", settings, Some(plan), is_last)
+        self.run("with-kills", settings, Treatment::Kills(plan), is_last)
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
+    /// How long a run with these kills may rightly wait, for a recovery line and for leases.
+    pub fn waits(&self, plan: &Plan) -> Duration {
+        let lease = self.settings.cluster.remote.as_ref().map(|remote| remote.lease);
+        let stopping = plan.stops().then_some(self.settings.stop_timeout);
+        lease.into_iter().chain(stopping).fold(Duration::ZERO, Duration::saturating_add)
     }
 
     /// Returns where they are.
@@ -94,21 +115,42 @@ impl Runner {
         self.results.path()
     }
 
-    fn run(&mut self, name: &str, settings: Settings, plan: Option<&Plan>, shown: bool) -> Result<Run> {
+    fn if_sound(&self, undisturbed: Run) -> Result<Run> {
+        match (undisturbed.record.exit_code, self.files.idle_pattern()) {
+            (0, None) => Ok(undisturbed),
+            (0, Some(pattern)) => {
+                Err(fault(format!("the job wrote no file that matches --file '{pattern}'")))
+            }
+            (code, _) if undisturbed.record.cut_short == Some(CutShort::TimedOut) => {
+                Err(Failure::with_code(code, "the undisturbed run did not end within --timeout"))
+            }
+            (code, _) => Err(Failure::with_code(code, "the job fails even undisturbed")),
+        }
+    }
+
+    fn run(&mut self, name: &str, settings: Settings, treatment: Treatment, shown: bool) -> Result<Run> {
+        let (plan, pauses) = match treatment {
+            Treatment::Kills(plan) => (Some(plan), plan.own_pauses()),
+            Treatment::Pauses(pauses) => (None, pauses.into()),
+        };
         self.watcher.reset()?;
         self.files.reset()?;
         let shared_dir = settings.shared_dir.clone();
         let is_first = !std::mem::replace(&mut self.has_run, true);
         let capture =
             Arc::new(Capture::new(settings.ranks, crate::output::sink(&settings)?, shown, is_first));
-        let (keep, deadline) = (settings.keep, self.timeout.map(|limit| Instant::now() + limit));
+        let paused: Duration = pauses.iter().map(|pause| pause.length).sum();
+        let (keep, deadline) = (settings.keep, self.timeout.map(|limit| Instant::now() + limit + paused));
         let time_left = || deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let job = Job::new(JobSpec {
+        let mut job = Job::new(JobSpec {
             settings,
             program: self.program.clone(),
             input: self.input.clone(),
             output: capture.clone(),
         })?;
+        if !pauses.is_empty() {
+            job = job.with_variable(Pause::VARIABLE, Pause::list(&pauses).as_ref());
+        }
         let job_dir = job.folder().unwrap_or_default();
         let mut record = self
             .watched(job, [job_dir.clone()].into_iter().chain(shared_dir))
@@ -117,8 +159,14 @@ impl Runner {
                 time_limit: time_left(),
                 kill_after_lines: plan.and_then(|plan| plan.kill_after_lines),
             })
+            .disrupted(plan.and_then(|plan| plan.disruption))
             .run();
-        if record.cut_short == Some(CutShort::Killed) {
+        let was_resumed = match record.cut_short {
+            Some(CutShort::Killed) => true,
+            Some(CutShort::Stopped) => plan.is_some_and(Plan::stops),
+            Some(CutShort::TimedOut) | None => false,
+        };
+        if was_resumed {
             let input = self
                 .input
                 .again()
@@ -142,13 +190,13 @@ impl Runner {
         let files = self.files.collect(&folder)?;
         let written =
             self.watcher.collect(&self.results.path().join(format!("{name}-other-files")), &files)?;
-        Ok(Run { record, outputs, files, folder, written })
+        Ok(Run { record, was_resumed, outputs, files, folder, written })
     }
 
     /// Has the ranks save what they change, unless they are on hosts that may not see the drill's folder.
     fn watched(&mut self, job: Job, its_folders: impl IntoIterator<Item = PathBuf>) -> Job {
         self.watcher.spare(self.own.iter().cloned().chain(its_folders));
-        if self.settings.cluster.remote.is_some() {
+        if !self.settings.cluster.is_on_this_machine() {
             return job;
         }
         job.with_variable(originals::VARIABLE, self.watcher.originals().as_os_str())

@@ -1,4 +1,4 @@
-//! The paths that differ between undisturbed runs too, and so say nothing about recovery.
+//! The paths that differ between undisturbed runs too, and of which no part can be compared.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +11,7 @@ pub struct Varying {
     paths: BTreeSet<PathBuf>,
     /// For each folder, the forms of the names that differ in each run.
     names: BTreeMap<PathBuf, BTreeSet<Form>>,
+    has_learnt: bool,
 }
 
 /// What two names have in common before and after the words in which they differ.
@@ -23,6 +24,7 @@ struct Form {
 impl Varying {
     /// `differing` is what differs between these two undisturbed runs.
     pub fn learn(&mut self, one: &Written, other: &Written, differing: impl IntoIterator<Item = PathBuf>) {
+        self.has_learnt = true;
         self.paths.extend(differing);
         let others = own_names(other, one);
         for (folder, names) in own_names(one, other) {
@@ -32,6 +34,10 @@ impl Varying {
                 .or_default()
                 .extend(pairs.map(|(one, other)| Form::of(one, other)));
         }
+    }
+
+    pub fn has_learnt(&self) -> bool {
+        self.has_learnt
     }
 
     /// `first` is the first undisturbed run. A path that it lacks may be another run's name for one of its own.

@@ -13,7 +13,7 @@ use dalsegno_os::originals::{Change, Originals};
 use super::files::{copy, failed, inside};
 
 /// A larger file is compared by its digest, unless a tolerance needs its text.
-const LARGEST_COPIED: u64 = 16 << 20;
+pub const LARGEST_COPIED: u64 = 16 << 20;
 
 /// By path, which is relative if it is below the working folder.
 pub type Written = BTreeMap<PathBuf, Item>;

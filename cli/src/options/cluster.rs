@@ -7,11 +7,13 @@ use dalsegno_recovery::protocol::Blocks;
 
 use super::choices::Starter;
 use super::hosts::{self, Host};
+use super::kills::Kill;
 use super::table::Options;
 use super::{agent_steps, slurm};
 
 /// Each rank takes two threads and about ten descriptors of its agent.
 const MAX_RANKS_ON_A_NODE: usize = 4096;
+const MAX_LOCAL_NODES: usize = 250;
 
 pub fn arrange(options: &Options, ranks: usize) -> Result<Cluster> {
     if options.launcher == Starter::Slurm && !slurm::is_allocated() {
@@ -25,6 +27,11 @@ pub fn arrange(options: &Options, ranks: usize) -> Result<Cluster> {
         }
         None => vec![Host { name: "localhost".into(), slots: None }],
     };
+    let is_here = |name: &str| is_this_machine(name) || (slurm && own_node().as_deref() == Some(name));
+    let is_only_here = hosts.len() == 1 && is_here(&hosts[0].name) && !(slurm && is_on_the_submit_host());
+    if is_only_here && options.kill.iter().flatten().any(|kill| matches!(kill, Kill::Node(_))) {
+        return on_this_machine(options, ranks);
+    }
     let spares = options.spares as usize;
     let working = hosts.len().checked_sub(spares).filter(|&working| working > 0);
     let working = working.ok_or_else(|| {
@@ -39,8 +46,7 @@ pub fn arrange(options: &Options, ranks: usize) -> Result<Cluster> {
             "{ranks} ranks are too many: a node takes at most {MAX_RANKS_ON_A_NODE}"
         )));
     }
-    let is_here = |name: &str| is_this_machine(name) || (slurm && own_node().as_deref() == Some(name));
-    if hosts.len() == 1 && is_here(&hosts[0].name) && !(slurm && is_on_the_submit_host()) {
+    if is_only_here {
         hosts.clear();
     }
     let command = Some(options.ssh_command.clone());
@@ -62,6 +68,28 @@ pub fn arrange(options: &Options, ranks: usize) -> Result<Cluster> {
         blocks: Blocks::of_sizes(sizes),
         remote: Some(remote).filter(|remote| !remote.hosts.is_empty()),
     })
+}
+
+/// A drill that loses a node makes several of one machine, each named by a loopback address.
+fn on_this_machine(options: &Options, ranks: usize) -> Result<Cluster> {
+    let working = options.ppn.map_or(2, |ppn| ranks.div_ceil(ppn as usize));
+    let count = working + options.spares as usize;
+    if count > MAX_LOCAL_NODES || ranks > MAX_RANKS_ON_A_NODE {
+        return Err(Failure::usage(format!(
+            "--kill node: one machine stands for at most {MAX_LOCAL_NODES} nodes and {MAX_RANKS_ON_A_NODE} ranks"
+        )));
+    }
+    let hosts = (0..count).map(|node| Host { name: format!("127.0.0.{}", node + 2), slots: None });
+    let hosts = Vec::from_iter(hosts);
+    let blocks = Blocks::of_sizes(block_sizes(ranks, &hosts[..working], options.ppn)?);
+    let remote = Remote {
+        resources: Default::default(),
+        hosts: hosts.into_iter().map(|host| host.name).collect(),
+        launcher: Launcher::Local,
+        interface: options.interface.clone(),
+        lease: options.lease,
+    };
+    Ok(Cluster { blocks, remote: Some(remote) })
 }
 
 /// How many ranks fill the working nodes. `None` if no nodes are named.

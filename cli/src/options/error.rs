@@ -32,7 +32,7 @@ pub enum ValueError {
     Empty,
     #[error("'{0}' is not a folder")]
     Folder(String),
-    #[error("'{0}' is not RANK:MOMENT[:N], such as 2:send:40, or job")]
+    #[error("'{0}' is not RANK:MOMENT[:N], such as 2:send:40, nor node[:N], job or stop")]
     Kill(String),
     #[error("the rank {0}")]
     KilledRank(Box<Self>),

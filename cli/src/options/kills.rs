@@ -19,8 +19,12 @@ const MOMENTS: [(&str, Moment); 6] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kill {
     Rank(usize, Moment),
+    /// Its agent and ranks, with its storage. Without a number, the seed chooses.
+    Node(Option<usize>),
     /// Every process, and then the job is resumed.
     Job,
+    /// The stop signal, and then the job is resumed.
+    Stop,
 }
 
 /// Without a count, the seed chooses one.
@@ -37,6 +41,9 @@ pub fn parse(text: &str, ranks: u32) -> Parsed<Vec<Kill>> {
     let parse_one = |text: &str| {
         let (rank, moment, count) = match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
             ["job"] => return Ok(Kill::Job),
+            ["stop"] => return Ok(Kill::Stop),
+            ["node"] => return Ok(Kill::Node(None)),
+            ["node", node] => return Ok(Kill::Node(Some(number(0..=u32::MAX)(node)? as usize))),
             [rank, moment] => (rank, moment, None),
             [rank, moment, count] => (rank, moment, Some(number(1..=u64::MAX)(count)?)),
             _ => return Err(ValueError::Kill(text.into())),
@@ -57,7 +64,13 @@ pub fn parse(text: &str, ranks: u32) -> Parsed<Vec<Kill>> {
 
 impl fmt::Display for Kill {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let &Self::Rank(rank, moment) = self else { return f.write_str("job") };
+        let (rank, moment) = match *self {
+            Self::Rank(rank, moment) => (rank, moment),
+            Self::Node(Some(node)) => return write!(f, "node:{node}"),
+            Self::Node(None) => return f.write_str("node"),
+            Self::Job => return f.write_str("job"),
+            Self::Stop => return f.write_str("stop"),
+        };
         let (bare, count) = match moment {
             Moment::At(milestone, count) => (Moment::At(milestone, None), count),
             Moment::Checkpoint(count) => (Moment::Checkpoint(None), count),

@@ -72,7 +72,7 @@ options! {
         option("kills", "K", "How many kills the seed chooses [default: 1, or 0 with --kill]")
             .only(Subcommand::Drill);
     Kill => kill: Vec<Vec<Kill>> = each(|text| kills::parse(text, ranks.unwrap_or(u32::MAX))),
-        option("kill", "WHERE", "A kill: RANK:send|receive|transfer|checkpoint[:N], RANK:replay|finalize, or job")
+        option("kill", "WHERE", "A kill: RANK:send|receive|transfer|checkpoint[:N], RANK:replay|finalize, node[:N], job or stop")
             .only(Subcommand::Drill).repeating();
     Seed => seed: Option<u64> = optional(number(0..=u64::MAX)),
         option("seed", "S", "Chooses who is killed and where [default: random]").only(Subcommand::Drill);
@@ -80,6 +80,9 @@ options! {
         option("seeds", "N|FIRST-LAST", "Drill with each of these seeds").only(Subcommand::Drill);
     Compare => compare: Option<Regex> = optional(line_pattern),
         option("compare", "REGEX", "Compare only the lines of output that match").only(Subcommand::Drill);
+    MayVary => may_vary: Option<Regex> = optional(line_pattern),
+        option("may-vary", "REGEX", "In lines that match, leave out whatever varies between undisturbed runs")
+            .only(Subcommand::Drill);
     File => file: Vec<String> = each(file_pattern),
         option("file", "PATTERN", "Result files that must be written, and agree")
             .only(Subcommand::Drill).repeating();
