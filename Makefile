@@ -62,6 +62,7 @@ test-systems: test-deps
 	@deploy/python-env $(VENV) packaged
 	$(TEST) --features systems --test systems --test packaged --test abis
 	$(TEST) --features systems --test journal -- a_stranger
+	$(TEST) --features systems --test users -- the_tutorial
 	$(TEST) --features systems --test inspection -- browser debuggers
 	$(TEST) --features systems --test slurm_and_ssh -- --test-threads 3
 	RESUME_SEEDS=1-25 $(TEST) --features systems --test resume -- killed_at_random_moments

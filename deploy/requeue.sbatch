@@ -43,6 +43,9 @@ if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
         done" 2>/dev/null &
 fi
 
+lines() { echo "$DALSEGNO_SHARED_DIR"/lines/*/manifest; }
+earlier=$(lines)
+
 # The signal comes to this shell, which takes it only while the command is in the background.
 dalsegno "$@" &
 command=$!
@@ -55,6 +58,11 @@ while [ -n "$signalled" ]; do
 done
 
 if [ "$status" -eq 75 ]; then
-    scontrol requeue "$job"
+    # A job that has saved nothing would do the same work in every allocation.
+    if [ "$(lines)" != "$earlier" ] || grep -qs resume-command "$DALSEGNO_SHARED_DIR/job-description"; then
+        scontrol requeue "$job"
+    else
+        echo "requeue.sbatch: the job has made no new recovery line, so it is not requeued" >&2
+    fi
 fi
 exit "$status"

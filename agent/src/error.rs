@@ -21,8 +21,10 @@ pub enum AgentError {
     File { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("{} is damaged: {what}", path.display())]
     Damaged { path: PathBuf, what: String },
-    #[error("{} already holds a job; remove it, or choose another folder", .0.display())]
+    #[error("{} already holds a job; resume it, remove it with `dalsegno clean`, or choose another folder", .0.display())]
     Occupied(PathBuf),
+    #[error("{} is in the way of the job's own files; choose another folder", .0.display())]
+    InTheWay(PathBuf),
     #[error("{ranks} ranks on a node need {needed} open files; raise `ulimit -n`")]
     TooFewDescriptors { ranks: usize, needed: u64 },
     #[error("cannot use verbs: {0}")]

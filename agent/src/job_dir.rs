@@ -66,8 +66,10 @@ impl JobDir {
                 made => made.on_file(unusable, &self.path)?,
             }
         }
-        if Self::find(&self.path).is_none_or(|found| found.id != self.id) {
-            return Err(AgentError::Occupied(self.path.clone()));
+        match (Self::find(&self.path), self.entries().next()) {
+            (Some(found), _) if found.id == self.id => {}
+            (None, Some((entry, _))) => return Err(AgentError::InTheWay(entry)),
+            _ => return Err(AgentError::Occupied(self.path.clone())),
         }
         if !existed {
             create_private(&self.path.join(MADE)).on_file(unusable, &self.path)?;

@@ -50,6 +50,10 @@ fn a_folder_that_holds_a_job_is_never_overwritten() {
         .start("run -n 3 --job-dir job SCENARIO sizes")
         .finish()
         .failed(2, "already holds a job");
+    let sandbox = dalsegno_tests::Sandbox::new().with_file("mine/lines/poem", "kept");
+    let refused =
+        sandbox.start("run -n 1 --job-dir mine true").finish().failed(2, "mine/lines is in the way");
+    assert_eq!(refused.sandbox.read("mine/lines/poem"), "kept");
     assert!(
         !stored.is_empty() && std::fs::read(second.sandbox.path("job/rank-1/payloads")).unwrap() == stored
     );

@@ -13,7 +13,9 @@ pub(crate) fn explain(divergence: &mut Divergence) {
     let frames = symbols::resolve(&divergence.stack);
     let first = frames.iter().position(|frame| !frame.is_library).unwrap_or(frames.len());
     let (library, program) = frames.split_at(first);
-    let callers: Vec<_> = program.iter().filter(|frame| !frame.is_library).take(CALLERS).collect();
+    let is_its_own =
+        |frame: &&symbols::Frame| !frame.is_library && frame.function.as_deref() != Some("_start");
+    let callers: Vec<_> = program.iter().filter(is_its_own).take(CALLERS).collect();
 
     let mut lines = Vec::from_iter(symbols::entry_point(library).map(|call| format!("in {call}")));
     lines.extend(callers.iter().map(|frame| format!("called from {frame}")));

@@ -30,7 +30,7 @@ const FRONT_END: &str = "dalsegno_front_end";
 const ENTRY_POINT: &str = "dalsegno_mpi_";
 
 pub(super) struct Frame {
-    function: Option<String>,
+    pub function: Option<String>,
     /// With its file.
     pub line: Option<(String, u32)>,
     object: PathBuf,

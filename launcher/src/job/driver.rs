@@ -254,9 +254,14 @@ impl Driver {
         let drill_resumes = stop == Stop::KilledByDrill
             || matches!((&stop, self.setup.disruption), (Stop::Requested(_), Some(Disruption::Stop { .. })));
         if let Some(path) = kept.filter(|_| !drill_resumes) {
-            let resuming = (code != 0 && has_lines).then(|| {
-                format!("`dalsegno resume {}` goes on from its last recovery line, and ", typed(&resumable))
-            });
+            let from = match has_lines {
+                true => "goes on from its last recovery line",
+                false if self.setup.settings.resume_command.is_some() => "goes on with its --resume-command",
+                false => "takes back what it has written and starts again, as it has no recovery line",
+            };
+            let is_resumable = code != 0 && (has_lines || disposal == Disposal::Leave);
+            let resuming =
+                is_resumable.then(|| format!("`dalsegno resume {}` {from}, and ", typed(&resumable)));
             let (size, resuming) = (bytes(Leftover::of(local).size()), resuming.unwrap_or_default());
             say(format_args!(
                 "the job's logs are in {} ({size}); {resuming}`dalsegno clean {}` removes them",

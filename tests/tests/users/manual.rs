@@ -80,8 +80,16 @@ fn the_tutorial_runs_as_it_stands() {
         .unwrap();
     let search = format!("{}:/usr/bin:/bin", tools.path("").display());
     let sandbox = dalsegno_tests::Sandbox::new().with_variable("PATH", &search);
-    let run =
-        sandbox.start_program("bash", ["-e", "-c", &format!("mkdir empty; cd empty\n{script}")]).finish();
+    let run = sandbox
+        .start_program(
+            "bash",
+            [
+                "-e",
+                "-c",
+                &format!("trap 'kill $(jobs -p) 2>&- || true' EXIT; mkdir empty; cd empty\n{script}"),
+            ],
+        )
+        .finish();
     let run = run.succeeded();
     let said = format!("{}{}", run.stdout, run.stderr);
     for event in [

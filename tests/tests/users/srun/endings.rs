@@ -92,11 +92,16 @@ fn the_watchers_of_a_requeued_job_ask_for_no_gpus() {
 }
 
 #[test]
-fn a_task_of_an_array_requeues_only_itself() {
-    let script = r#"dalsegno() { return 75; }; scontrol() { echo "$@"; }; . "$0""#;
+fn a_job_requeues_only_itself_and_only_if_it_has_got_further() {
+    let script = r#"dalsegno() { mkdir -p dalsegno-job-128/lines/1; : >dalsegno-job-128/lines/1/manifest; return 75; }
+        scontrol() { echo "$@"; }; . "$0""#;
     for (variables, job) in [("", "128"), ("ARRAY_JOB_ID=128 ARRAY_TASK_ID=9", "128_9")] {
         let sandbox = with(with(allocation(), "JOB_NUM_NODES=1"), variables);
         let run = sandbox.start_program("sh", ["-c".into(), script.into(), project("deploy/requeue.sbatch")]);
-        assert_eq!(run.finish().failed(75, "").stdout, format!("requeue {job}\n"));
+        let run = run.finish().failed(75, "");
+        assert_eq!(run.stdout, format!("requeue {job}\n"));
+        let again =
+            run.sandbox.start_program("sh", ["-c".into(), script.into(), project("deploy/requeue.sbatch")]);
+        assert_eq!(again.finish().failed(75, "no new recovery line, so it is not requeued").stdout, "");
     }
 }
