@@ -73,7 +73,8 @@ fn a_seed_repeats_and_kills_inside_a_transfer() {
 
 #[test]
 fn a_drill_fails_when_the_outputs_differ_and_shows_the_line() {
-    let run = dalsegno("drill -n 2 --seed 1 SCENARIO prints-pid")
+    dalsegno("drill -n 2 --seed 1 SCENARIO prints-pid").failed(0, "rank 0, line 2: process [");
+    let run = dalsegno("drill -n 2 --seed 1 --compare . SCENARIO prints-pid")
         .failed(1, "the outputs of rank 0 differ at line 2");
     assert!(
         run.stderr

@@ -1,5 +1,6 @@
 //! What a user meets first: drills in their own tests, mpiexec's flags, their files, and an installation.
 
+mod disruptions;
 mod drills;
 mod files;
 mod installation;
@@ -8,6 +9,7 @@ mod mpiexec;
 mod scripts;
 mod srun;
 mod topology;
+mod verdicts;
 
 use dalsegno_tests::mpi::{Builder, Program, source};
 
