@@ -89,7 +89,8 @@ impl Judge {
                 continue;
             }
             let variation = files.entry(path.clone()).or_default();
-            match texts(path, [first, again])? {
+            // With `--compare` the user has said where the results are, so a log is not searched for more.
+            match texts(path, [first, again])?.filter(|_| self.only.is_none()) {
                 Some([one, other]) => {
                     variation.learn([&one, &other], self.context(Some(path)));
                     whole.extend(variation.is_erratic().then(|| path.clone()));

@@ -72,6 +72,7 @@ fn a_drill_does_not_pass_by_leaving_everything_out() {
 
 #[test]
 fn what_the_user_names_as_a_result_is_compared_whole() {
+    says(&timed("--compare ^sum", "steady").failed(0, ALONE), &["too: log\n", "identical (1 line)"]);
     says(&timed("--file log", "steady").failed(1, UNSTEADY), &["the file log differs"]);
     says(&timed("--compare mean", "steady").failed(1, UNSTEADY), &["the outputs of rank 0 differ at line 3"]);
 }

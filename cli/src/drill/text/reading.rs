@@ -12,7 +12,7 @@ const SPEEDS: &str = "performance throughput bandwidth latency speedup flops mfl
     memory mem rss maxrss";
 const IDENTITIES: &str = "pid ppid tid process host hostname node processor machine date timestamp epoch started \
     finished jobid job port";
-const TITLES: &str = "timing timings timer timers";
+const TITLES: &str = "timing timings timers";
 /// These neither name a value nor hide the word that does.
 const FILLERS: &str =
     "a the is was of at in total min max avg mean average id name s used usage use spent taken";
@@ -190,6 +190,7 @@ mod tests {
             ("step,elapsed,energy\n1,0.5,-3", "rcr"),
             ("MPI task timing breakdown:\nSection | min time |%varavg\n-----\nPair | 0.03 | 0.7", "cc"),
             ("Timings:\n  assembly 0.3", "i"),
+            ("Starting the timer\nenergy 0.3", "r"),
             ("Timings:\n  assembly 0.3\n\nenergy 0.3", "r"),
         ];
         cases.into_iter().for_each(|(text, expected)| assert_eq!(readings(text), expected, "{text}"));
