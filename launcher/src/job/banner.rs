@@ -20,6 +20,11 @@ impl Banner {
         Self { said: None, hold: FIRST_HOLD, notable_risk: MUCH_WORK }
     }
 
+    /// The outlook that can be relied on.
+    pub fn said(&self) -> Option<&Outlook> {
+        self.said.as_ref()
+    }
+
     /// Whether to say it now. The outlook has been the same for `age`.
     pub fn is_due(&mut self, outlook: &Outlook, age: Duration, at_risk: Duration) -> bool {
         let is_worse = self.said.as_ref().is_none_or(|said| outlook.strength < said.strength);

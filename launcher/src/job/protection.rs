@@ -36,8 +36,11 @@ impl Outlook {
             let words = "this job survives no failure, as --log is off".into();
             return Self { words, strength: 0, replays_alone: false };
         }
-        let mishaps =
-            [rank_death(protection), node_loss(settings, protection, hosts), stop(settings, protection)];
+        let mishaps = [
+            rank_death(settings, protection),
+            node_loss(settings, protection, hosts),
+            stop(settings, protection),
+        ];
         let (mut survived, mut rest, mut strength) = (Vec::new(), String::new(), 0);
         for Mishap { name, needs, price, condition } in mishaps {
             let condition = condition.map(|words| format!(" ({words})")).unwrap_or_default();
@@ -52,19 +55,20 @@ impl Outlook {
             }
         }
         let survived = if survived.is_empty() { "no failure".into() } else { survived.join(", ") };
-        let replays_alone = protection.rank_death == RankDeath::ReplayedAlone;
+        let replays_alone = protection.rank_death == RankDeath::ReplayedAlone && settings.max_restarts > 0;
         Self { words: format!("this job survives {survived}{rest}"), strength, replays_alone }
     }
 }
 
-fn rank_death(protection: &Protection) -> Mishap {
+fn rank_death(settings: &Settings, protection: &Protection) -> Mishap {
     let price = match &protection.rank_death {
         RankDeath::ReplayedAlone => None,
         RankDeath::Unrepeatable(rank, why) => Some(format!("{ALL_GO_BACK} if it is rank {rank}: {why}")),
         RankDeath::Unprotected { .. } => Some(format!("{ALL_GO_BACK}, as its logs were full")),
     };
     let is_fatal = protection.rank_death == RankDeath::Unprotected { has_line: false };
-    let needs = missing([(is_fatal, "a larger --log-disk")]);
+    let needs =
+        missing([(is_fatal, "a larger --log-disk"), (settings.max_restarts == 0, "--max-restarts above 0")]);
     Mishap { name: "the death of a rank".into(), needs, price, condition: None }
 }
 
@@ -75,12 +79,12 @@ fn node_loss<'a>(
 ) -> Mishap {
     let Protection { rank_death, has_restart_points, replicas } = protection;
     let (has_shared_dir, is_copying) = (settings.shared_dir.is_some(), *replicas == Replicas::BeingMade);
-    let is_unprotected = matches!(rank_death, RankDeath::Unprotected { .. });
     let needs = missing([
         (!has_restart_points, "snapshots or checkpoint calls"),
         (*replicas == Replicas::None, "ranks on a second node"),
         (is_copying && !has_shared_dir, "the copies that are still being made"),
-        (is_unprotected && !has_shared_dir, "a larger --log-disk"),
+        // The lines on the nodes' own disks would lack the lost one's share.
+        (*rank_death != RankDeath::ReplayedAlone && !has_shared_dir, "--shared-dir"),
     ]);
     let price = match is_copying {
         true => Some(format!("{ALL_GO_BACK}, until the nodes have copied their ranks again")),
@@ -107,7 +111,10 @@ fn stop(settings: &Settings, protection: &Protection) -> Mishap {
         (needs_shared, "--shared-dir"),
     ]);
     let name = if in_allocation { "the end of its allocation" } else { "being stopped" };
-    Mishap { name: name.into(), needs, price: None, condition: None }
+    // From any other line the rank would have to repeat its work.
+    let condition = matches!(protection.rank_death, RankDeath::Unrepeatable(..))
+        .then_some("if it has a clean recovery line");
+    Mishap { name: name.into(), needs, price: None, condition }
 }
 
 fn missing<const N: usize>(needs: [(bool, &'static str); N]) -> Vec<&'static str> {

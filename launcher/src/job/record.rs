@@ -20,6 +20,8 @@ pub struct JobRecord {
     /// Whether any rank used the library.
     pub joined: bool,
     pub divergences: u64,
+    /// As `--on-divergence stop` has asked.
+    pub is_stopped_by_divergence: bool,
     pub rollbacks: Vec<Rollback>,
     /// By those, and by a resume.
     pub files_put_back: u64,

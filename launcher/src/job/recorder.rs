@@ -41,9 +41,9 @@ pub(super) struct Recorder {
     is_logged: bool,
     /// With when it began.
     outlook: Option<(Outlook, Duration)>,
-    /// `None` for a job that is to say nothing of its protection.
-    banner: Option<Banner>,
-    /// The work before this is in a recovery line.
+    banner: Banner,
+    tells_protection: bool,
+    /// The work before this is in a clean recovery line, which serves for every failure.
     line_taken: Duration,
 }
 
@@ -67,7 +67,8 @@ impl Recorder {
             hang_timeout: settings.hang_timeout,
             is_logged: settings.log.is_some(),
             outlook: None,
-            banner: tells_protection.then(Banner::new),
+            banner: Banner::new(),
+            tells_protection,
             line_taken: Duration::ZERO,
         }
     }
@@ -110,8 +111,8 @@ impl Recorder {
                 self.last_death(rank).into_iter().for_each(|death| death.from = from);
             }
             Event::Saved(rank, point, cost) => self.note_saved(rank, point, cost, now),
-            Event::LineSealed { taken, .. } => {
-                self.line_taken = taken;
+            Event::LineSealed { clean, taken } => {
+                self.line_taken = if clean { taken } else { self.line_taken };
                 self.record.lines += 1;
                 self.history.lines.push(now.as_secs_f64());
             }
@@ -182,6 +183,7 @@ impl Recorder {
 
     pub fn note_exit(&mut self, stop: &Stop) {
         self.record.exit_code = stop.exit_code();
+        self.record.is_stopped_by_divergence = matches!(stop, Stop::Diverged(_));
         self.record.cut_short = match stop {
             Stop::TimedOut => Some(CutShort::TimedOut),
             Stop::KilledByDrill => Some(CutShort::Killed),
@@ -225,7 +227,7 @@ impl Recorder {
     }
 
     fn protection(&self, now: Duration) -> Option<ProtectionStatus> {
-        let (outlook, _) = self.outlook.as_ref()?;
+        let outlook = self.banner.said()?;
         let saved = |rank: &RankStatus| {
             rank.last_checkpoint.map_or(self.epoch_began.as_secs_f64(), |last| last.at_seconds)
         };
@@ -239,11 +241,9 @@ impl Recorder {
     }
 
     fn tell_protection(&mut self, now: Duration) {
-        let Some((banner, (outlook, began))) = self.banner.as_mut().zip(self.outlook.as_ref()) else {
-            return;
-        };
+        let Some((outlook, began)) = &self.outlook else { return };
         let at_risk = if self.is_logged { now.saturating_sub(self.line_taken) } else { Duration::ZERO };
-        if banner.is_due(outlook, now.saturating_sub(*began), at_risk) {
+        if self.banner.is_due(outlook, now.saturating_sub(*began), at_risk) && self.tells_protection {
             let is_running = self.is_logged && self.publisher.is_some();
             let figures =
                 |status: ProtectionStatus| format!("; {}; {}", status.risk(), status.cost(now.as_secs_f64()));

@@ -33,7 +33,7 @@ pub struct ProtectionStatus {
     pub description: String,
     /// The most work that one rank's death would have done again. `None` if all ranks would go back.
     pub rank_at_risk_seconds: Option<f64>,
-    /// The work since the newest recovery line.
+    /// The work since the newest clean recovery line.
     pub job_at_risk_seconds: f64,
     /// The longest that any rank has stood still for its snapshots and checkpoints.
     pub saving_seconds: f64,

@@ -54,6 +54,17 @@ fn the_work_at_risk_grows_until_a_line_holds_it_and_that_has_a_cost() {
 }
 
 #[test]
+fn nothing_is_promised_that_the_settings_rule_out() {
+    let job = exposed().start_in(cluster(2), "run -n 2 --job-dir job");
+    job.sandbox.raise("map");
+    job.await_words("; the loss of a node needs --shared-dir");
+    job.sandbox.raise("end");
+    job.finish().succeeded();
+    let job = exposed().start_in(Sandbox::new().with_file("end", ""), "run -n 2 --max-restarts 0");
+    job.finish().failed(0, "the death of a rank needs --max-restarts above 0");
+}
+
+#[test]
 fn a_job_that_has_one_node_left_says_so() {
     let job = exposed().start_in(cluster(2), "run -n 2 --job-dir job");
     job.await_words("this job survives the death of a rank, the loss of a node;");
