@@ -23,5 +23,8 @@ pub(crate) fn explain(divergence: &mut Divergence) {
         lines.push("A build with -g would show the files and lines.".into());
     }
     lines.extend(divergence.difference.iter().flat_map(|its| bytes::describe(its, bytes::Now::read())));
+    if divergence.difference.is_none() && divergence.words.contains("other bytes") {
+        lines.push("The bytes of the first time are no longer kept, so they cannot be compared.".into());
+    }
     lines.iter().for_each(|line| divergence.words += &format!("\n  {line}"));
 }

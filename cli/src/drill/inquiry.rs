@@ -59,6 +59,10 @@ impl Inquiry {
         let killed = self.runner.with_kills(plan, is_last)?;
         self.report.write(&Report::new(&killed.record))?;
         let collapse = self.collapse(plan, &killed)?;
+        if collapse.is_some() && killed.record.is_stopped_by_divergence {
+            let failure = Failure::with_code(killed.record.exit_code, "the job stopped at a divergence");
+            return Ok(Outcome::Failed(Verdict::Diverged, failure));
+        }
         if collapse.is_none() && killed.record.rollbacks.is_empty() {
             plan.check_landed(&killed).map_err(fault)?;
         }
@@ -93,7 +97,10 @@ impl Inquiry {
                 Verdict::Ours,
                 format!("{what}\nTwo undisturbed runs agree, so it is the recovery that failed."),
             ),
-            (Finding::Agree(reason, _), None) if rollback.is_some() => (Verdict::WentBack, reason),
+            (Finding::Agree(reason, _), None) if rollback.is_some() => (
+                if killed.record.divergences > 0 { Verdict::WentBackForChange } else { Verdict::WentBack },
+                reason,
+            ),
             (Finding::Agree(reason, _), None) => {
                 let kills = counted(plan.count(), "kill");
                 say(format_args!("drill passed: {kills} landed, no other rank restarted, and {reason}"));

@@ -8,6 +8,10 @@ pub enum Verdict {
     /// The drill has killed or stopped the whole job.
     Resumed,
     WentBack,
+    /// After a divergence.
+    WentBackForChange,
+    /// A divergence has ended the job.
+    Diverged,
     DoesNotRepeat,
     Ours,
     /// The drill did not get far enough.
@@ -30,6 +34,16 @@ impl fmt::Display for Verdict {
                 Named::RecoveredByGoingBack,
                 "The results agree, but such a failure costs every rank its work since the last recovery line. \
                  docs/journal.md lists the causes.",
+            ),
+            Self::WentBackForChange => (
+                Named::RecoveredByGoingBack,
+                "The results agree, but a restarted rank did not repeat itself, which costs every rank its work since \
+                 the last recovery line. docs/divergences.md shows how to remove the cause.",
+            ),
+            Self::Diverged => (
+                Named::ProgramDoesNotRepeat,
+                "A restarted rank did something else than the first time, at the place that is named above. \
+                 docs/divergences.md shows how to find the cause. If that is not in the program, please report it.",
             ),
             Self::DoesNotRepeat => (
                 Named::ProgramDoesNotRepeat,

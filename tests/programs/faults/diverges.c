@@ -1,4 +1,4 @@
-/* Rank 1 dies once, and then sends or writes something else, as argv[1] says. It prints the line that does that. */
+/* Rank 1 dies once, unless a drill is to kill it, and then sends or writes something else, as argv[1] says. It prints the line that does that. */
 #include "../stage.h"
 
 #define HERE(call) (printf("line %d\n", __LINE__), fflush(stdout), call)
@@ -79,6 +79,6 @@ int main(int argc, char **argv) {
     PLAY(other_call);
     PLAY(file);
     CHECK(played);
-    if (rank == 1) die_in_life(0);
+    if (rank == 1 && argc == 2) die_in_life(0);
     return MPI_Finalize();
 }

@@ -89,3 +89,16 @@ fn a_fortran_rank_that_is_replayed_alone_is_shown_its_line() {
         .failed(0, "diverges.f90:7\n")
         .failed(0, "they are 5 and 6");
 }
+
+#[test]
+fn a_drill_lays_a_divergence_at_the_programs_door() {
+    let drill = |options| {
+        PROGRAM
+            .clone()
+            .with_words("counter drilled")
+            .under(&format!("drill -n 2 --snapshots off --kill 1:finalize {options}"))
+    };
+    let stopped = drill("--on-divergence stop").failed(125, "Verdict: the program does not repeat itself");
+    assert!(stopped.stderr.contains("docs/divergences.md") && !stopped.stderr.contains("once more"));
+    drill("").failed(1, "Verdict: recovered by going back whole").failed(1, "docs/divergences.md");
+}

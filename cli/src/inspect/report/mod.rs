@@ -97,7 +97,7 @@ fn rank_rows(status: &Status) -> Vec<[String; 8]> {
                 .unwrap_or_default(),
         ]
     });
-    titled(["rank", "node", "restarts", "checkpoints", "sent", "received", "log at the end", ""], rows)
+    titled(["rank", "node", "restarts", "restart points", "sent", "received", "log at the end", ""], rows)
 }
 
 fn death_rows(history: &History) -> Vec<[String; 2]> {
