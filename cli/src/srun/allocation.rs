@@ -18,7 +18,8 @@ impl Allocation {
     pub fn read(spares: usize) -> Result<Self> {
         let granted = slurm::nodes()?.ok_or_else(|| {
             Failure::usage(
-                "`dalsegno srun` makes no allocation; run it inside sbatch or salloc, or use `dalsegno run`",
+                "`dalsegno srun` makes no allocation, and finds none in SLURM_JOB_ID and SLURM_JOB_NODELIST; \
+                 run it inside sbatch or salloc, or use `dalsegno run`",
             )
         })?;
         // Where Slurm does not say, a lost node is found out when its agent cannot start.

@@ -202,16 +202,17 @@ impl<'a> Request<'a> {
         let each = self
             .ranks_per_node
             .filter(|each| self.words.is_on_the_line("ntasks-per-node") && each * hosts.len() >= ranks);
-        let slots = match (within_wishes.collect(), by_gpus) {
+        let slots = match (within_wishes.collect(), by_gpus.clone()) {
             (slots, _) if holds_all(&slots) => slots,
-            (_, None) if each.is_some() && self.words.has("overcommit") => {
-                vec![each.unwrap_or(ranks); hosts.len()]
-            }
-            (_, None) if each.is_some() => {
-                return Err(self.words.wrong(
-                    "ntasks-per-node",
-                    "a node has too few processors for so many; --overcommit allows that",
-                ));
+            _ if each.is_some() => {
+                let slots = (0..hosts.len()).map(|index| most(index).min(each.unwrap_or(ranks))).collect();
+                let refusal = |why| Err(self.words.wrong("ntasks-per-node", why));
+                if !holds_all(&slots) {
+                    return refusal("a node has too few GPUs for so many");
+                } else if !self.words.has("overcommit") {
+                    return refusal("a node has too few processors for so many; --overcommit allows that");
+                }
+                slots
             }
             (_, None) => room,
             _ if holds_all(&room) => room,

@@ -104,3 +104,12 @@ fn a_step_on_the_batch_host_knows_its_launcher_and_its_gpus() {
     let options = ["-n1", "-n1 -G2", "-n2 --gpus-per-task=1", "-n1 --gres=none"];
     assert_eq!(options.map(seen), ["2,3,5!", "2,3!", "2!/3!", "unset!"]);
 }
+
+#[test]
+fn tasks_with_gpus_keep_to_their_number_for_a_node() {
+    let job = || three_nodes("JOB_CPUS_PER_NODE=4,1(x2)").with_variable("SHOWN_SHARE", "GRES=gpu:4(IDX:0-3)");
+    let job = || job().with_variable("CUDA_VISIBLE_DEVICES", "0,1,2,3");
+    let line = "--ntasks-per-node=2 --gpus-per-task=1";
+    show_layout(job(), line).failed(2, "--ntasks-per-node: a node has too few processors");
+    assert!(show_layout(job(), &format!("-O {line}")).succeeded().stdout.ends_with(" 2(x3)\n"));
+}
