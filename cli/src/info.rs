@@ -31,8 +31,8 @@ pub fn main(given: &Given) -> Result<u8> {
         }
     }
 
-    let library = MpiFolder::with_library()
-        .map_or_else(|why| why.to_string(), |folder| folder.path().display().to_string());
+    let library =
+        MpiFolder::find().map_or_else(|why| why.to_string(), |folder| folder.path().display().to_string());
     let ports = ports
         .iter()
         .flatten()

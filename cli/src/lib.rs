@@ -31,7 +31,10 @@ use options::Subcommand;
 pub fn main() -> ExitCode {
     let ended = match cli::parse() {
         Ok(cli::Invocation::Builtin(argv)) => builtin::main(argv),
-        Ok(cli::Invocation::Agent(argv)) => cluster::serve_as_agent(&argv),
+        Ok(cli::Invocation::Agent(argv)) => {
+            mpi::unpack_on_this_node();
+            cluster::serve_as_agent(&argv)
+        }
         Ok(cli::Invocation::Check(argv)) => mpi::check(&argv),
         Ok(cli::Invocation::Clean(matches)) => clean::main(&matches),
         Ok(cli::Invocation::Compile(language, arguments)) => mpi::compile(language, arguments),

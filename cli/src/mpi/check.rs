@@ -69,7 +69,7 @@ pub fn advise_on_loading(status: u8, programs: &[PathBuf]) {
 
 impl Findings {
     fn of(program: &Path) -> Result<Self> {
-        let folder = MpiFolder::with_library()?;
+        let folder = MpiFolder::find()?;
         let first = Object::read(program).ok_or_else(|| {
             Failure::usage(format!(
                 "{} is no ELF binary; for a script, check the program that it runs",

@@ -54,7 +54,7 @@ pub fn compile(language: Language, mut arguments: Vec<OsString>) -> Result<u8> {
     }
     arguments.retain(|argument| !SHOW.iter().any(|flag| argument == flag));
 
-    let folder = MpiFolder::with_library()?;
+    let folder = MpiFolder::find()?;
     let mut words = language.compiler();
     let fortran = (language == Language::Fortran).then(|| Fortran::prepare(&words, &folder)).transpose()?;
     words.extend(fortran.iter().flat_map(Fortran::compile_flags));

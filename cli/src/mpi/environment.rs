@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use dalsegno_bindings::Abi;
 
-use super::folder::{HOW_TO_GET_IT, MpiFolder, SHIM};
+use super::folder::{MpiFolder, SHIM};
 
 const NO_SINGLETON_MPICH: &str = "dalsegno, which cannot run a program that has its own MPICH linked in; \
     rebuild it with `dalsegno cc`, `c++` or `fc`";
@@ -34,12 +34,10 @@ fn built_on(
     let ours_first = |name, ours: OsString| {
         (name, [ours].into_iter().chain(theirs(name)).collect::<Vec<_>>().join(OsStr::new(":")))
     };
-    let folder = MpiFolder::find().filter(MpiFolder::is_searchable);
-    let has_library = folder.as_ref().is_some_and(|folder| folder.library().exists());
     // The shim cannot see an MPI that is linked in. These settings make no sense to it, so it stops
     // and quotes them. Without a colon, MPICH's is no address to connect to.
     let mut variables = vec![
-        ("PMI_PORT", if has_library { NO_SINGLETON_MPICH } else { HOW_TO_GET_IT }.into()),
+        ("PMI_PORT", NO_SINGLETON_MPICH.into()),
         ("OMPI_MCA_pml", NO_SINGLETON_OPEN_MPI.into()),
         // Or Open MPI would start a daemon first.
         ("OMPI_MCA_ess_singleton_isolated", "1".into()),
@@ -48,7 +46,8 @@ fn built_on(
     if theirs("PYTHONHASHSEED").is_none() {
         variables.push(("PYTHONHASHSEED", "0".into()));
     }
-    if let Some(folder) = folder {
+    // Without it only the built-in programs get this far.
+    if let Ok(folder) = MpiFolder::find() {
         // LD_PRELOAD is split at spaces too. A bare name is searched for, at least while no wrapper
         // replaces the search path.
         let shim = Some(folder.lib().join(SHIM)).filter(|path| !path.as_os_str().as_bytes().contains(&b' '));
@@ -58,8 +57,8 @@ fn built_on(
             ours_first("PYTHONPATH", folder.join("python").into()),
             // AddressSanitizer otherwise refuses to start behind a preloaded library.
             ours_first("ASAN_OPTIONS", "verify_asan_link_order=0".into()),
+            ("MPI4PY_LIBMPI", folder.front_end(Abi::Mpich).into()),
         ]);
-        variables.extend(has_library.then(|| ("MPI4PY_LIBMPI", folder.front_end(Abi::Mpich).into())));
     }
     variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
@@ -69,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn mpich_takes_neither_message_for_an_address() {
-        assert!(!NO_SINGLETON_MPICH.contains(':') && !HOW_TO_GET_IT.contains(':'));
+    fn mpich_does_not_take_the_message_for_an_address() {
+        assert!(!NO_SINGLETON_MPICH.contains(':'));
     }
 }

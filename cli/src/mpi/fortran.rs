@@ -1,6 +1,5 @@
 //! What `dalsegno fc` adds: the modules `mpi`, `mpi_f08` and `dalsegno`.
 
-use std::env::var_os;
 use std::ffi::OsString;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
@@ -10,6 +9,7 @@ use std::process::Command;
 use dalsegno_launcher::failure::{Failure, Result};
 use tempfile::TempDir;
 
+use super::cache;
 use super::command::{flag, run};
 use super::folder::MpiFolder;
 
@@ -49,7 +49,7 @@ fn build_modules(compiler: &[OsString], folder: &MpiFolder) -> Result<(PathBuf, 
     let identity = (compiler, version.ok().map(|output| output.stdout), texts.map_err(failed)?);
     let name = format!("fortran-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(identity));
 
-    let scratch = user_cache().and_then(|cache| TempDir::new_in(cache).ok());
+    let scratch = cache::create().and_then(|cache| TempDir::new_in(cache).ok());
     let kept = scratch.as_ref().map(|scratch| scratch.path().with_file_name(&name));
     let scratch = scratch.map_or_else(TempDir::new, Ok).map_err(failed)?;
     let made = scratch.path().join(&name);
@@ -80,10 +80,4 @@ fn build_modules(compiler: &[OsString], folder: &MpiFolder) -> Result<(PathBuf, 
             .map_err(failed)?;
     }
     Ok((kept, scratch))
-}
-
-fn user_cache() -> Option<PathBuf> {
-    let chosen = var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = chosen.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("dalsegno");
-    std::fs::create_dir_all(&cache).ok().map(|()| cache)
 }

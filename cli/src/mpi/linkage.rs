@@ -24,8 +24,8 @@ pub fn check_linkage(program: &Path) -> Result<()> {
     let refuse =
         |why: &dyn std::fmt::Display| Failure::usage(format!("cannot run {}: {why}", program.display()));
     match linkage(program) {
-        None => Ok(()),
-        Some(Linkage::Shared) => MpiFolder::with_library().map(drop).map_err(|why| refuse(&why)),
+        // Any program needs the journal, or its files would not be protected.
+        None | Some(Linkage::Shared) => MpiFolder::find().map(drop).map_err(|why| refuse(&why)),
         Some(Linkage::LinkedIn) => Err(refuse(
             &"it has another MPI linked into it, under which each rank would run alone. Rebuild it with \
               `dalsegno cc`, `c++` or `fc`, or link it with the shared library of MPICH or Open MPI.",

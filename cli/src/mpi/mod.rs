@@ -1,5 +1,7 @@
 //! Putting Dalsegno's MPI library under programs: when they are built, and when they are run.
 
+mod cache;
+mod carried;
 mod check;
 mod command;
 mod compiler;
@@ -9,6 +11,7 @@ mod fortran;
 mod linkage;
 mod loader;
 
+pub use carried::unpack_on_this_node;
 pub use check::{advise_on_loading, check};
 pub use compiler::{Language, compile};
 pub use environment::{environment, environment_of_only};

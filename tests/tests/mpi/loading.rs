@@ -128,11 +128,11 @@ fn mpich_stops_by_itself_where_the_shim_is_not_loaded() {
 }
 
 #[test]
-fn without_the_library_rust_programs_run_and_mpi_programs_are_told() {
+fn without_its_libraries_the_command_refuses_to_run_a_program_unprotected() {
     let workshop = Workshop::new();
     let command = workshop.bare_command("prefix");
     let run = |program: Program, words| program.start_by(&command, Sandbox::new(), words).finish();
-    run(Program::new(binary("scenario")).with("collectives"), "run -n 2").succeeded();
+    is_refused(run(Program::new(binary("scenario")).with("collectives"), "run -n 2"), "make install");
     is_refused(run(hello(), "run -n 2"), "make install");
     is_refused(run(behind_a_shell(hello().path()), "run -n 2"), "make install");
     is_refused(run(Program::new("x.c"), "cc"), "make install");

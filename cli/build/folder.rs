@@ -1,53 +1,41 @@
-//! Lays out the MPI folder of a build tree. `make install` copies it.
+//! Lays out the MPI folder, but for the two libraries that are crates and the links to the command.
 
-use std::error::Error;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::{env, fs, thread};
+use std::path::Path;
+use std::{fs, thread};
 
 use dalsegno_bindings::{Abi, LIBRARY, fortran_modules, front_end};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+use crate::{JOURNAL, Result, run};
 
 const SOURCES: &str = "../mpi";
 /// The libraries that follow are needed, and are found in the same folder.
 const BESIDE: &str = "-Wl,-rpath,$ORIGIN,--no-as-needed";
 
-fn main() -> Result {
-    // TARGET/PROFILE/build/PACKAGE-HASH/out
-    let out = PathBuf::from(env::var("OUT_DIR")?);
-    let profile = out.ancestors().nth(3).ok_or("OUT_DIR is not inside a profile's folder")?;
-    let folder = out.join("mpi");
-    println!("cargo::rustc-env=MPI_FOLDER_IN_BUILD={}", folder.strip_prefix(profile)?.display());
+/// What is made on the way goes into `out`.
+pub fn lay_out(folder: &Path, out: &Path) -> Result {
     if folder.exists() {
-        fs::remove_dir_all(&folder)?;
+        fs::remove_dir_all(folder)?;
     }
     let lib = folder.join("lib");
     fs::create_dir_all(&lib)?;
 
-    for part in ["include", "python", "fortran"] {
+    for part in ["include", "python/dalsegno", "fortran"] {
         println!("cargo::rerun-if-changed={SOURCES}/{part}");
-        copy_tree(&Path::new(SOURCES).join(part), &folder.join(part))?;
+        copy_files(&Path::new(SOURCES).join(part), &folder.join(part))?;
     }
     fs::write(folder.join("include/mpif.h"), fortran_modules::header())?;
     fs::write(folder.join("fortran/mpi.f90"), fortran_modules::modules())?;
 
     println!("cargo::rerun-if-changed={SOURCES}/shim");
     println!("cargo::rerun-if-changed={SOURCES}/front_ends");
-    let library = stand_in(&out, LIBRARY)?;
+    let library = stand_in(out, LIBRARY)?;
     thread::scope(|scope| {
-        let (out, lib, library) = (&out, &lib, &library);
+        let (lib, library) = (&lib, &library);
         let front_ends = Abi::ALL.map(|abi| scope.spawn(move || build_front_end(abi, out, lib, library)));
         build_shim(out, lib)?;
         front_ends.into_iter().try_for_each(|front_end| front_end.join().expect("no panic"))
     })?;
-    // Only the copies in deps are also there, and fresh, after `cargo test`.
-    symlink("../../../../../deps/libdalsegno_preload.so", lib.join("libdalsegno_journal.so"))?;
-    symlink("../../../../../deps/libdalsegno_mpi.so", lib.join(LIBRARY))?;
-    fs::create_dir(folder.join("bin"))?;
-    for name in ["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77"] {
-        symlink("../../../../../dalsegno", folder.join("bin").join(name))?;
-    }
     describe_for_pkg_config(&lib.join("pkgconfig"))
 }
 
@@ -69,7 +57,7 @@ fn build_shim(out: &Path, lib: &Path) -> Result {
         // Of the libraries that ask to be started first, the last to be loaded wins. Before glibc 2.34 this one asks too.
         "-lpthread".into(),
     ]);
-    inputs.push(stand_in(out, "libdalsegno_journal.so")?);
+    inputs.push(stand_in(out, JOURNAL)?);
     link_shared(&lib.join("libdalsegno_shim.so"), &inputs)
 }
 
@@ -110,21 +98,16 @@ fn describe_for_pkg_config(folder: &Path) -> Result {
 
 fn link_shared(output: &Path, inputs: &[String]) -> Result {
     let mut compiler = cc::Build::new().opt_level(2).pic(true).try_get_compiler()?.to_command();
-    match compiler.arg("-shared").arg("-o").arg(output).args(inputs).status()? {
-        status if status.success() => Ok(()),
-        status => Err(format!("{compiler:?}: {status}").into()),
-    }
+    run(compiler.arg("-shared").arg("-o").arg(output).args(inputs))
 }
 
-fn copy_tree(from: &Path, to: &Path) -> Result {
+/// A folder among them is only Python's cache.
+fn copy_files(from: &Path, to: &Path) -> Result {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let target = to.join(entry.file_name());
-        if entry.file_type()?.is_dir() {
-            copy_tree(&entry.path(), &target)?;
-        } else {
-            fs::copy(entry.path(), target)?;
+        if !entry.file_type()?.is_dir() {
+            fs::copy(entry.path(), to.join(entry.file_name()))?;
         }
     }
     Ok(())
