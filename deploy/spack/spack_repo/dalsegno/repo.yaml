@@ -1,0 +1,3 @@
+repo:
+  namespace: dalsegno
+  api: v2.0
