@@ -20,7 +20,7 @@ PYTHON := bench mpi/python examples/mpi examples/drills tests/programs/conforman
 	tests/programs/journal tests/programs/users
 PYTHON_LINT := mpi/python/ruff.toml
 
-.PHONY: bench build check-rdma deb demo deps dist fuzz install lint soak test test-apps test-deps test-nfs test-packages test-systems
+.PHONY: bench build check-rdma conda deb demo deps dist fuzz install lint soak test test-apps test-deps test-nfs test-packages test-systems
 
 build: deps
 	$(CARGO) build --locked --release -p dalsegno-cli -p dalsegno-mpi -p dalsegno-examples
@@ -54,6 +54,11 @@ dist: deps
 	deploy/with-old-glibc $(TARGET)/old-glibc $(CARGO) build --locked --release -p dalsegno-cli -p dalsegno-mpi
 	deploy/package dist $(TARGET)/old-glibc/release/dalsegno $(TARGET)
 
+conda:
+	@deploy/conda-env $(TARGET)/rattler-build rattler-build
+	mkdir -p $(TARGET)/conda
+	$(TARGET)/rattler-build/bin/rattler-build build --recipe deploy/conda --channel conda-forge --output-dir $(TARGET)/conda
+
 test: test-deps
 	$(TEST)
 
@@ -76,7 +81,8 @@ test-apps: test-deps
 	$(TEST) --features systems --test abis -- --ignored
 
 # Installs what is committed in each way, and tries it as a user would.
-test-packages: test-deps deb dist
+test-packages: test-deps deb dist conda
+	@deploy/install-deps packaged modules
 	deploy/test-packages $(TARGET)
 
 test-nfs: build
