@@ -54,10 +54,13 @@ dist: deps
 	deploy/with-old-glibc $(TARGET)/old-glibc $(CARGO) build --locked --release -p dalsegno-cli -p dalsegno-mpi
 	deploy/package dist $(TARGET)/old-glibc/release/dalsegno $(TARGET)
 
+# The index would keep the size of an earlier package of the same name.
 conda:
 	@deploy/conda-env $(TARGET)/rattler-build rattler-build
+	rm -rf $(TARGET)/conda/linux-*
 	mkdir -p $(TARGET)/conda
 	$(TARGET)/rattler-build/bin/rattler-build build --recipe deploy/conda --channel conda-forge --output-dir $(TARGET)/conda
+	chmod 644 $(TARGET)/conda/linux-*/*.conda
 
 test: test-deps
 	$(TEST)
