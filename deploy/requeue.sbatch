@@ -4,7 +4,7 @@
 #     sbatch --nodes=4 --time=4:00:00 requeue.sbatch -n 96 --spares 1 ./program ARGUMENTS
 #
 # The arguments are those of `dalsegno run`. Recovery lines are kept in DALSEGNO_SHARED_DIR, which
-# every node must see. By default that is a new folder in the one that the job is submitted from.
+# every node must see. By default that is a new folder in the job's working folder.
 #
 #SBATCH --no-kill
 #SBATCH --requeue
@@ -30,9 +30,9 @@ fi
 # other nodes watch for that.
 if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
     watchers=$((SLURM_JOB_NUM_NODES > 2 ? 2 : 1))
-    # The job's requests for GPUs do not fit so few tasks, and srun would refuse them.
+    # The job's requests for GPUs and for a distribution do not fit so few tasks, and srun would refuse them.
     env -u SLURM_GPUS -u SLURM_GPUS_PER_NODE -u SLURM_GPUS_PER_TASK -u SLURM_NTASKS_PER_GPU -u SLURM_CPUS_PER_GPU \
-        -u SLURM_TRES_PER_TASK -u SLURM_TRES_BIND -u SLURM_GPU_BIND \
+        -u SLURM_TRES_PER_TASK -u SLURM_TRES_BIND -u SLURM_GPU_BIND -u SLURM_HOSTFILE -u SLURM_DISTRIBUTION \
         srun --nodes=$watchers --ntasks=$watchers --ntasks-per-node=1 --exclude="$SLURMD_NODENAME" --overlap \
         --gres=none --export=ALL \
         --no-kill --wait=0 --kill-on-bad-exit=0 --mpi=none --input=none --output=/dev/null sh -c "

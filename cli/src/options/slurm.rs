@@ -1,5 +1,6 @@
 //! The Slurm allocation that this process runs in, as its variables describe it.
 
+use dalsegno_launcher::cluster::slurm::is_in_a_batch_script;
 pub use dalsegno_launcher::cluster::slurm::{is_allocated, is_in_a_step};
 use dalsegno_launcher::failure::{Failure, Result};
 
@@ -35,7 +36,10 @@ pub fn tasks() -> Result<Option<usize>> {
 
 pub fn tasks_in_all() -> Result<Option<usize>> {
     // Only one task of an interactive step has the terminal.
-    if number("SLURM_STEP_NUM_TASKS")? > Some(1) && variable("SLURM_PTY_PORT").is_none() {
+    if number("SLURM_STEP_NUM_TASKS")? > Some(1)
+        && variable("SLURM_PTY_PORT").is_none()
+        && !is_in_a_batch_script()
+    {
         return Err(Failure::usage(
             "srun has started several of this command, and each would run the whole job; type `dalsegno srun` in place of srun",
         ));

@@ -87,11 +87,12 @@ pub const REFUSED: &str = "accel-bind acctg-freq async autocomplete bb bbf bcast
 
 /// Each would change a step, as the option that it stands for does. srun's other variables concern only the allocation,
 /// or the accounting and the network of the agents' steps, which inherit them.
-pub const REFUSED_VARIABLES: [(&str, &str); 18] = [
+pub const REFUSED_VARIABLES: [(&str, &str); 19] = [
     ("SLURM_BCAST", "bcast"),
     ("SLURM_CONSTRAINT", "constraint"),
     ("SLURM_CPU_FREQ_REQ", "cpu-freq"),
     ("SLURM_EPILOG", "epilog"),
+    ("SLURM_EXTERNAL_LAUNCHER", "external-launcher"),
     ("SLURM_GPU_FREQ", "gpu-freq"),
     ("SLURM_HOSTFILE", "distribution=arbitrary"),
     ("SLURM_IMMEDIATE", "immediate"),

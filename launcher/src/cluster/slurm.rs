@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::process::Command;
 
 use dalsegno_agent::STEP_GPUS;
+use rustix::process::Pid;
 
 use super::{Cluster, addresses};
 
@@ -26,7 +27,7 @@ const OOM_KILL_STEP: &str = "SLURM_OOM_KILL_STEP";
 
 /// How the names begin of the variables that srun takes for options, and that would confine the agent, or disturb its
 /// streams. The ranks get them back.
-const OF_TASKS: [&str; 31] = [
+const OF_TASKS: [&str; 32] = [
     "SLURM_BCAST",
     "SLURM_CONSTRAINT",
     "SLURM_CPUS_PER_",
@@ -34,6 +35,7 @@ const OF_TASKS: [&str; 31] = [
     "SLURM_DIST",
     "SLURM_EXACT",
     "SLURM_EXCLUSIVE",
+    "SLURM_EXTERNAL_LAUNCHER",
     "SLURM_GPUS_PER_",
     "SLURM_GPU_BIND",
     "SLURM_GRES",
@@ -95,6 +97,20 @@ pub fn is_on_the_submit_host() -> bool {
 pub fn is_in_a_step() -> bool {
     const OF_THE_JOB: [&str; 4] = ["-5", "4294967291", "-6", "4294967290"];
     std::env::var("SLURM_STEP_ID").is_ok_and(|step| !step.is_empty() && !OF_THE_JOB.contains(&&*step))
+        && !is_in_a_batch_script()
+}
+
+/// A job that a step has submitted inherits that step's variables, but for the id of its own first process.
+pub fn is_in_a_batch_script() -> bool {
+    let first = std::env::var("SLURM_TASK_PID")
+        .ok()
+        .and_then(|id| Pid::from_raw(id.parse().ok().filter(|&id| id > 0)?));
+    let is_named = |process: Option<Pid>, words: &str| {
+        let line = process.and_then(|id| std::fs::read(format!("/proc/{}/cmdline", id.as_raw_pid())).ok());
+        line.is_some_and(|line| String::from_utf8_lossy(&line).contains(words))
+    };
+    // The script may have become another program, and its slurmstepd may be hidden from users.
+    is_named(first, "/slurm_script") || is_named(first.and_then(dalsegno_os::family::parent), ".batch]")
 }
 
 pub(super) fn keep_from(command: &mut Command) {

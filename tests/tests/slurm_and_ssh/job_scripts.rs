@@ -115,6 +115,23 @@ fn sallocs_shell_on_the_jobs_own_node_starts_a_step_there() {
     });
 }
 
+#[test]
+fn a_job_that_a_task_has_submitted_is_not_taken_for_that_step() {
+    on_a_cluster(|| {
+        let show =
+            "echo ran $SLURM_PROCID; until squeue -s -h -o %j | grep -q dalsegno-signals; do sleep 0.1; done";
+        for start in ["", "exec"] {
+            let next = format!("#!/bin/sh\n{start} dalsegno srun --log off sh -c '{show}'\n");
+            let chain =
+                "[ $SLURM_PROCID != 0 ] || sbatch --wait -N1 -n2 -w n3 --mem-per-cpu=100 -o output next.sh";
+            let words = "-N1 -n2 -w n1 sh -c".split(' ').chain([chain]);
+            let run = sandbox().with_file("next.sh", &next).start_program("srun", words).finish();
+            let output = run.sandbox.read("output");
+            assert!(output.contains("ran 0") && output.contains("ran 1") && run.code == Some(0), "{output}");
+        }
+    });
+}
+
 /// Each has 512 MiB for its agent and 64 for its one rank, and 8 for the log.
 #[test]
 fn the_agents_steps_are_limited_to_the_steps_memory() {
