@@ -39,7 +39,9 @@ def link(bench: Bench) -> Iterator[str]:
                 raise SystemExit(f"some messages did not cross the link of {rate} Gb/s: {means}")
             costs[f"{rate} Gb/s\n{log}"] = (off - unlogged_off, on - unlogged_on)
             share = (on - unlogged_on) / (off - unlogged_off)
-            error = hypot(*(stdev(mode) / sqrt(len(mode)) for mode in samples[1::2])) / (off - unlogged_off)
+            error = hypot(*(stdev(mode) / sqrt(len(mode)) for mode in samples[1::2])) / abs(
+                off - unlogged_off
+            )
             exposed = f"**{share:.1%}**" if rate == 10 and share > TARGET else f"{share:.1%}"
             # Nothing can move before the first fragment is logged, or be checked before the last has come.
             alone, logged = map(fmean, measured[log, FRAGMENT][1::2])

@@ -25,8 +25,7 @@ impl Catalog {
         let mut stored = stored.ok_or_else(|| damaged("it does not describe its job".into()))?;
         let catalog = Self { db: Arc::new(db) };
         let is_in = |format: u32| {
-            let mut heads =
-                LOG_FORMATS.into_iter().flat_map(|log_format| catalog.encode(&(format, log_format)));
+            let mut heads = LOG_FORMATS.flat_map(|log_format| catalog.encode(&(format, log_format)));
             heads.any(|head| stored.starts_with(&head))
         };
         if is_in(1) {

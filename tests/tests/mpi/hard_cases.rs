@@ -47,7 +47,7 @@ fn long_collectives_log_little_and_are_replayed() {
         ("broadcast", 18, 0.5),
     ] {
         let run = recovered(case("gathers.c", call).under(&format!("run -n {ranks} --snapshots off")), 1);
-        let each = run.by_rank("logged_bytes").iter().sum::<u64>() as f64 / f64::from(4 * ranks << 20);
+        let each = run.by_rank("logged_bytes").iter().sum::<u64>() as f64 / f64::from((4 * ranks) << 20);
         assert!(each < most, "{call} on {ranks} ranks logs {each} MiB on each");
     }
 }
