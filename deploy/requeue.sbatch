@@ -12,6 +12,8 @@
 #SBATCH --signal=B:USR1@120
 
 set -u
+# scontrol and squeue are to ask this cluster.
+unset SLURM_CLUSTERS
 # Slurm does not show a job that it has --no-kill.
 export SBATCH_NO_KILL=1
 export DALSEGNO_SHARED_DIR="${DALSEGNO_SHARED_DIR:-$PWD/dalsegno-job-$SLURM_JOB_ID}"

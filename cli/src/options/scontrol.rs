@@ -46,7 +46,12 @@ pub fn setting(name: &str) -> Result<Option<&'static str>> {
 }
 
 fn ask(words: &[&str]) -> std::result::Result<String, String> {
-    let shown = Command::new("scontrol").args(words).output().map_err(|cause| cause.to_string())?;
+    let mut command = Command::new("scontrol");
+    // It may list the clusters that the job could have gone to, and scontrol takes only one.
+    if slurm::variable("SLURM_CLUSTERS") != slurm::variable("SLURM_CLUSTER_NAME") {
+        command.env_remove("SLURM_CLUSTERS");
+    }
+    let shown = command.args(words).output().map_err(|cause| cause.to_string())?;
     let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
     if shown.status.success() { Ok(text(&shown.stdout)) } else { Err(text(&shown.stderr)) }
 }

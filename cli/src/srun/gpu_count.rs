@@ -94,12 +94,18 @@ fn in_gres(list: &str) -> Option<usize> {
         let item = item.strip_prefix("gres/").or(item.strip_prefix("gres:")).unwrap_or(item);
         match item.split(':').collect::<Vec<_>>()[..] {
             ["gpu"] => Some(1),
-            ["gpu", kind] if !kind.bytes().all(|byte| byte.is_ascii_digit()) => Some(1),
+            ["gpu", kind] if !is_a_count(kind) => Some(1),
             ["gpu", count] | ["gpu", _, count] => sum_of_types(count),
             _ => None,
         }
     };
     if list.eq_ignore_ascii_case("none") { Some(0) } else { list.split(',').map(item).sum() }
+}
+
+/// To Slurm, `2k` is 2,048.
+fn is_a_count(word: &str) -> bool {
+    let digits = word.strip_suffix(|letter| "kmgtpKMGTP".contains(letter)).unwrap_or(word);
+    digits.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 #[cfg(test)]
@@ -110,5 +116,6 @@ mod tests {
     fn a_gres_may_lack_its_type_or_its_count() {
         let lists = ["none", "gpu", "gpu:a100", "gres/gpu:2", "gpu:a100:2,gpu:v100:1", "gpu:1,nic:1"];
         assert_eq!(lists.map(in_gres), [Some(0), Some(1), Some(1), Some(2), Some(3), None]);
+        assert_eq!(in_gres("gpu:2k"), None);
     }
 }

@@ -32,7 +32,7 @@ fn side_by_side(job: Sandbox, steps: &str) -> Sandbox {
 
 #[test]
 fn steps_side_by_side_share_the_jobs_memory() {
-    let job = || allocation().with_variable("SHOWN_SHARE", "Mem=1000");
+    let job = || with(allocation(), "CLUSTERS=a,b").with_variable("SHOWN_SHARE", "Mem=1000");
     let sandbox = side_by_side(
         job(),
         "step most -n1 --mem=600; step rest -n2 --mem-per-cpu=200M; step late -n1 --mem=1K",
