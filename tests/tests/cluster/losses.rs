@@ -5,7 +5,10 @@ use crate::*;
 #[test]
 fn a_send_ahead_of_a_background_collectives_round_keeps_its_place_after_the_loss_of_its_node() {
     let program = Builder::Dalsegno.build(&source("faults/ahead_of_round.c"));
-    let run = program.start_in(cluster(4), "run -n 3 --spares 1 --snapshots off").finish().succeeded();
+    let run = program.start_in(cluster(4), "run -n 3 --spares 1 --snapshots off");
+    run.await_flag("entered");
+    signal_node(&run, 0, Signal::KILL);
+    let run = run.finish().succeeded();
     assert_recovered(&run, &[0], &[1, 0, 0]);
     assert_eq!(run.stdout, "received 7\n");
 }
