@@ -19,6 +19,8 @@ const WIDEST: usize = 10;
 const OF_A_TASK: &[u8] = b"tnN";
 /// Those that a width pads.
 const NUMBERS: &[u8] = b"AaJjnst";
+/// A symbol of our own, for a backslash in a folder's or a job's name.
+const BACKSLASH: u8 = b'|';
 
 /// salloc names no user, and `$USER` may be unset or another's.
 static USER: LazyLock<Option<String>> = LazyLock::new(|| {
@@ -51,10 +53,8 @@ pub fn settle_names(settings: &mut Settings, numbers: impl Iterator<Item = u32>)
     let known = settings.clone();
     let stored = settings.given.iter_mut().filter(|(name, _)| ["output", "error"].contains(&&name[..]));
     for pattern in settings.redirection.patterns.iter_mut().flatten().chain(stored.map(|(_, text)| text)) {
-        let escaped = |symbol| value(symbol, &known, Rank(0), step).map(|text| text.replace('%', "%%"));
-        if !pattern.as_bytes().contains(&b'\\') {
-            *pattern = expand(pattern, OF_A_TASK, escaped)?.into();
-        }
+        let escaped = |symbol| value(symbol, &known, Rank(0), step).map(|text| literal(text.as_bytes()));
+        *pattern = expand(pattern, OF_A_TASK, escaped)?.into();
     }
     Ok(step)
 }
@@ -83,18 +83,32 @@ pub fn absolute(pattern: &OsStr) -> OsString {
     within(std::env::current_dir().unwrap_or_default().as_os_str(), pattern)
 }
 
-/// A `%` in the folder's name is no symbol.
+/// Nothing in the folder's name is a symbol, or turns those off.
 pub fn within(folder: &OsStr, pattern: &OsStr) -> OsString {
-    let folder = folder.as_bytes().to_vec();
-    let escaped = folder.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%%"[..]);
-    let folder = if pattern.as_bytes().contains(&b'\\') { folder } else { escaped };
-    Path::new(OsStr::from_bytes(&folder)).join(pattern).into()
+    Path::new(&literal(folder.as_bytes())).join(without_backslashes(pattern)).into()
+}
+
+/// A pattern that stands for just this text.
+fn literal(text: &[u8]) -> OsString {
+    let escaped = text.iter().flat_map(|byte| match byte {
+        b'%' => b"%%",
+        b'\\' => &[b'%', BACKSLASH],
+        _ => std::slice::from_ref(byte),
+    });
+    OsString::from_vec(escaped.copied().collect())
+}
+
+/// A pattern of the same meaning. A backslash is left out of the name, and turns all its symbols off.
+fn without_backslashes(pattern: &OsStr) -> OsString {
+    let plain: Vec<_> = pattern.as_bytes().iter().copied().filter(|&byte| byte != b'\\').collect();
+    if plain.len() < pattern.len() { literal(&plain) } else { pattern.into() }
 }
 
 fn value(symbol: u8, settings: &Settings, rank: Rank, step: u32) -> Option<String> {
     let (variable, node) = (|name| std::env::var(name).ok(), settings.cluster.blocks.block_of(rank));
     match symbol {
         b'%' => Some("%".into()),
+        BACKSLASH => Some("\\".into()),
         b'A' => variable("SLURM_ARRAY_JOB_ID").or_else(|| variable("SLURM_JOB_ID")),
         b'a' => variable("SLURM_ARRAY_TASK_ID").or(Some("0".into())),
         b'J' => variable("SLURM_JOB_ID").map(|job| format!("{job}.{step}")),
@@ -116,11 +130,9 @@ fn value(symbol: u8, settings: &Settings, rank: Rank, step: u32) -> Option<Strin
 }
 
 /// The symbols that are `kept` stay as they are.
-fn expand(pattern: &OsStr, kept: &[u8], value: impl Fn(u8) -> Option<String>) -> Result<PathBuf> {
+fn expand<T: AsRef<OsStr>>(pattern: &OsStr, kept: &[u8], value: impl Fn(u8) -> Option<T>) -> Result<PathBuf> {
+    let pattern = without_backslashes(pattern);
     let (mut name, mut rest) = (Vec::new(), pattern.as_bytes());
-    if rest.contains(&b'\\') {
-        return Ok(OsString::from_vec(rest.iter().copied().filter(|&byte| byte != b'\\').collect()).into());
-    }
     while let Some(at) = rest.iter().position(|&byte| byte == b'%') {
         name.extend(&rest[..at]);
         let (digits, after) =
@@ -135,9 +147,10 @@ fn expand(pattern: &OsStr, kept: &[u8], value: impl Fn(u8) -> Option<String>) ->
             Failure::usage(format!("%{symbol} in {} stands for nothing here", pattern.display()))
         })?;
         let width = String::from_utf8_lossy(digits).parse().unwrap_or(0).min(WIDEST);
-        let len = text.bytes().take_while(u8::is_ascii_digit).count();
+        let text = text.as_ref().as_bytes();
+        let len = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
         let zeros = if NUMBERS.contains(&after[0]) { width.saturating_sub(len) } else { 0 };
-        name.extend(std::iter::repeat_n(b'0', zeros).chain(text.bytes()));
+        name.extend(std::iter::repeat_n(b'0', zeros).chain(text.iter().copied()));
         rest = &after[1..];
     }
     Ok(OsString::from_vec([&name, rest].concat()).into())
@@ -150,10 +163,7 @@ mod tests {
     #[test]
     fn only_numbers_are_padded_and_a_backslash_turns_the_symbols_off() {
         let value = |symbol| {
-            [(b'j', "128"), (b'N', "n1"), (b'%', "%")]
-                .iter()
-                .find(|its| its.0 == symbol)
-                .map(|its| its.1.into())
+            [(b'j', "128"), (b'N', "n1"), (b'%', "%")].iter().find(|its| its.0 == symbol).map(|its| its.1)
         };
         let names = ["a%4j-%2j.%4N%%", "%99j", "a\\%j", "%q", "a%"]
             .map(|pattern| expand(pattern.as_ref(), b"", value).ok());

@@ -9,6 +9,7 @@ use super::distribution::Distribution;
 use super::memory::Memory;
 use super::neighbours::{Portion, Taken};
 use super::node_counts::NodeCounts;
+use super::resources;
 use super::step_gpus::{Assignment, StepGpus};
 use super::words::Words;
 use crate::options::{self, Host, scontrol, slurm};
@@ -141,11 +142,11 @@ impl<'a> Request<'a> {
         })?;
         let known = self.ranks.or(self.ranks_per_node.map(|each| each * count));
         let total = |nodes: &[(usize, Node)]| nodes.iter().map(|(_, node)| room(node)).sum::<usize>();
-        open.sort_by_key(|(_, node)| !node.is_required);
         let fit = |node: &Node| {
             let by_gpus = self.gpus.most_tasks(std::slice::from_ref(node.host));
             by_gpus.into_iter().flatten().fold(room(node), usize::min)
         };
+        open.sort_by_key(|(_, node)| (!node.is_required, fit(node) == 0));
         if known > Some(open[..count].iter().map(|(_, node)| fit(node)).sum()) {
             open.sort_by_key(|(_, node)| (!node.is_required, Reverse((fit(node), room(node)))));
         }
@@ -160,6 +161,7 @@ impl<'a> Request<'a> {
         }
 
         let mut hosts = self.deal(ranks, &open, taken)?;
+        self.check_unused(&open, &hosts)?;
         open = open
             .into_iter()
             .zip(&hosts)
@@ -181,13 +183,25 @@ impl<'a> Request<'a> {
         Ok(Layout { hosts, takes, gpus })
     }
 
+    /// A node without a rank is left out, unless the line asks for it.
+    fn check_unused(&self, nodes: &[(usize, Node)], hosts: &[Host]) -> Result<()> {
+        let unused = || nodes.iter().zip(hosts).filter(|(_, host)| host.slots == Some(0));
+        let used = hosts.len() - unused().count();
+        let are_too_few = self.words.is_on_the_line("nodes") && self.counts.most_within(used) != Some(used);
+        unused().find(|((_, node), _)| node.is_required || are_too_few).map_or(Ok(()), |((_, node), host)| {
+            let option = if node.is_required { "nodelist" } else { "nodes" };
+            Err(self.words.wrong(option, format_args!("{} has no room for one task", host.name)))
+        })
+    }
+
     /// Gives each of the nodes its ranks as its slots.
     fn deal(&self, ranks: usize, nodes: &[(usize, Node)], taken: &Taken) -> Result<Vec<Host>> {
         let mut hosts = hosts_of(nodes);
         // The job's own tasks tell more than its processors, of which it may use only some threads.
         let jobs = hosts.iter().filter_map(|host| host.slots).sum::<usize>();
-        let has_other_cpus = self.words.is_on_the_line("cpus-per-task")
-            && self.words.text("cpus-per-task") != slurm::variable("SLURM_CPUS_PER_TASK");
+        let is_said = ["cpus-per-task", "tres-per-task"].iter().any(|name| self.words.is_on_the_line(name));
+        let has_other_cpus = resources::cpus_per_task(self.words)?
+            .is_some_and(|cpus| is_said && Some(cpus.to_string()) != slurm::variable("SLURM_CPUS_PER_TASK"));
         let is_its_own = self.words.is_on_the_line("ntasks-per-node") || has_other_cpus;
         let follows_the_job = jobs >= ranks && !is_its_own && !Distribution::read(self.words)?.is_spread();
         let wished = |host: &Host| if follows_the_job { host.slots } else { self.ranks_per_node };
@@ -231,7 +245,9 @@ impl<'a> Request<'a> {
     /// How many ranks fit into what the other steps leave.
     fn room(&self, node: &Node, taken: &Taken) -> usize {
         let each = self.cpus_per_rank.unwrap_or(1);
-        let Some(taken) = taken.get(&node.host.name) else { return node.cpus / each };
+        let Some(taken) = taken.get(&node.host.name) else {
+            return (node.cpus / each).max(self.words.has("overcommit").into());
+        };
         let cpus = if self.is_exact { node.cpus.saturating_sub(taken.cpus) } else { 0 };
         let by_memory = self
             .memory

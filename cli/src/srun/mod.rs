@@ -131,7 +131,10 @@ fn admit(words: &Words, request: &Request, alone: Layout) -> Admitted {
     let look = || {
         let turn = Turn::take(&job)?;
         let taken = turn.taken()?;
-        let beside = request.lay_out(&taken).ok();
+        // One that may overlap prefers free nodes, but is never the smaller for its neighbours.
+        let shape = |layout: &Layout| layout.hosts.iter().map(|host| host.slots).collect::<Vec<_>>();
+        let beside =
+            request.lay_out(&taken).ok().filter(|beside| !overlaps || shape(beside) == shape(&alone));
         let overlapping = || overlaps.then(|| alone.clone());
         let Some(layout) = beside.or_else(overlapping) else { return Ok(None) };
         let has_neighbours = layout.hosts.iter().any(|host| taken.contains_key(&host.name));

@@ -48,10 +48,22 @@ fn the_nodes_and_their_tasks_are_those_of_srun() {
         ("NTASKS=6 TASKS_PER_NODE=4,1(x2)", "", "2,3,4 4,1(x2)"),
         ("NTASKS=6 TASKS_PER_NODE=4,1(x2)", "-m block,NoPack", "2,3,4 2(x3)"),
         ("NTASKS=6 CPUS_PER_TASK=4 JOB_CPUS_PER_NODE=16,4(x2) TASKS_PER_NODE=4,1(x2)", "-c1", "2,3,4 2(x3)"),
+        (
+            "NTASKS=6 CPUS_PER_TASK=4 JOB_CPUS_PER_NODE=16,4(x2) TASKS_PER_NODE=4,1(x2)",
+            "--tres-per-task=cpu=1",
+            "2,3,4 2(x3)",
+        ),
+        ("JOB_CPUS_PER_NODE=2,24(x2)", "-N2 -n4 -c4", "3,4 2(x2)"),
+        ("JOB_CPUS_PER_NODE=2,24(x2)", "-N2-3 -n4 -c4", "3,4 2(x2)"),
+        ("JOB_CPUS_PER_NODE=2,24(x2)", "-N3 -n3 -c4 -O", "2,3,4 1(x3)"),
     ];
     check(|variables, options| show_layout(three_nodes(variables), options), &cases);
     srun(three_nodes("JOB_CPUS_PER_NODE=1(x2),4"), "--ntasks-per-node=2 true")
         .failed(2, "too few processors");
+    for (options, name) in [("-N3", "--nodes"), ("-w 127.0.0.2", "--nodelist")] {
+        srun(three_nodes("JOB_CPUS_PER_NODE=2,24(x2)"), &format!("{options} -n4 -c4 true"))
+            .failed(2, &format!("{name}: 127.0.0.2 has no room for one task"));
+    }
     srun(three_nodes("HET_SIZE=2"), "true").failed(2, "a heterogeneous job cannot be honoured");
     srun(three_nodes(""), "-c2 -n7 true").failed(2, "--overcommit allows that");
     srun(three_nodes(""), "-x 127.0.0.2 true").failed(2, "3 are asked for, and 2 can work");

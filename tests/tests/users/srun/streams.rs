@@ -60,6 +60,14 @@ fn only_the_files_of_each_task_are_in_the_tasks_folder() {
 }
 
 #[test]
+fn a_backslash_turns_the_symbols_off_only_in_the_pattern_itself() {
+    let sandbox = allocation().with_variable("SLURM_JOB_NAME", "c\\d").with_file("a\\b/kept", "");
+    let run = srun(sandbox, "-n2 -D a\\b -o %x.%t -e e\\%t sh ../say").succeeded();
+    assert_eq!(["a\\b/c\\d.0", "a\\b/c\\d.1"].map(|name| run.sandbox.read(name)), ["out 0\n", "out 1\n"]);
+    assert_eq!(run.sandbox.read("e%t").lines().count(), 2);
+}
+
+#[test]
 fn a_file_is_appended_to_if_the_site_says_so() {
     let run = |config, options| {
         let sandbox = allocation().with_variable("SHOWN_CONFIG", config).with_file("out", "old\n");
