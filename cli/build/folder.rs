@@ -47,8 +47,14 @@ fn stand_in(out: &Path, soname: &str) -> Result<String> {
 }
 
 fn build_shim(out: &Path, lib: &Path) -> Result {
-    let sources =
-        ["shim/loading.c", "shim/sources.c", "shim/stack.c", "shim/streams.c", "front_ends/sentinels.c"];
+    let sources = [
+        "shim/loading.c",
+        "shim/mutexes.c",
+        "shim/sources.c",
+        "shim/stack.c",
+        "shim/streams.c",
+        "front_ends/sentinels.c",
+    ];
     let mut inputs = Vec::from(sources.map(|name| format!("{SOURCES}/{name}")));
     inputs.extend([
         format!("-DFAMILY_LIST={}", front_end::families()),

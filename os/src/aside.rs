@@ -10,6 +10,9 @@ use rustix::process::{Resource, getrlimit};
 
 pub const HUGE_PAGE: usize = 2 << 20;
 
+pub const F_SETSIG: libc::c_int = 10;
+const F_GETSIG: libc::c_int = 11;
+
 /// Far above the program's own heap, and far below where the kernel puts its mappings.
 const AREA: usize = 0x5680_0000_0000_u64 as usize;
 const AREA_SIZE: usize = 1 << (usize::BITS - 20);
@@ -44,14 +47,29 @@ pub fn descriptor(descriptor: OwnedFd) -> OwnedFd {
     if USED.load(Relaxed) == 0 {
         return descriptor;
     }
+    if signal_of(descriptor.as_raw_fd()) == 0 {
+        // SAFETY: it takes a number. SIGIO is what a file without a signal of its own raises.
+        unsafe { libc::fcntl(descriptor.as_raw_fd(), F_SETSIG, libc::SIGIO) };
+    }
     match lowest() {
         lowest if descriptor.as_raw_fd() >= lowest => descriptor,
         lowest => rustix::io::fcntl_dupfd_cloexec(&descriptor, lowest).unwrap_or(descriptor),
     }
 }
 
+/// Whether [`descriptor`] has put it there. The program may have high numbers too, so the file is marked, by
+/// having a signal. SIGURG is none of those: the journal leaves it on the program's files.
+pub fn has_descriptor(number: RawFd) -> bool {
+    number >= lowest() && ![-1, 0, libc::SIGURG].contains(&signal_of(number))
+}
+
+fn signal_of(number: RawFd) -> libc::c_int {
+    // SAFETY: it takes no argument, and changes nothing.
+    unsafe { libc::fcntl(number, F_GETSIG) }
+}
+
 /// The first of those numbers.
-pub fn lowest() -> RawFd {
+fn lowest() -> RawFd {
     const USUAL: u64 = 1024;
     getrlimit(Resource::Nofile).current.map_or(USUAL, |limit| USUAL.min(limit / 2)) as RawFd
 }

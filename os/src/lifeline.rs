@@ -77,10 +77,10 @@ fn keep(tasks: &Receiver<Task>) {
 }
 
 fn pipe_to(owner: libc::pid_t) -> io::Result<[OwnedFd; 2]> {
-    const F_SETSIG: libc::c_int = 10;
     let ends: [OwnedFd; 2] = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?.into();
     // Whichever end closes first, the other one's owner is signalled.
-    let settings = [(libc::F_SETOWN, owner), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)];
+    let settings =
+        [(libc::F_SETOWN, owner), (crate::aside::F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)];
     for (end, (command, value)) in ends.iter().flat_map(|end| settings.map(|setting| (end, setting))) {
         // SAFETY: each command takes an integer, and the descriptor is open.
         // It fails if the owner is gone already, or in a sandbox without such signals.

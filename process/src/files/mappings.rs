@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
+use dalsegno_os::aside;
 use dalsegno_os::mappings::Mapping;
 use rustix::fs::Stat;
 
@@ -99,8 +100,7 @@ impl Mappings {
                     .try_clone_to_owned()
                     .ok()
                     .filter(|_| address >= 0 && !tape.settings.is_read_only);
-                self.withheld
-                    .extend(file.map(|file| (*call, address as u64, dalsegno_os::aside::descriptor(file))));
+                self.withheld.extend(file.map(|file| (*call, address as u64, aside::descriptor(file))));
                 Ok(Step::done(address))
             }
             _ => {
@@ -217,9 +217,11 @@ fn changing(path: &Path) -> String {
 /// fcntl(2): a read lease is granted only if no descriptor or mapping can write the file. Should it be broken
 /// meanwhile, SIGURG does no harm.
 fn may_have_writers(descriptor: RawFd) -> bool {
-    const F_SETSIG: i32 = 10;
-    let steps =
-        [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_RDLCK), (libc::F_SETLEASE, libc::F_UNLCK)];
+    let steps = [
+        (aside::F_SETSIG, libc::SIGURG),
+        (libc::F_SETLEASE, libc::F_RDLCK),
+        (libc::F_SETLEASE, libc::F_UNLCK),
+    ];
     steps.into_iter().any(|(command, argument)| {
         Call::new(libc::SYS_fcntl, [descriptor, command, argument].map(|word| word as u64)).make() != 0
     })
@@ -232,7 +234,7 @@ pub fn has_unrecorded_channel(is_fork: bool) -> bool {
     let is_channel = |descriptor| {
         let name = name_of(descriptor);
         is_programs(&name)
-            || (starts_with(&name, "socket:") && descriptor > 2 && descriptor < dalsegno_os::aside::lowest())
+            || (starts_with(&name, "socket:") && descriptor > 2 && !aside::has_descriptor(descriptor))
     };
     let is_handed_on = |descriptor| {
         is_fork || rustix::io::fcntl_getfd(borrowed(descriptor)).is_ok_and(|flags| flags.is_empty())

@@ -57,7 +57,7 @@ impl OpenFiles {
         inheritance: &Inheritance,
         handed_down: &[u64],
     ) -> Result<Self, Unfit> {
-        let (mut entries, lowest) = (Vec::new(), aside::lowest());
+        let mut entries = Vec::new();
         for (number, status) in open_descriptors() {
             let (file, inherited) = (borrowed(number), inheritance.0.get(&status.st_ino).copied());
             let source = match (recorded.file_at(number), FileType::from_raw_mode(status.st_mode)) {
@@ -69,7 +69,9 @@ impl OpenFiles {
                 }
                 // Its new device takes the same numbers, so the program's stay as they were.
                 _ if is_fabrics(&name_of(number)) => continue,
-                _ if number >= lowest && recorded.get(number).is_none() || aside::is_ours(&status) => {
+                _ if aside::has_descriptor(number) && recorded.get(number).is_none()
+                    || aside::is_ours(&status) =>
+                {
                     Source::Placeholder
                 }
                 (_, FileType::Socket) => return Err(Unfit::Socket),

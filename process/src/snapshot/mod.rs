@@ -15,6 +15,7 @@ mod pages;
 pub(crate) mod pending;
 mod restorer;
 mod rewind;
+mod robust;
 mod semaphores;
 mod threads;
 mod windows;

@@ -14,10 +14,10 @@ use dalsegno_os::clock;
 use rustix::thread::{CpuSet, futex};
 use rustix::time::ClockId;
 
-use super::context;
 use super::error::Unfit;
 use super::restorer::{self, Entrance};
 use super::rewind::{BlockedCall, Interruption, Limit};
+use super::{context, robust};
 use crate::call::Call;
 use crate::heap::Heap;
 use crate::identity::own_id;
@@ -76,6 +76,7 @@ struct State {
 
 impl Threads {
     pub fn new() -> Self {
+        robust::prepare();
         Self { all: Vec::new(), leader: 0, processors: own_processors(), patience: PATIENCE }
     }
 
@@ -218,6 +219,7 @@ impl Thread {
         };
         (parcel != 0).then(|| {
             self.state().restore();
+            robust::watch_this_thread();
             self.id.store(own_thread(), SeqCst);
             parcel
         })

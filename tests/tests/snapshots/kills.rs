@@ -185,6 +185,16 @@ fn pipes_mappings_and_the_rest_of_a_process_come_back() {
 }
 
 #[test]
+fn robust_and_inheriting_mutexes_and_high_descriptors_come_back() {
+    let program = Builder::Dalsegno.build(&source("faults/comes_back.c"));
+    for case in ["robust", "inheriting", "high_descriptors"] {
+        let run = recovered(program.clone().with(case).under("run -n 1 --checkpoint-every 10ms"), 1);
+        assert!(first_came_from(&run) > Some(1), "{case}");
+        assert_eq!(run.stdout, format!("0: {case} passed\n"));
+    }
+}
+
+#[test]
 fn a_wrapper_sees_neither_the_death_nor_the_snapshots() {
     let shell = ("sh", "echo before\n\"$@\"\necho after $?");
     let python = (
