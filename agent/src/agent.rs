@@ -268,11 +268,8 @@ fn address_of(
 fn prepare_storage(config: &AgentConfig, log: &LogConfig) -> Result<(File, Catalog)> {
     log.job_dir.claim()?;
     let (lock, catalog) = (log.job_dir.lock_block(config.id.block)?, log.job_dir.catalog(config.id.block));
-    config
-        .ranks()
-        .map(|rank| log.job_dir.rank(rank))
-        .chain([catalog.clone()])
-        .try_for_each(|dir| renew(&dir))?;
+    config.ranks().try_for_each(|rank| log.job_dir.renew_rank(rank))?;
+    renew(&catalog)?;
     mark_catalog(&catalog)?;
     Ok((lock, Catalog::create(&catalog, config, log.geometry)?))
 }

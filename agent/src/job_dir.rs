@@ -38,6 +38,19 @@ const FOLDERS: [(&str, usize); 7] = [
     ("lines", 0),
 ];
 
+/// The job's entries in a rank's folder and in a line's, with `#` for a number. Programs use those folders' names too.
+const OF_A_RANK: [&str; 5] = ["payloads", "early-clocks", "arriving", "checkpoint-#", "snapshot-#"];
+const OF_A_LINE: [&str; 8] = [
+    "manifest",
+    "manifest-#",
+    "early-clocks",
+    "early-clocks-#",
+    "rank-#.checkpoint-#",
+    "rank-#.snapshot-#",
+    "block-#.startup",
+    "block-#.log",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobDir {
     /// Absolute, as ranks may change their working folder.
@@ -100,6 +113,11 @@ impl JobDir {
                     true if is_catalog(&entry) && !entry.join(CATALOG_LOCK).exists() => {
                         std::fs::remove_dir(&entry)
                     }
+                    true if entry == self.lines() => {
+                        self.keep_lines(&[], u64::MAX);
+                        std::fs::remove_dir(&entry)
+                    }
+                    true if is_named(&entry, "rank-") => remove_own(&entry, &OF_A_RANK),
                     true if entry.is_dir() => std::fs::remove_dir_all(&entry),
                     true => Ok(()),
                 };
@@ -126,7 +144,10 @@ impl JobDir {
         };
         let lines = self.line_numbers().into_iter().filter(|_| with_lines);
         let shares = lines.flat_map(|number| std::fs::read_dir(self.line(number))).flatten().flatten();
-        let paths = (ranks.iter().map(|&rank| self.rank(rank)).chain([self.catalog(block)]))
+        for dir in ranks.iter().map(|&rank| self.rank(rank)) {
+            remove_own(&dir, &OF_A_RANK).on_file("remove", &dir)?;
+        }
+        let paths = std::iter::once(self.catalog(block))
             .chain(replicas.iter().map(|&(of, generation)| self.replica(of, generation)))
             .chain(
                 shares.filter(|its| its.file_name().to_str().is_some_and(is_its_share)).map(|its| its.path()),
@@ -151,6 +172,13 @@ impl JobDir {
 
     pub fn rank(&self, rank: Rank) -> PathBuf {
         self.path.join(format!("rank-{rank}"))
+    }
+
+    /// Makes the rank's folder, without what an earlier agent had there.
+    pub(crate) fn renew_rank(&self, rank: Rank) -> Result<()> {
+        let dir = self.rank(rank);
+        remove_own(&dir, &OF_A_RANK).on_file("clear", &dir)?;
+        make_dir(&dir).on_file("create", &dir)
     }
 
     pub(crate) fn payloads(&self, rank: Rank) -> PathBuf {
@@ -198,7 +226,7 @@ impl JobDir {
             self.line_numbers().into_iter().rev().filter(|number| *number < below && !kept.contains(number))
         {
             let _ = std::fs::remove_file(self.manifest(number));
-            let _ = std::fs::remove_dir_all(self.line(number));
+            let _ = remove_own(&self.line(number), &OF_A_LINE);
         }
     }
 
@@ -259,9 +287,7 @@ impl JobDir {
 
     /// Whether an agent is using the folder, as far as the file system's locks tell.
     pub fn has_agent(&self) -> bool {
-        let is_an_agents = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"job-lock-"))
-        };
+        let is_an_agents = |path: &PathBuf| is_named(path, "job-lock-");
         let is_held =
             |lock| rustix::fs::flock(lock, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK);
         self.contents().filter(is_an_agents).flat_map(File::open).any(is_held)
@@ -298,7 +324,34 @@ impl JobDir {
 }
 
 fn is_catalog(entry: &Path) -> bool {
-    entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"catalog"))
+    is_named(entry, "catalog")
+}
+
+fn is_named(entry: &Path, start: &str) -> bool {
+    entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
+}
+
+/// Removes the entries with those names, and the folder unless the program has others in it.
+fn remove_own(dir: &Path, names: &[&str]) -> io::Result<()> {
+    let is_gone = |cause: io::Error| match cause.kind() {
+        ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty => Ok(()),
+        _ => Err(cause),
+    };
+    for entry in std::fs::read_dir(dir).into_iter().flatten().flatten() {
+        let mut shape: Vec<_> = entry
+            .file_name()
+            .as_encoded_bytes()
+            .iter()
+            .map(|&byte| if byte.is_ascii_digit() { b'#' } else { byte })
+            .collect();
+        shape.dedup_by(|next, last| (*next, *last) == (b'#', b'#'));
+        if names.iter().any(|name| name.as_bytes() == shape) {
+            let path = entry.path();
+            if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) }
+                .or_else(is_gone)?;
+        }
+    }
+    std::fs::remove_dir(dir).or_else(is_gone)
 }
 
 /// RocksDB makes other files first, and an agent that ended then would leave a folder that nothing removes.
@@ -335,6 +388,25 @@ fn make_dir(path: &Path) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_the_program_writes_into_the_jobs_folders_stays() {
+        let sandbox = tempfile::tempdir().unwrap();
+        let dir = JobDir { path: sandbox.path().into(), id: 7 };
+        dir.claim().unwrap();
+        let theirs = ["rank-0/out", "rank-0/checkpoint-1.h5", "rank-9/out", "lines/a.txt", "lines/2/a.txt"];
+        let ours =
+            ["rank-0/snapshot-10", "rank-1/payloads", "lines/2/rank-10.snapshot-3", "lines/3/block-0.log"];
+        for name in theirs.into_iter().chain(ours) {
+            make_dir(dir.path.join(name).parent().unwrap()).unwrap();
+            create_private(&dir.path.join(name)).unwrap();
+        }
+        dir.renew_rank(Rank(0)).unwrap();
+        assert!(!dir.path.join(ours[0]).exists());
+        dir.remove();
+        assert!(theirs.iter().all(|name| dir.path.join(name).exists()));
+        assert!(!ours.iter().chain(&["rank-1", "lines/3"]).any(|name| dir.path.join(name).exists()));
+    }
 
     #[test]
     fn what_the_program_writes_beside_the_jobs_entries_stays() {
