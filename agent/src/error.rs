@@ -49,6 +49,10 @@ pub enum AgentError {
         "{0}; `dalsegno resume` goes on once it is as the job left it, or leaves it with --allow-changed-files"
     )]
     NotPutBack(dalsegno_undo::Error),
+    #[error(
+        "the job's files cannot be put back, as a rank had no journal; `dalsegno resume --allow-changed-files` leaves them as they are"
+    )]
+    NoJournal,
     #[error(transparent)]
     Undo(dalsegno_undo::Error),
     #[error("one of the agent's threads has failed")]

@@ -18,7 +18,7 @@ use crate::input::RecordedInput;
 use crate::{Next, Result};
 
 /// A rank that may checkpoint is fed bytewise up to here, which is exact however it reads, but slow.
-/// From here on it is fed by lines, which is exact if it reads whole lines. Any other is fed by lines up to here, and then by
+/// From here on it is fed by lines, and its journal lets it take a byte at a time. Any other is fed by lines up to here, and then by
 /// pages.
 pub(crate) const EXACT_BYTES: u64 = 32 << 10;
 

@@ -14,12 +14,15 @@ use dalsegno_recovery::undo::{LineGenerations, Target, UndoSettings};
 use dalsegno_undo::{Folder, Plan, Settler, Volume, Words};
 
 use crate::config::{AgentConfig, LogConfig};
-use crate::error::Result;
+use crate::error::{AgentError, During, Result};
 use crate::job_clock;
+use crate::job_dir::{create_private, sync_dir};
 use crate::node::Node;
 
 /// The coordinator puts this file into the job's undo log, so a node that finds it sees that folder.
 pub const EPOCH_FILE: &str = "epoch";
+/// It is there once a rank has run without a journal, so that the log lacks its changes.
+const INCOMPLETE_FILE: &str = "incomplete";
 /// For a drill: the agent kills itself and its coordinator after so many steps of putting files back.
 const DIE_AFTER_STEPS: &str = "_DALSEGNO_DIE_PUTTING_BACK";
 const PERIOD: Duration = Duration::from_millis(500);
@@ -45,6 +48,7 @@ pub(crate) struct Plans {
     waiting: Vec<Plan>,
     /// How many files are back already.
     count: u64,
+    is_incomplete: bool,
 }
 
 /// What the thread keeps from one round to the next.
@@ -96,12 +100,25 @@ impl UndoLog {
 
     /// Fails if a file cannot be put back. What an earlier agent had begun is finished first.
     pub fn plan(&self, config: &AgentConfig, target: &Target) -> Result<Plans> {
-        let mut plans = Plans::default();
+        let is_incomplete = target.line.is_some() && self.folder.path.join(INCOMPLETE_FILE).exists();
+        if is_incomplete && !target.allows_changes {
+            return Err(AgentError::NoJournal);
+        }
+        let mut plans = Plans { is_incomplete, ..Plans::default() };
         for volume in self.claim(config)? {
             plans.count += volume.interrupted(target)?.map_or(Ok(0), |plan| carry_out(config, plan))?;
             plans.waiting.push(volume.plan(target)?);
         }
         Ok(plans)
+    }
+
+    /// A rank has no journal. That is no loss if no file is to be recorded.
+    pub fn note_missing_journal(&self, config: &AgentConfig) -> Result<()> {
+        if config.log.iter().flat_map(|log| &log.unrecorded).any(|folder| folder.parent().is_none()) {
+            return Ok(());
+        }
+        let mark = self.folder.path.join(INCOMPLETE_FILE);
+        create_private(&mark).and_then(|_| sync_dir(&self.folder.path)).on_file("create", &mark)
     }
 
     /// Every rank has ended.
@@ -187,7 +204,10 @@ impl UndoLog {
     }
 }
 
-fn put_back(node: &Node, Plans { waiting, count }: Plans) -> Result<u64> {
+fn put_back(node: &Node, Plans { waiting, count, is_incomplete }: Plans) -> Result<u64> {
+    if is_incomplete {
+        node.warn("a rank had no journal, so its files are left as they are");
+    }
     waiting.into_iter().try_fold(count, |count, plan| {
         plan.conflicts.iter().for_each(|conflict| node.warn(format_args!("{conflict}; it is left as it is")));
         Ok(count + carry_out(&node.config, plan)?)

@@ -22,6 +22,7 @@ mod helper;
 mod history;
 mod host;
 mod identity;
+mod input;
 mod interface;
 mod journal;
 mod launch;

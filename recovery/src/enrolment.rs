@@ -11,6 +11,8 @@ use crate::undo::UndoSettings;
 
 /// Set in the environment of a rank that has a log.
 pub const JOURNAL_VARIABLE: &str = "_DALSEGNO_JOURNAL";
+/// How the reason begins for which such a rank cannot be replayed.
+pub const NO_JOURNAL: &str = "it has no journal";
 
 /// Why such a rank cannot be replayed.
 pub const SHARED_WINDOW: &str = "it has shared a window's memory with other ranks";

@@ -32,6 +32,7 @@ static HOST: Host = Host {
     secure,
     ask_for_snapshot,
     serve_again,
+    is_input_exact,
     read_clock,
     progress_thread: &progress_thread::THREAD,
     attention: &ATTENTION,
@@ -231,6 +232,10 @@ extern "C" fn serve_again() {
             let _ = engine.serve_between_calls().map_err(|error| crate::runtime::fail(engine, error));
         }
     });
+}
+
+extern "C" fn is_input_exact() -> bool {
+    with_engine(|engine| !engine.host().control.takes_input_in_bulk()).unwrap_or(false)
 }
 
 extern "C" fn read_clock(clock: u8, real: u64, least: u64) -> u64 {

@@ -25,7 +25,7 @@ use dalsegno_recovery::link::{Caller, Letter, Request};
 use dalsegno_recovery::output::Stream;
 use dalsegno_recovery::protocol::Report;
 use dalsegno_recovery::replica::Base;
-use dalsegno_recovery::supervisor::{Action, Arrived, Input, Measures, Settings, Supervisor};
+use dalsegno_recovery::supervisor::{Action, Arrived, Input, Settings, Supervisor};
 use journal::Journal;
 use processes::Processes;
 use rustix::event::{PollFd, PollFlags};
@@ -36,6 +36,7 @@ use crate::catalog::RankCatalog;
 use crate::connection::{self, Connection};
 use crate::divergence;
 use crate::error::{AgentError, During, Result};
+use crate::feed::EXACT_BYTES;
 use crate::mailbox::{Inbox, Logs, Mail};
 use crate::node::Node;
 
@@ -196,10 +197,13 @@ impl<'node> SupervisorThread<'node> {
                 let part = self.node.log(self.rank).and_then(|log| log.read(read).ok());
                 return self.processes.send(&Letter::Sent(part.map(|part| (part.origin, part.bytes))));
             }
+            Input::Request(Request::NoJournal(_)) => {
+                self.node.undo.iter().try_for_each(|undo| undo.note_missing_journal(&self.node.config))?
+            }
             _ => {}
         }
         // It has called `restore` after all. That is in time if it has read nothing.
-        if matches!(input, Input::Request(Request::Started { .. })) && self.streams.measure()?.input == 0 {
+        if matches!(input, Input::Request(Request::Started { .. })) && self.streams.input_position()? == 0 {
             self.node.rank(self.rank).control.set_takes_input_in_bulk(false);
             self.streams.make_input_exact()?;
         }
@@ -235,7 +239,7 @@ impl<'node> SupervisorThread<'node> {
             Action::DrainOutput => self.drain_output()?,
             Action::Measure(request) => {
                 self.drain_output()?;
-                return Ok(Some(Input::Measured(request, self.streams.measure()?)));
+                return Ok(Some(Input::Measured(request, self.streams.input_position()?)));
             }
             Action::RecordInput(bytes) => node.record_input(&bytes)?,
             Action::SeekInput(position) => streams.seek_input(position)?,
@@ -269,8 +273,7 @@ impl<'node> SupervisorThread<'node> {
             Action::Welcome { pid, past, incarnations, kill } => {
                 processes.note_joiner(pid);
                 if !std::mem::replace(&mut journal.may_restore, node.config.log.is_some()) {
-                    let Measures { input, exact_input } = streams.measure()?;
-                    node.rank(rank).control.set_takes_input_in_bulk(input > exact_input);
+                    node.rank(rank).control.set_takes_input_in_bulk(streams.input_position()? > EXACT_BYTES);
                 }
                 let reception = Reception { node, rank, streams, journal };
                 processes

@@ -5,12 +5,11 @@ use std::process::Stdio;
 
 use dalsegno_core::Rank;
 use dalsegno_recovery::output::Stream;
-use dalsegno_recovery::supervisor::Measures;
 use rustix::fs::OFlags;
 use rustix::pipe::PipeFlags;
 
 use crate::error::{During, Result};
-use crate::feed::{EXACT_BYTES, Feed, reopen};
+use crate::feed::{Feed, reopen};
 use crate::node::Node;
 
 pub(super) struct Streams {
@@ -51,8 +50,9 @@ impl Streams {
         bytes[..count].to_vec()
     }
 
-    pub fn measure(&self) -> Result<Measures> {
-        Ok(Measures { input: self.input.as_ref().map_or(Ok(0), Feed::position)?, exact_input: EXACT_BYTES })
+    /// How much the rank has read.
+    pub fn input_position(&self) -> Result<u64> {
+        self.input.as_ref().map_or(Ok(0), Feed::position)
     }
 
     /// While there is something to write to it.

@@ -1,6 +1,7 @@
 //! What a job survives, and what it lacks for the rest.
 
 use dalsegno_recovery::coordinator::{Protection, RankDeath, Replicas};
+use dalsegno_recovery::enrolment::NO_JOURNAL;
 
 use crate::cluster::{Launcher, is_this_machine, slurm};
 use crate::settings::Settings;
@@ -34,6 +35,13 @@ impl Outlook {
     ) -> Self {
         if settings.log.is_none() {
             let words = "this job survives no failure, as --log is off".into();
+            return Self { words, strength: 0, replays_alone: false };
+        }
+        let records_files = !settings.unrecorded.iter().any(|folder| folder.parent().is_none());
+        if matches!(&protection.rank_death, RankDeath::Unrepeatable(_, why) if why.starts_with(NO_JOURNAL))
+            && records_files
+        {
+            let words = "this job survives no failure, as a rank has no journal".into();
             return Self { words, strength: 0, replays_alone: false };
         }
         let mishaps = [

@@ -4,7 +4,6 @@ use dalsegno_os::clock;
 use rustix::io::Errno;
 
 use crate::call::{Call, failure};
-use crate::children;
 use crate::files::pipes;
 use crate::record::Label;
 use crate::signals::Signals;
@@ -12,6 +11,7 @@ use crate::signals::deferred::{self, Receiver};
 use crate::step::{Step, Then};
 use crate::table::{Fill, Kind, Row};
 use crate::tape::{Extras, Recall, Result};
+use crate::{children, input};
 
 use super::{Journal, Phase};
 
@@ -26,6 +26,12 @@ impl Journal {
             Kind::Change(objects, doubt) => files.change(tape, call, row, objects, doubt),
             Kind::Open(object, flags) => files.open(tape, identity, call, object, flags),
             Kind::List => files.list(tape, call),
+            Kind::Read(transfer)
+                if files.descriptors.get(call.int(0)).is_none()
+                    && let Some(read) = input::one_byte(tape.host(), call, transfer) =>
+            {
+                Ok(Step::make(read.into()))
+            }
             Kind::Read(transfer) => files.read(tape, call, transfer),
             Kind::Write(transfer) => files.write(tape, call, transfer),
             Kind::Copy { .. } => files.copy(tape, call, row.kind),

@@ -67,7 +67,8 @@ pub enum Input {
     Started(Pid),
     /// With what is wrong with the file.
     Checked(Option<String>),
-    Measured(Request, Measures),
+    /// With the bytes of standard input that the rank has read.
+    Measured(Request, u64),
     /// Answers [`Action::Bury`].
     Dead {
         end: End,
@@ -84,15 +85,6 @@ pub struct Questioner {
     pub is_last: bool,
     /// Whether the pipe that it names is the rank's standard input.
     pub names_input: bool,
-}
-
-/// How a rank stands that is waiting for an answer.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Measures {
-    /// Bytes of standard input read.
-    pub input: u64,
-    /// Up to here that is known to the byte, and beyond it to the line.
-    pub exact_input: u64,
 }
 
 /// Each is carried out before the next, and so is all that follows from an input which it leads to.

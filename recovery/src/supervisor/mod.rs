@@ -19,7 +19,7 @@ mod retention;
 use dalsegno_core::Rank;
 use fetches::Fetches;
 use incarnation::Stage;
-pub use interface::{Action, Arrived, Input, LogSettings, Measures, Pid, Questioner, Settings};
+pub use interface::{Action, Arrived, Input, LogSettings, Pid, Questioner, Settings};
 use job_view::JobView;
 use outbox::Outbox;
 use processes::{Processes, RankState};
@@ -81,10 +81,9 @@ impl Supervisor {
                 rank.out.tell_of_output(OutputReport::Written(stream, bytes));
             }
             Input::Request(request) => requests::serve(rank, processes.running.as_mut(), fetches, request),
-            Input::Measured(request, measures) => {
+            Input::Measured(request, input) => {
                 let running = processes.running.as_ref();
-                running
-                    .map_or(Ok(()), |running| requests::serve_measured(rank, running, request, measures))?
+                running.map_or(Ok(()), |running| requests::serve_measured(rank, running, request, input))?
             }
             Input::Question(question, from) => log
                 .iter()

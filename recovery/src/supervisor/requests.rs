@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::fetches::Fetches;
 use super::incarnation::Incarnation;
-use super::interface::{Action, Measures};
+use super::interface::Action;
 use super::processes::RankState;
 use super::refusal::{Refusal, Result};
 use crate::Meeting;
 use crate::checkpoint::{Record, Summary};
+use crate::enrolment::NO_JOURNAL;
 use crate::enrolment::SHARED_WINDOW;
 use crate::link::{Letter, Request};
 use crate::protocol::{RankReport, Report};
@@ -48,9 +49,9 @@ pub(super) fn serve(
         }
         (Request::NoJournal(why), ..) => {
             out.warn(format_args!(
-                "a rank has no journal, so the whole job goes back if it dies, without its files: {why}"
+                "a rank has no journal, so it cannot be replayed alone, and its files cannot be put back: {why}"
             ));
-            recording.change_gaps(out, |gaps| gaps.add(format!("it has no journal: {why}"), u64::MAX));
+            recording.change_gaps(out, |gaps| gaps.add(format!("{NO_JOURNAL}: {why}"), u64::MAX));
             control.set_takes_snapshots(false);
         }
         (Request::NoSnapshot(why), ..) => {
@@ -80,23 +81,16 @@ pub(super) fn serve(
     }
 }
 
-/// The rank is waiting for the answer, and its output has been drained.
+/// The rank is waiting for the answer, and its output has been drained. It has read so much `input`.
 pub(super) fn serve_measured(
     rank: &mut RankState,
     running: &Incarnation,
     request: Request,
-    measures: Measures,
+    input: u64,
 ) -> Result {
-    let Measures { input, exact_input } = measures;
     match request {
         Request::Restore => {
             if let Some((point, record)) = &running.from {
-                if !record.summary.is_snapshot() && record.input > exact_input.max(input) {
-                    rank.out.warn(
-                        "standard input goes on after the last line that was read; if the program reads it \
-                         other than by whole lines, some is missing",
-                    );
-                }
                 rank.seek(*point, record.input);
             }
             rank.out.push(Action::Letter(Letter::Done));

@@ -245,6 +245,17 @@ static void reads_and_restores(void) {
     read_numbers(&count, 1L << 40, checkpoint_call("checkpoint")), show("read %ld", count);
 }
 
+static void reads_between_checkpoints(void) {
+    static long count;
+    checkpoint_call("protect")(0, &count, sizeof count), checkpoint_call("restore")(&(int){0});
+    read_numbers(&count, 1L << 40, checkpoint_call("checkpoint")), show("read %ld", count);
+}
+
+static void appends_and_dies(void) {
+    FILE *file = fopen("appended", "a");
+    fputs("once\n", file), fclose(file), die_in_life(0);
+}
+
 static void passes_pieces_on(void) {
     static char piece[65536];
     for (long len = 1, all = 0; len > 0; all += len) {
@@ -292,6 +303,8 @@ int main(int, char **argv) {
     PLAY(reads);
     PLAY(read_copies);
     PLAY(reads_and_restores);
+    PLAY(reads_between_checkpoints);
+    PLAY(appends_and_dies);
     PLAY(passes_pieces_on);
     PLAY(sends_the_time);
     CHECK(played);

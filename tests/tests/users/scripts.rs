@@ -249,6 +249,37 @@ fn a_long_input_goes_on_from_the_same_place_after_a_death() {
 }
 
 #[test]
+fn a_checkpoint_keeps_its_place_in_the_middle_of_a_long_inputs_line() {
+    let numbers: String = (1..=120_000)
+        .map(|number| format!("{number}{}", [" ", "\n"][usize::from(number % 77 == 0)]))
+        .collect();
+    let run = script("reads_between_checkpoints").start_in(Sandbox::new().with_input(&numbers), "run -n 1");
+    let run = recovered(run.finish().succeeded(), 1);
+    assert_eq!(run.json("report.json")["deaths"][0]["from_checkpoint"], 9);
+    assert!(run.stdout.contains("read 120000"));
+}
+
+#[test]
+fn a_job_without_a_journal_goes_back_only_if_its_files_may_stay() {
+    let line = |options| {
+        format!(r#""$0" run -n 1 --job-dir job {options} env -u _DALSEGNO_JOURNAL "$1" appends_and_dies"#)
+    };
+    let start = |options| in_shell(Sandbox::new(), &line(options));
+    let stopped = start("").failed(125, "cannot be put back, as a rank had no journal");
+    assert_eq!(stopped.sandbox.read("appended"), "once\n");
+    let resumed = stopped
+        .sandbox
+        .start("resume job --allow-changed-files")
+        .finish()
+        .failed(0, "its files are left as they are");
+    assert_eq!(resumed.sandbox.read("appended"), "once\nonce\n");
+    assert_eq!(
+        start("--unrecorded /").failed(0, "a rank has no journal").sandbox.read("appended"),
+        "once\nonce\n"
+    );
+}
+
+#[test]
 fn input_that_came_in_bursts_comes_in_the_same_pieces_again() {
     let line = r#"for _ in {1..8}; do seq 5000; sleep 0.1; done | "$0" run -n 2 --snapshots off "$1" passes_pieces_on"#;
     recovered(in_shell(Sandbox::new(), line), 1);

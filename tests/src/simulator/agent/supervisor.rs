@@ -12,7 +12,7 @@ use dalsegno_recovery::output::Stream;
 use dalsegno_recovery::protocol::{Assignment, RankSample, Report};
 use dalsegno_recovery::replica::Ticket;
 use dalsegno_recovery::supervisor::{
-    Action, Arrived, Input, LogSettings, Measures, Pid, Questioner, Settings, Supervisor,
+    Action, Arrived, Input, LogSettings, Pid, Questioner, Settings, Supervisor,
 };
 use dalsegno_recovery::{End, signal};
 
@@ -202,11 +202,7 @@ impl Agent {
             Action::Letter(letter) => process.letters.push_back(letter),
             Action::DrainOutput => return process.drain().into_iter().collect(),
             Action::Measure(request) => {
-                return process
-                    .drain()
-                    .into_iter()
-                    .chain(answer(Input::Measured(request, Measures::default())))
-                    .collect();
+                return process.drain().into_iter().chain(answer(Input::Measured(request, 0))).collect();
             }
             Action::Spawn => {
                 *process = Process { to_start: true, ..Process::default() };
