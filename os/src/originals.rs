@@ -9,6 +9,7 @@
 mod changes;
 mod entry;
 mod restore;
+mod rewrite;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use std::{fmt, io};
 
 pub use changes::Change;
 use entry::{Entry, Inode, Stamp, Was};
+pub use rewrite::rewrite;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, fstat, openat, readlinkat, statat};
 use rustix::io::Errno;
 use store::{Key, Store};
@@ -48,6 +50,14 @@ pub struct Originals {
 pub struct Error {
     pub path: PathBuf,
     pub cause: io::Error,
+}
+
+/// Not everything could be put back.
+#[derive(Debug, Default)]
+pub struct Incomplete {
+    pub errors: Vec<Error>,
+    /// Each file and folder that is not back at its path, and where it is instead.
+    pub kept: Vec<(PathBuf, PathBuf)>,
 }
 
 /// Keeps what is at `path` in `folder`, unless that has been done. If it is a symbolic link, what it leads
@@ -108,6 +118,19 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl fmt::Display for Incomplete {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let errors = self.errors.iter().map(|error| format!("cannot put back {error}"));
+        let kept = self
+            .kept
+            .iter()
+            .map(|(path, kept)| format!("  {} is kept as {}", path.display(), kept.display()));
+        f.write_str(&errors.chain(kept).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl std::error::Error for Incomplete {}
 
 /// The folder that holds a path, and its name there. `None` if the coming call cannot get there either.
 fn locate(path: &Path) -> io::Result<Option<(OwnedFd, OsString)>> {

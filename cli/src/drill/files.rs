@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use dalsegno_launcher::failure::{Failure, Result};
+use dalsegno_os::originals::{Error, Incomplete, rewrite};
 
 pub struct ResultFiles {
     patterns: Vec<String>,
@@ -37,11 +38,15 @@ impl ResultFiles {
         Ok(files)
     }
 
-    /// Undoes what the last run did to them.
-    pub fn reset(&self) -> Result<()> {
+    /// Undoes what the last run did to them. After a failure it goes on with the other files.
+    pub fn reset(&self) -> std::result::Result<(), Incomplete> {
+        let mut errors = Vec::new();
+        let mut remove = |path: &Path| {
+            errors.extend(fs::remove_file(path).err().map(|cause| Error { path: path.into(), cause }));
+        };
         for link in self.patterns.iter().flat_map(|pattern| self.entries(pattern)) {
             if self.is_new_link(&link) {
-                fs::remove_file(&link).map_err(failed("remove", &link))?;
+                remove(&link);
             }
         }
         for (link, target) in
@@ -53,14 +58,15 @@ impl ResultFiles {
         }
         let kept: BTreeSet<_> = self.before.keys().flat_map(fs::canonicalize).collect();
         let written: BTreeSet<_> = self.written().into_iter().flat_map(fs::canonicalize).collect();
-        for path in written.difference(&kept) {
-            fs::remove_file(path).map_err(failed("remove", path))?;
-        }
+        written.difference(&kept).for_each(|path| remove(path));
+        let mut kept = Vec::new();
         for (path, &time) in self.before.iter().filter(|(path, _)| self.has_changed(path)) {
-            copy(&inside(&self.originals, path), path)?;
-            File::open(path).and_then(|file| file.set_modified(time)).map_err(failed("restore", path))?;
+            if let Err(cause) = self.put_back(path, time) {
+                errors.push(Error { path: path.clone(), cause });
+                kept.push((path.clone(), inside(&self.originals, path)));
+            }
         }
-        Ok(())
+        if errors.is_empty() { Ok(()) } else { Err(Incomplete { errors, kept }) }
     }
 
     /// Copies the files that the last run wrote into a folder, and names them.
@@ -76,6 +82,18 @@ impl ResultFiles {
             .iter()
             .map(String::as_str)
             .find(|pattern| !self.matches(pattern).iter().any(|path| self.has_changed(path)))
+    }
+
+    fn put_back(&self, path: &Path, time: SystemTime) -> io::Result<()> {
+        if path.ancestors().any(|part| self.is_new_link(part)) {
+            return Err(io::Error::other("a new link is in the way"));
+        }
+        let original = File::open(inside(&self.originals, path))?;
+        let permissions = original.metadata()?.permissions();
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        rewrite(path, original)?;
+        fs::set_permissions(path, permissions)?;
+        File::open(path)?.set_modified(time)
     }
 
     fn written(&self) -> BTreeSet<PathBuf> {

@@ -128,13 +128,21 @@ impl Runner {
         }
     }
 
+    /// If that fails, the drill's folder has the only copies of the user's files, and so must outlive the drill.
+    fn put_files_back(&mut self) -> Result<()> {
+        // A folder that has not gone back may match `--file`, whose reset would remove what is in it.
+        self.watcher.reset().and_then(|()| self.files.reset().map_err(Failure::own)).map_err(|why| {
+            let kept = self.keep_results().display();
+            Failure::own(format!("{why}\nThe copies from before the drill stay in {kept}. Take back what you need before you remove it."))
+        })
+    }
+
     fn run(&mut self, name: &str, settings: Settings, treatment: Treatment, shown: bool) -> Result<Run> {
         let (plan, pauses) = match treatment {
             Treatment::Kills(plan) => (Some(plan), plan.own_pauses()),
             Treatment::Pauses(pauses) => (None, pauses.into()),
         };
-        self.watcher.reset()?;
-        self.files.reset()?;
+        self.put_files_back()?;
         let shared_dir = settings.shared_dir.clone();
         let is_first = !std::mem::replace(&mut self.has_run, true);
         let capture =

@@ -54,7 +54,7 @@ impl Watcher {
 
     /// Undoes what the last run did.
     pub fn reset(&self) -> Result<()> {
-        let left = self.read()?.restore().map_err(|why| Failure::own(format!("cannot put back {why}")))?;
+        let left = self.read()?.restore().map_err(Failure::own)?;
         for path in left {
             say(format_args!("drill: {} could not be copied, so it is not put back", path.display()));
         }

@@ -1,15 +1,16 @@
 //! Putting back what was saved. Nothing is removed unless the job put it there.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufRead, BufReader};
+use std::fs::{self, Permissions};
+use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Timespec, Timestamps, UTIME_OMIT, utimensat};
 
 use super::entry::{Inode, Stamp, Was};
-use super::{Error, Originals, children, look};
+use super::store::contents_name;
+use super::{Error, Incomplete, Originals, children, look, rewrite};
 
 const OWNER_MAY_ALL: u32 = 0o700;
 
@@ -23,8 +24,9 @@ struct Restoration<'a> {
 
 impl Originals {
     /// Makes every path what it was, and empties the store for the next run. Returns the changed files that
-    /// had to stay as they are, because they could not be copied.
-    pub fn restore(self) -> Result<Vec<PathBuf>, Error> {
+    /// had to stay as they are, because they could not be copied. After a failure it goes on with the other
+    /// paths, and leaves the store as it is.
+    pub fn restore(self) -> Result<Vec<PathBuf>, Incomplete> {
         let mut work = Restoration { originals: &self, folders: BTreeMap::new(), unkept: BTreeSet::new() };
         for was in self.paths.values() {
             match was {
@@ -33,23 +35,36 @@ impl Originals {
                 _ => {}
             }
         }
-        work.set_moved_folders_aside()?;
-        let mut left = Vec::new();
-        for (path, was) in self.paths.iter().filter(|(path, _)| self.is_in_reach(path)) {
-            if !work.put_back(path, was)? {
-                left.push(path.clone());
+        let mut incomplete = Incomplete::default();
+        // What is below one of these may be anybody's, so it is left alone.
+        let mut failed = BTreeSet::new();
+        if let Err(error) = work.set_moved_folders_aside() {
+            incomplete.errors.push(error);
+            failed.insert(Path::new("/"));
+        }
+        let (mut left, mut done) = (Vec::new(), Vec::new());
+        for (path, was) in self.paths.iter().filter(|(path, _)| !self.is_spared(path)) {
+            if !path.ancestors().any(|above| failed.contains(above)) {
+                match work.put_back(path, was) {
+                    Ok(is_back) => {
+                        left.extend((!is_back).then(|| path.clone()));
+                        done.push((path, was));
+                        continue;
+                    }
+                    Err(error) => incomplete.errors.push(error),
+                }
+                failed.insert(path);
             }
+            incomplete.kept.extend(work.kept(was).map(|kept| (path.clone(), kept)));
         }
         // Last and from below, since a folder may forbid changes in it.
-        for (path, was) in self.paths.iter().rev().filter(|(path, _)| self.is_in_reach(path)) {
-            if let Was::Folder(stamp) = was
-                && look(path)?.is_some_and(|now| now.kind() == FileType::Directory && now.mode != stamp.mode)
-            {
-                chmod(path, stamp.permissions()).map_err(Error::at(path))?;
-            }
+        for (path, was) in done.into_iter().rev().filter(|(path, _)| self.is_in_reach(path)) {
+            incomplete.errors.extend(put_folders_mode_back(path, was).err());
         }
-        self.store.clear().map_err(Error::at(&self.folder))?;
-        Ok(left)
+        if incomplete.errors.is_empty() {
+            incomplete.errors.extend(self.store.clear().map_err(Error::at(&self.folder)).err());
+        }
+        if incomplete.errors.is_empty() { Ok(left) } else { Err(incomplete) }
     }
 }
 
@@ -81,7 +96,9 @@ impl Restoration<'_> {
         }
         children(path)?.iter().try_for_each(|child| self.search(child, aside))?;
         if is_original {
-            let name = aside.join(format!(".dalsegno-{:032x}", crate::random().map_err(Error::at(path))?));
+            // Not hidden, since it stays if it cannot go back.
+            let number = crate::random().map_err(Error::at(path))?;
+            let name = aside.join(format!("dalsegno-set-aside-{number:032x}"));
             fs::rename(path, &name).map_err(Error::at(path))?;
             self.folders.insert(now.inode, Some(name));
         }
@@ -90,6 +107,14 @@ impl Restoration<'_> {
 
     /// Returns whether it could.
     fn put_back(&self, path: &Path, was: &Was) -> Result<bool, Error> {
+        if !self.originals.is_in_reach(path) {
+            return match self.kept(was) {
+                Some(_) => {
+                    Err(Error::at(path)(io::Error::other("its folder has gone, or has become a link")))
+                }
+                None => Ok(true),
+            };
+        }
         let now = look(path)?;
         let stays = now.is_some_and(|now| match was {
             Was::File(stamp) => stamp.inode == now.inode && now.kind() == FileType::RegularFile,
@@ -120,6 +145,15 @@ impl Restoration<'_> {
         done.map(|()| true).map_err(Error::at(path))
     }
 
+    /// Where a file's copy is, or a folder that has been set aside.
+    fn kept(&self, was: &Was) -> Option<PathBuf> {
+        match was {
+            Was::File(stamp) => Some(self.originals.folder.join(contents_name(stamp.inode))),
+            Was::Folder(stamp) => self.folders[&stamp.inode].clone(),
+            _ => None,
+        }
+    }
+
     /// Removes what the job put at a path. Returns whether that was all.
     fn remove(&self, path: &Path) -> Result<bool, Error> {
         let Some(now) = look(path)? else { return Ok(true) };
@@ -143,17 +177,8 @@ impl Restoration<'_> {
         }
     }
 
-    /// A file that is still there is rewritten in place, which keeps its owner and its hard links.
     fn put_file_back(&self, path: &Path, stamp: &Stamp) -> io::Result<()> {
-        let original = || self.originals.store.contents(stamp.inode);
-        if !File::open(path)
-            .is_ok_and(|file| original().and_then(|kept| are_equal(file, kept)).unwrap_or(false))
-        {
-            let mut original = original()?;
-            let mut file =
-                File::create(path).or_else(|_| chmod(path, 0o600).and_then(|()| File::create(path)))?;
-            io::copy(&mut original, &mut file)?;
-        }
+        rewrite(path, self.originals.store.contents(stamp.inode)?)?;
         let now = Stamp::of(&rustix::fs::lstat(path)?);
         if now.mode != stamp.mode {
             chmod(path, stamp.permissions())?;
@@ -167,6 +192,15 @@ impl Restoration<'_> {
             }),
         }
     }
+}
+
+fn put_folders_mode_back(path: &Path, was: &Was) -> Result<(), Error> {
+    if let Was::Folder(stamp) = was
+        && look(path)?.is_some_and(|now| now.kind() == FileType::Directory && now.mode != stamp.mode)
+    {
+        chmod(path, stamp.permissions()).map_err(Error::at(path))?;
+    }
+    Ok(())
 }
 
 /// Lets us change what is in a folder. If it is somebody else's, the change itself will say what is wrong.
@@ -184,17 +218,4 @@ fn touch(path: &Path, &Stamp { modified: (tv_sec, tv_nsec), .. }: &Stamp) -> io:
     let last_access = Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT };
     let times = Timestamps { last_access, last_modification: Timespec { tv_sec, tv_nsec } };
     Ok(utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
-}
-
-fn are_equal(one: File, other: File) -> io::Result<bool> {
-    let [mut one, mut other] = [one, other].map(|file| BufReader::with_capacity(1 << 16, file));
-    loop {
-        let (ones, others) = (one.fill_buf()?, other.fill_buf()?);
-        let count = ones.len().min(others.len());
-        if count == 0 || ones[..count] != others[..count] {
-            return Ok(ones.is_empty() && others.is_empty());
-        }
-        one.consume(count);
-        other.consume(count);
-    }
 }

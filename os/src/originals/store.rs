@@ -57,7 +57,7 @@ impl Store {
 
     /// Once for all of a file's hard links, since a write through one changes the others.
     pub fn keep_contents(&self, folder: &OwnedFd, name: &OsStr, inode: Inode) -> io::Result<()> {
-        let kept = named("contents", inode);
+        let kept = contents_name(inode);
         if self.exists(&kept)? {
             return Ok(());
         }
@@ -72,7 +72,7 @@ impl Store {
     }
 
     pub fn contents(&self, inode: Inode) -> io::Result<std::fs::File> {
-        Ok(openat(&self.0, named("contents", inode), TO_READ, Mode::empty())?.into())
+        Ok(openat(&self.0, contents_name(inode), TO_READ, Mode::empty())?.into())
     }
 
     pub fn entries(&self) -> io::Result<Vec<Entry>> {
@@ -134,6 +134,10 @@ impl Store {
         });
         linked.and(unlinkat(&self.0, &draft, AtFlags::empty()).map_err(io::Error::from))
     }
+}
+
+pub fn contents_name(file: Inode) -> String {
+    named("contents", file)
 }
 
 fn named(kind: &str, Inode { device, number }: Inode) -> String {

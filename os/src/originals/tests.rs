@@ -185,3 +185,38 @@ fn a_damaged_entry_is_an_error_that_names_the_folder() {
     fs::write(site.store.join("entry-0"), "short").unwrap();
     assert_eq!(Originals::read(&site.store, Vec::new()).err().unwrap().path, site.store);
 }
+
+#[test]
+fn a_folder_that_cannot_go_back_stays_in_sight_and_is_named_with_the_copies_of_its_files() {
+    let site = Site::new();
+    site.run("write a/f; mv a old; mkdir a; write f");
+    fs::write(site.work.join("a/f"), "another's").unwrap();
+    let Incomplete { errors, kept } = site.originals().restore().unwrap_err();
+    assert_eq!(Vec::from_iter(errors.into_iter().map(|error| error.path)), [site.work.join("a")]);
+    let [(_, folder), (_, file)] = &kept[..] else { panic!("{kept:?}") };
+    assert!(!folder.file_name().unwrap().as_encoded_bytes().starts_with(b"."));
+    let paths = [folder.join("b/g"), file.clone(), site.work.join("a/f"), site.work.join("f")];
+    assert_eq!(paths.map(|path| fs::read_to_string(path).unwrap()), ["a/b/g", "a/f", "another's", "f"]);
+}
+
+#[test]
+fn a_file_whose_folder_another_has_removed_keeps_its_copy() {
+    let site = Site::new();
+    site.run("write a/b/f");
+    fs::remove_dir_all(site.work.join("a/b")).unwrap();
+    assert_eq!(fs::read_to_string(&site.originals().restore().unwrap_err().kept[0].1).unwrap(), "a/b/f");
+}
+
+#[test]
+fn a_copy_that_cannot_be_read_neither_empties_a_file_nor_leaves_an_empty_one() {
+    let site = Site::new();
+    site.run("write f; rm a/f");
+    for copy in
+        children(&site.store).unwrap().iter().filter(|path| path.to_string_lossy().contains("contents-"))
+    {
+        fs::remove_file(copy).and_then(|()| fs::create_dir(copy)).unwrap();
+    }
+    assert_eq!(site.originals().restore().unwrap_err().errors.len(), 2);
+    assert_eq!(fs::read_to_string(site.work.join("f")).unwrap(), "write f");
+    assert!(!site.work.join("a/f").exists());
+}

@@ -1,0 +1,26 @@
+//! What a drill does to the user's files between its runs.
+
+use dalsegno_tests::Sandbox;
+
+use crate::scripted;
+
+/// What is in the file that the drill names as the copy of this one.
+fn kept(stderr: &str, name: &str) -> String {
+    let (_, rest) = stderr.split_once(&format!("{name} is kept as ")).unwrap();
+    std::fs::read_to_string(rest.lines().next().unwrap()).unwrap()
+}
+
+#[test]
+fn a_file_that_cannot_be_put_back_keeps_its_copy_and_the_others_go_back() {
+    let sandbox = Sandbox::new().with_file("input", "mine").with_file("later", "also mine");
+    let run = scripted(sandbox, "", "rm input; mkfifo input; echo 1 >later").failed(125, "cannot put back");
+    assert_eq!([kept(&run.stderr, "input"), run.sandbox.read("later")], ["mine", "also mine"]);
+}
+
+#[test]
+fn a_named_file_that_cannot_be_put_back_keeps_its_copy_and_the_others_go_back() {
+    let sandbox = Sandbox::new().with_file("out/a", "mine").with_file("out/b", "also mine");
+    let run = scripted(sandbox, "--unrecorded out --file out", "rm out/a; mkdir out/a; echo 1 >out/b");
+    let run = run.failed(125, "cannot put back out/a");
+    assert_eq!([kept(&run.stderr, "out/a"), run.sandbox.read("out/b")], ["mine", "also mine"]);
+}
