@@ -25,8 +25,16 @@ const MADE: &str = "job-made-this-folder";
 /// RocksDB's, by which a catalog is told from a folder of the program's.
 const CATALOG_LOCK: &str = "LOCK";
 /// The job's files have these names, with or without a dash and a number after them.
-const FILES: [&str; 7] =
-    ["job-lock", "job-description", "job-input", "job-lengths", "job-lease", "job-status", "job-history"];
+const FILES: [&str; 8] = [
+    "job-lock",
+    "job-description",
+    "job-input",
+    "job-lengths",
+    "job-lease",
+    "job-status",
+    "job-history",
+    "job-resumed",
+];
 /// And its folders these, each with so many numbers.
 const FOLDERS: [(&str, usize); 7] = [
     ("job-undo", 0),

@@ -72,6 +72,11 @@ impl Folder {
         }
     }
 
+    /// The folders in which it keeps links on other file systems.
+    pub fn stashes(&self) -> Vec<PathBuf> {
+        children(&self.path).iter().flat_map(|volume| stash::elsewhere(volume, self.job)).collect()
+    }
+
     /// Removes the links that it keeps elsewhere on this node. What cannot be removed only takes space.
     pub fn remove_stashes(&self) {
         children(&self.path).iter().for_each(|volume| stash::remove_all(volume, self.job));

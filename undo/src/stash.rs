@@ -90,7 +90,11 @@ pub fn remove_all(volume: &Path, job: u128) {
     stashes(volume, job).iter().for_each(|stash| _ = std::fs::remove_dir_all(stash));
 }
 
+pub fn elsewhere(volume: &Path, job: u128) -> Vec<PathBuf> {
+    let noted = children(volume).into_iter().filter_map(|note| file::read_link(&note).ok());
+    noted.filter(|stash| stash.ends_with(Folder::hidden_name(job))).collect()
+}
+
 fn stashes(volume: &Path, job: u128) -> Vec<PathBuf> {
-    let elsewhere = children(volume).into_iter().filter_map(|note| file::read_link(&note).ok());
-    elsewhere.filter(|stash| stash.ends_with(Folder::hidden_name(job))).chain([volume.join(OWN)]).collect()
+    elsewhere(volume, job).into_iter().chain([volume.join(OWN)]).collect()
 }

@@ -23,6 +23,7 @@ use super::lock::Lock;
 use super::release::Release;
 use super::status::Status;
 use super::stored::{self, StoreError};
+use super::succession;
 use crate::console::say;
 use crate::failure::{Failure, Result};
 
@@ -143,6 +144,15 @@ impl Folders {
         self.undo =
             shared.or_else(|| (has_other_nodes && beside.create().is_ok()).then_some(beside)).unwrap_or(own);
         None
+    }
+
+    /// From here on, `clean` of another copy of the job's folder spares what this one uses.
+    pub(super) fn take_over(&self) -> Result<()> {
+        let beside =
+            self.dirs().all(|dir| dir.undo_log().path != self.undo.path).then(|| self.undo.path.clone());
+        succession::mark(
+            self.paths(|dir| dir.path.clone()).into_iter().chain(beside).chain(self.undo.stashes()),
+        )
     }
 
     pub(super) fn store_epoch(&self, number: u32) -> Result<()> {

@@ -9,6 +9,7 @@ use dalsegno_undo::Folder;
 
 use super::description::Description;
 use super::lock::{Lock, is_running};
+use super::succession::is_taken_over;
 use crate::failure::{Failure, Result};
 
 pub struct Leftover {
@@ -16,7 +17,8 @@ pub struct Leftover {
     dirs: Vec<JobDir>,
     /// Its undo log, if that is among the program's files.
     beside: Option<Folder>,
-    /// Whether the job's own folder is elsewhere, with which this one shares what is outside it.
+    /// Whether what is outside this folder belongs to another: the one that it is a copy of, or a copy that
+    /// the job has gone on from.
     is_a_copy: bool,
     pub description: Option<Description>,
 }
@@ -29,12 +31,17 @@ impl Leftover {
         let found = paths.filter_map(|path| JobDir::find(path.as_ref())).filter(|other| other.id == dir.id);
         let (same, mut others): (Vec<_>, Vec<_>) =
             found.partition(|other| inode(&other.path) == inode(&dir.path));
-        let is_a_copy = same.is_empty() && !others.is_empty();
-        others.retain(|_| !is_a_copy);
-        let beside = description.as_ref().filter(|_| !is_a_copy).map(|its| Folder {
+        let beside = description.as_ref().map(|its| Folder {
             path: Path::new(&its.working_dir).join(Folder::hidden_name(dir.id)),
             job: dir.id,
         });
+        let mut outside = (others.iter().map(|other| other.path.clone()))
+            .chain(beside.iter().map(|undo| undo.path.clone()))
+            .chain(dir.undo_log().stashes());
+        let is_a_copy =
+            (same.is_empty() && !others.is_empty()) || outside.any(|place| is_taken_over(&place, &dir.path));
+        others.retain(|_| !is_a_copy);
+        let beside = beside.filter(|_| !is_a_copy);
         Self { dirs: [dir].into_iter().chain(others).collect(), beside, is_a_copy, description }
     }
 

@@ -21,6 +21,7 @@ mod release;
 mod spec;
 mod status;
 mod stored;
+mod succession;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -109,6 +110,7 @@ impl Job {
                 "the job's undo log is gone, so its files cannot be put back; --allow-changed-files resumes all the same",
             ));
         }
+        folders.take_over()?;
         let stored = Stored { epochs: epochs.unwrap_or(0), keeps_files: has_other_arguments, ..stored };
         folders.describe(program, input, !stored.lines.is_empty());
         settings.shared_dir = folders.shared.as_ref().map(|shared| shared.path.clone());

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use dalsegno_agent::JobDir;
 use dalsegno_tests::mpi::output_of;
 use dalsegno_tests::nodes::cluster;
 use dalsegno_tests::{Started, await_that};
@@ -82,4 +83,57 @@ fn a_copy_of_a_jobs_folder_goes_alone() {
         !sandbox.path("copy").exists()
             && before == ["job", "shared"].map(|name| contents(&sandbox.path(name)))
     );
+}
+
+/// Kills the job, and resumes it from a copy of its folder.
+fn resume_a_copy(run: Started) -> Started {
+    run.signal(Signal::KILL);
+    let sandbox = run.finish().sandbox;
+    await_that("the agents have ended", || !JobDir::find(&sandbox.path("job")).unwrap().has_agent());
+    output_of(Command::new("cp").args(["-a", "job", "copy"]).current_dir(sandbox.path("")));
+    std::fs::remove_file(sandbox.path("waiting-0")).unwrap();
+    let resumed = sandbox.start("resume copy");
+    resumed.await_flag("waiting-0");
+    resumed
+}
+
+/// `place` is outside the job's folder. It must stay with the copy, and go with it.
+#[track_caller]
+fn goes_only_with_the_copy(resumed: Started, place: &Path) {
+    look(&resumed.sandbox, "clean", "").failed(0, "removed the job in");
+    assert!(place.exists() && !resumed.sandbox.path("job").exists());
+    resumed.signal(Signal::KILL);
+    let sandbox = resumed.finish().sandbox;
+    await_that("the agents have ended", || !JobDir::find(&sandbox.path("copy")).unwrap().has_agent());
+    let _sandbox = sandbox.start("clean copy").finish().succeeded();
+    assert!(!place.exists());
+}
+
+fn hidden_folder(run: &Started) -> PathBuf {
+    let id = JobDir::find(&run.sandbox.path("job")).unwrap().id;
+    run.sandbox.path(format!(".dalsegno-undo-{:016x}", id as u64))
+}
+
+#[test]
+fn the_folder_that_a_running_job_was_copied_from_goes_without_the_undo_log() {
+    let run = start(cluster(2), "--lease 1s");
+    let undo_log = hidden_folder(&run);
+    goes_only_with_the_copy(resume_a_copy(run), &undo_log);
+}
+
+#[test]
+fn the_folder_that_a_running_job_was_copied_from_goes_without_the_shared_folder() {
+    let run = start(Sandbox::new(), "--shared-dir shared");
+    let shared = run.sandbox.path("shared");
+    goes_only_with_the_copy(resume_a_copy(run), &shared);
+}
+
+#[test]
+fn the_folder_that_a_running_job_was_copied_from_goes_without_the_links_on_other_file_systems() {
+    let run = start(Sandbox::new(), "");
+    // As the job makes them when it removes a file there.
+    let (stash, volume) = (hidden_folder(&run), run.sandbox.path("job/job-undo/shared"));
+    [&stash, &volume].iter().for_each(|folder| std::fs::create_dir_all(folder).unwrap());
+    std::os::unix::fs::symlink(&stash, volume.join("stash-0")).unwrap();
+    goes_only_with_the_copy(resume_a_copy(run), &stash);
 }
