@@ -59,8 +59,9 @@ pub struct Sifted {
 pub struct Variation {
     /// For each kind of line and each of its fields, the first run's lines in which that has varied.
     fields: HashMap<(u64, usize), HashSet<usize>>,
-    /// The shapes of the lines that one undisturbed run has and another lacks.
-    passing: HashSet<u64>,
+    /// By their shapes, the lines that one undisturbed run has and another lacks: which of the two has the line,
+    /// and its place in the first.
+    passing: HashMap<u64, HashSet<(usize, usize)>>,
     surprises: u32,
 }
 
@@ -84,7 +85,9 @@ impl Variation {
                 }
                 Change::Only(side) => {
                     let line = &texts[side][at[side]];
-                    is_surprised |= self.passing.insert(line.shape) && !context.is_incidental(line);
+                    let places = self.passing.entry(line.shape).or_default();
+                    is_surprised |= places.is_empty() && !context.is_incidental(line);
+                    places.insert((side, at[0]));
                 }
             }
         }
@@ -108,7 +111,7 @@ impl Variation {
                     let pair = [&texts[0][at[0]], &texts[1][at[1]]];
                     self.omit_fields(pair, at[0], &differing, context, &mut sifted.agreement)
                 }
-                Change::Only(side) => self.omit_line(&texts[side][at[side]], at[side], context),
+                Change::Only(side) => self.omit_line(&texts[side][at[side]], side, at, context),
             };
             let text = |side: usize| texts[side].get(at[side]).map_or(&[][..], |line| line.text);
             let difference = || Difference::between(at[0] as u64 + 1, text(0), text(1));
@@ -133,9 +136,7 @@ impl Variation {
             reason = reason.max(match (context.read(line, &ours, index), self.fields.get(&(kind, index))) {
                 (Reading::Incidental | Reading::Clock, Some(_)) => Reason::Varies,
                 (reading, _) if reading == Reading::Clock || is_host => Reason::Circumstance,
-                (_, Some(varied)) if context.file.is_some() && (varied.contains(&at) || varied.len() > 1) => {
-                    Reason::Unexplained
-                }
+                (_, Some(varied)) if context.file.is_some() && varied.contains(&at) => Reason::Unexplained,
                 _ => return None,
             });
             let before =
@@ -153,14 +154,15 @@ impl Variation {
         Some(Omission { line: at + 1, marked, reason, likeness: digest((line.shape, differing)) })
     }
 
-    fn omit_line(&self, line: &Line, at: usize, context: Context) -> Option<Omission> {
+    fn omit_line(&self, line: &Line, side: usize, at: [usize; 2], context: Context) -> Option<Omission> {
+        let places = self.passing.get(&line.shape)?;
         let reason = match context.is_incidental(line) {
-            _ if !self.passing.contains(&line.shape) => return None,
             true => Reason::Varies,
-            false => context.file.map(|_| Reason::Unexplained)?,
+            false if context.file.is_some() && places.contains(&(side, at[0])) => Reason::Unexplained,
+            false => return None,
         };
         let marked = [b"[", line.text.trim_ascii_end(), b"]"].concat();
-        Some(Omission { line: at + 1, marked, reason, likeness: line.shape })
+        Some(Omission { line: at[side] + 1, marked, reason, likeness: line.shape })
     }
 }
 
@@ -209,6 +211,10 @@ mod tests {
 
     const OUTPUT: Context = Context { tolerance: None, may_vary: None, hosts: &[], file: None };
 
+    fn log() -> Context<'static> {
+        Context { file: Some("log".as_ref()), ..OUTPUT }
+    }
+
     /// What is left out, or the number of the line that differs.
     fn sift(context: Context, [first, again, found]: [&str; 3]) -> Result<String, u64> {
         let mut variation = Variation::default();
@@ -244,12 +250,25 @@ mod tests {
     fn a_result_that_varies_is_left_out_only_of_an_unnamed_file_or_on_request() {
         let (texts, lines) = (["e 1.1\n", "e 1.2\n", "e 1.3\n"], Regex::new("^e").unwrap());
         assert_eq!(sift(OUTPUT, texts), Err(1));
-        for context in
-            [Context { file: Some("log".as_ref()), ..OUTPUT }, Context { may_vary: Some(&lines), ..OUTPUT }]
-        {
+        for context in [log(), Context { may_vary: Some(&lines), ..OUTPUT }] {
             assert_eq!(sift(context, texts), Ok("e [1.1 vs 1.3]\n".into()));
             assert_eq!(sift(context, [texts[0], texts[0], texts[2]]), Err(1));
         }
+    }
+
+    #[test]
+    fn a_result_is_left_out_only_of_the_lines_in_which_it_has_varied() {
+        let with = |found| sift(log(), ["e 1\ne 2\ne 3\n", "e 4\ne 5\ne 3\n", found]);
+        assert_eq!(with("e 6\ne 7\ne 3\n"), Ok("e [1 vs 6]\ne [2 vs 7]\n".into()));
+        assert_eq!(with("e 6\ne 7\ne 8\n"), Err(3));
+    }
+
+    #[test]
+    fn a_line_of_results_may_come_or_go_only_where_it_has_done_so() {
+        let with = |found| sift(log(), ["e 1\nnext\ne 2\nend\n", "next\ne 2\nend\n", found]);
+        assert_eq!(with("next\ne 2\nend\n"), Ok("[e 1]".into()));
+        assert_eq!(with("e 1\nnext\nend\n"), Err(3));
+        assert_eq!(with("e 1\nnext\ne 2\nend\ne 2\n"), Err(5));
     }
 
     #[test]
