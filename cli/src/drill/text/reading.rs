@@ -6,8 +6,11 @@ use super::layout::Line;
 /// A simulation has a time too, so these prove nothing.
 const TIMES: &str = "time times timer timers timing timings seconds secs sec ms msec usec duration eta \
     remaining cpu wall clock elapsed walltime wallclock wtime cputime runtime";
-/// With a unit of time, or with "time", these name the machine's clock.
-const CLOCKS: &str = "took cpu wall elapsed walltime wallclock wtime cputime runtime";
+/// Before a word for time, these name the machine's clock. "Elapsed" and "took" do not, as a simulation says them too.
+const CLOCKS: &str = "cpu wall";
+const CLOCK_TIMES: &str = "walltime wallclock wtime cputime";
+/// Beside these, even the name of a clock may be that of a simulated one.
+const MODELS: &str = "simulated sim model modeled modelled virtual physical predicted";
 const SPEEDS: &str = "performance throughput bandwidth latency speedup flops mflops gflops tflops mflop gflop tflop \
     memory mem rss maxrss";
 const IDENTITIES: &str = "pid ppid tid process host hostname node processor machine date timestamp epoch started \
@@ -28,6 +31,8 @@ pub enum Reading {
     Result,
     /// A timing, a date, a process id or the like, provided that it varies by itself.
     Incidental,
+    /// A time or a share in a table of timings, provided that anything in that table varies by itself.
+    Breakdown,
     /// The machine's clock, even if it has shown the same in every undisturbed run.
     Clock,
 }
@@ -39,16 +44,16 @@ pub fn read(line: &Line, fields: &[Field], index: usize) -> Reading {
     let heading = words(column);
     let next = after.first().map(|next| words(next.text)).unwrap_or_default();
     let is_clock = match field.kind {
-        Kind::Duration | Kind::Clock => has(&label, CLOCKS) || ends_with_a_clock(after),
+        Kind::Duration | Kind::Clock => {
+            has_a_clock(&label) || label.last().is_some_and(|last| last == b"cpu") || ends_with_a_clock(after)
+        }
         Kind::Number => {
-            let is_timed_column = has(&heading, TIMES) || column.contains(&b'%');
             let has_no_noun = next.is_empty() || has(&next, "on for");
-            (is_own && has_no_noun && names_the_clock(&label))
-                || names_the_clock(&heading)
-                || (line.is_among_timings && is_timed_column)
+            (is_own && has_no_noun && names_the_clock(&label)) || names_the_clock(&heading)
         }
         _ => false,
     };
+    let is_timed_column = field.kind == Kind::Number && (has(&heading, TIMES) || column.contains(&b'%'));
     let is_incidental = match field.kind {
         Kind::Duration | Kind::Clock | Kind::Place => true,
         Kind::Word => label.last().is_some_and(|last| is_among(last, IDENTITIES) || last == b"on"),
@@ -64,11 +69,20 @@ pub fn read(line: &Line, fields: &[Field], index: usize) -> Reading {
         }
         Kind::Mark => false,
     };
-    match (is_clock, is_incidental) {
-        (true, _) => Reading::Clock,
-        (_, true) => Reading::Incidental,
-        _ => Reading::Result,
+    if is_clock && !has(&label, MODELS) && !has(&heading, MODELS) {
+        Reading::Clock
+    } else if line.is_among_timings && is_timed_column {
+        Reading::Breakdown
+    } else if is_clock || is_incidental {
+        Reading::Incidental
+    } else {
+        Reading::Result
     }
+}
+
+/// Whether what stands above a field says that it is no result, whatever its row is called.
+pub fn is_in_incidental_column(line: &Line, field: &Field) -> bool {
+    line.is_among_timings || line.column(field).is_some_and(|column| names_no_result(&words(column)))
 }
 
 pub fn is_title_of_timings(line: &[u8]) -> bool {
@@ -101,18 +115,21 @@ fn names_no_result(label: &[Vec<u8>]) -> bool {
         || label.windows(2).any(|pair| is_among(&pair[0], TIMES) && is_among(&pair[1], PURPOSES))
 }
 
+/// "Wall time" does, and "CPU time steps" does not.
 fn names_the_clock(label: &[Vec<u8>]) -> bool {
+    has_a_clock(label)
+        && label.iter().rfind(|word| !is_among(word, FILLERS)).is_some_and(|last| is_among(last, TIMES))
+}
+
+fn has_a_clock(label: &[Vec<u8>]) -> bool {
     let telling: Vec<_> = label.iter().filter(|word| !is_among(word, FILLERS)).collect();
-    match telling[..] {
-        [.., clock, time] if is_among(clock, CLOCKS) && is_among(time, TIMES) => true,
-        [.., last] => is_among(last, "elapsed walltime wallclock wtime cputime runtime"),
-        [] => false,
-    }
+    has(label, CLOCK_TIMES)
+        || telling.windows(2).any(|pair| is_among(pair[0], CLOCKS) && is_among(pair[1], TIMES))
 }
 
 /// As in "0.3 s wall". With more after it, the word may be the next value's.
 fn ends_with_a_clock(after: &[Field]) -> bool {
-    matches!(after, [word, end] if end.text == b"\n" && is_among(&word.text.to_ascii_lowercase(), "cpu wall elapsed"))
+    matches!(after, [word, end] if end.text == b"\n" && is_among(&word.text.to_ascii_lowercase(), CLOCKS))
 }
 
 /// An amount of memory, a rate, or a share of the time.
@@ -160,18 +177,18 @@ mod tests {
     use super::super::layout::lines;
     use super::*;
 
-    /// A letter for each value of the last line: result, incidental or clock.
+    /// A letter for each value of the last line: result, incidental, breakdown or clock.
     fn readings(text: &str) -> String {
         let line = lines(text.as_bytes()).pop().unwrap();
         let fields = line.fields();
         let values = (0..fields.len()).filter(|&index| fields[index].is_value());
-        values.map(|index| ['r', 'i', 'c'][read(&line, &fields, index) as usize]).collect()
+        values.map(|index| ['r', 'i', 'b', 'c'][read(&line, &fields, index) as usize]).collect()
     }
 
     #[test]
     fn the_words_beside_a_value_and_above_it_say_what_it_is() {
         let cases = [
-            ("sum 100.5 took 1.23 s 17", "rcr"),
+            ("sum 100.5 took 1.23 s 17", "rir"),
             ("step 3 time 0.5 energy -1.2", "rir"),
             ("took 12 iterations, wall temperature 300.1, 4 m/s", "rrr"),
             ("Time for step 3: 0.12", "ii"),
@@ -182,13 +199,15 @@ mod tests {
             ("Performance: 32847.5 tau/day, 76.03 timesteps/s", "ii"),
             ("3.3% CPU use with 4 MPI tasks", "ir"),
             ("accepted 23.4%", "r"),
-            ("period 1.5 s elapsed 0.3 s", "ic"),
+            ("period 1.5 s elapsed 0.3 s", "ii"),
             ("init: 0.02s CPU 0.03s WALL\n", "ic"),
             ("Total wall time: 0:00:02", "c"),
+            ("wall clock time 2, CPU time for assembly: 0.3 s", "cc"),
+            ("hits the wall at 0.5 s, simulated CPU time 2", "ii"),
             ("Nlocal: 216.0 ave 221 max 212 min", "rrr"),
             ("Step Temp CPU\n0 1.44 0\n50 0.71 0.02", "rri"),
-            ("step,elapsed,energy\n1,0.5,-3", "rcr"),
-            ("MPI task timing breakdown:\nSection | min time |%varavg\n-----\nPair | 0.03 | 0.7", "cc"),
+            ("step,elapsed,energy\n1,0.5,-3", "rir"),
+            ("MPI task timing breakdown:\nSection | min time |%varavg\n-----\nPair | 0.03 | 0.7", "bb"),
             ("Timings:\n  assembly 0.3", "i"),
             ("Starting the timer\nenergy 0.3", "r"),
             ("Timings:\n  assembly 0.3\n\nenergy 0.3", "r"),

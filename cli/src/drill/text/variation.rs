@@ -59,6 +59,10 @@ pub struct Sifted {
 pub struct Variation {
     /// For each kind of line and each of its fields, the first run's lines in which that has varied.
     fields: HashMap<(u64, usize), HashSet<usize>>,
+    /// The same fields, by the shapes of those lines.
+    shapes: HashSet<(u64, usize)>,
+    /// The kinds of line in which any field has varied.
+    kinds: HashSet<u64>,
     /// By their shapes, the lines that one undisturbed run has and another lacks: which of the two has the line,
     /// and its place in the first.
     passing: HashMap<u64, HashSet<(usize, usize)>>,
@@ -81,7 +85,9 @@ impl Variation {
                         is_surprised |=
                             varied.is_empty() && context.read(line, &fields, index) == Reading::Result;
                         varied.insert(at[0]);
+                        self.shapes.insert((line.shape, index));
                     }
+                    self.kinds.insert(kind_of(line, &fields));
                 }
                 Change::Only(side) => {
                     let line = &texts[side][at[side]];
@@ -132,11 +138,19 @@ impl Variation {
         let (kind, mut marked, mut done, mut reason) = (kind_of(line, &ours), Vec::new(), 0, Reason::Varies);
         for &index in differing {
             let is_host = context.is_host(&ours[index]) && context.is_host(&theirs[index]);
-            // A coarse timing agrees by chance in some lines, so its like in another line speaks for it.
-            reason = reason.max(match (context.read(line, &ours, index), self.fields.get(&(kind, index))) {
-                (Reading::Incidental | Reading::Clock, Some(_)) => Reason::Varies,
-                (reading, _) if reading == Reading::Clock || is_host => Reason::Circumstance,
-                (_, Some(varied)) if context.file.is_some() && varied.contains(&at) => Reason::Unexplained,
+            let varied = self.fields.get(&(kind, index));
+            // A coarse timing agrees by chance in some lines, so its like in another line speaks for it. A row with
+            // another name is no like, unless the whole column is one of timings.
+            let has_a_like = self.shapes.contains(&(line.shape, index))
+                || (varied.is_some() && reading::is_in_incidental_column(line, &ours[index]));
+            reason = reason.max(match context.read(line, &ours, index) {
+                reading if reading > Reading::Result && has_a_like => Reason::Varies,
+                Reading::Clock => Reason::Circumstance,
+                Reading::Breakdown if self.kinds.contains(&kind) => Reason::Circumstance,
+                _ if is_host => Reason::Circumstance,
+                _ if context.file.is_some() && varied.is_some_and(|lines| lines.contains(&at)) => {
+                    Reason::Unexplained
+                }
                 _ => return None,
             });
             let before =
@@ -244,6 +258,39 @@ mod tests {
         assert!(sift(OUTPUT, ["time 0\ntime 0\n", "time 0\ntime 1\n", "time 1\ntime 0\n"]).is_ok());
         assert_eq!(sift(OUTPUT, ["time 0\n", "time 0\n", "time 1\n"]), Err(1));
         assert!(sift(OUTPUT, ["wall time 0\n", "wall time 0\n", "wall time 1\n"]).is_ok());
+    }
+
+    #[test]
+    fn a_steady_time_that_may_be_the_simulations_is_compared() {
+        for (text, line) in [
+            ("elapsed time 5\n", 1),
+            ("elapsed: 5\n", 1),
+            ("the fall took 5 s\n", 1),
+            ("runtime 5\n", 1),
+            ("hits the wall at 5 s\n", 1),
+            ("simulated CPU time 5\n", 1),
+            ("step,elapsed\n1,5\n", 2),
+            ("Spike timing\nneuron time\n1 5\n", 3),
+        ] {
+            assert_eq!(sift(OUTPUT, [text, text, &text.replace('5', "6")]), Err(line), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_row_speaks_for_one_of_another_name_only_below_a_heading_for_timings() {
+        let with = |header| {
+            let texts = [(1, 5), (2, 5), (3, 6)]
+                .map(|(a, b)| format!("{header}\nsolver_time {a} 9\nend_time {b} 9\n"));
+            sift(OUTPUT, texts.each_ref().map(String::as_str))
+        };
+        assert_eq!(with("name first last"), Err(3));
+        assert!(with("name seconds calls").is_ok());
+    }
+
+    #[test]
+    fn a_steady_column_is_left_out_of_a_table_of_timings_that_varies() {
+        let texts = [(1, 0), (2, 0), (3, 7)].map(|(a, b)| format!("Timings\npart time %var\npair {a} {b}\n"));
+        assert_eq!(sift(OUTPUT, texts.each_ref().map(String::as_str)), Ok("pair [1 vs 3] [0 vs 7]\n".into()));
     }
 
     #[test]
