@@ -24,6 +24,8 @@ const PAUSE: Duration = Duration::from_millis(1100);
 /// For starting processes, and for the leases that a resume waits out.
 const SLACK: Duration = Duration::from_secs(5);
 const DIFFERS: &str = "The program differs between two undisturbed runs, so this says nothing about recovery";
+const UNSEEN: &str = "no result was compared, as the output has no number and the job's files are on other hosts\n\
+    Name its results with --file, --compare or --check.";
 
 /// An undisturbed run after the first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +95,7 @@ impl Inquiry {
             (Finding::NothingLeft(_), None) => {
                 (Verdict::DoesNotRepeat, format!("no result remains beside what is shown above\n{DIFFERS}."))
             }
+            (Finding::NothingSeen, None) => (Verdict::Open, UNSEEN.into()),
             (Finding::Differ(what), None) => (
                 Verdict::Ours,
                 format!("{what}\nTwo undisturbed runs agree, so it is the recovery that failed."),

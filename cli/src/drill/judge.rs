@@ -26,6 +26,8 @@ pub enum Finding {
     Differ(String),
     /// No result remains beside what is left out.
     NothingLeft(LeftOut),
+    /// The output has no result, and the job's files are on other hosts.
+    NothingSeen,
 }
 
 pub struct Judge {
@@ -34,6 +36,8 @@ pub struct Judge {
     tolerance: Option<Tolerance>,
     check: Option<Check>,
     hosts: Vec<String>,
+    /// On other hosts, only those that `--file` names are seen.
+    sees_all_files: bool,
     /// For each rank. Empty until a second undisturbed run has been seen.
     outputs: Vec<Variation>,
     /// Within the text files that `--file` does not name.
@@ -58,6 +62,7 @@ impl Judge {
             tolerance: options.tolerance,
             check: options.check.clone().map(|command| Check { command, timeout: options.timeout }),
             hosts: settings.cluster.remote.iter().flat_map(|remote| remote.hosts.clone()).collect(),
+            sees_all_files: settings.cluster.is_on_this_machine(),
             outputs: Vec::new(),
             files: BTreeMap::new(),
             paths: Varying::default(),
@@ -117,6 +122,12 @@ impl Judge {
                 None if tally.has_nothing_left() && self.check.is_none() => {
                     return Ok(Finding::NothingLeft(tally.left_out));
                 }
+                None if !self.sees_all_files
+                    && !self.has_named_results(expected)
+                    && !tally.agreement.has_numbers =>
+                {
+                    return Ok(Finding::NothingSeen);
+                }
                 None => reasons.push(tally.describe(lines)),
             }
         }
@@ -126,12 +137,20 @@ impl Judge {
                 status => return Ok(Finding::Differ(format!("the check rejects the results ({status})"))),
             }
         }
+        if !self.sees_all_files && expected.files.is_empty() {
+            reasons.push("no file was compared, as the job ran on other hosts and --file names none".into());
+        }
         Ok(Finding::Agree(reasons.join(", and "), tally.left_out))
     }
 
     /// A check takes the comparison's place, unless that is asked for.
     fn compares(&self) -> bool {
         self.check.is_none() || self.only.is_some() || self.tolerance.is_some()
+    }
+
+    /// Whether the user has said where the results are.
+    fn has_named_results(&self, run: &Run) -> bool {
+        self.only.is_some() || self.check.is_some() || !run.files.is_empty()
     }
 
     fn context<'a>(&'a self, file: Option<&'a Path>) -> Context<'a> {

@@ -54,6 +54,9 @@ pub fn start(given: &Given, program: Program, asked: Asked) -> Result<u8> {
     let (seeds, judge, report) =
         (seeds(&options), Judge::new(&options, &settings), JsonFile::new(options.report.clone())?);
     let (ranks, blocks) = (counted(settings.ranks as u64, "rank"), settings.cluster.blocks.clone());
+    if !settings.cluster.is_on_this_machine() {
+        say("drill: on other hosts, only the files that --file names are put back and compared");
+    }
     let program = crate::program::with_only(settings.only_variables.as_deref(), program);
     let mut runner = Runner::new(&options, settings, program, judge.needs_texts())?;
     let unfinished = |failure, seed| failed(failure, &Verdict::Open.to_string(), given, seed, &asked);

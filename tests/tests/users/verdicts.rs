@@ -1,6 +1,7 @@
 //! Whose fault a drill finds it to be, and what it leaves out on the way.
 
 use dalsegno::drill::{Drill, Kill, Verdict};
+use dalsegno_tests::nodes::cluster;
 use dalsegno_tests::{Finished, Sandbox, binary};
 
 use crate::program;
@@ -68,6 +69,17 @@ fn a_drill_does_not_pass_by_leaving_everything_out() {
     };
     says(&results("", "noisy"), &["no result remains", "too: result.txt"]);
     says(&results("--may-vary sum", "noisy printed"), &["no result remains", "rank 0, line 1: sum ["]);
+}
+
+#[test]
+fn a_drill_on_other_hosts_does_not_pass_without_seeing_a_result() {
+    let results = |options, arguments| {
+        let words = format!("drill -n 2 --kill 0:send:20 --snapshots off {options}");
+        program("results.c").with_words(arguments).start_in(cluster(2), &words).finish()
+    };
+    says(&results("", "spoiled").failed(1, "Verdict: none"), &["no result was compared", "with --file"]);
+    says(&results("--file result.txt", "spoiled").failed(1, OURS), &["the file result.txt differs"]);
+    says(&results("", "steady printed").failed(0, ALONE), &["(1 line), and no file was compared"]);
 }
 
 #[test]
