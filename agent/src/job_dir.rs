@@ -306,6 +306,15 @@ impl JobDir {
         self.entries().map(|(entry, _)| entry)
     }
 
+    /// Whether something directly in a job's folder is the job's, or was, and not the program's.
+    pub fn is_entry(entry: &Path) -> bool {
+        match names_a_folder(entry) {
+            Some(true) if is_catalog(entry) => entry.join(CATALOG_LOCK).exists(),
+            Some(is_folder) => !(is_folder && entry.is_file()),
+            None => entry.ends_with(ID) || entry.ends_with(MADE),
+        }
+    }
+
     /// The user who has started the job.
     pub fn owner(&self) -> Option<u32> {
         rustix::fs::lstat(self.path.join(ID)).ok().map(|link| link.st_uid)
@@ -317,18 +326,19 @@ impl JobDir {
 
     /// What has one of the job's names, and whether that is a folder's.
     fn entries(&self) -> impl Iterator<Item = (PathBuf, bool)> {
-        std::fs::read_dir(&self.path).into_iter().flatten().flatten().filter_map(|entry| {
-            let name = entry.file_name();
-            let (mut stem, mut numbers) = (name.to_str()?, 0);
-            while let Some((before, _)) =
-                stem.rsplit_once('-').filter(|(_, last)| last.parse::<u64>().is_ok())
-            {
-                (stem, numbers) = (before, numbers + 1);
-            }
-            let is_folder = FOLDERS.contains(&(stem, numbers));
-            (is_folder || FILES.contains(&stem)).then(|| (entry.path(), is_folder))
-        })
+        let paths = std::fs::read_dir(&self.path).into_iter().flatten().flatten().map(|entry| entry.path());
+        paths.filter_map(|path| names_a_folder(&path).map(|is_folder| (path, is_folder)))
     }
+}
+
+/// `None` if the name is none of the job's.
+fn names_a_folder(entry: &Path) -> Option<bool> {
+    let (mut stem, mut numbers) = (entry.file_name()?.to_str()?, 0);
+    while let Some((before, _)) = stem.rsplit_once('-').filter(|(_, last)| last.parse::<u64>().is_ok()) {
+        (stem, numbers) = (before, numbers + 1);
+    }
+    let is_folder = FOLDERS.contains(&(stem, numbers));
+    (is_folder || FILES.contains(&stem)).then_some(is_folder)
 }
 
 fn is_catalog(entry: &Path) -> bool {

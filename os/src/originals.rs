@@ -42,8 +42,8 @@ pub struct Originals {
     store: Store,
     /// By the path that each had before the job, so a folder comes before what is in it.
     paths: BTreeMap<PathBuf, Was>,
-    /// Files and folders that are neither put back nor listed, by their real paths.
-    spared: Vec<PathBuf>,
+    /// Says of a real path that it is neither put back nor listed.
+    spared: Box<dyn Fn(&Path) -> bool>,
 }
 
 #[derive(Debug)]
@@ -81,15 +81,15 @@ pub fn save(folder: &Path, path: &Path) -> io::Result<()> {
 }
 
 impl Originals {
-    pub fn read(folder: &Path, spared: Vec<PathBuf>) -> Result<Self, Error> {
+    pub fn read(folder: &Path, spared: impl Fn(&Path) -> bool + 'static) -> Result<Self, Error> {
         let store = Store::open(folder).map_err(Error::at(folder))?;
         let entries = store.entries().map_err(Error::at(folder))?;
         let paths = entries.into_iter().filter_map(|Entry { path, was }| Some((path?, was))).collect();
-        Ok(Self { folder: folder.into(), store, paths, spared })
+        Ok(Self { folder: folder.into(), store, paths, spared: Box::new(spared) })
     }
 
     fn is_spared(&self, path: &Path) -> bool {
-        self.spared.iter().any(|spared| path.starts_with(spared))
+        (self.spared)(path)
     }
 
     /// Whether the path may be looked at: a link on the way could lead to files that are not the job's.

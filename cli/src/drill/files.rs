@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
+use dalsegno_agent::JobDir;
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_os::originals::{Error, Incomplete, rewrite};
 
@@ -106,7 +107,11 @@ impl ResultFiles {
 
     fn matches(&self, pattern: &str) -> Vec<PathBuf> {
         let own: Vec<_> = self.own.iter().flat_map(fs::canonicalize).collect();
-        let is_result = |real: PathBuf| real.is_file() && !own.iter().any(|own| real.starts_with(own));
+        let is_a_jobs =
+            |path: &Path| JobDir::is_entry(path) && path.parent().and_then(JobDir::find).is_some();
+        let is_result = |real: PathBuf| {
+            real.is_file() && !own.iter().any(|own| real.starts_with(own)) && !real.ancestors().any(is_a_jobs)
+        };
         let mut entries = self.entries(pattern);
         entries.retain(|path| !self.is_new_link(path) && path.canonicalize().is_ok_and(is_result));
         entries

@@ -11,6 +11,7 @@ mod judge;
 mod left_out;
 mod plan;
 mod runner;
+mod spared;
 mod text;
 mod varying;
 mod verdict;

@@ -203,7 +203,7 @@ impl Runner {
 
     /// Has the ranks save what they change, unless they are on hosts that may not see the drill's folder.
     fn watched(&mut self, job: Job, its_folders: impl IntoIterator<Item = PathBuf>) -> Job {
-        self.watcher.spare(self.own.iter().cloned().chain(its_folders));
+        self.watcher.spared.add(&self.own, its_folders);
         if !self.settings.cluster.is_on_this_machine() {
             return job;
         }

@@ -11,6 +11,7 @@ use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_os::originals::{Change, Originals};
 
 use super::files::{copy, failed, inside};
+use super::spared::Spared;
 
 /// A larger file is compared by its digest, unless a tolerance needs its text.
 pub const LARGEST_COPIED: u64 = 16 << 20;
@@ -28,28 +29,18 @@ pub struct Item {
 pub struct Watcher {
     /// Where the job's processes save what they are about to change.
     originals: PathBuf,
-    /// The real paths of the drill's own files and of the job's folders.
-    own: Vec<PathBuf>,
+    pub spared: Spared,
     copies_all: bool,
 }
 
 impl Watcher {
     pub fn new(originals: PathBuf, copies_all: bool) -> Result<Self> {
         fs::create_dir(&originals).map_err(failed("make", &originals))?;
-        Ok(Self { originals, own: Vec::new(), copies_all })
+        Ok(Self { originals, spared: Spared::default(), copies_all })
     }
 
     pub fn originals(&self) -> &Path {
         &self.originals
-    }
-
-    /// These are no results, and are never put back. One that does not exist is ignored.
-    pub fn spare(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
-        for real in paths.into_iter().flat_map(fs::canonicalize) {
-            if !self.own.contains(&real) {
-                self.own.push(real);
-            }
-        }
     }
 
     /// Undoes what the last run did.
@@ -88,7 +79,8 @@ impl Watcher {
     }
 
     fn read(&self) -> Result<Originals> {
-        Originals::read(&self.originals, self.own.clone())
+        let spared = self.spared.clone();
+        Originals::read(&self.originals, move |path| spared.contains(path))
             .map_err(|why| Failure::own(format!("cannot read {why}")))
     }
 }

@@ -52,7 +52,7 @@ impl Site {
     }
 
     fn originals(&self) -> Originals {
-        Originals::read(&self.store, vec![self.work.join("spared")]).unwrap()
+        Originals::read(&self.store, |path| path.ends_with("spared")).unwrap()
     }
 
     fn restore(&self) {
@@ -183,7 +183,7 @@ fn of_racing_writers_the_first_keeps_the_original_and_a_killed_one_leaves_nothin
 fn a_damaged_entry_is_an_error_that_names_the_folder() {
     let site = Site::new();
     fs::write(site.store.join("entry-0"), "short").unwrap();
-    assert_eq!(Originals::read(&site.store, Vec::new()).err().unwrap().path, site.store);
+    assert_eq!(Originals::read(&site.store, |_| false).err().unwrap().path, site.store);
 }
 
 #[test]

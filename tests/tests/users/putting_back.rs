@@ -24,3 +24,13 @@ fn a_named_file_that_cannot_be_put_back_keeps_its_copy_and_the_others_go_back() 
     let run = run.failed(125, "cannot put back out/a");
     assert_eq!([kept(&run.stderr, "out/a"), run.sandbox.read("out/b")], ["mine", "also mine"]);
 }
+
+#[test]
+fn the_programs_files_in_a_jobs_folder_are_put_back_and_compared() {
+    for options in ["--job-dir out", "--shared-dir out", "--job-dir .", "--job-dir out --keep --file out"] {
+        let drill = |script| scripted(Sandbox::new().with_file("out/history", "old\n"), options, script);
+        let run = drill("echo new >>out/history").failed(0, "and 1 file)");
+        assert_eq!(run.sandbox.read("out/history"), "old\nnew\n");
+        drill("echo $((RUN == 2)) >out/sum").failed(1, "the file out/sum differs");
+    }
+}

@@ -1,0 +1,32 @@
+//! What belongs to the drill or to Dalsegno, and so is no result and is never put back.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use dalsegno_agent::JobDir;
+
+/// By real paths. One that does not exist when it is added is ignored.
+#[derive(Clone, Default)]
+pub struct Spared {
+    /// With all that is below them.
+    own: BTreeSet<PathBuf>,
+    /// The program may keep files of its own in these.
+    job_folders: BTreeSet<PathBuf>,
+}
+
+impl Spared {
+    pub fn add(&mut self, own: &[PathBuf], job_folders: impl IntoIterator<Item = PathBuf>) {
+        self.own.extend(own.iter().flat_map(fs::canonicalize));
+        self.job_folders.extend(job_folders.into_iter().flat_map(fs::canonicalize));
+    }
+
+    pub fn contains(&self, real: &Path) -> bool {
+        let is_in_a_jobs =
+            |path: &Path| path.parent().is_some_and(|folder| self.job_folders.contains(folder));
+        self.job_folders.contains(real)
+            || real
+                .ancestors()
+                .any(|path| self.own.contains(path) || (is_in_a_jobs(path) && JobDir::is_entry(path)))
+    }
+}
