@@ -15,7 +15,7 @@ use super::fault::fault;
 use super::files::inside;
 use super::left_out::{LeftOut, Source};
 use super::runner::Run;
-use super::text::{Context, Reason, Sifted, Variation};
+use super::text::{Context, Reason, Sifted, Variation, has_incidental_name};
 use super::varying::Varying;
 use crate::options::{Options, Tolerance};
 
@@ -222,6 +222,10 @@ impl Judge {
             return Ok(None);
         };
         if self.paths.covers(path, &runs[0].written) {
+            let is_file =
+                runs.iter().filter_map(|run| run.written.get(path)).any(|item| item.digest.is_some());
+            // With `--compare` the user has said that the results are elsewhere.
+            tally.left_out.has_unexplained |= is_file && self.only.is_none() && !has_incidental_name(path);
             tally.left_out.add_path(path);
             return Ok(None);
         }

@@ -4,7 +4,7 @@ use dalsegno::drill::{Drill, Kill, Verdict};
 use dalsegno_tests::nodes::cluster;
 use dalsegno_tests::{Finished, Sandbox, binary};
 
-use crate::program;
+use crate::{program, scripted};
 
 const ALONE: &str = "Verdict: recovered alone.";
 const WENT_BACK: &str = "Verdict: recovered by going back whole.";
@@ -69,6 +69,17 @@ fn a_drill_does_not_pass_by_leaving_everything_out() {
     };
     says(&results("", "noisy"), &["no result remains", "too: result.txt"]);
     says(&results("--may-vary sum", "noisy printed"), &["no result remains", "rank 0, line 1: sum ["]);
+}
+
+#[test]
+fn a_heading_does_not_make_up_for_a_file_that_is_left_out_whole() {
+    let drill = |options, script| scripted(Sandbox::new(), options, &format!("echo done; {script}"));
+    let binary = r"printf '\0%d' $RUN >field";
+    for script in [binary, "echo 5 >sum.$RUN"] {
+        says(&drill("", script).failed(1, UNSTEADY), &["no result remains"]);
+    }
+    drill("--compare done", binary).failed(0, ALONE);
+    drill("", r"printf '\0%d' $RUN >timings").failed(0, ALONE);
 }
 
 #[test]

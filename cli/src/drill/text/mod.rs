@@ -8,4 +8,5 @@ mod layout;
 mod reading;
 mod variation;
 
+pub use reading::has_incidental_name;
 pub use variation::{Context, Omission, Reason, Sifted, Variation};

@@ -1,5 +1,7 @@
 //! What a field is, to judge by the words beside it and above it.
 
+use std::path::Path;
+
 use super::fields::{Field, Kind, is_among};
 use super::layout::Line;
 
@@ -90,8 +92,9 @@ pub fn is_title_of_timings(line: &[u8]) -> bool {
 }
 
 /// Whether a file's name says that it has no results, as `pid` or `timings.txt` does.
-pub fn is_incidental_name(name: &[u8]) -> bool {
-    has(&words(name), TITLES) || has(&words(name), "pid")
+pub fn has_incidental_name(file: &Path) -> bool {
+    let name = words(file.file_name().unwrap_or_default().as_encoded_bytes());
+    has(&name, TITLES) || has(&name, "pid")
 }
 
 /// The nearest words before a field, and whether they are its own: no other value lies between.

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use regex::bytes::Regex;
@@ -196,9 +195,8 @@ impl Context<'_> {
     }
 
     fn lets_vary(&self, line: &Line) -> bool {
-        let name = self.file.and_then(Path::file_name);
         self.may_vary.is_some_and(|lines| lines.is_match(line.text.strip_suffix(b"\n").unwrap_or(line.text)))
-            || name.is_some_and(|name| reading::is_incidental_name(name.as_bytes()))
+            || self.file.is_some_and(reading::has_incidental_name)
     }
 
     /// With or without its domain.
