@@ -34,6 +34,8 @@ pub const VARIABLE: &str = "_DALSEGNO_ORIGINALS";
 /// As many as the kernel follows.
 const MOST_LINKS: usize = 40;
 const NOT_FILES: [&str; 3] = ["/proc", "/sys", "/dev"];
+/// Below `/dev`, and yet a folder like any other.
+const SHARED_MEMORY: &str = "/dev/shm";
 const AS_FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// All that was saved in a folder.
@@ -69,7 +71,7 @@ pub fn save(folder: &Path, path: &Path) -> io::Result<()> {
         let Some((parent, name)) = locate(&path)? else { break };
         if !store.has(&Key::of(Inode::of(&fstat(&parent)?), &name))? {
             let real = real_path(&parent)?;
-            if NOT_FILES.iter().any(|top| real.starts_with(top)) {
+            if NOT_FILES.iter().any(|top| real.starts_with(top)) && !real.starts_with(SHARED_MEMORY) {
                 break;
             }
             keep(&store, &real, &name)?;

@@ -15,7 +15,11 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        let keeps = tempfile::tempdir().unwrap();
+        Self::within(&std::env::temp_dir())
+    }
+
+    fn within(parent: &Path) -> Self {
+        let keeps = tempfile::tempdir_in(parent).unwrap();
         let [store, work] = ["store", "work"].map(|name| keeps.path().canonicalize().unwrap().join(name));
         [&store, &work.join("a/b"), &work.join("c")]
             .iter()
@@ -148,6 +152,16 @@ fn a_file_with_two_names_gets_its_contents_back_and_keeps_both() {
     site.restore();
     assert_eq!(fs::read_to_string(site.work.join("f")).unwrap(), "f");
     assert_eq!(site.work.join("twin").metadata().unwrap().nlink(), 2);
+}
+
+#[test]
+fn files_in_shared_memory_are_listed_and_put_back() {
+    let site = Site::within("/dev/shm".as_ref());
+    let before = site.tree();
+    site.run("write f; write new");
+    assert_eq!(site.changed(), ["f", "new"]);
+    site.restore();
+    assert_eq!(site.tree(), before);
 }
 
 #[test]
