@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use dalsegno_launcher::console::{counted, duration, say};
-use dalsegno_launcher::failure::{Failure, Result};
+use dalsegno_launcher::failure::{Failure, OWN_FAILURE, Result};
 use dalsegno_launcher::job::{CutShort, Rollback};
 use dalsegno_launcher::report::Report;
 use dalsegno_launcher::signals::ending_signal;
@@ -24,6 +24,7 @@ const PAUSE: Duration = Duration::from_millis(1100);
 /// For starting processes, and for the leases that a resume waits out.
 const SLACK: Duration = Duration::from_secs(5);
 const DIFFERS: &str = "The program differs between two undisturbed runs, so this says nothing about recovery";
+const INTERRUPTED: &str = "it was interrupted";
 const UNSEEN: &str = "no result was compared, as the output has no number and the job's files are on other hosts\n\
     Name its results with --file, --compare or --check.";
 
@@ -129,16 +130,14 @@ impl Inquiry {
                     "the run with kills did not end within --timeout; undisturbed, it took {}",
                     duration(undisturbed)
                 );
-                // Each kill may cost the whole run again.
-                let needed = undisturbed.mul_f64(plan.count() as f64 + 2.0) + SLACK + self.runner.waits(plan);
-                match self.runner.timeout() {
-                    Some(limit) if limit > needed => Ok(Some(what)),
-                    _ => Err(Failure::with_code(code, what)),
+                match self.timeout_shows_a_hang(plan.count(), self.runner.waits(plan)) {
+                    true => Ok(Some(what)),
+                    false => Err(Failure::with_code(code, what)),
                 }
             }
             _ if code == 0 => Ok(None),
             cut_short if ending_signal().is_some() || cut_short == Some(CutShort::Stopped) => {
-                Err(Failure::with_code(code, "it was interrupted"))
+                Err(Failure::with_code(code, INTERRUPTED))
             }
             _ => Ok(Some("the job did not survive".into())),
         }
@@ -164,21 +163,32 @@ impl Inquiry {
         };
         say(format_args!("drill: running {how}"));
         self.has_second = true;
-        let run = match self.runner.control(&pauses) {
-            Ok(run) => run,
-            Err(failure) if ending_signal().is_some() => {
-                return Err(Failure::with_code(failure.exit_code(), "it was interrupted"));
-            }
-            Err(why) => {
-                return Ok(Some(format!(
-                    "A second undisturbed run failed, so the program itself is unsteady: {why}"
-                )));
-            }
-        };
+        let run = self.runner.control(&pauses)?;
+        if let Err(why) = self.runner.check_sound(&run) {
+            return self.blame_program(&run, why).map(Some);
+        }
         self.judge.learn(&self.first, &run)?;
         let Finding::Differ(difference) = self.judge.compare(&self.first, &run, name)? else {
             return Ok(None);
         };
         Ok(Some(format!("{DIFFERS}: {difference}")))
+    }
+
+    /// For an undisturbed run that has failed. It is an error if the program need not be the cause.
+    fn blame_program(&self, run: &Run, why: Failure) -> Result<String> {
+        let code = run.record.exit_code;
+        match run.record.cut_short {
+            _ if ending_signal().is_some() => Err(Failure::with_code(why.exit_code(), INTERRUPTED)),
+            Some(CutShort::Stopped) => Err(Failure::with_code(code, INTERRUPTED)),
+            Some(CutShort::TimedOut) if !self.timeout_shows_a_hang(0, Duration::ZERO) => Err(why),
+            _ if code == OWN_FAILURE => Err(Failure::own("Dalsegno could not complete an undisturbed run")),
+            _ => Ok(format!("A second undisturbed run failed, so the program itself is unsteady: {why}")),
+        }
+    }
+
+    /// Each kill may cost the whole run again.
+    fn timeout_shows_a_hang(&self, kills: u64, waits: Duration) -> bool {
+        let needed = self.first.record.elapsed.mul_f64(kills as f64 + 2.0) + SLACK + waits;
+        self.runner.timeout().is_some_and(|limit| limit > needed)
     }
 }

@@ -83,14 +83,13 @@ impl Runner {
         if run.record.exit_code == 0 && has_kills && !run.record.joined {
             return Err(fault("the program does not use Dalsegno, so no kill can land"));
         }
-        self.if_sound(run)
+        self.check_sound(&run).map(|()| run)
     }
 
-    /// A later undisturbed run. It leaves the job's folders to the one with kills.
+    /// A later undisturbed run. It leaves the job's folders to the one with kills. An error is the drill's own.
     pub fn control(&mut self, pauses: &[Pause]) -> Result<Run> {
         let settings = Settings { keep: false, job_dir: None, shared_dir: None, ..self.settings.clone() };
-        let run = self.run("once-more", settings, Treatment::Pauses(pauses), false)?;
-        self.if_sound(run)
+        self.run("once-more", settings, Treatment::Pauses(pauses), false)
     }
 
     pub fn with_kills(&mut self, plan: &Plan, is_last: bool) -> Result<Run> {
@@ -115,9 +114,10 @@ impl Runner {
         self.results.path()
     }
 
-    fn if_sound(&self, undisturbed: Run) -> Result<Run> {
+    /// Of the last run.
+    pub fn check_sound(&self, undisturbed: &Run) -> Result<()> {
         match (undisturbed.record.exit_code, self.files.idle_pattern()) {
-            (0, None) => Ok(undisturbed),
+            (0, None) => Ok(()),
             (0, Some(pattern)) => {
                 Err(fault(format!("the job wrote no file that matches --file '{pattern}'")))
             }

@@ -123,6 +123,18 @@ fn a_drill_that_cannot_be_carried_through_blames_nobody() {
 }
 
 #[test]
+fn a_later_undisturbed_run_that_fails_is_blamed_on_the_program_only_if_that_is_the_cause() {
+    let drill = |options, run, deed| {
+        let script = format!("echo sum $RUN; [ $RUN != {run} ] || {{ {deed}; }}");
+        scripted(Sandbox::new().with_file("input", "mine"), options, &script)
+    };
+    says(&drill("", 2, "rm input; mkfifo input").failed(125, "Verdict: none"), &["input is kept as"]);
+    says(&drill("", 3, "exit 125").failed(125, "Verdict: none"), &["could not complete"]);
+    says(&drill("--timeout 4s", 3, "sleep 60").failed(124, "Verdict: none"), &["within --timeout"]);
+    says(&drill("", 3, "exit 3").failed(1, UNSTEADY), &["the program itself is unsteady"]);
+}
+
+#[test]
 fn the_helper_gives_the_verdict() {
     let sandbox = Sandbox::new();
     let drill = |argument, kill| {
