@@ -23,11 +23,14 @@ pub fn main(matches: &ArgMatches) -> Result<u8> {
     let jobs =
         paths.map(|path| removable(finding::job_in(path).map(Leftover::of)?)).collect::<Result<Vec<_>>>()?;
     for job in jobs {
-        let (path, size) = (job.dir().path.clone(), job.size());
+        let (path, size, spared) = (job.dir().path.clone(), job.size(), job.spared.clone());
         // It may have gone with another folder of the same job.
         if finding::job_in(&path).is_ok() {
             job.remove()?;
             say(format_args!("removed the job in {}, which took {}", path.display(), bytes(size)));
+            for place in spared {
+                say(format_args!("{} stays, as another copy of the job may need it", place.display()));
+            }
         }
     }
     Ok(0)

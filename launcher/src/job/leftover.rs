@@ -20,6 +20,8 @@ pub struct Leftover {
     /// Whether what is outside this folder belongs to another: the one that it is a copy of, or a copy that
     /// the job has gone on from.
     is_a_copy: bool,
+    /// What a copy leaves to that folder.
+    pub spared: Vec<PathBuf>,
     pub description: Option<Description>,
 }
 
@@ -35,14 +37,18 @@ impl Leftover {
             path: Path::new(&its.working_dir).join(Folder::hidden_name(dir.id)),
             job: dir.id,
         });
-        let mut outside = (others.iter().map(|other| other.path.clone()))
+        let outside: BTreeSet<_> = (others.iter().map(|other| other.path.clone()))
             .chain(beside.iter().map(|undo| undo.path.clone()))
-            .chain(dir.undo_log().stashes());
-        let is_a_copy =
-            (same.is_empty() && !others.is_empty()) || outside.any(|place| is_taken_over(&place, &dir.path));
+            .chain(dir.undo_log().stashes())
+            .filter(|place| place.exists())
+            .collect();
+        // The folder that the job ran in may be on another machine, so it need not be found.
+        let has_run_elsewhere = description.is_some() && same.is_empty();
+        let is_a_copy = has_run_elsewhere || outside.iter().any(|place| is_taken_over(place, &dir.path));
+        let spared = outside.into_iter().filter(|_| is_a_copy).collect();
         others.retain(|_| !is_a_copy);
         let beside = beside.filter(|_| !is_a_copy);
-        Self { dirs: [dir].into_iter().chain(others).collect(), beside, is_a_copy, description }
+        Self { dirs: [dir].into_iter().chain(others).collect(), beside, is_a_copy, spared, description }
     }
 
     pub fn dir(&self) -> &JobDir {

@@ -137,3 +137,22 @@ fn the_folder_that_a_running_job_was_copied_from_goes_without_the_links_on_other
     std::os::unix::fs::symlink(&stash, volume.join("stash-0")).unwrap();
     goes_only_with_the_copy(resume_a_copy(run), &stash);
 }
+
+#[test]
+fn a_copy_goes_without_the_undo_log_also_where_the_jobs_own_folder_is_not_seen() {
+    let run = start(cluster(2), "");
+    let (undo_log, elsewhere) = (hidden_folder(&run), Sandbox::new());
+    // These say whose the folder is. The running job is changing the others.
+    std::fs::create_dir(elsewhere.path("job")).unwrap();
+    output_of(
+        Command::new("cp")
+            .args(["-a", "job-id", "job-description"])
+            .arg(elsewhere.path("job"))
+            .current_dir(run.sandbox.path("job")),
+    );
+    std::fs::remove_file(run.sandbox.path("job/job-id")).unwrap();
+    look(&elsewhere, "clean", "").failed(0, &format!("{} stays", undo_log.display()));
+    assert!(undo_log.exists() && !elsewhere.path("job/job-id").is_symlink());
+    run.signal(Signal::TERM);
+    run.finish();
+}
