@@ -48,8 +48,10 @@ fi
 lines() { echo "$DALSEGNO_SHARED_DIR"/lines/*/manifest; }
 earlier=$(lines)
 
-# The signal comes to this shell, which takes it only while the command is in the background.
-dalsegno "$@" &
+# The signal comes to this shell, which takes it only while the command is in the background. There it would
+# lose the standard input, unless that is passed on by another number.
+exec 3<&0
+dalsegno "$@" <&3 3<&- &
 command=$!
 trap 'kill -USR1 "$command"; signalled=yes' USR1
 signalled=yes

@@ -31,7 +31,8 @@ impl GpuBinding {
             .filter(|(_, all)| !all.is_empty())
             .map(|(name, all)| Ok((name, self.choose(&all, place, ranks)?)));
         let chosen: Vec<_> = chosen.collect::<io::Result<_>>()?;
-        if chosen.is_empty() {
+        let needs_none = matches!(self, Self::Listed(sets) if sets.iter().all(Vec::is_empty));
+        if chosen.is_empty() && !needs_none {
             return Err(io::Error::other(format!("none of {} lists any", GPU_VARIABLES.join(", "))));
         }
         Ok(chosen)

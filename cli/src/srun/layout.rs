@@ -95,8 +95,8 @@ impl<'a> Request<'a> {
             }
             (ranks_per_node, warning) = (None, Some(format!("{misfit}, so it is ignored, as by srun")));
         }
-        if words.has("relative") {
-            nodes.truncate(most.max(1));
+        if words.has("relative") && most > 0 {
+            nodes.truncate(most);
         }
         Ok(Self {
             words,

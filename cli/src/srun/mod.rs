@@ -131,10 +131,15 @@ fn admit(words: &Words, request: &Request, alone: Layout) -> Admitted {
     let look = || {
         let turn = Turn::take(&job)?;
         let taken = turn.taken()?;
-        // One that may overlap prefers free nodes, but is never the smaller for its neighbours.
-        let shape = |layout: &Layout| layout.hosts.iter().map(|host| host.slots).collect::<Vec<_>>();
-        let beside =
-            request.lay_out(&taken).ok().filter(|beside| !overlaps || shape(beside) == shape(&alone));
+        // Neighbours may leave a step fewer nodes of its range, unless it may overlap, but never fewer tasks on as many.
+        let shape = |layout: &Layout| layout.hosts.iter().filter_map(|host| host.slots).collect::<Vec<_>>();
+        let fits = |beside: &Layout| match (shape(beside), shape(&alone)) {
+            (beside, alone) if overlaps => beside == alone,
+            (beside, alone) => {
+                beside.len() < alone.len() || beside.iter().sum::<usize>() >= alone.iter().sum()
+            }
+        };
+        let beside = request.lay_out(&taken).ok().filter(fits);
         let overlapping = || overlaps.then(|| alone.clone());
         let Some(layout) = beside.or_else(overlapping) else { return Ok(None) };
         let has_neighbours = layout.hosts.iter().any(|host| taken.contains_key(&host.name));

@@ -4,6 +4,7 @@ use dalsegno_launcher::failure::{Failure, Result};
 
 use super::lists;
 use super::words::Words;
+use crate::options::slurm;
 
 /// The first two bind GPUs, and the others imply a binding.
 const OF_GPUS: [&str; 5] = ["gpu-bind", "tres-bind", "gpus-per-task", "tres-per-task", "ntasks-per-gpu"];
@@ -85,10 +86,7 @@ fn strongest(words: &Words, names: &[&'static str]) -> Result<Option<(&'static s
     given.sort_by_key(|(name, text)| {
         let is_implied = match *name {
             "gpu-bind" => false,
-            // sbatch puts there what the job's own request implies.
-            "tres-bind" => {
-                !words.is_on_the_line(name) && (text.contains("per_task:") || text.contains("single:"))
-            }
+            "tres-bind" => !words.is_on_the_line(name) && is_implied_by_the_job(text),
             _ => true,
         };
         (is_implied, !words.is_on_the_line(name))
@@ -110,6 +108,14 @@ fn strongest(words: &Words, names: &[&'static str]) -> Result<Option<(&'static s
         return Ok(Some((name, kind)));
     }
     Ok(None)
+}
+
+/// sbatch exports the binding that the job's own request implies just as one that was asked for.
+fn is_implied_by_the_job(binding: &str) -> bool {
+    let asks_by_task = slurm::variable("SLURM_GPUS_PER_TASK").is_some()
+        || slurm::variable("SLURM_TRES_PER_TASK").is_some_and(|list| list.contains("gpu"));
+    binding.contains("per_task:") && asks_by_task
+        || binding.contains("single:") && slurm::variable("SLURM_NTASKS_PER_GPU").is_some()
 }
 
 fn unfit(words: &Words, name: &str) -> Failure {

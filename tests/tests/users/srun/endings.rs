@@ -92,6 +92,13 @@ fn the_watchers_of_a_requeued_job_ask_for_no_gpus() {
 }
 
 #[test]
+fn a_job_that_may_be_requeued_gets_the_batch_scripts_input() {
+    let words = ["-c".into(), r#"dalsegno() { cat; }; . "$0""#.into(), project("deploy/requeue.sbatch")];
+    let run = with(allocation(), "JOB_NUM_NODES=1").with_input("typed\n").start_program("sh", words);
+    assert_eq!(run.finish().succeeded().stdout, "typed\n");
+}
+
+#[test]
 fn a_job_requeues_only_itself_and_only_if_it_has_got_further() {
     let script = r#"dalsegno() { mkdir -p dalsegno-job-128/lines/1; : >dalsegno-job-128/lines/1/manifest; return 75; }
         scontrol() { echo "$@"; }; . "$0""#;

@@ -39,6 +39,7 @@ fn a_step_has_as_many_of_the_jobs_gpus_as_it_asks_for() {
         ("GPUS_PER_NODE=4", "-n2 -G2", "4/1 4/1"),
         ("", "-N1 -n3 --gres=gpu:2 --gpu-bind=single:1", "4/2 4/2 5/2"),
         ("GPUS_PER_TASK=1", "-n1 --gres=none", "/0"),
+        ("TRES_BIND=gres/gpu:single:1", "-N1 -n2 --gpus-per-task=2", "4/4 5/4"),
         ("GPUS_PER_TASK=1 STEP_GRES=none", "-n1", "/0"),
         ("GRES=gpu:1 STEP_GRES=none", "-n1", "4/1"),
         ("", "-N2 -G4 --gpus-per-node=2 --gpus-per-task=1", "4/2 4/2 5/2 5/2"),
@@ -103,6 +104,12 @@ fn a_step_on_the_batch_host_knows_its_launcher_and_its_gpus() {
     };
     let options = ["-n1", "-n1 -G2", "-n2 --gpus-per-task=1", "-n1 --gres=none"];
     assert_eq!(options.map(seen), ["2,3,5!", "2,3!", "2!/3!", "unset!"]);
+}
+
+#[test]
+fn a_step_without_gpus_needs_no_variable_that_lists_them() {
+    let job = three_nodes("").with_variable("SHOWN_SHARE", "GRES=gpu:4(IDX:0-3)");
+    assert_eq!(srun(job, "--log off --gres=none echo ran").succeeded().stdout, "ran\n".repeat(3));
 }
 
 #[test]

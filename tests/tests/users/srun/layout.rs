@@ -64,6 +64,7 @@ fn the_nodes_and_their_tasks_are_those_of_srun() {
         srun(three_nodes("JOB_CPUS_PER_NODE=2,24(x2)"), &format!("{options} -n4 -c4 true"))
             .failed(2, &format!("{name}: 127.0.0.2 has no room for one task"));
     }
+    srun(three_nodes(""), "-N3 -r1 true").failed(2, "3 are asked for, and 2 can work");
     srun(three_nodes("HET_SIZE=2"), "true").failed(2, "a heterogeneous job cannot be honoured");
     srun(three_nodes(""), "-c2 -n7 true").failed(2, "--overcommit allows that");
     srun(three_nodes(""), "-x 127.0.0.2 true").failed(2, "3 are asked for, and 2 can work");

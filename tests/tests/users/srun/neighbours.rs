@@ -51,16 +51,18 @@ fn steps_side_by_side_have_their_own_gpus() {
 }
 
 #[test]
-fn a_step_that_may_overlap_is_as_large_beside_others_as_alone() {
+fn a_step_is_as_large_beside_others_as_alone() {
     let script = r#"
         "$0" srun --log off -N1 -n1 -c3 sh hold &
         until [ -e holding ]; do sleep 0.01; done
         for options in -c2 '-N1-3 -n6 -c2'; do "$0" srun --log off --overlap $options sh show; done
+        "$0" srun --log off -c2 sh show 2>late.err &
+        until grep -qs waiting late.err; do sleep 0.01; done
         touch go; wait"#;
     let job = three_nodes("").with_file("hold", "touch holding; until [ -e go ]; do sleep 0.02; done");
     let job = job.with_file("show", "[ $SLURM_PROCID != 0 ] || echo $SLURM_STEP_TASKS_PER_NODE");
     let words = ["-c".into(), script.into(), binary("dalsegno-under-test")];
-    assert_eq!(job.start_program("bash", words).finish().succeeded().stdout, "2(x3)\n2(x3)\n");
+    assert_eq!(job.start_program("bash", words).finish().succeeded().stdout, "2(x3)\n".repeat(3));
 }
 
 #[test]
