@@ -29,6 +29,7 @@ use options::Subcommand;
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
+    dalsegno_os::process::keep_event_descriptors_from_children();
     let ended = match cli::parse() {
         Ok(cli::Invocation::Builtin(argv)) => builtin::main(argv),
         Ok(cli::Invocation::Agent(argv)) => {

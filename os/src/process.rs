@@ -28,6 +28,17 @@ pub fn end_with_this_thread(command: &mut Command) {
     }
 }
 
+/// An `eventfd` or an `epoll` that the starter has left open, as `perf record` does, would prevent a rank's snapshots.
+pub fn keep_event_descriptors_from_children() {
+    for number in crate::numbers_in(c"/proc/self/fd") {
+        let name = std::fs::read_link(format!("/proc/self/fd/{number}")).unwrap_or_default();
+        if name.as_os_str().as_encoded_bytes().starts_with(b"anon_inode:") {
+            // SAFETY: it takes a number, and closes nothing in this process.
+            unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+}
+
 /// Has the child, and all that it starts, get the same addresses in every run.
 pub fn without_random_addresses(command: &mut Command) {
     const ASK: libc::c_ulong = 0xffff_ffff;

@@ -280,6 +280,14 @@ fn a_job_without_a_journal_goes_back_only_if_its_files_may_stay() {
 }
 
 #[test]
+fn an_eventfd_that_the_starter_has_left_open_prevents_no_snapshot() {
+    let starter = "import ctypes, os, sys; assert ctypes.CDLL(None).eventfd(0, 0) > 2; os.execv(sys.argv[1], sys.argv[1:])";
+    let run =
+        in_shell(Sandbox::new(), &format!(r#"python3 -c '{starter}' "$0" run -n 1 "$1" reads"#)).succeeded();
+    assert!(run.by_rank("snapshots")[0] > 0);
+}
+
+#[test]
 fn input_that_came_in_bursts_comes_in_the_same_pieces_again() {
     let line = r#"for _ in {1..8}; do seq 5000; sleep 0.1; done | "$0" run -n 2 --snapshots off "$1" passes_pieces_on"#;
     recovered(in_shell(Sandbox::new(), line), 1);
