@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 /// The alignment that direct I/O needs, and the smallest page size.
 pub const PAGE: usize = 4096;
 const LINE: usize = 64;
+/// `MADV_COLLAPSE`, from Linux 6.1.
+const COLLAPSE: libc::c_int = 25;
 
 /// A range of a [`SharedFile`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -236,7 +238,6 @@ impl Region {
     /// Gives these bytes their memory now, in huge pages if the kernel has any. That is many times
     /// faster than a fault for each page, and makes every later pass over them faster too.
     pub fn populate(&self, offset: usize, len: usize) {
-        const COLLAPSE: libc::c_int = 25;
         let start = self.at(offset, len).as_ptr();
         // SAFETY: the range is mapped, and neither advice changes what it holds. Without them it is
         // only slower.
@@ -249,6 +250,14 @@ impl Region {
             {
                 advise(at, len, libc::MADV_POPULATE_WRITE);
             }
+        }
+    }
+
+    /// Maps a huge page that another process has populated by one entry, where each fault would map a few small ones.
+    pub fn map_whole(&self, offset: usize) {
+        if self.holds(offset, HUGE_PAGE) {
+            // SAFETY: the range is mapped, and the advice does not change what it holds.
+            unsafe { libc::madvise(self.at(offset, HUGE_PAGE).as_ptr().cast(), HUGE_PAGE, COLLAPSE) };
         }
     }
 

@@ -332,7 +332,9 @@ impl Host<AnyTransport> for RankHost {
 
     #[inline]
     fn idle(&mut self, transport: &mut AnyTransport, patience: Patience) -> Result<()> {
-        match self.backoff.next(patience, || self.log.as_ref().map_or(0, LogMemory::on_disk)) {
+        let step = self.backoff.next(patience, || self.log.as_ref().map_or(0, LogMemory::on_disk));
+        self.snapshots.trimming.set_idle(!matches!(step, Step::Spin));
+        match step {
             Step::Spin | Step::Linger => std::hint::spin_loop(),
             Step::Yield => std::thread::yield_now(),
             Step::Arm => {
@@ -387,8 +389,7 @@ impl Host<AnyTransport> for RankHost {
 
     #[inline(always)]
     fn wants_snapshot(&self, consumed: u64) -> bool {
-        let (now, review_at) = (self.volume(consumed), self.snapshots.trimming.review_at);
-        self.control.is_in_round() || now.bytes >= review_at.bytes || now.messages >= review_at.messages
+        self.control.is_in_round() || self.snapshots.trimming.is_to_review(self.volume(consumed))
     }
 
     #[inline(always)]
@@ -417,6 +418,7 @@ impl Host<AnyTransport> for RankHost {
     #[inline]
     fn busy(&mut self) {
         self.control.clear_awaited();
+        self.snapshots.trimming.set_idle(false);
         if self.backoff.reset() {
             self.bell.disarm();
         }

@@ -27,6 +27,8 @@ pub(crate) struct Trimming {
     /// No more bytes than this come between two snapshots.
     allowance: u64,
     last: Image,
+    /// So many bytes count as consumed while the rank has nothing to do.
+    head_start: u64,
 }
 
 /// The latest snapshot.
@@ -49,6 +51,7 @@ impl Trimming {
             interval: Volume::NEVER,
             allowance: u64::MAX,
             last: Image::default(),
+            head_start: 0,
         }
     }
 
@@ -57,7 +60,18 @@ impl Trimming {
             bytes: allowance.min(geometry.pool_size() as u64 / 4),
             messages: geometry.events as u64 / 4,
         };
-        Self { review_at: interval, interval, allowance, last: Image::default() }
+        Self { review_at: interval, interval, allowance, last: Image::default(), head_start: 0 }
+    }
+
+    /// A long wait is often for a peer's snapshot. One that is nearly due is then taken beside that, and not after it.
+    #[inline]
+    pub fn set_idle(&mut self, is_idle: bool) {
+        self.head_start = if is_idle { self.interval.bytes / 16 } else { 0 };
+    }
+
+    #[inline(always)]
+    pub fn is_to_review(&self, at: Volume) -> bool {
+        at.bytes + self.head_start >= self.review_at.bytes || at.messages >= self.review_at.messages
     }
 
     /// A snapshot of a rank of this `size` has just been taken, or restored.
@@ -76,6 +90,7 @@ impl Trimming {
 
     /// `disk_rate` is in bytes a second, or zero if it is not known.
     pub fn is_worth_it(&mut self, at: Volume, size: u64, disk_rate: u64, now: Instant) -> bool {
+        let at = Volume { bytes: at.bytes + self.head_start, ..at };
         let Image { at: then, ended, cost, .. } = self.last;
         let (bytes, messages) = (at.bytes - then.bytes, at.messages.saturating_sub(then.messages));
         let time_for = |bytes: u64, rate: u64| Duration::from_secs_f64(bytes as f64 / rate as f64);
@@ -127,6 +142,18 @@ mod tests {
         assert!(!is_taken((32, 15), (64, 4), 12, 6_000_000_000), "the disk is cheaper");
         assert!(!is_taken((512, 260), (64, 4), 30, 0));
         assert!(is_taken((512, 260), (4096, 256), 60_000, 0));
+    }
+
+    #[test]
+    fn an_idle_rank_takes_the_image_that_is_nearly_due() {
+        let geometry = Geometry { segment_size: 2 << 20, segments: 128, events: 400_000 };
+        let is_due = |mib: u64, is_idle| {
+            let (mut trimming, at) =
+                (Trimming::new(&geometry, u64::MAX), Volume { bytes: mib * MIB, messages: 1 });
+            trimming.set_idle(is_idle);
+            trimming.is_to_review(at) && trimming.is_worth_it(at, MIB, 0, Instant::now())
+        };
+        assert_eq!([is_due(63, true), is_due(63, false), is_due(50, true)], [true, false, false]);
     }
 
     #[test]
