@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .comparison import lammps_with, verdict
-from .figures import Figure, heading, ratio, row, to_disk, wall_time
+from .figures import Figure, heading, ratio, row, size, to_disk, wall_time
 from .mpis import DALSEGNO, MPICH, OPEN_MPI, PROGRAMS, Bench, Launch
 
 TARGET = 1.03
@@ -21,22 +21,24 @@ def beside_their_own(bench: Bench, shrink: int) -> Iterator[str]:
     gromacs = ("mdrun", "-s", inputs / "topol.tpr", "-ntomp", 1, "-dlb", "no", "-notunepme")
     launches = {
         "LAMMPS, 32,000 atoms": lammps_with(MPICH, cells=20, steps=1000 // shrink),
+        "LAMMPS, five times as long": lammps_with(MPICH, cells=20, steps=5000 // shrink),
         "Quantum ESPRESSO, 8 atoms": Launch(OPEN_MPI, "/usr/bin/pw.x", ("-in", PROGRAMS / "silicon.in")),
         "GROMACS, 1,400 atoms": Launch(OPEN_MPI, "/usr/bin/gmx_mpi", gromacs),
     }
-    columns = ["application", "its MPI", DALSEGNO, "its own", "ratio", "target", "unlogged", "own again"]
-    yield heading("Applications on 2 ranks, whole jobs in s", [*columns, "to disk"])
+    columns = ["application", "its MPI", DALSEGNO, "its own", "ratio", "target", "with a copy", "unlogged"]
+    yield heading("Applications on 2 ranks, whole jobs in s", [*columns, "own again", "copied", "to disk"])
     for name, launch in launches.items():
         own = replace(launch, bind_to="core", folder=work)
         protected = replace(own, mpi=DALSEGNO)
-        turns = [protected, own, replace(protected, options="--log off"), own]
-        ours, theirs, unlogged, again = bench.take_turns(turns, prepare=lambda: _empty(work))
+        turns = [protected, own, replace(protected, options="--log off"), replace(own, preload="keep"), own]
+        ours, theirs, unlogged, copying, again = bench.take_turns(turns, prepare=lambda: _empty(work))
         times = (Figure.of(map(wall_time, runs)) for runs in (ours, theirs))
         share = verdict(ratio(wall_time, ours, theirs).median, TARGET)
-        bound = ratio(wall_time, unlogged, theirs).median
+        bounds = (f"{ratio(wall_time, runs, theirs).median:.2f}" for runs in (copying, unlogged))
+        copied = size(max(copying[0].values("kept")))
         noise = ratio(wall_time, again, theirs)
         spread = f"{noise.low:.2f} to {noise.high:.2f}"
-        yield row(name, own.mpi, *times, share, TARGET, f"{bound:.2f}", spread, to_disk(ours))
+        yield row(name, own.mpi, *times, share, TARGET, *bounds, spread, copied, to_disk(ours))
 
 
 def _empty(folder: Path) -> None:

@@ -61,7 +61,7 @@ def compare(bench: Bench, only: re.Pattern[str]) -> Iterator[str]:
         unlogged, ours, mpich, open_mpi, *bounds = bench.take_turns([off, *launches, *copying])
         share = ratio(work.measure, ours, mpich, open_mpi)
         bound = min((ratio(work.measure, runs, mpich, open_mpi).median for runs in bounds), default=None)
-        ratios.append((work.name, share, work.target))
+        ratios.append((work.name, share, bound))
         yield row(
             work.name,
             *(Figure.of(map(work.measure, runs)) for runs in (ours, mpich, open_mpi)),

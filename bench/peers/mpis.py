@@ -35,6 +35,8 @@ class Launch:
     nodes: int = 1
     # The working folder.
     folder: Path | None = None
+    # A library of bench/programs, for a peer's ranks.
+    preload: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Bench:
     def run(self, launch: Launch) -> Run:
         report = self.folder / "report.json"
         starter, variables = self._starter(launch, report)
+        if launch.preload:
+            starter += ["env", f"LD_PRELOAD={self._build(launch.mpi, launch.preload, '-shared', '-fPIC')}"]
         command = [*starter, self.program(launch), *map(str, launch.arguments)]
         if launch.writer:
             command = ["sh", "-c", f'({launch.writer}) | "$@"', "sh", *command]
@@ -135,16 +139,17 @@ class Bench:
         return link.parent
 
     def program(self, launch: Launch) -> str:
-        if "/" in launch.program:
-            return launch.program
-        binary = self.folder / f"{launch.program}-{launch.mpi.lower().replace(' ', '-')}"
+        return launch.program if "/" in launch.program else self._build(launch.mpi, launch.program)
+
+    def _build(self, mpi: str, program: str, *options: str) -> str:
+        binary = self.folder / f"{program}-{mpi.lower().replace(' ', '-')}"
         if binary not in self._built:
             compilers = {
                 **{name: [str(build), "cc"] for name, build in self.builds.items()},
                 MPICH: ["mpicc.mpich"],
                 OPEN_MPI: ["mpicc.openmpi"],
             }
-            source = PROGRAMS / f"{launch.program}.c"
-            subprocess.run([*compilers[launch.mpi], "-O2", "-o", str(binary), str(source)], check=True)
+            source = PROGRAMS / f"{program}.c"
+            subprocess.run([*compilers[mpi], *options, "-O2", "-o", str(binary), str(source)], check=True)
             self._built.add(binary)
         return str(binary)

@@ -9,14 +9,14 @@ from matplotlib.figure import Figure as Canvas
 from .figures import Figure, size
 
 
-def plot_ratios(path: Path, ratios: Sequence[tuple[str, Figure, float]]) -> None:
-    """Each ratio has a name and a target."""
+def plot_ratios(path: Path, ratios: Sequence[tuple[str, Figure, float | None]]) -> None:
+    """Each ratio has a name, and may have a peer's with a copy beside it."""
     canvas = Canvas(figsize=(7, 1 + 0.27 * len(ratios)), layout="constrained")
     axes = canvas.subplots()
     names, figures = [name for name, _, _ in ratios], [figure for _, figure, _ in ratios]
-    colours = ["#4477aa" if figure.median <= target else "#cc6677" for _, figure, target in ratios]
-    axes.barh(names, [figure.median for figure in figures], xerr=_spread(figures), color=colours)
-    axes.plot([target for _, _, target in ratios], names, "k|", markersize=14, label="target")
+    bounds = {name: bound for name, _, bound in ratios if bound}
+    axes.barh(names, [figure.median for figure in figures], xerr=_spread(figures), color="#4477aa")
+    axes.plot(list(bounds.values()), list(bounds), "k|", markersize=14, label="a peer with a copy")
     axes.axvline(1, color="grey", linewidth=0.5)
     axes.invert_yaxis()
     axes.set_xlabel("Dalsegno's time / the faster peer's")

@@ -1,5 +1,6 @@
 /* messages WORK BYTES SAMPLES [checkpoints|copies]: prints microseconds for each sample, then the rank's
- * share of memory in KiB. With `copies` it copies what it sends into a ring, which is the least that a log must do. */
+ * share of memory in KiB. With `copies` it does the least that a log must do: it copies what it sends into a ring,
+ * and writes its buffer to a file before the ring is used again. */
 #include "bench.h"
 
 enum { WINDOW = 64, WARM_UP_INTERVALS = 5, CHECKPOINT_BYTES = 32 << 20, CHECKPOINT_MESSAGES = 200000, RING = 128 << 20 };
@@ -7,12 +8,16 @@ static const double SHORTEST_SAMPLE = 0.1, LONGEST_SAMPLE = 0.25, LONGEST_WARM_U
 
 static int bytes, checkpoints, takes_any;
 static unsigned char *out, *in, *ring;
+static FILE *images;
 static long rounds_done, interval;
 
 static void keep(const unsigned char *sent) {
-    static size_t end;
+    static size_t end, laps;
     if (!ring) return;
-    if (end + bytes > RING) end = 0;
+    if (end + bytes > RING) {
+        require(pwrite(fileno(images), in, bytes, laps++ % 2 * bytes) == bytes, "cannot write an image");
+        end = 0;
+    }
     memcpy(ring + end, sent, bytes);
     end += (bytes + 63) / 64 * 64;
 }
@@ -128,7 +133,7 @@ int main(int argc, char **argv) {
     int restored;
     takes_any = !strcmp(work->name, "wildcard");
     checkpoints = argc > 4 && !strcmp(argv[4], "checkpoints");
-    if (argc > 4 && !strcmp(argv[4], "copies")) ring = filled(RING, 0);
+    if (argc > 4 && !strcmp(argv[4], "copies")) ring = filled(RING, 0), images = tmpfile();
     require(!checkpoints || (!dalsegno_protect(0, &rounds_done, sizeof rounds_done) && !dalsegno_restore(&restored)),
             "cannot restore");
 
