@@ -34,10 +34,11 @@ if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
     watchers=$((SLURM_JOB_NUM_NODES > 2 ? 2 : 1))
     # The job's requests for GPUs and for a distribution do not fit so few tasks, and srun would refuse them.
     env -u SLURM_GPUS -u SLURM_GPUS_PER_NODE -u SLURM_GPUS_PER_TASK -u SLURM_NTASKS_PER_GPU -u SLURM_CPUS_PER_GPU \
-        -u SLURM_TRES_PER_TASK -u SLURM_TRES_BIND -u SLURM_GPU_BIND -u SLURM_HOSTFILE -u SLURM_DISTRIBUTION \
+        -u SLURM_MEM_PER_GPU -u SLURM_TRES_PER_TASK -u SLURM_TRES_BIND -u SLURM_GPU_BIND -u SLURM_HOSTFILE -u SLURM_DISTRIBUTION \
         srun --nodes=$watchers --ntasks=$watchers --ntasks-per-node=1 --exclude="$SLURMD_NODENAME" --overlap \
         --gres=none --export=ALL \
         --no-kill --wait=0 --kill-on-bad-exit=0 --mpi=none --input=none --output=/dev/null sh -c "
+        trap '' USR1 USR2 QUIT ALRM XCPU XFSZ VTALRM PROF IO PWR
         while sleep 20; do
             nodes=\$(squeue --noheader --jobs=$job --states=running --format=%N)
             hosts=\$(scontrol show hostnames \"\$nodes\") && [ -n \"\$nodes\" ] || continue

@@ -330,7 +330,7 @@ fn usable<'a>(words: &Words, working: &'a [Host], cpus: &[usize]) -> Result<Vec<
 }
 
 /// A value with a slash names a file.
-fn listed(words: &Words, name: &str) -> Result<HashSet<String>> {
+pub fn listed(words: &Words, name: &str) -> Result<HashSet<String>> {
     let hosts = match words.text(name) {
         None => Vec::new(),
         Some(text) if name == "exclude" && text.is_empty() => Vec::new(),

@@ -73,9 +73,12 @@ fn run_step(arguments: &[OsString]) -> Result<u8> {
     let limit = Limit::read(&words)?;
 
     let allocation = Allocation::read(given.parse()?.spares as usize)?;
-    let (working, spares) = (allocation.working(), allocation.spares());
+    let (working, excluded) = (allocation.working(), layout::listed(&words, "exclude")?);
+    let spares: Vec<_> = allocation.spares().iter().filter(|host| !excluded.contains(&host.name)).collect();
     if !allocation.lost.is_empty() {
         say(format_args!("the job no longer has {}", allocation.lost.join(",")));
+    }
+    if !allocation.lost.is_empty() || spares.len() < allocation.spares().len() {
         given = given.with(Key::Spares, &spares.len().to_string());
     }
     let cpus = resources::cpus_per_task(&words)?;

@@ -6,8 +6,8 @@ use super::table::REFUSED_VARIABLES;
 use super::words::Words;
 use crate::options::slurm;
 
-/// srun refuses a line with both of a pair.
-const RIVALS: [(&str, &str); 7] = [
+/// srun refuses a line with both of a pair. A variable gives way to its rival on the line.
+pub const RIVALS: [(&str, &str); 7] = [
     ("exact", "whole"),
     ("exclusive", "overlap"),
     ("exclusive", "oversubscribe"),

@@ -122,6 +122,13 @@ impl<'a> StepGpus<'a> {
         if is_shifted && places.iter().zip(&of_job).any(|(its, all)| its.last() >= Some(all)) {
             return Err(Failure::usage("other steps have its GPUs"));
         }
+        if self.count.is_none() {
+            // A binding must not reach beyond what the tasks of its node have asked for.
+            places
+                .iter()
+                .zip(ranks.clone())
+                .try_for_each(|(places, ranks)| self.bind(places, ranks).map(drop))?;
+        }
         // Where the counts differ, the step has all that the job has.
         let is_narrowed = self.count.is_some() && counts.iter().all(|&count| count == most.len());
         let binding = if is_shifted || is_narrowed {

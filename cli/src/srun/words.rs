@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use dalsegno_launcher::failure::{Failure, Result};
 
+use super::refusals::RIVALS;
 use super::table::{REFUSED, Value, rows};
 use crate::options::{Key, Subcommand, join_repeats, slurm, suggest};
 
@@ -90,7 +91,10 @@ impl Words {
             let found = variables
                 .iter()
                 .find_map(|&variable| Some((variable, std::env::var_os(variable).filter(is_set)?)));
-            if let Some((variable, text)) = found.filter(|_| !self.has(name)) {
+            let is_beaten = RIVALS.iter().any(|&(one, other)| {
+                one == name && self.is_on_the_line(other) || other == name && self.is_on_the_line(one)
+            });
+            if let Some((variable, text)) = found.filter(|_| !self.has(name) && !is_beaten) {
                 self.values.insert(name, text);
                 self.variables.insert(name, variable);
             }

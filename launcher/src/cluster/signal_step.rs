@@ -17,6 +17,8 @@ use crate::console::say;
 use crate::signals::{self, Source};
 
 const NAME: &str = "dalsegno-signals";
+/// They are not passed on, and must not end the step.
+const DROPPED: &str = "XFSZ PIPE SEGV BUS ILL FPE TRAP SYS TTIN TTOU";
 const WAKING: Duration = Duration::from_millis(500);
 
 /// One serves all the jobs of this process.
@@ -47,9 +49,11 @@ fn listen(node: &str, is_the_only_step: bool) -> io::Result<()> {
     let pauses = format!(
         r#"trap 'came=on; echo {go_on}' {go_on}; trap '[ "$came" = on ] || echo {stop}; came=1' {stop}; "#
     );
-    let script = format!(r#"came=; {pauses}{traps}while read -r _ || [ "$came" ]; do came=; done"#);
+    let script =
+        format!(r#"came=; trap '' {DROPPED}; {pauses}{traps}while read -r _ || [ "$came" ]; do came=; done"#);
     let mut command = Command::new(slurm::SRUN[0]);
     command.args(&slurm::SRUN[1..]).args(["--gres=none", "--nodelist", node, "--job-name", NAME]);
+    command.env_remove("SLURM_MEM_PER_GPU");
     slurm::keep_from(command.args(["/bin/sh", "-c", &script, NAME]));
     // In a group of its own, it gets no Ctrl-C to pass back.
     let mut step = command

@@ -69,7 +69,7 @@ while not os.path.exists('go'): time.sleep(0.01)";
     };
     let agent = run.agent().as_raw_nonzero().to_string();
     ["XCPU", "ALRM", "40"].into_iter().for_each(|signal| send(signal, &agent));
-    send("40", &step);
+    ["XFSZ", "SEGV", "40"].into_iter().for_each(|signal| send(signal, &step));
     run.await_words("signal 40 is a real-time signal, and is not passed on");
     for name in ["URG", "XCPU", "ALRM"] {
         send(name, &step);
@@ -82,7 +82,7 @@ while not os.path.exists('go'): time.sleep(0.01)";
 
 #[test]
 fn the_watchers_of_a_requeued_job_ask_for_no_gpus() {
-    let sandbox = three_nodes("GPUS=4 NTASKS_PER_GPU=2 CPUS_PER_GPU=3 GPUS_PER_TASK=1");
+    let sandbox = three_nodes("GPUS=4 NTASKS_PER_GPU=2 CPUS_PER_GPU=3 MEM_PER_GPU=9 GPUS_PER_TASK=1");
     let sandbox = sandbox.with_variable("SLURMD_NODENAME", "127.0.0.2").with_variable("ONLY_NOTES", "yes");
     let script = r#"dalsegno() { until [ -e step ]; do sleep 0.01; done; }; . "$0""#;
     let run = sandbox.start_program("sh", ["-c".into(), script.into(), project("deploy/requeue.sbatch")]);

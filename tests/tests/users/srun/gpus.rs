@@ -21,6 +21,10 @@ fn each_task_gets_its_own_gpus() {
     ];
     check(run, &cases);
     run("", "--gpus-per-task=2").failed(125, "that takes 5, and the node has 4");
+    for binding in ["map_gpu:1", "mask_gpu:0x3", "per_task:2"] {
+        run("", &format!("-n1 --gpus-per-task=1 --gpu-bind={binding}"))
+            .failed(2, "tasks need 2 GPUs, and get 1");
+    }
     run("GPUS_ON_NODE=2", "--ntasks-per-gpu=1").failed(2, "tasks need 3 GPUs, and the job has 2 there");
 }
 
@@ -39,6 +43,7 @@ fn a_step_has_as_many_of_the_jobs_gpus_as_it_asks_for() {
         ("GPUS_PER_NODE=4", "-n2 -G2", "4/1 4/1"),
         ("", "-N1 -n3 --gres=gpu:2 --gpu-bind=single:1", "4/2 4/2 5/2"),
         ("GPUS_PER_TASK=1", "-n1 --gres=none", "/0"),
+        ("GPUS_PER_NODE=2 NTASKS_PER_GPU=2", "-N2 --ntasks-per-node=1", "4,5/2 4,5/2"),
         ("TRES_BIND=gres/gpu:single:1", "-N1 -n2 --gpus-per-task=2", "4/4 5/4"),
         ("GPUS_PER_TASK=1 STEP_GRES=none", "-n1", "/0"),
         ("GRES=gpu:1 STEP_GRES=none", "-n1", "4/1"),

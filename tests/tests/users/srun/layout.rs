@@ -71,6 +71,16 @@ fn the_nodes_and_their_tasks_are_those_of_srun() {
 }
 
 #[test]
+fn an_excluded_node_is_no_spare() {
+    let is_used = |options: &str| {
+        let run = srun(three_nodes(""), &format!("--job-dir job --keep --spares 1 {options} -n2 true"));
+        let stored = std::fs::read(run.succeeded().sandbox.path("job/job-description")).unwrap();
+        String::from_utf8_lossy(&stored).contains("127.0.0.4:1")
+    };
+    assert_eq!(["", "-x 127.0.0.4"].map(is_used), [true, false]);
+}
+
+#[test]
 fn a_step_leaves_out_the_nodes_that_the_job_has_lost() {
     let job = |variables: &str| three_nodes(variables).with_variable("SHOWN_NODES", "127.0.0.[2,4]");
     let cases = [
