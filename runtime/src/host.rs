@@ -333,7 +333,7 @@ impl Host<AnyTransport> for RankHost {
     #[inline]
     fn idle(&mut self, transport: &mut AnyTransport, patience: Patience) -> Result<()> {
         let step = self.backoff.next(patience, || self.log.as_ref().map_or(0, LogMemory::on_disk));
-        self.snapshots.trimming.set_idle(!matches!(step, Step::Spin));
+        self.snapshots.trimming.note_wait(step);
         match step {
             Step::Spin | Step::Linger => std::hint::spin_loop(),
             Step::Yield => std::thread::yield_now(),
@@ -418,7 +418,7 @@ impl Host<AnyTransport> for RankHost {
     #[inline]
     fn busy(&mut self) {
         self.control.clear_awaited();
-        self.snapshots.trimming.set_idle(false);
+        self.snapshots.trimming.note_wait(Step::Spin);
         if self.backoff.reset() {
             self.bell.disarm();
         }

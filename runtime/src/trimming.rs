@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use dalsegno_logging::{EVENT_SIZE, Geometry};
 
+use crate::patience::Step;
+
 /// A rank that has consumed so many times its own memory takes one anyway. Writing that costs far less than
 /// writing those messages would.
 const CONSUMED_PER_WRITTEN: u64 = 8;
@@ -65,8 +67,12 @@ impl Trimming {
 
     /// A long wait is often for a peer's snapshot. One that is nearly due is then taken beside that, and not after it.
     #[inline]
-    pub fn set_idle(&mut self, is_idle: bool) {
-        self.head_start = if is_idle { self.interval.bytes / 16 } else { 0 };
+    pub fn note_wait(&mut self, step: Step) {
+        self.head_start = match step {
+            Step::Spin => 0,
+            Step::Yield => self.interval.bytes / 16,
+            Step::Arm | Step::Linger | Step::Sleep => self.interval.bytes / 4,
+        };
     }
 
     #[inline(always)]
@@ -147,13 +153,17 @@ mod tests {
     #[test]
     fn an_idle_rank_takes_the_image_that_is_nearly_due() {
         let geometry = Geometry { segment_size: 2 << 20, segments: 128, events: 400_000 };
-        let is_due = |mib: u64, is_idle| {
+        let is_due = |mib: u64, step| {
             let (mut trimming, at) =
                 (Trimming::new(&geometry, u64::MAX), Volume { bytes: mib * MIB, messages: 1 });
-            trimming.set_idle(is_idle);
+            trimming.note_wait(step);
             trimming.is_to_review(at) && trimming.is_worth_it(at, MIB, 0, Instant::now())
         };
-        assert_eq!([is_due(63, true), is_due(63, false), is_due(50, true)], [true, false, false]);
+        assert_eq!(
+            [is_due(63, Step::Spin), is_due(63, Step::Yield), is_due(50, Step::Yield)],
+            [false, true, false]
+        );
+        assert_eq!([is_due(50, Step::Sleep), is_due(40, Step::Sleep)], [true, false]);
     }
 
     #[test]
