@@ -45,6 +45,7 @@ class Run:
     seconds: float
     disk_bytes: int
     journal_bytes: int
+    replicated_bytes: int
 
     def values(self, name: str) -> list[float]:
         """The numbers on the lines that begin with `name`."""
@@ -99,9 +100,11 @@ class Bench:
                 f"{' '.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
             )
         ranks = json.loads(report.read_text())["ranks"] if launch.mpi in self.builds else []
-        disk_bytes = sum(rank["disk_bytes"] for rank in ranks)
         # A baseline may be older than the journal.
-        return Run(done.stdout, seconds, disk_bytes, sum(rank.get("journal_bytes", 0) for rank in ranks))
+        totals = (
+            sum(rank.get(f"{kind}_bytes", 0) for rank in ranks) for kind in ("disk", "journal", "replicated")
+        )
+        return Run(done.stdout, seconds, *totals)
 
     def _starter(self, launch: Launch, report: Path) -> tuple[list[str], dict[str, str]]:
         over_tcp = launch.transport == "tcp"

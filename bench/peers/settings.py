@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import cycle
 from operator import truediv
 from statistics import fmean
 
@@ -85,28 +86,30 @@ def pipeline(bench: Bench) -> Iterator[str]:
 
 
 def _busy_rate(bench: Bench) -> float:
-    """What the disk takes while MPICH's ping-pong has both cores. That runs for several seconds."""
-    launch = Launch(MPICH, "messages", ("ping-pong", 16 * MIB, 24))
+    """What the disk takes from a log's worth of memory, while MPICH's ping-pong has both cores."""
+    launch = Launch(MPICH, "messages", ("ping-pong", 16 * MIB, 48))
     bench.program(launch)
     with ThreadPoolExecutor() as pool:
         load = pool.submit(bench.run, launch)
         time.sleep(PEER_STARTS)
-        rate = _direct_write_rate(2, 8 * MIB)
+        rate = _direct_write_rate(2, 8 * MIB, blocks=32)
         if load.done():
             raise SystemExit("the ping-pong ended before the writes beside it")
         load.result()
     return rate
 
 
-def _direct_write_rate(writers: int, length: int) -> float:
+def _direct_write_rate(writers: int, length: int, blocks: int = 1) -> float:
     """MB/s for 2 GiB in all, into new files where a job's folder would be."""
-    block = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
-    block.madvise(mmap.MADV_HUGEPAGE)
-    block.write(b"?" * length)
+    memory = mmap.mmap(-1, blocks * length, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    for _ in range(blocks):
+        memory.write(b"?" * length)
+    ring = cycle([memoryview(memory)[block * length :][:length] for block in range(blocks)])
 
     def write(path: str) -> int:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT), "wb", buffering=0) as file:
-            return sum(file.write(block) for _ in range(2048 * MIB // writers // length))
+            return sum(file.write(next(ring)) for _ in range(2048 * MIB // writers // length))
 
     with (
         tempfile.TemporaryDirectory(dir=os.environ.get("TMPDIR", "/var/tmp")) as folder,

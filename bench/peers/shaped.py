@@ -27,13 +27,13 @@ SHAPE = (
 
 def link(bench: Bench) -> Iterator[str]:
     modes = ["unlogged off", "unlogged on", "logged off", "logged on"]
-    columns = ["Gb/s", "log", *modes, "exposed", "target", "one fragment"]
+    columns = ["Gb/s", "log", *modes, "exposed", "target", "one fragment", "checkpoints"]
     yield heading("16 MiB over a shaped link, means in µs", columns)
     costs = {}
     for rate in GIGABITS:
         measured = _measure(bench, rate)
         for log in ("buffered", "direct"):
-            samples = measured[log, BITS // 8]
+            samples, checkpoints = measured[log, BITS // 8]
             unlogged_off, unlogged_on, off, on = means = [fmean(mode) for mode in samples]
             if min(means) < 0.95 * BITS / rate / 1000:
                 raise SystemExit(f"some messages did not cross the link of {rate} Gb/s: {means}")
@@ -44,15 +44,16 @@ def link(bench: Bench) -> Iterator[str]:
             )
             exposed = f"**{share:.1%}**" if rate == 10 and share > TARGET else f"{share:.1%}"
             # Nothing can move before the first fragment is logged, or be checked before the last has come.
-            alone, logged = map(fmean, measured[log, FRAGMENT][1::2])
+            alone, logged = map(fmean, measured[log, FRAGMENT][0][1::2])
             bound = f"{(logged - alone) / (off - unlogged_off):.1%}"
             target = f"{TARGET:.0%}" if rate == 10 else ""
-            yield row(rate, log, *map(number, means), f"{exposed} ±{error:.1%}", target, bound)
+            saving = f"{checkpoints / (off - unlogged_off):.1%}"
+            yield row(rate, log, *map(number, means), f"{exposed} ±{error:.1%}", target, bound, saving)
     plot_costs(bench.folder / "shaped.svg", costs)
 
 
-def _measure(bench: Bench, rate: int) -> dict[tuple[str, int], list[list[float]]]:
-    """For each kind of log and each size, the samples of each mode."""
+def _measure(bench: Bench, rate: int) -> dict[tuple[str, int], tuple[list[list[float]], float]]:
+    """For each kind of log and each size, the samples of each mode, and what checkpoints add."""
     path, as_root = bench.folder / "overhead.json", ["--map-root-user"] if os.geteuid() else []
     samples = 3 * bench.repeats if rate == 1 else 12 * bench.repeats
     options = f"bench overhead --transport tcp --sizes {FRAGMENT},16MiB --samples {samples} --json"
@@ -65,4 +66,7 @@ def _measure(bench: Bench, rate: int) -> dict[tuple[str, int], list[list[float]]
         check=True,
     )
     results = json.loads(path.read_text())["results"]
-    return {(its["log"], its["bytes"]): [its["samples"][mode] for mode in MODES] for its in results}
+    return {
+        (its["log"], its["bytes"]): ([its["samples"][mode] for mode in MODES], its["checkpoint_us"])
+        for its in results
+    }

@@ -151,6 +151,7 @@ fn the_benchmark_measures_four_modes_for_each_setting_and_size() {
                 first > 0.0 && (result[mode].as_f64().unwrap() / ((first + second) / 2.0) - 1.0).abs() < 1e-9
             );
         }
+        assert!(result["checkpoint_us"].as_f64().is_some_and(|added| added != 0.0));
         assert!(result["log"] == "buffered" || result["disk_bytes"].as_u64().unwrap() >= 4 * (2 << 20));
     }
     assert_eq!(run.stdout.matches("\n    2 MiB").count(), 4);

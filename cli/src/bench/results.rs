@@ -8,8 +8,13 @@ use dalsegno_launcher::console;
 use dalsegno_launcher::settings::Settings;
 use serde::Serialize;
 
-/// One timing: microseconds, and the bytes that went to disk meanwhile.
-pub type Sample = (f64, u64);
+/// One timing.
+pub struct Sample {
+    pub microseconds: f64,
+    /// The part of it that rank 0 of the ping-pong spent in its checkpoint calls.
+    pub in_checkpoints: f64,
+    pub disk_bytes: u64,
+}
 
 const TITLES: [&str; 8] =
     ["size", "unlogged off", "unlogged on", "logged off", "logged on", "off/on", "hidden", "to disk"];
@@ -34,6 +39,8 @@ pub struct Measurement {
     medians: ByMode<f64>,
     /// Written during the samples with logging and the pipeline on.
     disk_bytes: u64,
+    /// The mean that checkpoints add to a logged message. `None` for a program.
+    checkpoint_us: Option<f64>,
     /// The interquartile range, as a share of the median.
     spread: ByMode<f64>,
     /// `None` if logging costs nothing measurable even without the pipeline.
@@ -78,18 +85,24 @@ impl<T> ByMode<T> {
 
 impl Measurement {
     pub fn new(settings: &Settings, bytes: Option<usize>, taken: [Vec<Sample>; 4]) -> Self {
-        let times = taken.each_ref().map(|samples| samples.iter().map(|sample| sample.0).collect::<Vec<_>>());
+        let times = taken
+            .each_ref()
+            .map(|samples| samples.iter().map(|sample| sample.microseconds).collect::<Vec<_>>());
         let medians = times.each_ref().map(|times| quantile(times, 0.5));
         let spread = times
             .each_ref()
             .map(|times| (quantile(times, 0.75) - quantile(times, 0.25)) / quantile(times, 0.5));
+        let in_checkpoints = |samples: &[Sample]| {
+            samples.iter().map(|sample| sample.in_checkpoints).sum::<f64>() / samples.len() as f64
+        };
         let limits = settings.route.limits();
         Self {
             transport: settings.route.names().pop().unwrap_or_default(),
             log: settings.log_name(),
             bytes,
             medians: ByMode::new(medians),
-            disk_bytes: taken[3].iter().map(|sample| sample.1).sum(),
+            disk_bytes: taken[3].iter().map(|sample| sample.disk_bytes).sum(),
+            checkpoint_us: bytes.map(|_| in_checkpoints(&taken[3]) - in_checkpoints(&taken[1])),
             spread: ByMode::new(spread),
             hidden_share: hidden_share(medians),
             settings: Tuned {

@@ -35,7 +35,7 @@ pub struct PingPong {
 struct Mode {
     /// Closing it ends the job.
     orders: Option<PipeWriter>,
-    timings: Receiver<f64>,
+    timings: Receiver<[f64; 2]>,
     disk_meter: Arc<AtomicU64>,
     job: Option<JoinHandle<JobRecord>>,
 }
@@ -51,12 +51,12 @@ impl PingPong {
         let calibrate = |mode: &mut Mode| {
             let trial = (interval / 32).clamp(1, 100);
             mode.time(bytes, trial)?;
-            let cold_round = mode.time(bytes, trial)? / trial as f64;
+            let cold_round = mode.time(bytes, trial)?[0] / trial as f64;
             mode.time(
                 bytes,
                 (WARM_UP_INTERVALS * interval).min((LONGEST_WARM_UP / cold_round).ceil() as u64),
             )?;
-            let round = mode.time(bytes, trial)? / trial as f64;
+            let round = mode.time(bytes, trial)?[0] / trial as f64;
             Ok(match round * interval as f64 {
                 whole if whole > LONGEST_SAMPLE => (SHORTEST_SAMPLE / round).ceil() as u64,
                 whole => interval * (SHORTEST_SAMPLE / whole).ceil() as u64,
@@ -69,8 +69,13 @@ impl PingPong {
     pub fn sample(&mut self, mode: usize, bytes: usize, rounds: u64) -> Result<Sample> {
         let mode = &mut self.modes[mode];
         let before = mode.disk_meter.load(Ordering::Relaxed);
-        let seconds = mode.time(bytes, rounds)?;
-        Ok((seconds * 1e6 / (2 * rounds) as f64, mode.disk_meter.load(Ordering::Relaxed) - before))
+        let [microseconds, in_checkpoints] =
+            mode.time(bytes, rounds)?.map(|seconds| seconds * 1e6 / (2 * rounds) as f64);
+        Ok(Sample {
+            microseconds,
+            in_checkpoints,
+            disk_bytes: mode.disk_meter.load(Ordering::Relaxed) - before,
+        })
     }
 
     /// Returns the last mode's job.
@@ -93,7 +98,8 @@ impl Mode {
         Ok(Self { orders: Some(orders), timings, disk_meter, job: Some(std::thread::spawn(|| job.run())) })
     }
 
-    fn time(&mut self, bytes: usize, rounds: u64) -> Result<f64> {
+    /// Seconds in all, and in checkpoints.
+    fn time(&mut self, bytes: usize, rounds: u64) -> Result<[f64; 2]> {
         let order = format!("{bytes} {rounds}\n");
         let ordered = self.orders.as_mut().is_some_and(|orders| orders.write_all(order.as_bytes()).is_ok());
         let seconds =
@@ -120,7 +126,7 @@ fn failed(record: Option<JobRecord>) -> Failure {
 }
 
 /// Picks the timings out of the ping-pong's output. The channel closes when the job ends.
-struct Timings(Sender<f64>);
+struct Timings(Sender<[f64; 2]>);
 
 impl OutputSink for Timings {
     fn write(&self, rank: Rank, stream: Stream, bytes: &[u8]) -> io::Result<()> {
@@ -128,7 +134,10 @@ impl OutputSink for Timings {
             return Console.write(rank, stream, bytes);
         }
         let text = String::from_utf8_lossy(bytes);
-        let timings = text.lines().filter_map(|line| line.strip_prefix(TIMING_PREFIX)?.parse().ok());
+        let timings = text.lines().filter_map(|line| {
+            let (all, saving) = line.strip_prefix(TIMING_PREFIX)?.split_once(' ')?;
+            Some([all.parse().ok()?, saving.parse().ok()?])
+        });
         timings.for_each(|seconds| _ = self.0.send(seconds));
         Ok(())
     }

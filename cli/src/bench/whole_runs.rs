@@ -39,7 +39,8 @@ impl<'a> WholeRuns<'a> {
             ));
         }
         let disk_bytes = record.ranks.iter().map(|rank| rank.totals.log.disk_bytes_written).sum();
-        let sample = (record.elapsed.as_secs_f64() * 1e6, disk_bytes);
+        let sample =
+            Sample { microseconds: record.elapsed.as_secs_f64() * 1e6, in_checkpoints: 0.0, disk_bytes };
         if mode == self.modes.len() - 1 {
             self.last = Some(record);
         }

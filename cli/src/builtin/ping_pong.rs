@@ -1,9 +1,9 @@
 //! The benchmark's program: an ordinary recoverable job of two ranks, on the public interface.
 //!
 //! Rank 0 reads lines of "BYTES ROUNDS" from its input. For each it runs that many round trips, and
-//! prints what it checked and how long they took. Each side sends on what it has just received.
+//! prints what it checked and how long they and the checkpoints among them took. Each side sends on what it has just received.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use dalsegno::{Communicator, Error, Job, Result};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -46,7 +46,7 @@ pub fn main() -> Result<()> {
             world.barrier()?;
         }
         let began = Instant::now();
-        bounce(&mut job, &world, &mut state, &mut payload)?;
+        let saving = bounce(&mut job, &world, &mut state, &mut payload)?;
         let took = began.elapsed();
         // The last message is still on its way, and its sender must not be away.
         world.barrier()?;
@@ -55,10 +55,11 @@ pub fn main() -> Result<()> {
         world.barrier()?;
         if world.rank() == 0 {
             println!(
-                "checked {} bytes after {} hops\n{TIMING_PREFIX}{}",
+                "checked {} bytes after {} hops\n{TIMING_PREFIX}{} {}",
                 state.bytes,
                 state.hops,
-                took.as_secs_f64()
+                took.as_secs_f64(),
+                saving.as_secs_f64()
             );
         }
     }
@@ -81,7 +82,9 @@ fn next_batch(world: &Communicator, state: &mut State) -> Result<bool> {
     Ok(state.rounds_left > 0)
 }
 
-fn bounce(job: &mut Job, world: &Communicator, state: &mut State, payload: &mut [u8]) -> Result<()> {
+/// Returns the time that its checkpoints took.
+fn bounce(job: &mut Job, world: &Communicator, state: &mut State, payload: &mut [u8]) -> Result<Duration> {
+    let mut saving = Duration::ZERO;
     let (peer, interval) = (1 - world.rank(), rounds_per_checkpoint(state.bytes));
     while state.rounds_left > 0 {
         for sender in 0..2 {
@@ -103,10 +106,12 @@ fn bounce(job: &mut Job, world: &Communicator, state: &mut State, payload: &mut 
             state.rounds_since_checkpoint = 0;
             // A message whose sender is away is pulled from the agent, and so would not cross the transport.
             world.barrier()?;
+            let began = Instant::now();
             job.checkpoint(state)?;
+            saving += began.elapsed();
         }
     }
-    Ok(())
+    Ok(saving)
 }
 
 fn ends(payload: &[u8]) -> Option<[usize; 2]> {
