@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use dalsegno_os::PAGE;
 use rustix::fs::{Mode, OFlags};
@@ -21,6 +22,8 @@ use crate::{Next, Result};
 /// From here on it is fed by lines, and its journal lets it take a byte at a time. Any other is fed by lines up to here, and then by
 /// pages.
 pub(crate) const EXACT_BYTES: u64 = 32 << 10;
+
+const MOMENT: Duration = Duration::from_micros(100);
 
 pub(crate) struct Feed {
     /// Our copy of the rank's end, to see and take back what it has not read.
@@ -83,6 +86,18 @@ impl Feed {
             }
         }
         Ok(())
+    }
+
+    /// Whether the pipe is empty in a moment, with more to do. Waking both sides for each piece takes longer than reading it.
+    pub fn is_taken_at_once(&self) -> Result<bool> {
+        let began = Instant::now();
+        while self.pipe().is_some() && began.elapsed() < MOMENT {
+            if self.unread()? == 0 {
+                return Ok(true);
+            }
+            std::thread::yield_now();
+        }
+        Ok(false)
     }
 
     /// The rank has joined and may take checkpoints. It must be waiting for its agent.

@@ -183,8 +183,17 @@ impl<'node> SupervisorThread<'node> {
     }
 
     fn advance_input(&mut self) -> Result<()> {
-        let in_bulk = self.node.rank(self.rank).control.takes_input_in_bulk() || !self.journal.may_restore;
-        self.streams.advance_input(in_bulk, |position| self.node.report(Report::InputWanted(position)))
+        const PIECES_IN_A_ROW: usize = 64;
+        for _ in 0..PIECES_IN_A_ROW {
+            let in_bulk =
+                self.node.rank(self.rank).control.takes_input_in_bulk() || !self.journal.may_restore;
+            self.streams
+                .advance_input(in_bulk, |position| self.node.report(Report::InputWanted(position)))?;
+            if !self.streams.is_input_taken_at_once()? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn feed(&mut self, mut input: Input) -> Result<()> {

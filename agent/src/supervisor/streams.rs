@@ -64,6 +64,10 @@ impl Streams {
         self.input.as_mut().map_or(Ok(()), |feed| feed.advance(in_bulk, ask))
     }
 
+    pub fn is_input_taken_at_once(&self) -> Result<bool> {
+        self.input.as_ref().map_or(Ok(false), Feed::is_taken_at_once)
+    }
+
     pub fn seek_input(&mut self, position: u64) -> Result<()> {
         self.input.as_mut().map_or(Ok(()), |feed| feed.seek(position))
     }
