@@ -1,4 +1,4 @@
-/* Preloaded under a peer, it copies what a program sends into a ring, which is the least that a log must do.
+/* Preloaded under a peer, it copies what a program sends into a ring, as a plain log would.
  * It copies one block of a collective for each other rank, or one for all where they get the same. */
 #define _GNU_SOURCE
 #include <dlfcn.h>

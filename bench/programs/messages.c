@@ -1,5 +1,5 @@
 /* messages WORK BYTES SAMPLES [checkpoints|copies]: prints microseconds for each sample, then the rank's
- * share of memory in KiB. With `copies` it does the least that a log must do: it copies what it sends into a ring,
+ * share of memory in KiB. With `copies` it does what a plain log would: it copies what it sends into a ring,
  * and writes its buffer to a file before the ring is used again. */
 #include "bench.h"
 
