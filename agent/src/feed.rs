@@ -102,10 +102,15 @@ impl Feed {
 
     /// The rank has joined and may take checkpoints. It must be waiting for its agent.
     pub fn make_exact(&mut self) -> Result<()> {
-        self.bytewise_below = EXACT_BYTES;
+        self.bytewise_below = self.bytewise_below.max(EXACT_BYTES);
         // It may yet ask for more at a time, before or after the next piece is written.
         self.cuts.insert(self.position()? + 1);
         if self.unread()? > 0 { self.seek(self.position()?) } else { Ok(()) }
+    }
+
+    /// The rank has no journal that would keep it from reading ahead.
+    pub fn stay_bytewise(&mut self) {
+        self.bytewise_below = u64::MAX;
     }
 
     /// How much the rank has read.

@@ -100,8 +100,8 @@ impl UndoLog {
 
     /// Fails if a file cannot be put back. What an earlier agent had begun is finished first.
     pub fn plan(&self, config: &AgentConfig, target: &Target) -> Result<Plans> {
-        let is_incomplete = target.line.is_some() && self.folder.path.join(INCOMPLETE_FILE).exists();
-        if is_incomplete && !target.allows_changes {
+        let is_incomplete = self.folder.path.join(INCOMPLETE_FILE).exists();
+        if is_incomplete && target.line.is_some() && !target.allows_changes {
             return Err(AgentError::NoJournal);
         }
         let mut plans = Plans { is_incomplete, ..Plans::default() };
@@ -207,6 +207,8 @@ impl UndoLog {
 fn put_back(node: &Node, Plans { waiting, count, is_incomplete }: Plans) -> Result<u64> {
     if is_incomplete {
         node.warn("a rank had no journal, so its files are left as they are");
+        // A rank that still has none marks it again.
+        node.undo.iter().for_each(|undo| _ = std::fs::remove_file(undo.folder.path.join(INCOMPLETE_FILE)));
     }
     waiting.into_iter().try_fold(count, |count, plan| {
         plan.conflicts.iter().for_each(|conflict| node.warn(format_args!("{conflict}; it is left as it is")));

@@ -28,7 +28,7 @@ pub struct Host {
     /// In a replay, does now what the progress thread has yet to repeat before the next library call.
     pub serve_again: extern "C" fn(),
     /// Whether the rank's place in its standard input must be known to the byte, for a checkpoint.
-    pub is_input_exact: extern "C" fn() -> bool,
+    pub is_input_exact: &'static AtomicBool,
     /// Takes a clock's number, its real value and the least that it may show. Returns the value to show.
     pub read_clock: extern "C" fn(u8, u64, u64) -> u64,
     /// The library's own thread, or zero. A recorded call may wait for it, so its calls must wait for none.

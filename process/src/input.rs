@@ -3,6 +3,7 @@
 
 use std::os::fd::RawFd;
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::FileType;
 
@@ -15,7 +16,7 @@ use crate::table::Transfer;
 pub fn one_byte(host: Option<&Host>, call: &Call, transfer: Transfer) -> Option<Call> {
     static WILL_RESTORE: LazyLock<bool> = LazyLock::new(|| loader::program_imports(c"dalsegno_restore"));
     let buffers = call.buffers(transfer.is_vector);
-    let is_exact = || host.map_or_else(|| *WILL_RESTORE, |host| (host.is_input_exact)());
+    let is_exact = || host.map_or_else(|| *WILL_RESTORE, |host| host.is_input_exact.load(Relaxed));
     if buffers.len() <= 1 || transfer.offset(call).is_some() || !is_exact() || !is_input(call.int(0)) {
         return None;
     }

@@ -92,7 +92,9 @@ impl Checkpoints {
         }
         let startup = self.startup.insert(runtime.with(Startup::end)?).clone();
         let files = self.files.iter().cloned().zip(first_lengths.iter().map(|&(first, _)| first)).collect();
-        runtime.with(|engine| engine.host().end_startup(startup, files))?;
+        runtime.with(|engine| {
+            engine.host().end_startup(startup, files).inspect(|_| journal::note_how_input_is_taken(engine))
+        })?;
         self.read_back = Some(|bytes| checkpoint_file::decode_state::<T>(bytes).map(drop));
 
         let Some((summary, history)) = self.to_restore.take() else {

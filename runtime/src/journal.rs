@@ -32,11 +32,12 @@ static HOST: Host = Host {
     secure,
     ask_for_snapshot,
     serve_again,
-    is_input_exact,
+    is_input_exact: &IS_INPUT_EXACT,
     read_clock,
     progress_thread: &progress_thread::THREAD,
     attention: &ATTENTION,
 };
+static IS_INPUT_EXACT: AtomicBool = AtomicBool::new(false);
 static JOURNAL: OnceLock<JournalHandle> = OnceLock::new();
 /// A process joins a job with a log at most once, and stays in it until it exits.
 static ENGINE: AtomicPtr<RefCell<RankEngine>> = AtomicPtr::new(ptr::null_mut());
@@ -234,8 +235,9 @@ extern "C" fn serve_again() {
     });
 }
 
-extern "C" fn is_input_exact() -> bool {
-    with_engine(|engine| !engine.host().control.takes_input_in_bulk()).unwrap_or(false)
+/// For wherever that may have changed.
+pub(crate) fn note_how_input_is_taken(engine: &mut RankEngine) {
+    IS_INPUT_EXACT.store(!engine.host().control.takes_input_in_bulk(), Relaxed);
 }
 
 extern "C" fn read_clock(clock: u8, real: u64, least: u64) -> u64 {

@@ -117,6 +117,7 @@ impl Runtime {
     pub fn take_input_in_bulk(&self) -> Result<()> {
         self.with(|engine| {
             engine.host().control.set_takes_input_in_bulk(true);
+            journal::note_how_input_is_taken(engine);
             Ok(())
         })
     }

@@ -18,6 +18,7 @@ pub fn start() -> Result<(Rc<Runtime>, Checkpoints)> {
     let joining = journal::notify(&Notice::Joining);
     let (mut engine, past) = attach::attach()?;
     let checkpoints = Checkpoints::after(&past);
+    journal::note_how_input_is_taken(&mut engine);
     if let Some(why) = joining.as_ref().err().filter(|_| engine.is_logged()) {
         engine.host().send(&Request::NoJournal(why.to_string()))?;
     }

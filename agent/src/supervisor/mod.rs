@@ -207,6 +207,7 @@ impl<'node> SupervisorThread<'node> {
                 return self.processes.send(&Letter::Sent(part.map(|part| (part.origin, part.bytes))));
             }
             Input::Request(Request::NoJournal(_)) => {
+                self.streams.keep_input_bytewise();
                 self.node.undo.iter().try_for_each(|undo| undo.note_missing_journal(&self.node.config))?
             }
             _ => {}

@@ -76,6 +76,10 @@ impl Streams {
         self.input.as_mut().map_or(Ok(()), Feed::make_exact)
     }
 
+    pub fn keep_input_bytewise(&mut self) {
+        self.input.iter_mut().for_each(Feed::stay_bytewise);
+    }
+
     pub fn input_inode(&self) -> Option<u64> {
         inode(self.input.as_ref()?.ranks_end().ok()?)
     }

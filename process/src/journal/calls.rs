@@ -73,6 +73,12 @@ impl Journal {
 
     pub(super) fn handle_foreign(&mut self, call: &Call, row: &Row, who: &str) -> Result<Step> {
         match row.kind {
+            Kind::Read(transfer)
+                if self.files.descriptors.get(call.int(0)).is_none()
+                    && let Some(read) = input::one_byte(self.tape.host(), call, transfer) =>
+            {
+                Ok(Step::make(read.into()))
+            }
             Kind::Spawn => {
                 self.tape.give_up(|| format!("{who} started a child"));
                 self.children.has_unfollowed = true;

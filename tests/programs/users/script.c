@@ -203,6 +203,7 @@ static void read_numbers(long *count, long last, int (*save)(void)) {
     for (long number; *count < last && scanf("%ld", &number) == 1;) {
         EQUAL(number, ++*count);
         if (number % 10000 == 0) save ? save() : MPI_Barrier(MPI_COMM_SELF), usleep(20000);
+        if (number == 95000 && getenv("AWAITED")) await_flag(getenv("AWAITED"));
         if (number == 95000) die_in_life(0);
     }
 }
@@ -249,6 +250,22 @@ static void reads_between_checkpoints(void) {
     static long count;
     checkpoint_call("protect")(0, &count, sizeof count), checkpoint_call("restore")(&(int){0});
     read_numbers(&count, 1L << 40, checkpoint_call("checkpoint")), show("read %ld", count);
+}
+
+static void *read_some(void *count) {
+    for (long number, last = *(long *)count + 10000; *(long *)count < last && scanf("%ld", &number) == 1;) EQUAL(number, ++*(long *)count);
+    return NULL;
+}
+
+static void another_thread_reads_between_checkpoints(void) {
+    static long count;
+    checkpoint_call("protect")(0, &count, sizeof count), checkpoint_call("restore")(&(int){0});
+    for (pthread_t reader; !feof(stdin);) {
+        pthread_create(&reader, NULL, read_some, &count), pthread_join(reader, NULL);
+        if (count == 100000) die_in_life(0);
+        checkpoint_call("checkpoint")();
+    }
+    show("read %ld", count);
 }
 
 static void appends_and_dies(void) {
@@ -304,6 +321,7 @@ int main(int, char **argv) {
     PLAY(read_copies);
     PLAY(reads_and_restores);
     PLAY(reads_between_checkpoints);
+    PLAY(another_thread_reads_between_checkpoints);
     PLAY(appends_and_dies);
     PLAY(passes_pieces_on);
     PLAY(sends_the_time);

@@ -253,10 +253,17 @@ fn a_checkpoint_keeps_its_place_in_the_middle_of_a_long_inputs_line() {
     let numbers: String = (1..=120_000)
         .map(|number| format!("{number}{}", [" ", "\n"][usize::from(number % 77 == 0)]))
         .collect();
-    let run = script("reads_between_checkpoints").start_in(Sandbox::new().with_input(&numbers), "run -n 1");
-    let run = recovered(run.finish().succeeded(), 1);
-    assert_eq!(run.json("report.json")["deaths"][0]["from_checkpoint"], 9);
-    assert!(run.stdout.contains("read 120000"));
+    let sandbox = || Sandbox::new().with_input(&numbers);
+    for way in ["reads_between_checkpoints", "another_thread_reads_between_checkpoints"] {
+        let run = recovered(script(way).start_in(sandbox(), "run -n 1").finish().succeeded(), 1);
+        assert_eq!(run.json("report.json")["deaths"][0]["from_checkpoint"], 9);
+        assert!(run.stdout.contains("read 120000"));
+    }
+    let without_a_journal = r#"(until compgen -G 'job/lines/*/manifest' >/dev/null; do sleep 0.01; done; touch sealed) &
+        "$0" run -n 1 --job-dir job --checkpoint-every 30ms --unrecorded / \
+            env -u _DALSEGNO_JOURNAL AWAITED=sealed "$1" reads_between_checkpoints"#;
+    let run = in_shell(sandbox(), without_a_journal).succeeded();
+    assert!(run.stderr.contains("goes back to recovery line") && run.stdout.contains("read 120000"));
 }
 
 #[test]
@@ -273,6 +280,11 @@ fn a_job_without_a_journal_goes_back_only_if_its_files_may_stay() {
         .finish()
         .failed(0, "its files are left as they are");
     assert_eq!(resumed.sandbox.read("appended"), "once\nonce\n");
+    let line = r#""$0" resume job --allow-changed-files --allow-changed-program -- env false"#;
+    let repaired = in_shell(start("").sandbox, line).failed(1, "exited with status 1").sandbox;
+    assert!(
+        repaired.path("job/job-undo/epoch").exists() && !repaired.path("job/job-undo/incomplete").exists()
+    );
     assert_eq!(
         start("--unrecorded /").failed(0, "a rank has no journal").sandbox.read("appended"),
         "once\nonce\n"
