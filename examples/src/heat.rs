@@ -32,6 +32,11 @@ struct Band {
 }
 
 pub fn main(argv: impl IntoIterator<Item = OsString>) -> Result<()> {
+    run(argv, || {})
+}
+
+/// A test can slow it down `before_each_swap`.
+pub fn run(argv: impl IntoIterator<Item = OsString>, before_each_swap: impl Fn()) -> Result<()> {
     let history = Arg::new("history").long("history").value_name("FILE").value_parser(value_parser!(PathBuf));
     let command = Command::new("heat").about("A 2-D heat simulation").args([
         count("width", "8192", "Columns"),
@@ -58,6 +63,7 @@ pub fn main(argv: impl IntoIterator<Item = OsString>) -> Result<()> {
 
     let mut scratch = band.cells.clone();
     while band.swaps < number("steps").div_ceil(HALO) {
+        before_each_swap();
         band.swap_halos(&world)?;
         (1..=HALO).for_each(|step| band.step(&mut scratch, step));
         band.swaps += 1;

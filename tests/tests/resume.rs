@@ -20,15 +20,27 @@ static UNDISTURBED: LazyLock<(String, String)> = LazyLock::new(|| {
     (run.stdout, run.sandbox.read("history"))
 });
 
+/// Otherwise the heat simulation may end sooner than a line reaches the disk.
+fn slowed(sandbox: Sandbox) -> Sandbox {
+    sandbox.with_file("slow", "")
+}
+
+/// A job that is resumed afterwards runs at full speed.
+fn finish_slowed(run: Started) -> Finished {
+    let run = run.finish();
+    let _ = std::fs::remove_file(run.sandbox.path("slow"));
+    run
+}
+
 fn kill(run: Started) -> Finished {
     run.signal(Signal::KILL);
-    let run = run.finish();
+    let run = finish_slowed(run);
     assert_eq!(run.code, None, "the job ended before its kill");
     run
 }
 
 fn killed_after_a_line(sandbox: Sandbox, words: &str) -> Finished {
-    let run = sandbox.start(words);
+    let run = slowed(sandbox).start(words);
     run.await_line("job");
     kill(run)
 }
@@ -143,7 +155,7 @@ fn standard_input_is_kept_even_before_there_is_a_line() {
 #[test]
 fn a_running_job_a_finished_one_and_a_changed_program_are_refused() {
     let sandbox = Sandbox::new().with_file("wrapper.sh", "exec \"$@\"");
-    let run = sandbox.start(&format!("run -n 3 --job-dir job --keep sh wrapper.sh {HEAT}"));
+    let run = slowed(sandbox).start(&format!("run -n 3 --job-dir job --keep sh wrapper.sh {HEAT}"));
     run.await_line("job");
     run.signal(Signal::STOP);
     let resume = format!("resume {}", run.sandbox.path("job").display());
@@ -159,10 +171,10 @@ fn a_running_job_a_finished_one_and_a_changed_program_are_refused() {
 
 #[test]
 fn the_stop_signal_seals_a_line_and_exits_75() {
-    let run = Sandbox::new().start(&format!("run -n 3 --job-dir job --stop-signal USR1 {HEAT}"));
+    let run = slowed(Sandbox::new()).start(&format!("run -n 3 --job-dir job --stop-signal USR1 {HEAT}"));
     await_that("the job is under way", || run.sandbox.read("stdout").contains("step   200"));
     run.signal(Signal::USR1);
-    let stopped = run.finish().failed(75, "the job is stopped at recovery line");
+    let stopped = finish_slowed(run).failed(75, "the job is stopped at recovery line");
     let last = stopped.sandbox.start("resume job").finish().failed(0, "resuming from recovery line");
     assert!(!last.stdout.contains("step   200"));
     assert_heat_is_right(&stopped.stdout, &last);
@@ -171,7 +183,7 @@ fn the_stop_signal_seals_a_line_and_exits_75() {
 #[test]
 fn the_shared_folder_is_enough_also_from_another_working_folder() {
     for (named, from_elsewhere) in [("shared", false), ("job", false), ("shared", true)] {
-        let run = Sandbox::new().start(&format!("run -n 3 --job-dir job --shared-dir shared {HEAT}"));
+        let run = slowed(Sandbox::new()).start(&format!("run -n 3 --job-dir job --shared-dir shared {HEAT}"));
         run.await_line("shared");
         let killed = kill(run);
         // The agent may still be ending, and writing there.

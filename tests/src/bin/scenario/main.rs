@@ -22,11 +22,18 @@ use stage::Stage;
 
 type Scenario = fn(&mut Stage) -> Result<()>;
 
+/// While the file is there, a job cannot end before its test has stopped it. The journal does not see this call.
+fn dawdle() {
+    if rustix::fs::access("slow", rustix::fs::Access::EXISTS).is_ok() {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+}
+
 fn main() -> Result<()> {
     stage::life();
     let name = std::env::args().nth(1).expect("a scenario's name");
     match name.as_str() {
-        "heat" => return dalsegno_examples::heat::main(std::env::args_os().skip(1)),
+        "heat" => return dalsegno_examples::heat::run(std::env::args_os().skip(1), dawdle),
         "farm" => return dalsegno_examples::farm::main(std::env::args_os().skip(1)),
         _ => {}
     }
