@@ -73,6 +73,24 @@ fn a_rank_gets_several_processors_in_every_spelling_and_keeps_them() {
 }
 
 #[test]
+fn a_rank_gets_whole_cores_in_every_spelling() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let siblings =
+        |cpu| std::fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings")).unwrap();
+    let threads: Vec<_> =
+        (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(siblings).collect();
+    let cores = threads.iter().collect::<std::collections::BTreeSet<_>>().len();
+    let of_one = threads.iter().filter(|&core| *core == threads[0]).count();
+    for (count, expected) in [(1, of_one), (cores, threads.len())] {
+        for flags in ["-bind-to core:N", "--map-by slot:PE=N --bind-to core", "--map-by slot:PE=N"] {
+            let flags = flags.replace('N', &count.to_string());
+            let run = dalsegno(&format!("mpiexec -n 1 {flags} env -u OMP_NUM_THREADS nproc")).succeeded();
+            assert_eq!(run.stdout, format!("{expected}\n"), "{flags}");
+        }
+    }
+}
+
+#[test]
 fn ranks_have_as_long_as_they_need_after_sigterm() {
     let run = interrupted("saves", "");
     run.await_words("waiting for the ranks to end");
