@@ -22,6 +22,7 @@ const SECURED: usize = 152;
 const EVENT_HEAD: usize = 256;
 const LAST_GENERATION: usize = 264;
 const TO_SECURE: usize = 272;
+const MOST_RESIDENT: usize = 280;
 const NOTES: usize = 384;
 /// A version, then two buffers. A write fills the idle one, so a death leaves a whole event.
 pub(crate) const NOTE_SIZE: usize = 64;
@@ -125,6 +126,11 @@ impl LogMemory {
     /// The highest generation that any incarnation has opened.
     pub(crate) fn last_generation(&self) -> &AtomicU64 {
         self.ledger.word(LAST_GENERATION)
+    }
+
+    /// Unless it is zero, the rank would rather have segments beyond so many written out than take fresh ones.
+    pub fn most_resident(&self) -> &AtomicU64 {
+        self.ledger.word(MOST_RESIDENT)
     }
 
     /// Grows whenever more of the log is on disk.

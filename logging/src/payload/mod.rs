@@ -1,6 +1,7 @@
 //! The payload log: records in a pool of recycled segments, which spill into one file.
 
 mod disk;
+mod growth;
 mod record;
 mod segment;
 mod serve;

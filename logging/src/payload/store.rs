@@ -10,6 +10,9 @@ use super::segment::{Segment, Tally, Traffic};
 use super::{Cursor, DiskFile, DiskSpan, EVICTED, Span, SpanIndex};
 use crate::{LogMemory, Result, Storage};
 
+/// Writing behind early takes at most this share of the disk budget.
+const EARLY_DISK_FILL: f64 = 0.25;
+
 /// One rank's payload log, as its agent keeps it.
 pub struct PayloadStore<I> {
     pub(super) sender: Rank,
@@ -102,10 +105,20 @@ impl<I: SpanIndex> PayloadStore<I> {
                 .store(self.memory.position(segment.generation, segment.len), Ordering::Release);
             worked = true;
         }
-        if self.memory.geometry.segments - self.resident.len() <= self.memory.geometry.low_water() {
+        if self.memory.geometry.segments - self.resident.len() <= self.memory.geometry.low_water()
+            || self.is_to_spare_memory()
+        {
             worked |= self.sweep()? || (self.disk_fill() <= 1.0 && self.evict_oldest()?);
         }
         Ok(worked)
+    }
+
+    /// Through the page cache, that would take fresh memory too.
+    fn is_to_spare_memory(&self) -> bool {
+        let most = self.memory.most_resident().load(Ordering::Relaxed);
+        (1..self.resident.len() as u64).contains(&most)
+            && self.disk.is_direct()
+            && self.disk_fill() <= EARLY_DISK_FILL
     }
 
     /// How many messages to each receiver are whole in the log, trimmed ones included.
@@ -159,9 +172,9 @@ impl<I: SpanIndex> PayloadStore<I> {
         self.newest as f64 / self.memory.geometry.segments as f64
     }
 
-    /// The share of the pool that is in use.
+    /// The share of the pool that the log would take, if all of it were in memory.
     pub fn fill(&self) -> f64 {
-        self.resident.len() as f64 / self.memory.geometry.segments as f64
+        (self.resident.len() + self.spilled.len()) as f64 / self.memory.geometry.segments as f64
     }
 
     /// The share of the disk budget that would be in use with one more segment.

@@ -183,6 +183,19 @@ mod tests {
     }
 
     #[test]
+    fn a_rank_that_cannot_afford_fresh_memory_has_its_oldest_segments_written_out() {
+        for (disk_budget, resident) in [(u64::MAX, 3), (8 * SEGMENT as u64, 8)] {
+            let (mut store, ..) = filled(Storage::Buffered, usize::MAX);
+            store.disk_budget = disk_budget;
+            while store.tend().unwrap() {}
+            assert_eq!(store.resident.len(), 8);
+            store.memory.most_resident().store(3, std::sync::atomic::Ordering::Relaxed);
+            while store.tend().unwrap() {}
+            assert_eq!((store.resident.len(), store.fill()), (resident, 1.0));
+        }
+    }
+
+    #[test]
     fn writing_ahead_keeps_to_the_disk_budget() {
         let (mut store, _, platter) = filled(Storage::Buffered, usize::MAX);
         store.disk_budget = 2 * SEGMENT as u64;

@@ -1,11 +1,13 @@
 //! The rank's end of the payload log.
 
 use std::sync::atomic::{Ordering, fence};
+use std::time::Instant;
 
 use dalsegno_core::{Envelope, Incarnation, Location, Log, LogPosition, Piece, Rank, Written};
 use dalsegno_os::{HUGE_PAGE, Stores};
 
 use super::EVICTED;
+use super::growth::Growth;
 use super::record::{FIRST_RECORD, HEADER_SIZE, Record, SegmentHead, piece_offset, record_size};
 use crate::{LogMemory, Storage};
 
@@ -13,6 +15,9 @@ use crate::{LogMemory, Storage};
 const WRITE_AHEAD: usize = 512;
 /// From this length on, messages that peers read themselves are written past the cache.
 const STREAMED_FROM: u64 = 32 << 10;
+/// While the log is not to grow, so many used slots are kept free. The newest segments may be unread, and stay.
+const SPARE_SLOTS: usize = 2;
+const FEWEST_RESIDENT: usize = 3;
 
 pub struct PayloadWriter {
     memory: LogMemory,
@@ -30,6 +35,7 @@ pub struct PayloadWriter {
     /// The slots below this have their pages. The first gets them as it fills, so a quiet rank stays small.
     populated: usize,
     lends_pages: bool,
+    growth: Option<Growth>,
 }
 
 impl PayloadWriter {
@@ -48,6 +54,7 @@ impl PayloadWriter {
             uncached_from: u64::MAX,
             populated: 1,
             lends_pages: false,
+            growth: None,
         }
     }
 
@@ -55,6 +62,12 @@ impl PayloadWriter {
     /// again, so it saves fetching the lines that it overwrites.
     pub fn read_by_peers(self) -> Self {
         Self { uncached_from: STREAMED_FROM, ..self }
+    }
+
+    /// Has the log take fresh memory no faster than the rank can afford, by the real clock.
+    pub fn paced(self) -> Self {
+        let is_huge = self.memory.geometry.segment_size >= HUGE_PAGE;
+        Self { growth: is_huge.then(|| Growth::new(Instant::now())), ..self }
     }
 
     /// Promises never to overwrite a page whose message may be unread, so that sockets can be lent the
@@ -79,7 +92,7 @@ impl PayloadWriter {
 
     #[cold]
     fn open_segment(&mut self) -> bool {
-        let memory = &self.memory;
+        let (memory, asked) = (&self.memory, self.growth.as_ref().map(|_| Instant::now()));
         // The lowest slot, so that as few pages as possible are ever touched.
         let mut free = memory.free_slots();
         let slot = free.next();
@@ -105,10 +118,20 @@ impl PayloadWriter {
                 (slot, generation, FIRST_RECORD, FIRST_RECORD);
         }
         // The agent also hears of every quarter of the pool, to judge whether checkpoints are due.
-        if running_low || self.generation.is_multiple_of(memory.geometry.low_water() as u64) {
-            memory.agent_bell().ring();
+        let is_quarter = self.generation.is_multiple_of(memory.geometry.low_water() as u64);
+        let is_paused = asked.is_some_and(|asked| slot.is_some() && self.pace(asked));
+        if running_low || is_quarter || is_paused {
+            self.memory.agent_bell().ring();
         }
         slot.is_some()
+    }
+
+    /// Returns whether the agent is to write behind early.
+    fn pace(&mut self, asked: Instant) -> bool {
+        let is_dear = self.growth.as_mut().is_some_and(|growth| growth.is_too_dear(asked, Instant::now()));
+        let most = if is_dear { self.populated.saturating_sub(SPARE_SLOTS).max(FEWEST_RESIDENT) } else { 0 };
+        self.memory.most_resident().store(most as u64, Ordering::Relaxed);
+        is_dear
     }
 }
 

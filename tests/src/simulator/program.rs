@@ -99,6 +99,9 @@ impl<'a> Program<'a> {
         }
         let mut journal = Journal::new(Some(Pausing(process.clone(), sink)), history);
         past.prepare(&mut setup, &mut journal)?;
+        // As on a machine whose fresh memory is dear.
+        let most_resident = process.world().site.random.pick(&[0, 0, 0, 3]);
+        memory.most_resident().store(most_resident, std::sync::atomic::Ordering::Relaxed);
         let log = PayloadWriter::new(memory, plan.storage, rank, setup.incarnations[process.rank]);
         let host = FakeHost { process: process.clone(), control, counts: Counts::default(), books };
         let transport = FakeTransport::new(process.clone(), &setup.incarnations);
