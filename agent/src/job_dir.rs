@@ -1,5 +1,6 @@
 //! A job's folder on one node. Nothing that was there before the job is ever changed or removed.
 
+use std::ffi::OsStr;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -306,11 +307,17 @@ impl JobDir {
         self.entries().map(|(entry, _)| entry)
     }
 
-    /// Whether something directly in a job's folder is the job's, or was, and not the program's.
-    pub fn is_entry(entry: &Path) -> bool {
+    /// Whether something at any depth in a job's `folder` is the job's, or was, and not the program's.
+    pub fn is_own(folder: &Path, path: &Path) -> bool {
+        let mut names = path.strip_prefix(folder).into_iter().flatten();
+        let Some(entry) = &names.next().map(|name| folder.join(name)) else { return false };
+        let mut leads_to = |shapes: &[&str]| names.next().is_none_or(|name| has_shape(name, shapes));
         match names_a_folder(entry) {
             Some(true) if is_catalog(entry) => entry.join(CATALOG_LOCK).exists(),
-            Some(is_folder) => !(is_folder && entry.is_file()),
+            Some(true) if entry.is_file() => false,
+            Some(true) if is_named(entry, "rank-") => leads_to(&OF_A_RANK),
+            Some(true) if entry.ends_with("lines") => leads_to(&["#"]) && leads_to(&OF_A_LINE),
+            Some(_) => true,
             None => entry.ends_with(ID) || entry.ends_with(MADE),
         }
     }
@@ -349,6 +356,13 @@ fn is_named(entry: &Path, start: &str) -> bool {
     entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
 }
 
+fn has_shape(name: &OsStr, shapes: &[&str]) -> bool {
+    let digit = |&byte: &u8| if byte.is_ascii_digit() { b'#' } else { byte };
+    let mut shape: Vec<_> = name.as_encoded_bytes().iter().map(digit).collect();
+    shape.dedup_by(|next, last| (*next, *last) == (b'#', b'#'));
+    shapes.iter().any(|its| its.as_bytes() == shape)
+}
+
 /// Removes the entries with those names, and the folder unless the program has others in it.
 fn remove_own(dir: &Path, names: &[&str]) -> io::Result<()> {
     let is_gone = |cause: io::Error| match cause.kind() {
@@ -356,14 +370,7 @@ fn remove_own(dir: &Path, names: &[&str]) -> io::Result<()> {
         _ => Err(cause),
     };
     for entry in std::fs::read_dir(dir).into_iter().flatten().flatten() {
-        let mut shape: Vec<_> = entry
-            .file_name()
-            .as_encoded_bytes()
-            .iter()
-            .map(|&byte| if byte.is_ascii_digit() { b'#' } else { byte })
-            .collect();
-        shape.dedup_by(|next, last| (*next, *last) == (b'#', b'#'));
-        if names.iter().any(|name| name.as_bytes() == shape) {
+        if has_shape(&entry.file_name(), names) {
             let path = entry.path();
             if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) }
                 .or_else(is_gone)?;
@@ -407,18 +414,25 @@ fn make_dir(path: &Path) -> io::Result<()> {
 mod tests {
     use super::*;
 
+    fn folder_with(sandbox: &Path, theirs: &[&str], ours: &[&str]) -> JobDir {
+        let dir = JobDir { path: sandbox.into(), id: 7 };
+        dir.claim().unwrap();
+        for name in theirs.iter().chain(ours) {
+            let path = dir.path.join(name);
+            make_dir(path.parent().unwrap()).unwrap();
+            create_private(&path).unwrap();
+            assert_eq!(JobDir::is_own(sandbox, &path), ours.contains(name), "{name}");
+        }
+        dir
+    }
+
     #[test]
     fn what_the_program_writes_into_the_jobs_folders_stays() {
         let sandbox = tempfile::tempdir().unwrap();
-        let dir = JobDir { path: sandbox.path().into(), id: 7 };
-        dir.claim().unwrap();
         let theirs = ["rank-0/out", "rank-0/checkpoint-1.h5", "rank-9/out", "lines/a.txt", "lines/2/a.txt"];
         let ours =
             ["rank-0/snapshot-10", "rank-1/payloads", "lines/2/rank-10.snapshot-3", "lines/3/block-0.log"];
-        for name in theirs.into_iter().chain(ours) {
-            make_dir(dir.path.join(name).parent().unwrap()).unwrap();
-            create_private(&dir.path.join(name)).unwrap();
-        }
+        let dir = folder_with(sandbox.path(), &theirs, &ours);
         dir.renew_rank(Rank(0)).unwrap();
         assert!(!dir.path.join(ours[0]).exists());
         dir.remove();
@@ -429,13 +443,8 @@ mod tests {
     #[test]
     fn what_the_program_writes_beside_the_jobs_entries_stays() {
         let sandbox = tempfile::tempdir().unwrap();
-        let dir = JobDir { path: sandbox.path().into(), id: 7 };
-        dir.claim().unwrap();
         let theirs = ["rank0", "rank-1", "lines", "catalog-2024/list", "rank/out"];
-        for name in theirs.into_iter().chain(["rank-0/payloads", "catalog/LOCK", "job-lock-1"]) {
-            make_dir(dir.path.join(name).parent().unwrap()).unwrap();
-            create_private(&dir.path.join(name)).unwrap();
-        }
+        let dir = folder_with(sandbox.path(), &theirs, &["rank-0/payloads", "catalog/LOCK", "job-lock-1"]);
         dir.remove();
         assert!(theirs.iter().all(|name| dir.path.join(name).exists()));
         assert_eq!(std::fs::read_dir(&dir.path).unwrap().count(), theirs.len());

@@ -107,10 +107,11 @@ impl ResultFiles {
 
     fn matches(&self, pattern: &str) -> Vec<PathBuf> {
         let own: Vec<_> = self.own.iter().flat_map(fs::canonicalize).collect();
-        let is_a_jobs =
-            |path: &Path| JobDir::is_entry(path) && path.parent().and_then(JobDir::find).is_some();
+        let is_a_jobs = |real: &Path| {
+            real.ancestors().any(|folder| JobDir::is_own(folder, real) && JobDir::find(folder).is_some())
+        };
         let is_result = |real: PathBuf| {
-            real.is_file() && !own.iter().any(|own| real.starts_with(own)) && !real.ancestors().any(is_a_jobs)
+            real.is_file() && !own.iter().any(|own| real.starts_with(own)) && !is_a_jobs(&real)
         };
         let mut entries = self.entries(pattern);
         entries.retain(|path| !self.is_new_link(path) && path.canonicalize().is_ok_and(is_result));

@@ -22,11 +22,8 @@ impl Spared {
     }
 
     pub fn contains(&self, real: &Path) -> bool {
-        let is_in_a_jobs =
-            |path: &Path| path.parent().is_some_and(|folder| self.job_folders.contains(folder));
+        let is_a_jobs = |folder: &Path| self.job_folders.contains(folder) && JobDir::is_own(folder, real);
         self.job_folders.contains(real)
-            || real
-                .ancestors()
-                .any(|path| self.own.contains(path) || (is_in_a_jobs(path) && JobDir::is_entry(path)))
+            || real.ancestors().any(|path| self.own.contains(path) || is_a_jobs(path))
     }
 }
