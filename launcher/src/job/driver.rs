@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, at, never, select_biased, tick};
 use dalsegno_agent::JobDir;
 use dalsegno_recovery::coordinator::{Action, Config, Coordinator, Event, Exit, Input, Stop, Stored};
 use dalsegno_recovery::line::Manifest;
-use dalsegno_recovery::protocol::Disposal;
+use dalsegno_recovery::protocol::{Disposal, Order};
 use dalsegno_recovery::signal::ENDING;
 use rustix::process::Signal;
 
@@ -153,6 +153,11 @@ impl Driver {
 
     /// Returns the answer, if there is one at once.
     fn carry_out(&mut self, action: Action) -> Option<Input> {
+        if let (Action::Send(_, Order::PutBack), Some(folders)) = (&action, &mut self.folders)
+            && let Err(why) = folders.take_over()
+        {
+            return Some(Input::StreamFailed(Stop::Failed(why.to_string())));
+        }
         let (setup, folders) = (&mut self.setup, self.folders.as_ref());
         match action {
             Action::BeginEpoch { number, line } => match Epoch::begin(setup, folders, number, line) {

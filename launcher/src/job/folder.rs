@@ -36,6 +36,8 @@ pub struct Folders {
     pub(super) description: Description,
     /// The fingerprints are taken and stored beside the job's start.
     describing: Option<JoinHandle<Description>>,
+    /// Until a resumed job has taken over: its program, and whether it has lines.
+    pub(super) resuming: Option<(Program, bool)>,
     input: FileDigest,
     has_kept_release: bool,
     /// For each folder, whether it was made for the job.
@@ -89,6 +91,7 @@ impl Folders {
             found: Stored { lines, next_line, ..Stored::default() },
             description,
             describing: None,
+            resuming: None,
             input: FileDigest::default(),
             has_kept_release: false,
             were_made,
@@ -146,13 +149,17 @@ impl Folders {
         None
     }
 
-    /// From here on, `clean` of another copy of the job's folder spares what this one uses.
-    pub(super) fn take_over(&self) -> Result<()> {
+    /// A resumed job is about to change its first file, and can no longer be refused. From here on, `clean` of another
+    /// copy of its folder spares what this one uses.
+    pub(super) fn take_over(&mut self) -> Result<()> {
+        let Some((program, has_lines)) = self.resuming.take() else { return Ok(()) };
         let beside =
             self.dirs().all(|dir| dir.undo_log().path != self.undo.path).then(|| self.undo.path.clone());
         succession::mark(
             self.paths(|dir| dir.path.clone()).into_iter().chain(beside).chain(self.undo.stashes()),
-        )
+        )?;
+        self.describe(program, has_lines);
+        Ok(())
     }
 
     pub(super) fn store_epoch(&self, number: u32) -> Result<()> {
@@ -160,12 +167,9 @@ impl Folders {
         stored::write(&self.undo.path.join(EPOCH_FILE), &number, false).map_err(Failure::own)
     }
 
-    /// Stores the description without holding the job up, and has the input's opening kept beside it.
-    /// Lines are of no use without it, so with any it must be `durable`.
-    pub(super) fn describe(&mut self, program: &Program, input: &mut Input, durable: bool) {
-        input.openings = self.paths(JobDir::input_opening);
-        let (mut description, program, paths) =
-            (self.description.clone(), program.clone(), self.paths(JobDir::description));
+    /// Stores the description without holding the job up. Lines are of no use without it, so with any it must be `durable`.
+    pub(super) fn describe(&mut self, program: Program, durable: bool) {
+        let (mut description, paths) = (self.description.clone(), self.paths(JobDir::description));
         self.describing = Some(std::thread::spawn(move || {
             description.fingerprints = fingerprints(&program, description.working_dir.as_ref());
             paths.iter().try_for_each(|path| stored::write(path, &description, durable)).unwrap_or_else(say);

@@ -27,6 +27,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use dalsegno_agent::JobDir;
 use dalsegno_core::Algorithms;
 use dalsegno_recovery::coordinator::Stored;
 pub use dalsegno_recovery::coordinator::{Drill, Fate, TIMED_OUT};
@@ -82,7 +83,8 @@ impl Job {
             };
             let folders = job.folders.insert(Folders::open(local, shared, description)?);
             folders.place_undo_log(settings.cluster.remote.is_some());
-            folders.describe(program, input, false);
+            input.openings = folders.paths(JobDir::input_opening);
+            folders.describe(program.clone(), false);
         }
         output
             .start_afresh()
@@ -110,9 +112,9 @@ impl Job {
                 "the job's undo log is gone, so its files cannot be put back; --allow-changed-files resumes all the same",
             ));
         }
-        folders.take_over()?;
         let stored = Stored { epochs: epochs.unwrap_or(0), keeps_files: has_other_arguments, ..stored };
-        folders.describe(program, input, !stored.lines.is_empty());
+        input.openings = folders.paths(JobDir::input_opening);
+        folders.resuming = Some((program.clone(), !stored.lines.is_empty()));
         settings.shared_dir = folders.shared.as_ref().map(|shared| shared.path.clone());
         Ok(Self { folders: Some(folders), stored: Some(stored), ..job })
     }

@@ -85,12 +85,28 @@ fn a_copy_of_a_jobs_folder_goes_alone() {
     );
 }
 
-/// Kills the job, and resumes it from a copy of its folder.
-fn resume_a_copy(run: Started) -> Started {
+fn kill_and_copy(run: Started) -> Sandbox {
     run.signal(Signal::KILL);
     let sandbox = run.finish().sandbox;
     await_that("the agents have ended", || !JobDir::find(&sandbox.path("job")).unwrap().has_agent());
     output_of(Command::new("cp").args(["-a", "job", "copy"]).current_dir(sandbox.path("")));
+    sandbox
+}
+
+#[test]
+fn a_copy_whose_resume_was_refused_goes_alone() {
+    let sandbox = Sandbox::new().with_file("wrapper", "echo ours >>results; exec \"$@\"");
+    let sandbox = kill_and_copy(start(sandbox, "--shared-dir shared --snapshots off sh wrapper"));
+    let edited = sandbox.with_file("results", "someone else's work");
+    let refused = edited.start("resume copy").finish().failed(125, "someone else has changed it");
+    let sandbox = refused.sandbox.start("clean copy").finish().succeeded().sandbox;
+    assert!(!sandbox.path("copy").exists() && sandbox.path("shared/job-undo").exists());
+    let sandbox = sandbox.start("clean job").finish().succeeded().sandbox;
+    assert!(!sandbox.path("shared").exists());
+}
+
+fn resume_a_copy(run: Started) -> Started {
+    let sandbox = kill_and_copy(run);
     std::fs::remove_file(sandbox.path("waiting-0")).unwrap();
     let resumed = sandbox.start("resume copy");
     resumed.await_flag("waiting-0");
