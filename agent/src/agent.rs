@@ -164,6 +164,7 @@ impl Agent {
         })?;
         let (line_writer, dispatcher) =
             (LineWriter::start(&node, line_tasks)?, Dispatcher::new(node.config.outbox(), due, publications));
+        dispatcher.note_arrivals(&images);
         let has_own_undo_log = node.undo.as_ref().is_some_and(|undo| undo.is_own);
         let rdma = node.network.offer(&node.config);
         node.report(Report::Ready(Ready { has_own_undo_log, rdma, ..Ready::new(address, &images) }));

@@ -14,6 +14,9 @@ const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 pub struct Receipt(pub u64);
 
 impl Receipt {
+    /// The receiver's state holds the message, but its receipt went with its node.
+    pub const LOST: Self = Self(1);
+
     /// A large message has no `checksum` until its last byte has come.
     #[inline]
     pub fn new(envelope: &Envelope, checksum: Option<u32>) -> Self {

@@ -109,6 +109,18 @@ impl Manifest {
     }
 }
 
+/// Whether a rank's state holds a message that its sender's share lacks. A line has no receipts to hold that send to.
+pub(crate) fn awaits_repeated_sends(ranks: &[RankImage]) -> bool {
+    let logged = |sender: Rank, receiver| {
+        let counts = ranks.get(sender.index()).into_iter().flat_map(|image| &image.whole);
+        counts.filter(|(to, _)| *to == receiver).map(|&(_, count)| count).sum()
+    };
+    ranks.iter().any(|image| {
+        let mut consumed = image.record.iter().flat_map(|record| &record.summary.consumed);
+        consumed.any(|(sender, messages)| messages.end() > logged(*sender, image.rank))
+    })
+}
+
 impl Share {
     /// For a line that is not clean, every rank's events must be on hold since before the first
     /// rank's cut, and this rank's until this returns.

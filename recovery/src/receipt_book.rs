@@ -55,6 +55,14 @@ impl ReceiptBook {
         self.is_open(sender, known)
     }
 
+    /// For a new book, of a rank that has come with a state which holds the sender's messages below `end`.
+    pub fn note_lost(&self, sender: Rank, end: Seq) {
+        if let Some(last) = end.checked_sub(1) {
+            self.slot(sender, last).store(Receipt::LOST.0, Ordering::Relaxed);
+            self.end(sender).store(end, Ordering::Release);
+        }
+    }
+
     /// The rank takes no more from an incarnation of the sender before this one.
     pub fn close(&self, sender: Rank, incarnation: Incarnation) {
         self.restarted_as(sender).store(incarnation.0.into(), Ordering::Relaxed);

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use dalsegno_core::{
     AckKind, Context, Elementwise, Engine, Envelope, Event, Fetch, Filter, Frame, Group, Header, Host, Inbox,
     Incarnation, Limits, Loan, LoanMut, Location, Mail, Milestone, Parts, Patience, Rank, ReadOutcome,
-    Result, SendCall, SendMode, Setup, Transport, checksum,
+    Receipt, Receipts, Result, SendCall, SendMode, Setup, Transport, checksum,
 };
 use dalsegno_logging::{
     EventRings, EventStore, EventWriter, Geometry, LogMemory, PayloadWriter, Storage, decode_event,
@@ -37,6 +37,8 @@ struct Wire {
     log: OnceCell<LogMemory>,
     /// Of the peer's book. With none, every send after a determinant waits for the buddy.
     page_size: usize,
+    /// The peer's, for an engine that starts.
+    receipts: Receipts,
     /// At each wait for the buddy: how many events it was given, and how many frames had left.
     waits: RefCell<Vec<(u64, usize)>>,
 }
@@ -63,7 +65,9 @@ impl Wire {
         let mut journal = Journal::new(Some(sink), Some(events));
         journal.load(0..history.len() as u64, Default::default(), 0).unwrap();
         let incarnations = vec![Incarnation(0), self.incarnation.get(), Incarnation(0)];
-        let setup = Setup { hold_limit, incarnations, undelivered_limit: 1000, ..Setup::fresh(ME, 3) };
+        let receipts = vec![(PEER, self.receipts.clone())];
+        let setup =
+            Setup { hold_limit, incarnations, receipts, undelivered_limit: 1000, ..Setup::fresh(ME, 3) };
         Engine::new(&setup, self, Some(log), journal, self)
     }
 
@@ -235,6 +239,28 @@ fn a_successor_that_spoke_before_the_news_of_its_restart_is_made_to_ask_again() 
         wire.mail.replace(Some(Mail::Restarted { rank: PEER, incarnation: Incarnation(1) }));
         assert_eq!(engine.iprobe(from_peer(0)).unwrap(), None);
         assert_eq!(wire.sent.take(), expected);
+    }
+}
+
+#[test]
+fn a_send_whose_receipt_is_lost_needs_its_record() {
+    for len in [0, FRAGMENT] {
+        let payload = vec![0; len];
+        let call = SendCall { to: PEER, context: Context(0), tag: 0, len: len as u64, synchronous: false };
+        let whole = [Event::Send { call, digest: checksum(0, &payload) }];
+        for (history, is_comparable) in [(&[][..], false), (&[Event::Begin { call }], false), (&whole, true)]
+        {
+            let wire =
+                Wire { receipts: Receipts { first: 0, receipts: vec![Receipt::LOST] }, ..Wire::default() };
+            let sent =
+                wire.engine(usize::MAX, history).send(&payload, PEER, Context(0), 0, SendMode::Standard);
+            let is_refused = sent.as_ref().is_err_and(|why| why.to_string().contains("cannot be compared"));
+            assert_eq!(
+                (sent.is_ok(), is_refused),
+                (is_comparable, !is_comparable),
+                "{len} after {history:?}"
+            );
+        }
     }
 }
 

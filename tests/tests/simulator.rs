@@ -82,6 +82,14 @@ fn schedule_18_a_node_that_is_cut_off_and_replaced_comes_back() {
 }
 
 #[test]
+fn a_send_that_has_neither_a_record_nor_a_receipt_left_takes_the_job_back() {
+    let run = |seed| simulate_schedule(Schedule::ReceiptIsLostToo, seed);
+    let all = run_all(1..=4 * SCHEDULE_SEEDS, run, |seed| format!("with seed {seed}"));
+    println!("{all:#?}");
+    assert!(all.count(Mark::ReceiptLost) > 0);
+}
+
+#[test]
 fn a_seed_repeats_exactly() {
     (1..=50).for_each(|seed| assert_eq!(simulate(seed), simulate(seed)));
 }

@@ -5,8 +5,8 @@ use super::history::History;
 use super::peers::Peers;
 use crate::request::{Requests, State};
 use crate::{
-    Envelope, Event, Host, Incarnation, Log, LogPosition, Milestone, Parts, Rank, Receipt, RequestId, Result,
-    SendCall, Seq, Setup, Status, Transport,
+    Envelope, Error, Event, Host, Incarnation, Log, LogPosition, Milestone, Parts, Rank, Receipt, RequestId,
+    Result, SendCall, Seq, Setup, Status, Transport,
 };
 
 /// At most what a log adds to a small message.
@@ -84,6 +84,19 @@ impl<P: Parts> Endpoint<P> {
         let Some(had) = self.peers[call.to].outbound.receipts.of(envelope.seq) else { return Ok(()) };
         self.history
             .compare_receipts(call, Receipt::new(envelope, crc), had, |what| self.host.payload_differed(what))
+    }
+
+    /// Comes before each step of a send. With neither a record nor a receipt, nothing would show that it differs.
+    #[inline]
+    pub fn check_is_comparable(&self, call: SendCall, seq: Seq) -> Result<()> {
+        if self.peers[call.to].outbound.receipts.of(seq) != Some(Receipt::LOST) || self.history.is_replaying()
+        {
+            return Ok(());
+        }
+        Err(Error::Diverged(format!(
+            "rank {} made {call} again, which cannot be compared with the first, as both ranks' nodes have been lost",
+            self.me
+        )))
     }
 
     /// Whether a receiver has had a message whose record was lost with this rank's node, and is yet to be sent again.

@@ -82,7 +82,7 @@ impl Outgoing {
         progress.pml.pusher.fanout.take(call.to);
         let piece @ Piece { location, crc, .. } = self.write_own(progress, (0, 0), bytes, bytes.len())?;
         let len = piece.len as usize;
-        step_whole(progress, *call, crc)?;
+        step_whole(progress, (*call, envelope.seq), crc)?;
         progress.pml.endpoint.check_receipt(*call, envelope, Some(crc))?;
         let carried = carry::release(progress, call.to)?;
         self.commit_last(progress)?;
@@ -103,6 +103,7 @@ impl Outgoing {
         // The log has the only packed copy of a scattered payload.
         limits.reads_program &= payload.is_contiguous();
         let is_digested = was_one_step(progress);
+        progress.pml.endpoint.check_is_comparable(*call, envelope.seq)?;
         progress.pml.endpoint.step(match is_digested {
             true => Event::Send { call: *call, digest: payload.checksum() },
             false => Event::Begin { call: *call },
@@ -146,7 +147,7 @@ impl Outgoing {
             unreleased.push(piece);
             if logged == len {
                 if !is_digested {
-                    finish_digest(progress, *call, crc)?;
+                    finish_digest(progress, (*call, envelope.seq), crc)?;
                 }
                 progress.pml.endpoint.check_receipt(*call, envelope, Some(crc))?;
                 self.commit_last(progress)?;
@@ -187,7 +188,7 @@ impl Outgoing {
         if matches!(progress.replay().peek_step(), Some(Event::Digest { digest: had }) if had != digest) {
             progress.pml.endpoint.host.compare_payload(call.to, self.envelope.seq, payload);
         }
-        finish_digest(progress, call, digest)
+        finish_digest(progress, (call, self.envelope.seq), digest)
     }
 
     fn lend_small(&self, progress: &mut Progress<impl Parts>, stage: &mut Vec<u8>) -> Result<()> {
@@ -375,15 +376,21 @@ fn was_one_step(progress: &mut Progress<impl Parts>) -> bool {
 }
 
 #[inline]
-fn step_whole(progress: &mut Progress<impl Parts>, call: SendCall, digest: u32) -> Result<()> {
+fn step_whole(progress: &mut Progress<impl Parts>, (call, seq): (SendCall, Seq), digest: u32) -> Result<()> {
+    progress.pml.endpoint.check_is_comparable(call, seq)?;
     if progress.replay().peek_step() == Some(Event::Begin { call }) {
         progress.pml.endpoint.step(Event::Begin { call })?;
-        return finish_digest(progress, call, digest);
+        return finish_digest(progress, (call, seq), digest);
     }
     progress.pml.endpoint.step(Event::Send { call, digest })
 }
 
-fn finish_digest(progress: &mut Progress<impl Parts>, call: SendCall, digest: u32) -> Result<()> {
+fn finish_digest(
+    progress: &mut Progress<impl Parts>,
+    (call, seq): (SendCall, Seq),
+    digest: u32,
+) -> Result<()> {
+    progress.pml.endpoint.check_is_comparable(call, seq)?;
     progress.pml.endpoint.step(Event::Digest { digest }).map_err(|error| match error {
         Error::Diverged(what) => Error::Diverged(format!("{what}, in {call}")),
         other => other,

@@ -8,6 +8,7 @@ use tracing::trace;
 use super::due::DueWords;
 use super::message::{Answer, Command, LineTask, LogTask, Message, Outbox, ReplicatorTask, UndoTask};
 use crate::causal::{Carry, Publications};
+use crate::image::RankImage;
 use crate::line::{Copying, LineOrder};
 use crate::link::Letter;
 use crate::peer::PeerMessage;
@@ -34,6 +35,16 @@ struct Restart {
 impl Dispatcher {
     pub fn new(out: Outbox, due: DueWords, publications: Publications) -> Self {
         Self { out, due, publications, restarts: BTreeMap::new(), cutting: None }
+    }
+
+    /// Comes before any order. The `images` are those that the block's ranks have come with, without their books.
+    pub fn note_arrivals(&self, images: &[RankImage]) {
+        let (own, size) = (self.out.blocks.range(self.out.block), self.out.blocks.job_size());
+        for (image, control) in images.iter().zip(self.due.controls()) {
+            let Some((record, (book, _))) = image.record.as_ref().zip(control.books(size)) else { continue };
+            let others = record.summary.consumed.iter().filter(|(sender, _)| !own.contains(&sender.0));
+            others.for_each(|(sender, consumed)| book.note_lost(*sender, consumed.end()));
+        }
     }
 
     pub fn handle_order(&mut self, order: Order) -> Vec<Message> {

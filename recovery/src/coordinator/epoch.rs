@@ -263,8 +263,8 @@ impl Epoch {
         if !self.agents.has_replica(block) {
             return lose_replica(job, format!("{why}, and no other node had a copy of its ranks"));
         }
-        // Each may have had the only copy of the other's last determinants.
-        if is_second_loss {
+        // Each may have had the only copy of the other's last determinants, or receipts.
+        if is_second_loss || self.ranks.await_receipts(job, block) {
             return lose_replica(job, format!("{why}, at the same time as another node"));
         }
         if job.placement.settle(block).is_none() {

@@ -198,6 +198,13 @@ impl LineMaker {
                 if let Some(why) = ranks.iter().filter(|_| !clean).find_map(gap) {
                     return give_up(job, &why);
                 }
+                if running.logs_have_gaps && !clean && line::awaits_repeated_sends(&ranks) {
+                    debug!(
+                        line = number,
+                        "a moved rank has yet to send again what another holds, so the line is given up"
+                    );
+                    return prune(job);
+                }
                 let (output, first_lengths) =
                     (std::mem::take(&mut self.chosen_marks), job.first_lengths.entries());
                 let line = Manifest {

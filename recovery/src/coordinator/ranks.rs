@@ -164,6 +164,11 @@ impl Ranks {
         self.launch_restarted(job);
     }
 
+    /// Whether a restarted rank, whose history may lack its last sends, has yet to get the block's receipts.
+    pub fn await_receipts(&self, job: &Job, block: usize) -> bool {
+        self.logs_have_gaps && self.restarts.awaits(block, job.config.blocks.range(block))
+    }
+
     /// The block's agent is gone, and its ranks with it.
     pub fn abandon_block(&mut self, job: &mut Job, block: usize) {
         self.logs_have_gaps = true;

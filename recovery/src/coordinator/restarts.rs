@@ -1,6 +1,7 @@
 //! A rank's next incarnation waits until every agent has said what is logged for it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use dalsegno_core::{Incarnation, Rank};
 
@@ -46,6 +47,11 @@ impl Restarts {
             relaunch.left.counts.extend(left.counts);
             relaunch.left.receipts.extend(left.receipts);
         }
+    }
+
+    /// Whether a rank outside those of the block waits to hear from it.
+    pub fn awaits(&self, block: usize, ranks: Range<u32>) -> bool {
+        self.waiting.iter().any(|(rank, (_, unheard))| !ranks.contains(&rank.0) && unheard.contains(&block))
     }
 
     /// The block's agent is gone, and its `ranks` with it.

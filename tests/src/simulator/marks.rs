@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 macro_rules! marks {
-    ($($mark:ident,)*) => {
+    ($($mark:ident,)* ; $($scheduled:ident,)*) => {
         /// A rare branch.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Mark { $($mark,)* }
+        pub enum Mark { $($mark,)* $($scheduled,)* }
 
         impl Mark {
+            /// Those that random faults reach.
             pub const ALL: &[Self] = &[$(Self::$mark,)*];
         }
     };
@@ -104,6 +105,8 @@ marks! {
     ReplicaLost,
     NodesLostAtOnce,
     StoppedWithLinesOnLostDisk,
+    ;
+    ReceiptLost,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

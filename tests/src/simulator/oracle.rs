@@ -92,6 +92,10 @@ impl Oracle {
         self.check(message);
     }
 
+    pub fn is_sent(&self, message: MessageId) -> bool {
+        self.sent.contains_key(&message)
+    }
+
     pub fn is_received(&self, message: MessageId) -> bool {
         self.ever_received.contains(&message)
     }

@@ -115,10 +115,10 @@ impl Plan {
     }
 
     /// Three ranks on a node each, with spares. No rank needs another to be in the library.
-    pub fn for_script(random: &mut Random) -> Self {
+    pub fn for_script(size: usize, random: &mut Random) -> Self {
         let mut plan = Self {
-            size: 3,
-            blocks: Blocks::of_sizes([1; 3]),
+            size,
+            blocks: Blocks::of_sizes(vec![1; size]),
             nodes: 6,
             early_completion: true,
             synchronous: false,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dalsegno_core::Rank;
 
+use super::cluster::TERM;
 use super::faults::{Condition, Fault, Script};
 use super::plan::{Collective, Message, Plan};
 use super::random::Random;
@@ -22,18 +23,28 @@ pub enum Schedule {
     UndeliveredMessageOutlivesNodes,
     /// A node is cut off while its rank sends, is replaced, and comes back.
     CutOffNodeComesBack,
+    /// A sender's node is lost before its buddy has heard of a send. The receiver takes a checkpoint, and is lost before it has handed
+    /// its receipt over.
+    ReceiptIsLostToo,
 }
 
 impl Schedule {
     /// No rank begins the last round until the script has ended.
     pub(super) fn prepare(self, random: &mut Random) -> (Plan, Script) {
-        let mut plan = Plan::for_script(random);
+        // In a ring of three, one of the two would have the other's replica.
+        let mut plan = Plan::for_script(if matches!(self, Self::ReceiptIsLostToo) { 4 } else { 3 }, random);
         let (len, last) = (plan.length(random), plan.rounds.len() - 1);
         plan.rounds[0].collective = Some(Collective::Broadcast { root: SENDER.index(), len });
         let round = &mut plan.rounds[plan.startup];
         let (from, to) = (SENDER.index(), RECEIVER.index());
-        round.messages.push(Message { from, to, len, synchronous: false, deferred_to: Some(last) });
-        round.checkpoints[from] = true;
+        let message = Message { from, to, len, synchronous: false, deferred_to: None };
+        if matches!(self, Self::ReceiptIsLostToo) {
+            (round.messages, round.collective, round.stays_away) = (vec![message], None, None);
+            round.checkpoints[to] = true;
+        } else {
+            round.messages.push(Message { deferred_to: Some(last), ..message });
+            round.checkpoints[from] = true;
+        }
         let script: &[(Condition, Fault)] = match self {
             Self::UndeliveredMessageOutlivesNodes => &[
                 (is_past_the_send_with_the_buddy, Fault::Vanish(SENDER)),
@@ -45,6 +56,17 @@ impl Schedule {
             Self::CutOffNodeComesBack => &[
                 (is_about_to_send, Fault::Cut { rank: SENDER, from: None, lasts: Duration::MAX }),
                 (|world| is_back(world, SENDER, 1), Fault::Heal),
+            ],
+            Self::ReceiptIsLostToo => &[
+                (
+                    |world| world.oracle.is_sent((world.site.plan.startup, 0)),
+                    Fault::Cut { rank: SENDER, from: Some(BUDDY), lasts: TERM },
+                ),
+                (|world| world.oracle.is_received((world.site.plan.startup, 0)), Fault::Vanish(SENDER)),
+                (
+                    |world| world.agents[SENDER.index()].id.instance > 0 || world.witness.epochs > 1,
+                    Fault::KillAgent(RECEIVER),
+                ),
             ],
         };
         (plan, script.iter().copied().collect())

@@ -73,6 +73,9 @@ impl World {
             }
             Ending::Stop(Stop::Failed(why)) => (self.blames_disk(why), Mark::StoppedByDiskFault),
             Ending::Stop(_) => return None,
+            Ending::GoBack(Cause::Divergence, why, _) if why.contains("cannot be compared") => {
+                (faults.nodes_struck > 1, Mark::ReceiptLost)
+            }
             Ending::GoBack(Cause::Divergence, ..) => (!faults.salts.is_empty(), Mark::Divergence),
             Ending::GoBack(Cause::UnrepeatableLine, ..) => (!faults.salts.is_empty(), Mark::UnrepeatableLine),
             Ending::GoBack(Cause::Damage, why, _) => (

@@ -116,6 +116,7 @@ impl Agent {
                 Mark::MovedFromBeginning
             });
         }
+        self.dispatcher.note_arrivals(&images);
         let address = BlockAddress { id: self.id, agent: None, on_fabrics: Vec::new(), ranks: Vec::new() };
         self.reports.push_back(Report::Ready(Ready::new(address, &images)));
     }
