@@ -37,6 +37,7 @@ demo: build
 
 # BENCH may choose, as in "--tables peers --rows tcp --repeats 3".
 bench: build
+	$(CARGO) build --locked --release -p dalsegno-os --example bare
 	@deploy/install-deps mpi bench
 	@deploy/python-env $(VENV) packaged bench
 	@deploy/python-env $(TARGET)/mpich mpich

@@ -14,6 +14,8 @@ PROGRAMS = Path(__file__).resolve().parent.parent / "programs"
 DALSEGNO, MPICH, OPEN_MPI = MPIS = ("Dalsegno", "MPICH", "Open MPI")
 # Another build of Dalsegno.
 BASELINE = "baseline"
+# No MPI at all, but os/examples/bare.rs.
+BARE = "bare"
 TIME_LIMIT = 300
 
 
@@ -37,6 +39,8 @@ class Launch:
     folder: Path | None = None
     # A library of bench/programs, for a peer's ranks.
     preload: str = ""
+    # A command that is given the whole job to run.
+    around: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Bench:
         starter, variables = self._starter(launch, report)
         if launch.preload:
             starter += ["env", f"LD_PRELOAD={self._build(launch.mpi, launch.preload, '-shared', '-fPIC')}"]
-        command = [*starter, self.program(launch), *map(str, launch.arguments)]
+        command = [*launch.around, *starter, self.program(launch), *map(str, launch.arguments)]
         if launch.writer:
             command = ["sh", "-c", f'({launch.writer}) | "$@"', "sh", *command]
         began = time.perf_counter()
@@ -107,6 +111,8 @@ class Bench:
         return Run(done.stdout, seconds, *totals)
 
     def _starter(self, launch: Launch, report: Path) -> tuple[list[str], dict[str, str]]:
+        if launch.mpi == BARE:
+            return [], {}
         over_tcp = launch.transport == "tcp"
         placing = f"-n {launch.ranks} --bind-to {launch.bind_to}"
         if launch.mpi in self.builds:
@@ -142,6 +148,8 @@ class Bench:
         return link.parent
 
     def program(self, launch: Launch) -> str:
+        if launch.mpi == BARE:
+            return str(self.builds[DALSEGNO].parent / "examples" / BARE)
         return launch.program if "/" in launch.program else self._build(launch.mpi, launch.program)
 
     def _build(self, mpi: str, program: str, *options: str) -> str:

@@ -16,23 +16,22 @@ from .mpis import DALSEGNO, Bench, Launch
 
 # About a snapshot of the small LAMMPS.
 IMAGE_MIB = 8
+SMALL_LAMMPS = replace(lammps_with(DALSEGNO, cells=10, steps=8000), transport="tcp", bind_to="none")
 
 
 def two_nodes(bench: Bench) -> Iterator[str]:
-    small_lammps = replace(lammps_with(DALSEGNO, cells=10, steps=8000), transport="tcp", bind_to="none")
     named, large = (messages("ping-pong", length, transport="tcp") for length in (8, MIB))
     wildcard = messages("wildcard", 8, transport="tcp")
     rows: list[tuple[str, Launch, Launch, Measure, float | None]] = [
-        ("LAMMPS, 4,000 atoms, s / one node", _spread(small_lammps), small_lammps, wall_time, 1.05),
+        ("LAMMPS, 4,000 atoms, s / one node", _spread(SMALL_LAMMPS), SMALL_LAMMPS, wall_time, 1.05),
         ("8 B from any source, µs / a named one", _spread(wildcard), _spread(named), mean_printed, 1.5),
         ("8 B, µs / one node", _spread(named), named, mean_printed, None),
         ("1 MiB, µs / one node", _spread(large), large, mean_printed, None),
     ]
-    yield heading(
-        "On two nodes, over tcp", ["work / beside", "two nodes", "beside", "ratio", "target", "bare copies"]
-    )
+    columns = ["work / beside", "two nodes", "beside", "ratio", "target", "bare copies", "beside again"]
+    yield heading("On two nodes, over tcp", columns)
     for name, launch, beside, measure, target in rows:
-        ours, others = bench.take_turns([launch, beside])
+        ours, others, again = bench.take_turns([launch, beside, beside])
         figures = (Figure.of(map(measure, runs)) for runs in (ours, others))
         share = verdict(ratio(measure, ours, others).median, target)
         bounds = (
@@ -40,7 +39,8 @@ def two_nodes(bench: Bench) -> Iterator[str]:
             for run, other in zip(ours, others, strict=True)
         )
         bound = f"{Figure.of(bounds).median:.2f}" if measure is wall_time else ""
-        yield row(name, *figures, share, target or "", bound)
+        noise = ratio(measure, again, others)
+        yield row(name, *figures, share, target or "", bound, f"{noise.low:.2f} to {noise.high:.2f}")
 
 
 def _time_to_copy(length: int) -> float:

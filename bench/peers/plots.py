@@ -10,13 +10,13 @@ from .figures import Figure, size
 
 
 def plot_ratios(path: Path, ratios: Sequence[tuple[str, Figure, float | None]]) -> None:
-    """Each ratio has a name, and may have a peer's with a copy beside it."""
+    """Each ratio has a name, and may have that of the bare copies beside it."""
     canvas = Canvas(figsize=(7, 1 + 0.27 * len(ratios)), layout="constrained")
     axes = canvas.subplots()
     names, figures = [name for name, _, _ in ratios], [figure for _, figure, _ in ratios]
     bounds = {name: bound for name, _, bound in ratios if bound}
     axes.barh(names, [figure.median for figure in figures], xerr=_spread(figures), color="#4477aa")
-    axes.plot(list(bounds.values()), list(bounds), "k|", markersize=14, label="a peer with a copy")
+    axes.plot(list(bounds.values()), list(bounds), "k|", markersize=14, label="the bare copies")
     axes.axvline(1, color="grey", linewidth=0.5)
     axes.invert_yaxis()
     axes.set_xlabel("Dalsegno's time / the faster peer's")

@@ -7,11 +7,13 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
+from dataclasses import replace
 from math import hypot, sqrt
 from statistics import fmean, stdev
 
+from .comparison import messages, with_argument
 from .figures import heading, number, row
-from .mpis import DALSEGNO, TIME_LIMIT, Bench
+from .mpis import DALSEGNO, TIME_LIMIT, Bench, Launch
 from .plots import plot_costs
 
 GIGABITS = (1, 10, 25)
@@ -52,14 +54,25 @@ def link(bench: Bench) -> Iterator[str]:
     plot_costs(bench.folder / "shaped.svg", costs)
 
 
+def ping_pong(rate: int) -> Launch:
+    """As the command's own."""
+    launch = with_argument(messages("ping-pong", BITS // 8, transport="tcp"), "checkpoints")
+    return replace(launch, around=_behind_link(rate))
+
+
+def _behind_link(rate: int) -> list[str]:
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    return ["unshare", *as_root, "--net", "sh", "-c", SHAPE, str(rate)]
+
+
 def _measure(bench: Bench, rate: int) -> dict[tuple[str, int], tuple[list[list[float]], float]]:
     """For each kind of log and each size, the samples of each mode, and what checkpoints add."""
-    path, as_root = bench.folder / "overhead.json", ["--map-root-user"] if os.geteuid() else []
+    path = bench.folder / "overhead.json"
     samples = 3 * bench.repeats if rate == 1 else 12 * bench.repeats
     options = f"bench overhead --transport tcp --sizes {FRAGMENT},16MiB --samples {samples} --json"
     command = [str(bench.builds[DALSEGNO]), *options.split(), str(path)]
     subprocess.run(
-        ["unshare", *as_root, "--net", "sh", "-c", SHAPE, str(rate), *command],
+        [*_behind_link(rate), *command],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=TIME_LIMIT,

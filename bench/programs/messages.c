@@ -1,26 +1,13 @@
-/* messages WORK BYTES SAMPLES [checkpoints|copies]: prints microseconds for each sample, then the rank's
- * share of memory in KiB. With `copies` it does what a plain log would: it copies what it sends into a ring,
- * and writes its buffer to a file before the ring is used again. */
+/* messages WORK BYTES SAMPLES [checkpoints]: prints microseconds for each sample, then the rank's
+ * share of memory in KiB. */
 #include "bench.h"
 
-enum { WINDOW = 64, WARM_UP_INTERVALS = 5, CHECKPOINT_BYTES = 32 << 20, CHECKPOINT_MESSAGES = 200000, RING = 128 << 20 };
+enum { WINDOW = 64, WARM_UP_INTERVALS = 5, CHECKPOINT_BYTES = 32 << 20, CHECKPOINT_MESSAGES = 200000 };
 static const double SHORTEST_SAMPLE = 0.1, LONGEST_SAMPLE = 0.25, LONGEST_WARM_UP = 3;
 
 static int bytes, checkpoints, takes_any;
-static unsigned char *out, *in, *ring;
-static FILE *images;
+static unsigned char *out, *in;
 static long rounds_done, interval;
-
-static void keep(const unsigned char *sent) {
-    static size_t end, laps;
-    if (!ring) return;
-    if (end + bytes > RING) {
-        require(pwrite(fileno(images), in, bytes, laps++ % 2 * bytes) == bytes, "cannot write an image");
-        end = 0;
-    }
-    memcpy(ring + end, sent, bytes);
-    end += (bytes + 63) / 64 * 64;
-}
 
 /* Each side sends on what it has just received. */
 static void ping_pong(void) {
@@ -28,7 +15,6 @@ static void ping_pong(void) {
     for (int sender = 0; sender < 2; sender++, stamp++) {
         if (sender == rank) {
             in[0] = in[bytes - 1] = stamp;
-            keep(in);
             MPI_Send(in, bytes, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD);
         } else {
             MPI_Recv(in, bytes, MPI_BYTE, takes_any ? MPI_ANY_SOURCE : 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
@@ -41,7 +27,7 @@ static void window(void) {
     MPI_Request requests[WINDOW];
     MPI_Status statuses[WINDOW];
     for (int at = 0; at < WINDOW; at++) {
-        if (rank == 0) keep(out), MPI_Isend(out + at * bytes, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[at]);
+        if (rank == 0) MPI_Isend(out + at * bytes, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[at]);
         else MPI_Irecv(in + at * bytes, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &requests[at]);
     }
     MPI_Waitall(WINDOW, requests, statuses);
@@ -49,15 +35,12 @@ static void window(void) {
     else MPI_Send(out, 0, MPI_BYTE, 0, 1, MPI_COMM_WORLD);
 }
 
-static void allreduce(void) { keep(out), MPI_Allreduce(out, in, bytes / 8, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
+static void allreduce(void) { MPI_Allreduce(out, in, bytes / 8, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD); }
 
 /* The root goes round, so that no rank runs ahead. */
-static void broadcast(void) {
-    if (rank == rounds_done % size) keep(in);
-    MPI_Bcast(in, bytes, MPI_BYTE, rounds_done % size, MPI_COMM_WORLD);
-}
+static void broadcast(void) { MPI_Bcast(in, bytes, MPI_BYTE, rounds_done % size, MPI_COMM_WORLD); }
 
-static void all_to_all(void) { keep(out), MPI_Alltoall(out, bytes, MPI_BYTE, in, bytes, MPI_BYTE, MPI_COMM_WORLD); }
+static void all_to_all(void) { MPI_Alltoall(out, bytes, MPI_BYTE, in, bytes, MPI_BYTE, MPI_COMM_WORLD); }
 
 /* With four neighbours on a square torus. What came in goes out in the next round. */
 static void halo(void) {
@@ -119,7 +102,7 @@ static long least(long a, long b) { return a < b ? a : b; }
 
 int main(int argc, char **argv) {
     start(&argc, &argv);
-    require(argc >= 4, "usage: messages WORK BYTES SAMPLES [checkpoints|copies]");
+    require(argc >= 4, "usage: messages WORK BYTES SAMPLES [checkpoints]");
     const struct work *work = WORKS, *end = WORKS + sizeof WORKS / sizeof *WORKS;
     while (work < end && strcmp(work->name, argv[1])) work++;
     require(work < end, "no such work");
@@ -133,7 +116,6 @@ int main(int argc, char **argv) {
     int restored;
     takes_any = !strcmp(work->name, "wildcard");
     checkpoints = argc > 4 && !strcmp(argv[4], "checkpoints");
-    if (argc > 4 && !strcmp(argv[4], "copies")) ring = filled(RING, 0), images = tmpfile();
     require(!checkpoints || (!dalsegno_protect(0, &rounds_done, sizeof rounds_done) && !dalsegno_restore(&restored)),
             "cannot restore");
 
