@@ -29,20 +29,26 @@ OTHERS = ["other kernel", "agents and the rest", "idle"]
 PEER_ROWS = re.compile("shm|window|(allreduce|all-to-all), 1 MiB")
 # The kernel keeps so much of a thread's name.
 NAME_LENGTH = 15
+SAMPLES = 30
 
 
 def shares(bench: Bench, shrink: int) -> Iterator[str]:
-    launches = {work.name: work.launch for work in works() if PEER_ROWS.search(work.name)}
+    launches = {work.name: _longer(work.launch) for work in works() if PEER_ROWS.search(work.name)}
     launches |= {
         name: replace(launch, mpi=DALSEGNO) for name, launch in applications.launches(bench, shrink).items()
     }
     launches["LAMMPS on two nodes"] = replace(nodes.SMALL_LAMMPS, nodes=2)
-    launches |= {f"the disk, {log}": settings.all_to_disk(log) for log in ("buffered", "direct")}
-    launches["10 Gb/s, buffered"] = shaped.ping_pong(10)
+    launches |= {f"the disk, {log}": _longer(settings.all_to_disk(log)) for log in ("buffered", "direct")}
+    launches["10 Gb/s, buffered"] = _longer(shaped.ping_pong(10))
     yield heading("Shares of all cores, in %", ["work", *KINDS, *OTHERS])
     for name, launch in launches.items():
         counts = _profile(bench, launch)
         yield row(name, *(f"{100 * counts[kind] / counts.total():.0f}" for kind in KINDS + OTHERS))
+
+
+def _longer(launch: Launch) -> Launch:
+    work, length, _, *rest = launch.arguments
+    return replace(launch, arguments=(work, length, SAMPLES, *rest))
 
 
 def _profile(bench: Bench, launch: Launch) -> Counter[str]:
@@ -51,7 +57,10 @@ def _profile(bench: Bench, launch: Launch) -> Counter[str]:
     applications.empty_work(bench)
     bench.run(replace(launch, around=(*record, *launch.around)))
     text = subprocess.check_output(["perf", "script", "-i", data, "-F", "comm,ip,sym,dso"], text=True)
-    samples = (sample.strip().splitlines() for sample in text.strip().split("\n\n"))
+    samples = [sample.strip().splitlines() for sample in text.strip().split("\n\n")]
+    if launch.program == "messages":
+        # Its warm-up and its end are not timed.
+        samples = samples[len(samples) // 2 : len(samples) * 9 // 10]
     return Counter(_kind(thread.strip(), frames, rank) for thread, *frames in samples if frames)
 
 

@@ -76,7 +76,8 @@ impl PayloadWriter {
         let LogMemory { pool, geometry, .. } = &self.memory;
         self.lends_pages = geometry.segment_size >= HUGE_PAGE && pool.renew(0, 0);
         if self.lends_pages {
-            self.uncached_from = STREAMED_FROM;
+            // A segment that has gone to disk needs fresh pages all the same.
+            (self.uncached_from, self.growth) = (STREAMED_FROM, None);
         }
         self.lends_pages
     }
