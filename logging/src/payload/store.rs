@@ -35,6 +35,7 @@ pub struct PayloadStore<I> {
     /// For each receiver: where its start-up ended, and what no kept checkpoint of it can ask for.
     spent: BTreeMap<Rank, (Seq, SeqSet)>,
     peak_bytes: u64,
+    can_evict_early: bool,
 }
 
 /// The segment last read from disk. A replay asks for one segment several times in a row.
@@ -72,6 +73,7 @@ impl<I: SpanIndex> PayloadStore<I> {
             disk_budget: u64::MAX,
             spent: BTreeMap::new(),
             peak_bytes: 0,
+            can_evict_early: true,
         }
     }
 
@@ -105,18 +107,25 @@ impl<I: SpanIndex> PayloadStore<I> {
                 .store(self.memory.position(segment.generation, segment.len), Ordering::Release);
             worked = true;
         }
-        if self.memory.geometry.segments - self.resident.len() <= self.memory.geometry.low_water()
-            || self.is_to_spare_memory()
-        {
+        if self.memory.geometry.segments - self.resident.len() <= self.memory.geometry.low_water() {
             worked |= self.sweep()? || (self.disk_fill() <= 1.0 && self.evict_oldest()?);
+        } else if self.is_to_spare_memory() {
+            worked |= self.sweep()? || self.evict_early()?;
         }
         Ok(worked)
+    }
+
+    /// A log that fits in memory does not need its disk, so a failed write only ends this.
+    fn evict_early(&mut self) -> Result<bool> {
+        self.can_evict_early = self.write_from(0).is_ok();
+        Ok(self.can_evict_early && self.evict_oldest()?)
     }
 
     /// Through the page cache, that would take fresh memory too.
     fn is_to_spare_memory(&self) -> bool {
         let most = self.memory.most_resident().load(Ordering::Relaxed);
         (1..self.resident.len() as u64).contains(&most)
+            && self.can_evict_early
             && self.disk.is_direct()
             && self.disk_fill() <= EARLY_DISK_FILL
     }

@@ -196,6 +196,17 @@ mod tests {
     }
 
     #[test]
+    fn a_log_that_fits_in_memory_goes_on_when_its_disk_is_full() {
+        let (mut store, ..) = filled(Storage::Buffered, usize::MAX);
+        while store.tend().unwrap() {}
+        store.disk = DiskFile::on(Box::new(Disk(Arc::default(), 0)), "full".as_ref(), SEGMENT);
+        store.memory.most_resident().store(3, std::sync::atomic::Ordering::Relaxed);
+        while store.tend().unwrap() {}
+        assert!(store.resident.len() > 3);
+        assert!(store.flush().is_err());
+    }
+
+    #[test]
     fn writing_ahead_keeps_to_the_disk_budget() {
         let (mut store, _, platter) = filled(Storage::Buffered, usize::MAX);
         store.disk_budget = 2 * SEGMENT as u64;

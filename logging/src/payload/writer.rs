@@ -18,6 +18,8 @@ const STREAMED_FROM: u64 = 32 << 10;
 /// While the log is not to grow, so many used slots are kept free. The newest segments may be unread, and stay.
 const SPARE_SLOTS: usize = 2;
 const FEWEST_RESIDENT: usize = 3;
+/// If so few segments come with a ring's worth of events, snapshots keep the log small anyway.
+const SOON_TRIMMED: u64 = 32;
 
 pub struct PayloadWriter {
     memory: LogMemory,
@@ -36,6 +38,8 @@ pub struct PayloadWriter {
     populated: usize,
     lends_pages: bool,
     growth: Option<Growth>,
+    /// How many the rank had when the open segment was opened.
+    events: u64,
 }
 
 impl PayloadWriter {
@@ -55,6 +59,7 @@ impl PayloadWriter {
             populated: 1,
             lends_pages: false,
             growth: None,
+            events: 0,
         }
     }
 
@@ -129,7 +134,10 @@ impl PayloadWriter {
 
     /// Returns whether the agent is to write behind early.
     fn pace(&mut self, asked: Instant) -> bool {
-        let is_dear = self.growth.as_mut().is_some_and(|growth| growth.is_too_dear(asked, Instant::now()));
+        let events = self.memory.event_head().load(Ordering::Relaxed);
+        let new_events = events - std::mem::replace(&mut self.events, events);
+        let is_dear = self.growth.as_mut().is_some_and(|growth| growth.is_too_dear(asked, Instant::now()))
+            && new_events * SOON_TRIMMED < self.memory.geometry.events as u64;
         let most = if is_dear { self.populated.saturating_sub(SPARE_SLOTS).max(FEWEST_RESIDENT) } else { 0 };
         self.memory.most_resident().store(most as u64, Ordering::Relaxed);
         is_dear
