@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use dalsegno_core::Rank;
@@ -28,11 +29,12 @@ impl OutputSink for Console {
         })
     }
 
-    fn descriptor(&self, stream: Stream) -> Option<OwnedFd> {
-        match stream {
-            Stream::Out => io::stdout().as_fd().try_clone_to_owned().ok(),
-            Stream::Err => io::stderr().as_fd().try_clone_to_owned().ok(),
-        }
+    fn file(&self, _rank: Rank, stream: Stream) -> Option<Arc<File>> {
+        static FILES: LazyLock<[Option<Arc<File>>; 2]> = LazyLock::new(|| {
+            [io::stdout().as_fd(), io::stderr().as_fd()]
+                .map(|its| Some(Arc::new(its.try_clone_to_owned().ok()?.into())))
+        });
+        FILES[stream as usize].clone()
     }
 
     fn sync(&self) {
@@ -42,7 +44,7 @@ impl OutputSink for Console {
 
     /// Through a pipe it is more likely a program that reads, and wants whole lines.
     fn patience(&self, stream: Stream) -> Option<Duration> {
-        let out = self.descriptor(stream)?;
+        let out = self.file(Rank(0), stream)?;
         match FileType::from_raw_mode(rustix::fs::fstat(&out).ok()?.st_mode) {
             FileType::Fifo | FileType::Socket => Some(Duration::from_millis(500)),
             _ => out.is_terminal().then_some(Duration::from_millis(100)),

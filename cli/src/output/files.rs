@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use dalsegno_core::Rank;
@@ -19,7 +19,7 @@ use super::pattern;
 use crate::options::slurm;
 
 pub(super) struct Files {
-    files: Vec<File>,
+    files: Vec<Arc<File>>,
     /// For each stream, each rank's file. Empty if it goes to this process's own stream.
     indices: [Vec<usize>; 2],
     appends: bool,
@@ -32,7 +32,7 @@ impl Files {
         for (paths, indices) in pattern::expand_all(settings, 0)?.into_iter().zip(&mut indices) {
             for path in paths {
                 let index = *known.entry(path.clone()).or_insert(files.len());
-                files.extend((index == files.len()).then(|| open(path)).transpose()?);
+                files.extend((index == files.len()).then(|| open(path)).transpose()?.map(Arc::new));
                 indices.push(index);
             }
         }
@@ -47,24 +47,19 @@ impl Files {
 impl OutputSink for Files {
     fn write(&self, rank: Rank, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         match self.index(rank, stream) {
-            Some(index) => (&self.files[index]).write_all(bytes),
+            Some(index) => (&*self.files[index]).write_all(bytes),
             None => Console.write(rank, stream, bytes),
         }
     }
 
-    fn descriptor(&self, stream: Stream) -> Option<OwnedFd> {
-        let Some((&first, others)) = self.indices[stream as usize].split_first() else {
-            return Console.descriptor(stream);
-        };
-        others
-            .iter()
-            .all(|&other| other == first)
-            .then(|| self.files[first].try_clone().ok())?
-            .map(Into::into)
+    fn file(&self, rank: Rank, stream: Stream) -> Option<Arc<File>> {
+        self.index(rank, stream)
+            .map(|index| Arc::clone(&self.files[index]))
+            .or_else(|| Console.file(rank, stream))
     }
 
     fn start_afresh(&self) -> io::Result<()> {
-        let is_emptied = |file: &&File| !self.appends && file.metadata().is_ok_and(|its| its.is_file());
+        let is_emptied = |file: &&Arc<File>| !self.appends && file.metadata().is_ok_and(|its| its.is_file());
         self.files.iter().filter(is_emptied).try_for_each(|file| file.set_len(0))
     }
 

@@ -185,9 +185,7 @@ impl Driver {
             Action::FeedInput(block, position) => self.epoch.as_ref()?.feed(setup, block, position),
             Action::StoreFirstLengths(entries) => {
                 let why = folders?.store_first_lengths(&entries).err()?;
-                say(format_args!(
-                    "until there is a recovery line, resume cannot cut protected files back: {why}"
-                ));
+                return Some(Input::StreamFailed(Stop::Failed(why.to_string())));
             }
             Action::StoreLine(line) => return Some(Input::LineStored(self.store_line(*line))),
             Action::KeepLines { kept, below } => folders?.keep_lines(&kept, below),

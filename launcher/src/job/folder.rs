@@ -37,7 +37,7 @@ pub struct Folders {
     /// The fingerprints are taken and stored beside the job's start.
     describing: Option<JoinHandle<Description>>,
     /// Until a resumed job has taken over: its program, and whether it has lines.
-    pub(super) resuming: Option<(Program, bool)>,
+    resuming: Option<(Program, bool)>,
     input: FileDigest,
     has_kept_release: bool,
     /// For each folder, whether it was made for the job.
@@ -149,15 +149,23 @@ impl Folders {
         None
     }
 
+    /// A folder that this resume has made must lead to the job, even if the resume is refused.
+    pub(super) fn begin_resuming(&mut self, program: Program, has_lines: bool) -> Result<()> {
+        self.resuming = Some((program, has_lines));
+        let mut missing = self.paths(JobDir::description).into_iter().filter(|path| !path.exists());
+        missing.try_for_each(|path| stored::write(&path, &self.description, true)).map_err(Failure::own)
+    }
+
     /// A resumed job is about to change its first file, and can no longer be refused. From here on, `clean` of another
     /// copy of its folder spares what this one uses.
     pub(super) fn take_over(&mut self) -> Result<()> {
-        let Some((program, has_lines)) = self.resuming.take() else { return Ok(()) };
+        let Some((program, has_lines)) = self.resuming.clone() else { return Ok(()) };
         let beside =
             self.dirs().all(|dir| dir.undo_log().path != self.undo.path).then(|| self.undo.path.clone());
         succession::mark(
             self.paths(|dir| dir.path.clone()).into_iter().chain(beside).chain(self.undo.stashes()),
         )?;
+        self.resuming = None;
         self.describe(program, has_lines);
         Ok(())
     }

@@ -39,6 +39,7 @@ pub use history::{History, MOST_LOG_SERIES, Outage};
 pub use input::Input;
 pub use leftover::Leftover;
 pub use lock::is_running;
+pub use output_index::Labels;
 pub use outputs::OutputSink;
 pub use record::{CutShort, JobRecord, Rollback};
 pub use release::Release;
@@ -114,7 +115,7 @@ impl Job {
         }
         let stored = Stored { epochs: epochs.unwrap_or(0), keeps_files: has_other_arguments, ..stored };
         input.openings = folders.paths(JobDir::input_opening);
-        folders.resuming = Some((program.clone(), !stored.lines.is_empty()));
+        folders.begin_resuming(program.clone(), !stored.lines.is_empty())?;
         settings.shared_dir = folders.shared.as_ref().map(|shared| shared.path.clone());
         Ok(Self { folders: Some(folders), stored: Some(stored), ..job })
     }

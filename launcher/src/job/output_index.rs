@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::ops::Range;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use bytemuck::{Pod, Zeroable};
@@ -28,8 +29,10 @@ pub(super) struct OutputIndex {
     path: PathBuf,
     /// Open from the first piece on, with the way to have it synced.
     log: Option<(File, Sender<()>)>,
-    /// For each stream that goes to a regular file, for as long as all that it has been given is in the index.
-    sinks: [Option<Sink>; 2],
+    sinks: Vec<Sink>,
+    /// For each rank and stream that goes to a regular file, its sink, for as long as all that it has been given is in
+    /// the index.
+    routes: Vec<[Option<usize>; 2]>,
     /// For each rank and stream, how far it has been written.
     places: Vec<[OutputPlace; 2]>,
     /// Whether the index is still that of an earlier run.
@@ -37,7 +40,7 @@ pub(super) struct OutputIndex {
 }
 
 struct Sink {
-    file: File,
+    file: Arc<File>,
     id: FileId,
     /// When this process began.
     first_len: u64,
@@ -54,27 +57,43 @@ struct Piece {
     len: u32,
     digest: u32,
     rank: u32,
-    stream: u32,
+    stream: u16,
+    labels: Labels,
+}
+
+/// The bytes of a write that are not the rank's own: so many at its start, and so many before each further line.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Labels {
+    pub first: u8,
+    pub further: u8,
 }
 
 impl OutputIndex {
-    pub fn new(path: PathBuf, descriptors: [Option<OwnedFd>; 2], ranks: usize) -> Self {
-        let sink = |descriptor: Option<OwnedFd>| {
-            let file = File::from(descriptor?);
-            let first_len = file.metadata().ok().filter(|about| about.is_file())?.len();
-            Some(Sink { id: FileId::of(&file)?, file, first_len })
+    /// `files` has each rank's.
+    pub fn new(path: PathBuf, files: impl Iterator<Item = [Option<Arc<File>>; 2]>) -> Self {
+        let (mut sinks, mut known) = (Vec::new(), BTreeMap::new());
+        let mut route = |file: Option<Arc<File>>| {
+            let file = file?;
+            *known.entry(file.as_raw_fd()).or_insert_with(|| {
+                let first_len = file.metadata().ok().filter(|about| about.is_file())?.len();
+                sinks.push(Sink { id: FileId::of(&*file)?, file, first_len });
+                Some(sinks.len() - 1)
+            })
         };
+        let routes: Vec<_> = files.map(|files| files.map(&mut route)).collect();
         Self {
             path,
             log: None,
-            sinks: descriptors.map(sink),
-            places: vec![Default::default(); ranks],
+            sinks,
+            places: vec![Default::default(); routes.len()],
+            routes,
             is_inherited: true,
         }
     }
 
-    pub fn has(&self, stream: Stream) -> bool {
-        self.sinks[stream as usize].is_some()
+    pub fn has(&self, rank: Rank, stream: Stream) -> bool {
+        self.routes[rank.index()][stream as usize].is_some()
     }
 
     /// `None` while it is empty.
@@ -87,30 +106,32 @@ impl OutputIndex {
     }
 
     /// Comes just before the write.
-    pub fn note(&mut self, rank: Rank, stream: Stream, bytes: &[u8]) {
-        let Some(sink) = &self.sinks[stream as usize] else { return };
+    pub fn note(&mut self, (rank, stream): (Rank, Stream), bytes: &[u8], labels: Labels) {
+        let Some(sink) = self.routes[rank.index()][stream as usize].map(|at| &self.sinks[at]) else { return };
         let place = &mut self.places[rank.index()][stream as usize];
-        let OutputPlace { line, column } = std::mem::replace(place, place.after(bytes));
         let (file, offset) = (sink.id, sink.file.metadata().map_or(0, |about| about.len()));
-        let (len, digest) = (bytes.len() as u32, checksum(0, bytes));
-        let piece = Piece { file, offset, line, column, len, digest, rank: rank.0, stream: stream as u32 };
-        self.is_inherited = false;
+        let (OutputPlace { line, column }, len, digest) = (*place, bytes.len() as u32, checksum(0, bytes));
+        let piece =
+            Piece { file, offset, line, column, len, digest, rank: rank.0, stream: stream as u16, labels };
+        (*place, self.is_inherited) = (piece.end(bytes), false);
         if self.append(&[piece]).is_err() {
-            self.sinks = [None, None];
+            self.routes.fill([None; 2]);
         }
     }
 
-    /// `marks` has each rank's. Without them all stays for good. For each stream, returns whether nothing beyond the
-    /// marks is left, or `None` if the index does not know.
-    pub fn cut_back(&mut self, marks: Option<&Vec<[OutputMark; 2]>>) -> [Option<bool>; 2] {
-        let stored = std::fs::read(&self.path).unwrap_or_default();
-        let pieces: Vec<Piece> =
-            stored.chunks_exact(size_of::<Piece>()).map(bytemuck::pod_read_unaligned).collect();
+    /// `marks` has each rank's. Without them all stays for good. For each rank and stream, returns whether nothing
+    /// beyond the marks is left, or `None` if the index does not know.
+    pub fn cut_back(&mut self, marks: Option<&Vec<[OutputMark; 2]>>) -> Vec<[Option<bool>; 2]> {
+        let (stored, mut pieces) =
+            (std::fs::read(&self.path).unwrap_or_default(), BTreeMap::<_, Vec<_>>::new());
+        for piece in stored.chunks_exact(size_of::<Piece>()).map(bytemuck::pod_read_unaligned::<Piece>) {
+            pieces.entry(piece.file).or_default().push(piece);
+        }
         let may_lack_pieces = self.is_inherited && marks.is_some() && self.is_older_than_the_boot();
         let (mut outcomes, mut left) = (BTreeMap::new(), Vec::<Piece>::new());
-        for sink in self.sinks.iter().flatten() {
+        for sink in self.routes.iter().flatten().flatten().map(|&at| &self.sinks[at]) {
             outcomes.entry(sink.id).or_insert_with(|| {
-                let mut own = pieces.iter().copied().filter(|piece| piece.file == sink.id).collect();
+                let mut own = pieces.remove(&sink.id).unwrap_or_default();
                 if self.is_inherited {
                     // If that fails, so does the cut.
                     let _ = marks.map(|marks| sink.drop_unwritten(&mut own, marks));
@@ -122,18 +143,17 @@ impl OutputIndex {
                 kept.is_some() && !has_more || self.is_inherited && sink.first_len == 0
             });
         }
-        let is_cut = self.sinks.each_ref().map(|sink| Some(outcomes[&sink.as_ref()?.id]));
-        for (stream, sink) in self.sinks.iter_mut().enumerate() {
+        let outcome = |route: Option<usize>| Some(outcomes[&self.sinks[route?].id]);
+        let is_cut: Vec<_> = self.routes.iter().map(|routes| routes.map(outcome)).collect();
+        for (route, &is_cut) in self.routes.iter_mut().flatten().zip(is_cut.iter().flatten()) {
             // What is repeated is not written again, so the index would have gaps.
-            sink.take_if(|_| is_cut[stream] == Some(false) && !self.is_inherited);
-            sink.iter_mut().for_each(|sink| {
-                sink.first_len = sink.file.seek(io::SeekFrom::End(0)).unwrap_or(0);
-                marks
-                    .into_iter()
-                    .flatten()
-                    .zip(&mut self.places)
-                    .for_each(|(marks, places)| places[stream] = marks[stream].shown());
-            });
+            route.take_if(|_| is_cut == Some(false) && !self.is_inherited);
+        }
+        for sink in &mut self.sinks {
+            sink.first_len = (&*sink.file).seek(io::SeekFrom::End(0)).unwrap_or(0);
+        }
+        for (marks, places) in marks.into_iter().flatten().zip(&mut self.places) {
+            *places = marks.each_ref().map(OutputMark::shown);
         }
         (self.log, self.is_inherited) = (None, false);
         let draft = self.path.with_extension("draft");
@@ -142,7 +162,7 @@ impl OutputIndex {
             if left.is_empty() { Ok(()) } else { file.sync_data() }
         });
         if replaced.and_then(|()| std::fs::rename(draft, &self.path)).is_err() {
-            self.sinks = [None, None];
+            self.routes.fill([None; 2]);
         }
         is_cut
     }
@@ -196,7 +216,7 @@ impl Sink {
         let reaches_beyond = |at: usize| {
             let bytes = self.find(&file, &pieces[at], len).ok().flatten();
             at + 1 == pieces.len()
-                || bytes.is_none_or(|(_, bytes)| pieces[at].place().after(&bytes) > mark(&pieces[at]))
+                || bytes.is_none_or(|(_, bytes)| pieces[at].end(&bytes) > mark(&pieces[at]))
         };
         let first = settled.into_values().filter(|&at| reaches_beyond(at)).min().unwrap_or(pieces.len());
         let (doubted, mut removed, mut end) = (pieces.split_off(first), Vec::<Range<u64>>::new(), None);
@@ -212,10 +232,7 @@ impl Sink {
             if !self.is_own(&file, end.filter(|_| !removed.is_empty()).unwrap_or(offset)..offset)? {
                 return Ok(None);
             }
-            let places = bytes
-                .iter()
-                .scan(piece.place(), |place, &byte| Some(std::mem::replace(place, place.after(&[byte]))));
-            let kept = places.take_while(|&place| place < mark(piece)).count();
+            let kept = piece.len_before(mark(piece), &bytes);
             let (moved_to, digest) = (offset - removed_len, checksum(0, &bytes[..kept]));
             removed_len += (bytes.len() - kept) as u64;
             pieces.extend((kept > 0).then_some(Piece {
@@ -316,6 +333,36 @@ impl Piece {
 
     fn place(&self) -> OutputPlace {
         OutputPlace { line: self.line, column: self.column }
+    }
+
+    /// Each line of its `bytes`, as the length of its label and the rank's own text.
+    fn lines<'a>(&self, mut bytes: &'a [u8]) -> impl Iterator<Item = (usize, &'a [u8])> {
+        let labels = [self.labels.first].into_iter().chain(std::iter::repeat(self.labels.further));
+        labels.map(usize::from).map_while(move |label| {
+            let text = bytes.get(label..)?.split_inclusive(|&byte| byte == b'\n').next()?;
+            bytes = &bytes[label + text.len()..];
+            Some((label, text))
+        })
+    }
+
+    fn end(&self, bytes: &[u8]) -> OutputPlace {
+        self.lines(bytes).fold(self.place(), |place, (_, text)| place.after(text))
+    }
+
+    /// How many of its `bytes` lie before the mark. A label goes with the byte after it.
+    fn len_before(&self, mark: OutputPlace, bytes: &[u8]) -> usize {
+        let mut place = self.place();
+        let kept = self.lines(bytes).map(|(label, text)| {
+            let is_before = |byte: &&u8| {
+                let after = place.after(&[**byte]);
+                std::mem::replace(&mut place, after) < mark
+            };
+            match text.iter().take_while(is_before).count() {
+                0 => 0,
+                count => label + count,
+            }
+        });
+        kept.sum()
     }
 }
 

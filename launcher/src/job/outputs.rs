@@ -1,8 +1,8 @@
 //! The ranks' output, filtered so that it appears once. The filters outlive agents and their nodes.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -15,7 +15,7 @@ use dalsegno_recovery::coordinator::Stop;
 use dalsegno_recovery::line::Manifest;
 use dalsegno_recovery::output::{Fresh, Marked, OutputReport, RankOutput, Stream};
 
-use super::output_index::OutputIndex;
+use super::output_index::{Labels, OutputIndex};
 use crate::console::say;
 
 /// Between two looks for unfinished lines.
@@ -30,13 +30,24 @@ const TAIL: usize = 2048;
 pub trait OutputSink: Send + Sync {
     fn write(&self, rank: Rank, stream: Stream, bytes: &[u8]) -> io::Result<()>;
 
+    /// As `write`. Just before, `note` is shown the very bytes that go to the [file](OutputSink::file).
+    fn write_noted(
+        &self,
+        (rank, stream): (Rank, Stream),
+        bytes: &[u8],
+        note: &mut dyn FnMut(&[u8], Labels),
+    ) -> io::Result<()> {
+        note(bytes, Labels::default());
+        self.write(rank, stream, bytes)
+    }
+
     /// How long a line may stay unfinished before it is passed on all the same. `None` if nobody is watching.
     fn patience(&self, _stream: Stream) -> Option<Duration> {
         None
     }
 
-    /// What the stream is written to, if that gets each byte as it is.
-    fn descriptor(&self, _stream: Stream) -> Option<OwnedFd> {
+    /// What the rank's stream is written to. Ranks that share a file get the same handle.
+    fn file(&self, _rank: Rank, _stream: Stream) -> Option<Arc<File>> {
         None
     }
 
@@ -110,8 +121,9 @@ impl Outputs {
 
     /// Output that goes to a file can be taken back from here on.
     pub fn index_in(&self, folder: &Path) {
-        let files = Stream::BOTH.map(|stream| self.sink.descriptor(stream));
-        *locked(&self.index) = Some(OutputIndex::new(folder.join("output"), files, self.ranks.len()));
+        let files =
+            Rank::all(self.ranks.len()).map(|rank| Stream::BOTH.map(|stream| self.sink.file(rank, stream)));
+        *locked(&self.index) = Some(OutputIndex::new(folder.join("output"), files));
     }
 
     /// A mark is returned, for the coordinator's lines.
@@ -155,19 +167,22 @@ impl Outputs {
         let marks: Vec<_> = Rank::all(self.ranks.len()).map(|rank| marked(rank).marks).collect();
         let has_printed = self.has_printed.each_ref().map(|has_printed| has_printed.swap(false, Relaxed));
         let cut = locked(&self.index).as_mut().map(|index| index.cut_back((!keeps_all).then_some(&marks)));
-        let mut is_cut = cut.unwrap_or_default().map(|cut| cut == Some(true));
-        let takes_back = !keeps_all && self.sink.takes_back();
-        is_cut[Stream::Out as usize] |= takes_back;
+        let (takes_back, mut some_stays) = (!keeps_all && self.sink.takes_back(), false);
         for (rank, filtered) in Rank::all(self.ranks.len()).zip(&self.ranks) {
+            let cut = cut.as_ref().map(|cut| cut[rank.index()]).unwrap_or_default();
+            some_stays |= cut
+                .into_iter()
+                .zip(has_printed)
+                .any(|(cut, has_printed)| cut.map_or(has_printed, |is_cut| !is_cut));
+            let mut is_cut = cut.map(|cut| cut == Some(true));
+            is_cut[Stream::Out as usize] |= takes_back;
             if takes_back {
                 let shown = marks[rank.index()][Stream::Out as usize].shown();
                 self.sink.goes_on_from(rank, shown.line, shown.column);
             }
             locked(filtered).output.cut_back(marked(rank), is_cut);
         }
-        let stays =
-            |stream: usize| cut.and_then(|cut| cut[stream]).map_or(has_printed[stream], |is_cut| !is_cut);
-        if !keeps_all && (stays(0) || stays(1)) {
+        if !keeps_all && some_stays {
             let name = line.map_or("the beginning".into(), |line| format!("recovery line {}", line.number));
             say(format_args!(
                 "the abandoned history ends here: what the ranks printed since {name} may differ from what follows"
@@ -236,13 +251,13 @@ impl Outputs {
             self.keep_tail(bytes);
             self.has_printed[stream as usize].store(true, Relaxed);
             let mut index = Some(locked(&self.index))
-                .filter(|index| index.as_ref().is_some_and(|index| index.has(stream)));
-            index
-                .iter_mut()
-                .flat_map(|index| index.as_mut())
-                .for_each(|index| index.note(rank, stream, bytes));
+                .filter(|index| index.as_ref().is_some_and(|index| index.has(rank, stream)));
+            let mut note = |written: &[u8], labels| {
+                let index = index.iter_mut().flat_map(|index| index.as_mut());
+                index.for_each(|index| index.note((rank, stream), written, labels))
+            };
             locked(&self.writes).insert(rank, Instant::now());
-            (self.sink.write(rank, stream, bytes), locked(&self.writes).remove(&rank)).0
+            (self.sink.write_noted((rank, stream), bytes, &mut note), locked(&self.writes).remove(&rank)).0
         });
         (result, written.fold(Ok(()), io::Result::and))
     }

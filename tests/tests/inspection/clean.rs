@@ -105,6 +105,21 @@ fn a_copy_whose_resume_was_refused_goes_alone() {
     assert!(!sandbox.path("shared").exists());
 }
 
+#[test]
+fn a_resume_that_was_refused_can_be_tried_again_where_the_jobs_own_folder_had_gone() {
+    let sandbox = Sandbox::new().with_file("wrapper", "echo ours >>results; exec \"$@\"");
+    let sandbox = kill_and_copy(start(sandbox, "--shared-dir shared --snapshots off sh wrapper"));
+    std::fs::remove_dir_all(sandbox.path("job")).unwrap();
+    std::fs::remove_file(sandbox.path("waiting-0")).unwrap();
+    let edited = sandbox.with_file("results", "someone else's work");
+    let refused =
+        edited.start("resume job --shared-dir shared").finish().failed(125, "someone else has changed it");
+    let resumed = refused.sandbox.start("resume job --shared-dir shared --allow-changed-files");
+    resumed.await_flag("waiting-0");
+    resumed.signal(Signal::TERM);
+    resumed.finish().failed(143, "it is left as it is");
+}
+
 fn resume_a_copy(run: Started) -> Started {
     let sandbox = kill_and_copy(run);
     std::fs::remove_file(sandbox.path("waiting-0")).unwrap();

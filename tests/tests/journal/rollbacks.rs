@@ -238,6 +238,44 @@ fn on_a_pipe_one_line_marks_where_the_abandoned_history_ends() {
 }
 
 #[test]
+fn output_is_taken_back_from_each_ranks_file_and_with_labels() {
+    let expected = simulation().undisturbed().stdout;
+    for (options, label) in
+        [("--output out.%t", ""), ("--label", "R: "), ("--prepend-rank --output out.%t", "[R] ")]
+    {
+        let stopped = || {
+            let run = stalled(&simulation(), sandbox(), options);
+            let printed = || {
+                ["stdout", "out.0", "out.1", "out.2"]
+                    .map(|name| std::fs::read_to_string(run.sandbox.path(name)).unwrap_or_default())
+            };
+            await_in(&run, "all had printed", || printed().concat().matches("step 44").count() == 3);
+            run
+        };
+        let rolled_back = stopped();
+        rolled_back.kill_agent();
+        for run in [rolled_back.finish(), resume(stopped().kill_launcher(), "")] {
+            let run = run.failed(0, "put back");
+            assert!(!run.stderr.contains("abandoned history"));
+            for rank in ["0", "1", "2"] {
+                let (label, own) = (label.replace('R', rank), format!("{rank}: "));
+                let text = if options.contains("%t") {
+                    run.sandbox.read(&format!("out.{rank}"))
+                } else {
+                    run.stdout.clone()
+                };
+                let found = text
+                    .lines()
+                    .filter_map(|line| line.strip_prefix(&label))
+                    .filter(|line| line.starts_with(&own));
+                let wanted: Vec<_> = expected.lines().filter(|line| line.starts_with(&own)).collect();
+                assert!(wanted.len() > 10 && found.eq(wanted), "{options}:\n{text}");
+            }
+        }
+    }
+}
+
+#[test]
 fn what_others_have_written_to_the_output_stays() {
     let mut expected = simulation().undisturbed();
     expected.stdout += "9: another's\n";
