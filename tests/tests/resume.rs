@@ -153,6 +153,24 @@ fn standard_input_is_kept_even_before_there_is_a_line() {
 }
 
 #[test]
+fn a_long_input_that_is_not_given_again_does_not_end_early() {
+    let input = "a line of input\n".repeat(200_000);
+    let script = "head -c 16 >/dev/null; [ -e flags/read ] || { touch flags/read; sleep 120; }; wc -l";
+    let sandbox = Sandbox::new().with_file("script", script).with_input(&input).with_file("flags/none", "");
+    let run = sandbox.start("run -n 1 --job-dir job --unrecorded flags sh script");
+    ["flags/read", "job/job-description", "job/job-input-1"]
+        .into_iter()
+        .for_each(|flag| run.await_flag(flag));
+    let refused =
+        kill(run).sandbox.with_input("").start("resume job").finish().failed(125, "given all of it again");
+    assert_eq!(refused.stdout, "");
+    assert_eq!(
+        refused.sandbox.with_input(&input).start("resume job").finish().succeeded().stdout,
+        "199999\n"
+    );
+}
+
+#[test]
 fn a_running_job_a_finished_one_and_a_changed_program_are_refused() {
     let sandbox = Sandbox::new().with_file("wrapper.sh", "exec \"$@\"");
     let run = slowed(sandbox).start(&format!("run -n 3 --job-dir job --keep sh wrapper.sh {HEAT}"));

@@ -119,10 +119,10 @@ impl Input {
     }
 
     fn record(&self, source: &mut Source) -> io::Result<()> {
-        let Some(file) = &source.file else { return locked(&self.tape).record(&[]) };
-        if std::mem::take(&mut source.may_repeat) {
-            return self.skip_repetition(file);
+        if source.may_repeat {
+            return self.skip_repetition(source.file.as_ref()).map(|()| source.may_repeat = false);
         }
+        let Some(file) = &source.file else { return locked(&self.tape).record(&[]) };
         let (goal, mut chunk) = (locked(&self.tape).recorded() + AHEAD, vec![0; CHUNK]);
         let mut next = read(file, &mut chunk, None);
         while let Some(count) = next {
@@ -136,11 +136,18 @@ impl Input {
     }
 
     /// A source that begins with all that is recorded is the same input again. Any other is its sequel.
-    fn skip_repetition(&self, file: &File) -> io::Result<()> {
+    fn skip_repetition(&self, file: Option<&File>) -> io::Result<()> {
         let (mut recorded, mut seen, mut chunk) = (Vec::new(), Vec::new(), vec![0; CHUNK]);
         self.copy(0, &mut recorded)?;
         while seen.len() < recorded.len() && recorded.starts_with(&seen) {
-            match read(file, &mut chunk, None) {
+            match file.map_or(Some(0), |file| read(file, &mut chunk, None)) {
+                // Nobody types so much, so more was to come. The program must not take this for the end.
+                Some(0) if recorded.len() >= CHUNK => {
+                    return Err(io::Error::other(format!(
+                        "the job has kept only its first {} bytes, so resume must be given all of it again",
+                        recorded.len()
+                    )));
+                }
                 Some(0) => break,
                 count => seen.extend_from_slice(&chunk[..count.unwrap_or(0)]),
             }
