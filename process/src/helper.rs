@@ -72,6 +72,12 @@ impl Helper {
     }
 
     pub fn handle(&mut self, agent: &Agent, call: &Call, row: &Row) -> Step {
+        // The undo log keeps a file that another node has replaced, so NFS would go on finding that one.
+        if let Kind::Open(object, _) = row.kind
+            && !object.path_at(call).and_then(|at| call.path(at)).is_some_and(is_kernels)
+        {
+            absolute(call, object).iter().for_each(|path| dalsegno_os::remote::refresh_name(path));
+        }
         let handled = match row.kind {
             Kind::Open(object, fixed) if would_change(open_flags(call, object, fixed).0) => {
                 self.open(agent, call, object, fixed)

@@ -138,6 +138,9 @@ impl Files {
             _ => return self.pass_unrecorded(tape, call, &targets),
         };
         let changes = would_change(flags);
+        if tape.settings.is_mirrored {
+            dalsegno_os::remote::refresh_name(&path);
+        }
         self.check_unchanged(tape, &targets[0].1, who)?;
         if changes && tape.settings.is_read_only {
             return Ok(Step::done(failure(Errno::ROFS)));

@@ -2,6 +2,8 @@
  * the journal leaves it alone. */
 #include "case.h"
 
+#include <pthread.h>
+
 static const char *on_server(const char *name) { return text("%s/%s", getenv("SERVER"), name); }
 
 static void expect(int fd, off_t at, const char *wanted) {
@@ -29,10 +31,19 @@ static void parallel_io(void) {
 }
 
 /* The undo log keeps the old file, so the other node is not told that it is gone. */
+static void replace(const char *name) {
+    MUST(get(name) == 1 && !MPI_Barrier(WORLD));
+    if (!rank) put("draft", "w", 2), MUST(!rename("draft", name));
+    MUST(!MPI_Barrier(WORLD));
+}
+
+static void *expect_new(void *name) { return MUST(get(name) == 2), NULL; }
+
 static void replaced(void) {
-    MUST(get("input") == 1 && !MPI_Barrier(WORLD));
-    if (!rank) put("draft", "w", 2), MUST(!rename("draft", "input"));
-    MUST(!MPI_Barrier(WORLD) && get("input") == 2);
+    pthread_t thread;
+    replace("input"), expect_new("input");
+    replace("for-a-thread"), MUST(!pthread_create(&thread, NULL, expect_new, "for-a-thread") && !pthread_join(thread, NULL));
+    replace("for-a-child"), MUST(!system("read value <for-a-child && [ $value = 2 ]"));
 }
 
 /* Someone else fills the file once the rank has seen it empty. The rollback must leave that. */
