@@ -307,11 +307,12 @@ impl JobDir {
         self.entries().map(|(entry, _)| entry)
     }
 
-    /// Whether something at any depth in a job's `folder` is the job's, or was, and not the program's.
+    /// Whether something at any depth in a job's `folder` is the job's, or was, and not the program's. The folders of
+    /// ranks and lines may be either's.
     pub fn is_own(folder: &Path, path: &Path) -> bool {
         let mut names = path.strip_prefix(folder).into_iter().flatten();
         let Some(entry) = &names.next().map(|name| folder.join(name)) else { return false };
-        let mut leads_to = |shapes: &[&str]| names.next().is_none_or(|name| has_shape(name, shapes));
+        let mut leads_to = |shapes: &[&str]| names.next().is_some_and(|name| has_shape(name, shapes));
         match names_a_folder(entry) {
             Some(true) if is_catalog(entry) => entry.join(CATALOG_LOCK).exists(),
             Some(true) if entry.is_file() => false,
@@ -320,6 +321,14 @@ impl JobDir {
             Some(_) => true,
             None => entry.ends_with(ID) || entry.ends_with(MADE),
         }
+    }
+
+    /// For a folder that holds no job. Those of its ranks and lines stay while the program has files in them, and would
+    /// then be in the next job's way.
+    pub fn remove_empty_folders(folder: &Path) {
+        let left = Self { path: folder.into(), id: 0 };
+        let lines = left.line_numbers().into_iter().map(|number| left.line(number));
+        lines.chain(left.contents()).for_each(|path| _ = std::fs::remove_dir(path));
     }
 
     /// The user who has started the job.

@@ -174,21 +174,22 @@ fn keep(store: &Store, parent: &Path, name: &OsString) -> io::Result<()> {
     };
     // If another process changes it from here on, that one's entry came first, and this one is not used.
     let was = match stat.filter(|_| origin.is_some()).map(|stat| Stamp::of(&stat)) {
-        None => Was::Absent,
+        None => Ok(Was::Absent),
         Some(stamp) => match stamp.kind() {
-            FileType::Directory => Was::Folder(stamp),
-            FileType::Symlink => match readlinkat(&folder, name, Vec::new()) {
-                Ok(target) => Was::Link(stamp, OsString::from_vec(target.into_bytes()).into()),
-                Err(_) => Was::Unkept(stamp),
-            },
-            FileType::RegularFile => match store.keep_contents(&folder, name, stamp.inode) {
-                Ok(()) => Was::File(stamp),
-                Err(_) => Was::Unkept(stamp),
-            },
+            FileType::Directory => Ok(Was::Folder(stamp)),
+            FileType::Symlink => readlinkat(&folder, name, Vec::new())
+                .map(|target| Was::Link(stamp, OsString::from_vec(target.into_bytes()).into()))
+                .map_err(Into::into),
+            FileType::RegularFile => {
+                store.keep_contents(&folder, name, stamp.inode).map(|()| Was::File(stamp))
+            }
             _ => return Ok(()),
         },
     };
-    store.add(&key, &Entry { path: origin.map(|path| path.join(name)), was })
+    if was.is_err() && store.has(&key)? {
+        return Ok(());
+    }
+    store.add(&key, &Entry { path: origin.map(|path| path.join(name)), was: was? })
 }
 
 /// What is at a path now.

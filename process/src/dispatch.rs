@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use dalsegno_os::{clock, originals};
 use dalsegno_recovery::codec;
+use dalsegno_recovery::coordinator::OWN_FAILURE;
 use dalsegno_recovery::enrolment::{Question, Role};
 use dalsegno_undo::Pending;
 use rustix::time::ClockId;
@@ -234,8 +235,12 @@ fn keep_originals(process: &mut Process, call: &Call, row: &Row) {
     let Some(folder) = &process.launch.originals else { return };
     for path in process.helper.changed_paths(&process.launch.agent, call, row.kind) {
         if let Err(cause) = originals::save(folder, &path) {
-            let words = format!("dalsegno: the drill cannot keep a copy of {}: {cause}\n", path.display());
+            let path = path.display();
+            let words = format!(
+                "dalsegno: the drill cannot keep a copy of {path}, so this process ends before it changes that: {cause}\n"
+            );
             let _ = rustix::io::write(crate::call::borrowed(2), words.as_bytes());
+            Call::new(libc::SYS_exit_group, [OWN_FAILURE.into()]).make();
         }
     }
 }

@@ -21,6 +21,11 @@ impl Spared {
         self.job_folders.extend(job_folders.into_iter().flat_map(fs::canonicalize));
     }
 
+    pub fn remove_empty_folders(&self) {
+        let left = self.job_folders.iter().filter(|folder| JobDir::find(folder).is_none());
+        left.for_each(|folder| JobDir::remove_empty_folders(folder));
+    }
+
     pub fn contains(&self, real: &Path) -> bool {
         let is_a_jobs = |folder: &Path| self.job_folders.contains(folder) && JobDir::is_own(folder, real);
         self.job_folders.contains(real)

@@ -6,7 +6,6 @@ use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use dalsegno_launcher::console::say;
 use dalsegno_launcher::failure::{Failure, Result};
 use dalsegno_os::originals::{Change, Originals};
 
@@ -45,10 +44,8 @@ impl Watcher {
 
     /// Undoes what the last run did.
     pub fn reset(&self) -> Result<()> {
-        let left = self.read()?.restore().map_err(Failure::own)?;
-        for path in left {
-            say(format_args!("drill: {} could not be copied, so it is not put back", path.display()));
-        }
+        self.read()?.restore().map_err(Failure::own)?;
+        self.spared.remove_empty_folders();
         Ok(())
     }
 

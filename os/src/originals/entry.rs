@@ -31,8 +31,6 @@ pub enum Was {
     File(Stamp),
     Link(Stamp, PathBuf),
     Folder(Stamp),
-    /// A file that could not be copied.
-    Unkept(Stamp),
 }
 
 #[derive(Debug)]
@@ -67,9 +65,7 @@ impl Was {
     pub fn stamp(&self) -> Option<Stamp> {
         match *self {
             Self::Absent => None,
-            Self::File(stamp) | Self::Link(stamp, _) | Self::Folder(stamp) | Self::Unkept(stamp) => {
-                Some(stamp)
-            }
+            Self::File(stamp) | Self::Link(stamp, _) | Self::Folder(stamp) => Some(stamp),
         }
     }
 
@@ -87,7 +83,6 @@ impl Entry {
             Was::File(_) => (1, None),
             Was::Link(_, target) => (2, Some(target)),
             Was::Folder(_) => (3, None),
-            Was::Unkept(_) => (4, None),
         };
         let Stamp { inode, mode, size, modified } = self.was.stamp().unwrap_or_default();
         let words: [u64; WORDS] =
@@ -110,7 +105,6 @@ impl Entry {
             1 => Was::File(stamp),
             2 => Was::Link(stamp, target.into()),
             3 => Was::Folder(stamp),
-            4 => Was::Unkept(stamp),
             _ => return None,
         };
         Some(Self { path: path.is_absolute().then(|| path.into()), was })

@@ -18,21 +18,16 @@ struct Restoration<'a> {
     originals: &'a Originals,
     /// Each folder that has an entry, with the name that it has been given if the job had moved it.
     folders: BTreeMap<Inode, Option<PathBuf>>,
-    /// Files of which there is no copy. They stay wherever they are.
-    unkept: BTreeSet<Inode>,
 }
 
 impl Originals {
-    /// Makes every path what it was, and empties the store for the next run. Returns the changed files that
-    /// had to stay as they are, because they could not be copied. After a failure it goes on with the other
+    /// Makes every path what it was, and empties the store for the next run. After a failure it goes on with the other
     /// paths, and leaves the store as it is.
-    pub fn restore(self) -> Result<Vec<PathBuf>, Incomplete> {
-        let mut work = Restoration { originals: &self, folders: BTreeMap::new(), unkept: BTreeSet::new() };
+    pub fn restore(self) -> Result<(), Incomplete> {
+        let mut work = Restoration { originals: &self, folders: BTreeMap::new() };
         for was in self.paths.values() {
-            match was {
-                Was::Folder(stamp) => drop(work.folders.insert(stamp.inode, None)),
-                Was::Unkept(stamp) => drop(work.unkept.insert(stamp.inode)),
-                _ => {}
+            if let Was::Folder(stamp) = was {
+                work.folders.insert(stamp.inode, None);
             }
         }
         let mut incomplete = Incomplete::default();
@@ -42,12 +37,11 @@ impl Originals {
             incomplete.errors.push(error);
             failed.insert(Path::new("/"));
         }
-        let (mut left, mut done) = (Vec::new(), Vec::new());
+        let mut done = Vec::new();
         for (path, was) in self.paths.iter().filter(|(path, _)| !self.is_spared(path)) {
             if !path.ancestors().any(|above| failed.contains(above)) {
                 match work.put_back(path, was) {
-                    Ok(is_back) => {
-                        left.extend((!is_back).then(|| path.clone()));
+                    Ok(()) => {
                         done.push((path, was));
                         continue;
                     }
@@ -64,7 +58,7 @@ impl Originals {
         if incomplete.errors.is_empty() {
             incomplete.errors.extend(self.store.clear().map_err(Error::at(&self.folder)).err());
         }
-        if incomplete.errors.is_empty() { Ok(left) } else { Err(incomplete) }
+        if incomplete.errors.is_empty() { Ok(()) } else { Err(incomplete) }
     }
 }
 
@@ -105,14 +99,13 @@ impl Restoration<'_> {
         Ok(())
     }
 
-    /// Returns whether it could.
-    fn put_back(&self, path: &Path, was: &Was) -> Result<bool, Error> {
+    fn put_back(&self, path: &Path, was: &Was) -> Result<(), Error> {
         if !self.originals.is_in_reach(path) {
             return match self.kept(was) {
                 Some(_) => {
                     Err(Error::at(path)(io::Error::other("its folder has gone, or has become a link")))
                 }
-                None => Ok(true),
+                None => Ok(()),
             };
         }
         let now = look(path)?;
@@ -121,15 +114,12 @@ impl Restoration<'_> {
             Was::Link(_, target) => path.read_link().is_ok_and(|found| found == *target),
             _ => was.is_folder(&now),
         });
-        if let Was::Unkept(stamp) = was {
-            return Ok(now == Some(*stamp));
-        }
         if !stays
             && !self.remove(path)?
             && !matches!(was, Was::Folder(stamp) if self.folders[&stamp.inode].is_none())
         {
             return match was {
-                Was::Absent => Ok(true),
+                Was::Absent => Ok(()),
                 _ => Err(Error::at(path)(io::Error::other("what is there now is not all the job's"))),
             };
         }
@@ -142,7 +132,7 @@ impl Restoration<'_> {
             },
             _ => Ok(()),
         };
-        done.map(|()| true).map_err(Error::at(path))
+        done.map_err(Error::at(path))
     }
 
     /// Where a file's copy is, or a folder that has been set aside.
@@ -158,7 +148,7 @@ impl Restoration<'_> {
     fn remove(&self, path: &Path) -> Result<bool, Error> {
         let Some(now) = look(path)? else { return Ok(true) };
         match now.kind() {
-            _ if self.originals.is_spared(path) || self.unkept.contains(&now.inode) => Ok(false),
+            _ if self.originals.is_spared(path) => Ok(false),
             FileType::RegularFile | FileType::Symlink => {
                 fs::remove_file(path).map(|()| true).map_err(Error::at(path))
             }

@@ -60,7 +60,7 @@ impl Site {
     }
 
     fn restore(&self) {
-        assert_eq!(self.originals().restore().unwrap(), [""; 0].map(PathBuf::from));
+        self.originals().restore().unwrap();
     }
 
     fn changed(&self) -> Vec<String> {

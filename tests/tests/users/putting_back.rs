@@ -34,3 +34,24 @@ fn the_programs_files_in_a_jobs_folder_are_put_back_and_compared() {
         drill("echo $((RUN == 2)) >out/sum").failed(1, "the file out/sum differs");
     }
 }
+
+#[test]
+fn a_file_that_cannot_be_copied_is_not_changed() {
+    let contents = "mine".repeat(1 << 18);
+    let run = scripted(
+        Sandbox::new().with_file("input", &contents),
+        "",
+        "trap '' XFSZ; ulimit -f 256; rm input || exit",
+    );
+    assert!(run.code != Some(0) && run.stderr.contains("cannot keep a copy of"), "{}", run.stderr);
+    assert!(run.sandbox.read("input") == contents);
+}
+
+#[test]
+fn the_programs_files_in_folders_named_like_the_jobs_are_compared() {
+    for folder in ["rank-0", "rank-5", "lines/7"] {
+        let script = format!("mkdir -p out/{folder}; echo $((RUN == 2)) >out/{folder}/sum");
+        let run = scripted(Sandbox::new().with_file("out/history", ""), "--job-dir out", &script);
+        run.failed(1, &format!("the file out/{folder}/sum differs"));
+    }
+}
