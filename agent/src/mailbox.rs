@@ -117,8 +117,13 @@ impl LogHandle {
 
     /// Waits until the rank's events so far would outlive this node.
     pub fn secure(&self) {
+        Self::secure_all([self]);
+    }
+
+    pub fn secure_all<'a>(logs: impl IntoIterator<Item = &'a Self>) {
         let (waiter, released) = crossbeam_channel::bounded(0);
-        self.put(LogJob::Secure(waiter));
+        logs.into_iter().for_each(|log| log.put(LogJob::Secure(waiter.clone())));
+        drop(waiter);
         let _ = released.recv();
     }
 

@@ -37,7 +37,7 @@ use crate::connection::{self, Connection};
 use crate::divergence;
 use crate::error::{AgentError, During, Result};
 use crate::feed::EXACT_BYTES;
-use crate::mailbox::{Inbox, Logs, Mail};
+use crate::mailbox::{Inbox, LogHandle, Logs, Mail};
 use crate::node::Node;
 
 pub(crate) struct SupervisorThread<'node> {
@@ -243,6 +243,9 @@ impl<'node> SupervisorThread<'node> {
             Action::Fail(fault) => return Err(AgentError::Refused(fault)),
             Action::Secure => {
                 node.log(rank).filter(|_| node.config.is_mirrored()).into_iter().for_each(|log| log.secure())
+            }
+            Action::SecureAll(ranks) => {
+                LogHandle::secure_all(ranks.into_iter().filter_map(|rank| node.log(rank)))
             }
             Action::Letter(letter) => processes.send(&letter)?,
 

@@ -89,7 +89,9 @@ impl<P: Parts> Endpoint<P> {
     /// Comes before each step of a send. With neither a record nor a receipt, nothing would show that it differs.
     #[inline]
     pub fn check_is_comparable(&self, call: SendCall, seq: Seq) -> Result<()> {
-        if self.peers[call.to].outbound.receipts.of(seq) != Some(Receipt::LOST) || self.history.is_replaying()
+        if self.peers[call.to].outbound.receipts.of(seq) != Some(Receipt::LOST)
+            || self.history.is_replaying()
+            || self.history.ignores_payloads
         {
             return Ok(());
         }

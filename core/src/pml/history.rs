@@ -9,7 +9,7 @@ pub(crate) struct History<R> {
     /// A node was lost, so a replay may have to wait until a peer has sent its messages again.
     pub has_gaps: bool,
     me: Rank,
-    ignores_payloads: bool,
+    pub ignores_payloads: bool,
 }
 
 impl<R: Replay> History<R> {

@@ -39,11 +39,12 @@ impl Dispatcher {
 
     /// Comes before any order. The `images` are those that the block's ranks have come with, without their books.
     pub fn note_arrivals(&self, images: &[RankImage]) {
-        let (own, size) = (self.out.blocks.range(self.out.block), self.out.blocks.job_size());
+        let size = self.out.blocks.job_size();
         for (image, control) in images.iter().zip(self.due.controls()) {
             let Some((record, (book, _))) = image.record.as_ref().zip(control.books(size)) else { continue };
-            let others = record.summary.consumed.iter().filter(|(sender, _)| !own.contains(&sender.0));
-            others.for_each(|(sender, consumed)| book.note_lost(*sender, consumed.end()));
+            for (sender, consumed) in &record.summary.consumed {
+                book.note_lost(*sender, consumed.end());
+            }
         }
     }
 

@@ -30,6 +30,7 @@ pub(super) struct Ranks {
 #[derive(Clone, Default)]
 struct State {
     is_running: bool,
+    has_moved: bool,
     /// How far it has been seen to get.
     seen: Counts,
     gaps: Gaps,
@@ -166,7 +167,8 @@ impl Ranks {
 
     /// Whether a restarted rank, whose history may lack its last sends, has yet to get the block's receipts.
     pub fn await_receipts(&self, job: &Job, block: usize) -> bool {
-        self.logs_have_gaps && self.restarts.awaits(block, job.config.blocks.range(block))
+        let mut waiting = self.restarts.awaiting(block);
+        waiting.any(|rank| self.states[rank.index()].has_moved && job.config.blocks.block_of(rank) != block)
     }
 
     /// The block's agent is gone, and its ranks with it.
@@ -183,6 +185,7 @@ impl Ranks {
             job.out.send(block, Order::ReleaseFinalize);
         }
         for rank in job.config.blocks.ranks(block) {
+            self.states[rank.index()].has_moved = true;
             let incarnation = self.lifecycles.handle_loss(rank, self.states[rank.index()].seen);
             self.restart(job, rank, incarnation);
         }

@@ -1,7 +1,6 @@
 //! A rank's next incarnation waits until every agent has said what is logged for it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use dalsegno_core::{Incarnation, Rank};
 
@@ -49,9 +48,9 @@ impl Restarts {
         }
     }
 
-    /// Whether a rank outside those of the block waits to hear from it.
-    pub fn awaits(&self, block: usize, ranks: Range<u32>) -> bool {
-        self.waiting.iter().any(|(rank, (_, unheard))| !ranks.contains(&rank.0) && unheard.contains(&block))
+    /// The ranks that wait to hear from the block.
+    pub fn awaiting(&self, block: usize) -> impl Iterator<Item = Rank> {
+        self.waiting.iter().filter(move |(_, (_, unheard))| unheard.contains(&block)).map(|(&rank, _)| rank)
     }
 
     /// The block's agent is gone, and its `ranks` with it.

@@ -95,6 +95,8 @@ pub enum Action {
     Fail(Fault),
     /// Waits until the rank's events so far would outlive this node.
     Secure,
+    /// The same for each of these ranks of the block.
+    SecureAll(Vec<Rank>),
     Letter(Letter),
 
     /// All that has been written so far comes as input.

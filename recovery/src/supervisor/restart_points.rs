@@ -194,8 +194,11 @@ impl RestartPoints {
     /// Has a checkpoint or a snapshot replicated, unless it is gone already.
     pub fn offer(&mut self, out: &mut Outbox, number: u64) {
         if let Some(base) = self.next_base(number) {
-            // It may hold messages from this node whose determinants the buddy lacks.
-            out.push(Action::Secure);
+            // It holds messages from this node, whose determinants and digests the buddy may lack.
+            let block = out.blocks.range(out.blocks.block_of(out.rank));
+            let consumed = self.records.get(&number).into_iter().flat_map(|record| &record.summary.consumed);
+            let senders = consumed.map(|(sender, _)| *sender).filter(|sender| block.contains(&sender.0));
+            out.push(Action::SecureAll(senders.chain([out.rank]).collect()));
             // Without pressure there is too little to spare. A later `restore` may need the logs from the beginning.
             if self.may_pledge && !self.keeps_all && !self.retention.reaches_the_beginning() {
                 let pledges = self.buddy.pledge(out.rank);
@@ -263,5 +266,25 @@ impl RestartPoints {
         if self.buddy.declare_void() {
             out.push(Action::Offer(Base::Void));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Blocks;
+
+    #[test]
+    fn a_base_waits_until_the_buddy_has_the_digests_of_the_neighbours_messages_in_it() {
+        let out = &mut Outbox::new(Rank(1), Blocks::of_sizes([3, 1]));
+        let mut points = RestartPoints::new(out, LogSettings::default(), None);
+        let consumed = [0, 3].map(|sender| (Rank(sender), SeqSet::default())).into();
+        points.commit(out, Record { summary: Summary { consumed, ..Summary::default() }, input: 0 }).unwrap();
+        out.take();
+        points.offer(out, 0);
+        let actions = out.take();
+        assert!(
+            matches!(&actions[..], [Action::SecureAll(ranks), Action::Offer(_)] if ranks == &[Rank(0), Rank(1)])
+        );
     }
 }

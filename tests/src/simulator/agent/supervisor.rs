@@ -33,7 +33,7 @@ pub struct Supervision {
     supervisor: Supervisor,
     /// What follows from one of these comes before the next.
     pending: VecDeque<Step>,
-    securing: Option<Ticket>,
+    securing: Option<Vec<(Rank, Ticket)>>,
     sampler: Sampler,
     is_stopping: bool,
 }
@@ -149,7 +149,11 @@ impl Agent {
             thread.pending.extend(input.map(Step::Feed));
         }
         while let Some(step) = self.rank(rank).pending.pop_front() {
-            let is_waiting = matches!(step, Step::Perform(Action::Secure)) && !self.is_secured(rank, site);
+            let is_waiting = match &step {
+                Step::Perform(Action::Secure) => !self.is_secured(rank, &[rank], site),
+                Step::Perform(Action::SecureAll(ranks)) => !self.is_secured(rank, ranks, site),
+                _ => false,
+            };
             let next = match step {
                 step if is_waiting => vec![step],
                 Step::Perform(action) => self.perform(rank, action, site),
@@ -181,11 +185,12 @@ impl Agent {
         actions.into_iter().map(Step::Perform).collect()
     }
 
-    fn is_secured(&mut self, rank: Rank, site: &mut Site) -> bool {
-        let ticket =
-            self.rank(rank).securing.take().unwrap_or_else(|| self.settled_logs(rank, site).server.demand());
-        let is_secured = self.logs(rank).server.is_secured(ticket);
-        self.rank(rank).securing = (!is_secured).then_some(ticket);
+    fn is_secured(&mut self, rank: Rank, awaited: &[Rank], site: &mut Site) -> bool {
+        let tickets = self.rank(rank).securing.take().unwrap_or_else(|| {
+            awaited.iter().map(|&rank| (rank, self.settled_logs(rank, site).server.demand())).collect()
+        });
+        let is_secured = tickets.iter().all(|&(rank, ticket)| self.logs(rank).server.is_secured(ticket));
+        self.rank(rank).securing = (!is_secured).then_some(tickets);
         is_secured
     }
 
