@@ -2,7 +2,7 @@
 //! into and out of a log, a header and an event for each message, and a frame for each fragment.
 //!
 //! `bare WORK BYTES [images|buffered|direct]` prints microseconds as bench/programs/messages.c does. With `images`
-//! a side saves its buffers whenever a rank would take a snapshot. The other two write all of the log to disk.
+//! a side saves its buffers after each interval of bytes. The other two write all of the log to disk.
 
 use std::fs::File;
 use std::hint::black_box;
@@ -17,13 +17,14 @@ use dalsegno_os::{Extent, Region, SharedFile, Stores};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 const LINE: usize = 64;
-/// With the default `--log-memory`, a rank takes a snapshot after so many bytes or messages.
+/// With the default `--log-memory`, a rank takes a snapshot after about so many bytes or messages.
 const INTERVAL: (usize, usize) = (60 << 20, 1 << 17);
 const INTERVALS_KEPT: usize = 3;
 const FRAMES: usize = 4096;
 /// A payload of up to this length travels in its frame.
 const IN_A_FRAME: usize = 32;
-const STREAMED_FROM: usize = 32 << 10;
+/// Messages are written to the log past the cache from this length on, and pieces to their buffer from that.
+const STREAMED_FROM: (usize, usize) = (32 << 10, 128 << 10);
 const WINDOW: usize = 64;
 const DISK_WRITE: usize = 8 << 20;
 const SAMPLE: f64 = 0.1;
@@ -52,12 +53,15 @@ struct Side {
 struct Position {
     frames: usize,
     bytes: usize,
+    /// What `bytes` was when the log last began again.
+    lap: usize,
 }
 
 struct Player<'a> {
     me: usize,
     sides: &'a [Side; 2],
     keeping: Keeping,
+    fragment: usize,
     sent: Position,
     received: Position,
     events: Vec<[usize; 3]>,
@@ -66,12 +70,12 @@ struct Player<'a> {
 impl Position {
     /// Where the next frame is, and the next record with a piece of that length.
     fn advance(&mut self, side: &Side, len: usize) -> (usize, usize) {
-        let (size, log) =
-            (if len <= IN_A_FRAME { LINE } else { LINE + len.next_multiple_of(LINE) }, side.log.size());
-        if self.bytes % log + size > log {
-            self.bytes = self.bytes.next_multiple_of(log);
+        let size = if len <= IN_A_FRAME { LINE } else { LINE + len.next_multiple_of(LINE) };
+        if self.bytes - self.lap + size > side.log.size() {
+            self.lap += side.log.size();
+            self.bytes = self.lap;
         }
-        let places = (self.frames % FRAMES * LINE, self.bytes % log);
+        let places = (self.frames % FRAMES * LINE, self.bytes - self.lap);
         (self.frames, self.bytes) = (self.frames + 1, self.bytes + size);
         places
     }
@@ -86,8 +90,8 @@ impl Keeping {
 impl Player<'_> {
     fn send(&mut self, payload: &[u8]) {
         let (side, mut crc) = (&self.sides[self.me], 0);
-        let stores = if payload.len() >= STREAMED_FROM { Stores::Streamed } else { Stores::Cached };
-        for piece in payload.chunks(fragment(payload.len())) {
+        let stores = if payload.len() >= STREAMED_FROM.0 { Stores::Streamed } else { Stores::Cached };
+        for piece in payload.chunks(self.fragment) {
             let (frame, record) = self.sent.advance(side, piece.len());
             if self.keeping.is_on_disk() {
                 self.wait(|| self.sent.bytes <= side.stored.load(Acquire) + side.log.size());
@@ -103,6 +107,7 @@ impl Player<'_> {
             if self.keeping.is_on_disk() {
                 side.written.store(self.sent.bytes, Release);
             }
+            side.frames.claim_lines(frame + 2 * LINE, 2 * LINE);
             side.log.claim_lines(record + 8 * LINE, LINE);
         }
         let slot = self.sent.frames % (INTERVALS_KEPT * INTERVAL.1);
@@ -114,12 +119,13 @@ impl Player<'_> {
 
     fn receive(&mut self, buffer: &mut [u8]) {
         let (side, mut crc) = (&self.sides[1 - self.me], 0);
-        for piece in buffer.chunks_mut(fragment(buffer.len())) {
+        for piece in buffer.chunks_mut(self.fragment) {
             let (frame, record) = self.received.advance(side, piece.len());
             self.wait(|| side.frames.word(frame).load(Acquire) == self.received.frames as u64);
+            let stores = if piece.len() >= STREAMED_FROM.1 { Stores::Streamed } else { Stores::Cached };
             crc = match piece.len() <= IN_A_FRAME {
                 true => side.frames.read_summed(frame + IN_A_FRAME, piece, crc, Stores::Cached),
-                false => side.log.read_summed(record + LINE, piece, crc, Stores::Cached),
+                false => side.log.read_summed(record + LINE, piece, crc, stores),
             };
         }
         black_box(crc);
@@ -131,6 +137,7 @@ impl Player<'_> {
             if self.keeping.is_on_disk() {
                 std::thread::yield_now();
             }
+            std::hint::spin_loop();
         }
     }
 
@@ -276,7 +283,8 @@ fn main() -> io::Result<()> {
         only.set(processor);
         sched_setaffinity(None, &only)?;
         let (events, start) = (vec![[1; 3]; INTERVALS_KEPT * INTERVAL.1], Position::default());
-        Player { me, sides, keeping, sent: start, received: start, events }.play(work, len)
+        Player { me, sides, keeping, fragment: fragment(len), sent: start, received: start, events }
+            .play(work, len)
     };
     std::thread::scope(|scope| {
         for side in sides.iter().filter(|_| keeping.is_on_disk()) {
