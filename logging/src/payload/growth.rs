@@ -20,19 +20,21 @@ pub(super) struct Growth {
     began: Instant,
     /// On getting pages.
     spent: Duration,
-    last_opened: Option<Instant>,
+    /// When the rank could go on after its last segment. Its peers get theirs in turn, so it has waited twice.
+    went_on: Option<Instant>,
     gaps: VecDeque<Duration>,
 }
 
 impl Growth {
     pub fn new(began: Instant) -> Self {
-        Self { began, spent: Duration::ZERO, last_opened: None, gaps: VecDeque::new() }
+        Self { began, spent: Duration::ZERO, went_on: None, gaps: VecDeque::new() }
     }
 
     /// The rank has asked for a segment and has it now. Returns whether it should get no more fresh ones for now.
     pub fn is_too_dear(&mut self, asked: Instant, now: Instant) -> bool {
         self.gaps.truncate(GAPS - 1);
-        self.last_opened.replace(now).into_iter().for_each(|last| self.gaps.push_front(asked - last));
+        let last = self.went_on.replace(now + (now - asked));
+        last.into_iter().for_each(|last| self.gaps.push_front(asked.saturating_duration_since(last)));
         self.spent += now - asked;
         let is_slow = self.gaps.iter().all(|&gap| gap >= SHORTEST_GAP)
             && self.gaps.iter().sum::<Duration>() > SHORTEST_MEAN * self.gaps.len() as u32;
@@ -65,6 +67,11 @@ mod tests {
         let (first_pause, took) = grow(&[30_000], 4000);
         assert_eq!(first_pause, Some(2));
         assert!((45..55).contains(&took.as_secs()), "{took:?}");
+    }
+
+    #[test]
+    fn waiting_for_a_peers_fresh_segments_does_not_make_a_sender_slow() {
+        assert_eq!(grow(&[8200], 8000).0, None);
     }
 
     #[test]
