@@ -49,6 +49,7 @@ pub fn prepare(
     }
     let input = input(&settings)?;
     let (local, shared) = folders(found, named, &settings, &description)?;
+    description.move_to(&local, shared.as_ref())?;
 
     let stored_dir = Some(PathBuf::from(&description.working_dir)).filter(|dir| dir.is_dir());
     let working_dir = stored_dir.map_or_else(std::env::current_dir, Ok).map_err(Failure::usage)?;
@@ -67,8 +68,6 @@ pub fn prepare(
     (description.path, description.argv) = (program.path.clone().into(), program.argv.clone());
     description.parts = program.parts.clone();
     (description.working_dir, description.options) = (working_dir.clone().into(), settings.given.clone());
-    (description.job_dir, description.shared_dir) =
-        (local.path.clone().into(), shared.as_ref().map(|dir| dir.path.clone().into()));
     let mut folders = Folders::open(local, shared, description)?;
     if let Some(path) = changed.as_ref().filter(|_| !settings.allows_changed_program) {
         let price =

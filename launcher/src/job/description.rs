@@ -38,6 +38,15 @@ impl Description {
         stored::read_extended(&dir.description(), &[3]).map_err(Failure::own)
     }
 
+    /// The job is to go on in these folders. One that is new must lead to the job as it was, even if it does not go on.
+    pub fn move_to(&mut self, local: &JobDir, shared: Option<&JobDir>) -> Result<()> {
+        (self.job_dir, self.shared_dir) =
+            (local.path.clone().into(), shared.map(|dir| dir.path.clone().into()));
+        let mut missing =
+            [local].into_iter().chain(shared).map(JobDir::description).filter(|path| !path.exists());
+        missing.try_for_each(|path| stored::write(&path, self, true)).map_err(Failure::own)
+    }
+
     /// The first file that is not what it was.
     pub fn changed_file(&self, program: &Program, working_dir: &Path) -> Option<PathBuf> {
         let now = fingerprints(program, working_dir);

@@ -37,7 +37,7 @@ pub struct Folders {
     /// The fingerprints are taken and stored beside the job's start.
     describing: Option<JoinHandle<Description>>,
     /// Until a resumed job has taken over: its program, and whether it has lines.
-    resuming: Option<(Program, bool)>,
+    pub(super) resuming: Option<(Program, bool)>,
     input: FileDigest,
     has_kept_release: bool,
     /// For each folder, whether it was made for the job.
@@ -147,13 +147,6 @@ impl Folders {
         self.undo =
             shared.or_else(|| (has_other_nodes && beside.create().is_ok()).then_some(beside)).unwrap_or(own);
         None
-    }
-
-    /// A folder that this resume has made must lead to the job, even if the resume is refused.
-    pub(super) fn begin_resuming(&mut self, program: Program, has_lines: bool) -> Result<()> {
-        self.resuming = Some((program, has_lines));
-        let mut missing = self.paths(JobDir::description).into_iter().filter(|path| !path.exists());
-        missing.try_for_each(|path| stored::write(&path, &self.description, true)).map_err(Failure::own)
     }
 
     /// A resumed job is about to change its first file, and can no longer be refused. From here on, `clean` of another

@@ -75,9 +75,9 @@ impl Input {
                 // Another job's reader may be about to record more.
                 (Next::NotYet, None) => source = Some(locked(&self.source)),
                 (Next::NotYet, Some(source)) => {
-                    let is_first = locked(&self.tape).recorded() == 0;
+                    let before = locked(&self.tape).recorded();
                     self.record(source)?;
-                    self.store_opening(is_first)?;
+                    self.store_opening(before)?;
                 }
             }
         }
@@ -89,13 +89,14 @@ impl Input {
         self.resume(&bytes[..], ended).map_err(stored::StoreError::RecordInput)
     }
 
-    /// With the first bytes, and again with the end of a short input.
-    fn store_opening(&self, is_first: bool) -> io::Result<()> {
+    /// With the first bytes, and again with the end of a short input or once it is known to be long. So many were there `before`.
+    fn store_opening(&self, before: u64) -> io::Result<()> {
         let (len, ended) = {
             let tape = locked(&self.tape);
             (tape.recorded(), tape.has_ended())
         };
-        if len == 0 || self.openings.is_empty() || !(is_first || (ended && len <= AHEAD)) {
+        let is_due = before == 0 || (before + 1..=len).contains(&(CHUNK as u64)) || (ended && len <= AHEAD);
+        if len == 0 || self.openings.is_empty() || !is_due {
             return Ok(());
         }
         let mut bytes = Vec::new();

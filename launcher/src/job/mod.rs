@@ -115,7 +115,7 @@ impl Job {
         }
         let stored = Stored { epochs: epochs.unwrap_or(0), keeps_files: has_other_arguments, ..stored };
         input.openings = folders.paths(JobDir::input_opening);
-        folders.begin_resuming(program.clone(), !stored.lines.is_empty())?;
+        folders.resuming = Some((program.clone(), !stored.lines.is_empty()));
         settings.shared_dir = folders.shared.as_ref().map(|shared| shared.path.clone());
         Ok(Self { folders: Some(folders), stored: Some(stored), ..job })
     }
