@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use dalsegno_os::{clock, originals};
 use dalsegno_recovery::codec;
-use dalsegno_recovery::coordinator::OWN_FAILURE;
-use dalsegno_recovery::enrolment::{Question, Role};
+use dalsegno_recovery::enrolment::{Failure, Question, Role};
 use dalsegno_undo::Pending;
+use rustix::fs::Access;
 use rustix::time::ClockId;
 
 use crate::call::Call;
@@ -235,12 +235,13 @@ fn keep_originals(process: &mut Process, call: &Call, row: &Row) {
     let Some(folder) = &process.launch.originals else { return };
     for path in process.helper.changed_paths(&process.launch.agent, call, row.kind) {
         if let Err(cause) = originals::save(folder, &path) {
+            // Fortran first tries to open every file for writing.
+            if matches!(row.kind, Kind::Open(..)) && rustix::fs::access(&path, Access::WRITE_OK).is_err() {
+                continue;
+            }
             let path = path.display();
-            let words = format!(
-                "dalsegno: the drill cannot keep a copy of {path}, so this process ends before it changes that: {cause}\n"
-            );
-            let _ = rustix::io::write(crate::call::borrowed(2), words.as_bytes());
-            Call::new(libc::SYS_exit_group, [OWN_FAILURE.into()]).make();
+            let why = format!("the drill cannot keep a copy of {path}, so that is not changed: {cause}");
+            process.launch.agent.fail(Failure::NoUndo(why));
         }
     }
 }

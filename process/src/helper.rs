@@ -6,6 +6,7 @@
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 
+use dalsegno_os::remote;
 use dalsegno_recovery::enrolment::{JOURNAL_VARIABLE, Question, Role};
 use rustix::fs::{FileType, SeekFrom};
 
@@ -72,11 +73,8 @@ impl Helper {
     }
 
     pub fn handle(&mut self, agent: &Agent, call: &Call, row: &Row) -> Step {
-        // The undo log keeps a file that another node has replaced, so NFS would go on finding that one.
-        if let Kind::Open(object, _) = row.kind
-            && !object.path_at(call).and_then(|at| call.path(at)).is_some_and(is_kernels)
-        {
-            absolute(call, object).iter().for_each(|path| dalsegno_os::remote::refresh_name(path));
+        if let Kind::Open(object, _) = row.kind {
+            self.refresh_name(agent, call, object);
         }
         let handled = match row.kind {
             Kind::Open(object, fixed) if would_change(open_flags(call, object, fixed).0) => {
@@ -197,6 +195,15 @@ impl Helper {
             !is_kernels(path) && self.know(agent).is_some_and(|known| known.paths.is_recorded(path))
         };
         paths.into_iter().filter(is_the_jobs).collect()
+    }
+
+    /// The undo log keeps a file that another node has replaced, so NFS would go on finding that one.
+    fn refresh_name(&mut self, agent: &Agent, call: &Call, object: Object) -> Option<()> {
+        call.path(object.path_at(call)?).filter(|path| !is_kernels(path))?;
+        let path = absolute(call, object).filter(|path| self.known.is_some() || !remote::is_local(path))?;
+        let known = self.know(agent)?;
+        let has_other_nodes = known.surroundings.undo.as_ref()?.host.is_some();
+        (has_other_nodes && known.paths.is_recorded(&path)).then(|| remote::refresh_name(&path))
     }
 
     fn open(&mut self, agent: &Agent, call: &Call, object: Object, fixed: Option<i32>) -> Option<Step> {
