@@ -186,7 +186,11 @@ fn join(agent: &Agent, caller: Caller) -> Result<Joined> {
     // What one receiver has yet to take should still be in memory when it does.
     setup.undelivered_limit = setup.undelivered_limit.min(log.geometry.pool_size() as u64 / 2);
     setup.incarnations = incarnations;
-    let mut payloads = PayloadWriter::new(log_memory, log.storage, rank, incarnation).paced();
+    let mut payloads = PayloadWriter::new(log_memory, log.storage, rank, incarnation);
+    // A rank that shares its processor only seems to send slowly.
+    if !welcome.crowded {
+        payloads = payloads.paced();
+    }
     if Rank::all(setup.incarnations.len()).any(|peer| transport.limits(peer).reads_log) {
         payloads = payloads.read_by_peers();
     }
