@@ -76,8 +76,18 @@ pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
 /// Never zero.
 #[inline(always)]
 pub fn this_thread() -> usize {
+    let thread: usize;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the ABI keeps the thread's own address there, which is what `pthread_self` returns.
+    unsafe {
+        std::arch::asm!("mov {}, qword ptr fs:[0]", out(reg) thread, options(nostack, readonly, preserves_flags))
+    };
+    #[cfg(not(target_arch = "x86_64"))]
     // SAFETY: it has no precondition.
-    unsafe { libc::pthread_self() as usize }
+    unsafe {
+        thread = libc::pthread_self() as usize
+    };
+    thread
 }
 
 /// Follows `mov rbp, rsp`. Takes three words of the frame, and moves `rsp` to the [`Stack`] that `rcx` points

@@ -83,7 +83,7 @@ pub fn finish_request(place: Place<RequestHandle>, report: impl FnMut(Status)) -
     let finished = finish(id, capacity, &comm, report)?;
     if finished {
         place.set(MPI_REQUEST_NULL);
-        requests::remove(handle)?;
+        requests::remove_plain(handle);
     }
     Ok(finished)
 }

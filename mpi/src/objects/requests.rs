@@ -85,6 +85,16 @@ pub fn remove(handle: RequestHandle) -> Result<Request> {
     REQUESTS.0.borrow_mut().try_remove(slot(handle)).ok_or_else(|| invalid("request"))
 }
 
+/// For a send or a receive that owns nothing but its communicator. Moving it out to drop it would take longer than
+/// all else in its wait.
+#[inline(always)]
+pub fn remove_plain(handle: RequestHandle) {
+    let mut requests = REQUESTS.0.borrow_mut();
+    let comm = requests.get_mut(slot(handle)).and_then(|request| request.comm.take());
+    mem::forget(requests.try_remove(slot(handle)));
+    drop((requests, comm));
+}
+
 /// Takes a matched message out of the table.
 pub fn take_message(handle: MessageHandle) -> Result<(Ref<Comm>, RequestId)> {
     let mut requests = REQUESTS.0.borrow_mut();
