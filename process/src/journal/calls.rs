@@ -17,21 +17,18 @@ use super::{Journal, Phase};
 
 impl Journal {
     pub(super) fn handle(&mut self, call: &Call, row: &Row) -> Result<Step> {
-        let Self { tape, files, identity, children, signals, .. } = self;
         if !self.phase.has_joined() && !matches!(row.kind, Kind::OwnId | Kind::Sleep(_) | Kind::Polls(_)) {
-            self.early_clocks.record_unchanged(tape);
+            self.early_clocks.record_unchanged(&mut self.tape);
         }
+        if let Some(step) = self.read_exact_input(call, row) {
+            return Ok(step);
+        }
+        let Self { tape, files, identity, children, signals, .. } = self;
         match row.kind {
             Kind::Examine(object, fill) => files.examine(tape, identity, call, object, fill),
             Kind::Change(objects, doubt) => files.change(tape, call, row, objects, doubt),
             Kind::Open(object, flags) => files.open(tape, identity, call, object, flags),
             Kind::List => files.list(tape, call),
-            Kind::Read(transfer)
-                if files.descriptors.get(call.int(0)).is_none()
-                    && let Some(read) = input::one_byte(tape.host(), call, transfer) =>
-            {
-                Ok(Step::make(read.into()))
-            }
             Kind::Read(transfer) => files.read(tape, call, transfer),
             Kind::Write(transfer) => files.write(tape, call, transfer),
             Kind::Copy { .. } => files.copy(tape, call, row.kind),
@@ -72,13 +69,10 @@ impl Journal {
     }
 
     pub(super) fn handle_foreign(&mut self, call: &Call, row: &Row, who: &str) -> Result<Step> {
+        if let Some(step) = self.read_exact_input(call, row) {
+            return Ok(step);
+        }
         match row.kind {
-            Kind::Read(transfer)
-                if self.files.descriptors.get(call.int(0)).is_none()
-                    && let Some(read) = input::one_byte(self.tape.host(), call, transfer) =>
-            {
-                Ok(Step::make(read.into()))
-            }
             Kind::Spawn => {
                 self.tape.give_up(|| format!("{who} started a child"));
                 self.children.has_unfollowed = true;
@@ -100,6 +94,15 @@ impl Journal {
             | Kind::List => self.files.handle_foreign(&mut self.tape, call, row.kind, who),
             _ => self.handle_for_any_thread(call, row, false),
         }
+    }
+
+    /// `None` unless the call reads standard input, and must take only one byte of it.
+    fn read_exact_input(&self, call: &Call, row: &Row) -> Option<Step> {
+        let Kind::Read(transfer) = row.kind else { return None };
+        if self.files.descriptors.get(call.int(0)).is_some() {
+            return None;
+        }
+        input::one_byte(self.tape.host(), call, transfer).map(|read| Step::make(read.into()))
     }
 
     fn handle_for_any_thread(&mut self, call: &Call, row: &Row, records: bool) -> Result<Step> {
