@@ -1,7 +1,7 @@
 //! Whether a log can afford more memory.
 //!
 //! Where a host hands pages to its guest only as they are touched, a fresh segment stops its rank for milliseconds.
-//! The agent can write a used one out meanwhile, at no cost to a rank that sends slowly.
+//! The agent can write a used one out meanwhile, which costs a rank that sends slowly far less.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};

@@ -85,8 +85,7 @@ pub fn remove(handle: RequestHandle) -> Result<Request> {
     REQUESTS.0.borrow_mut().try_remove(slot(handle)).ok_or_else(|| invalid("request"))
 }
 
-/// For a send or a receive that owns nothing but its communicator. Moving it out to drop it would take longer than
-/// all else in its wait.
+/// For a send or a receive that owns nothing but its communicator. Moving it out to drop it is slow.
 #[inline(always)]
 pub fn remove_plain(handle: RequestHandle) {
     let mut requests = REQUESTS.0.borrow_mut();
