@@ -53,6 +53,8 @@ pub enum AgentError {
         "the job's files cannot be put back, as a rank had no journal; `dalsegno resume --allow-changed-files` leaves them as they are"
     )]
     NoJournal,
+    #[error("{0}; `dalsegno resume --allow-changed-files` leaves that as it is")]
+    Unrecorded(dalsegno_undo::Error),
     #[error(transparent)]
     Undo(dalsegno_undo::Error),
     #[error("one of the agent's threads has failed")]
@@ -61,10 +63,10 @@ pub enum AgentError {
 
 impl From<dalsegno_undo::Error> for AgentError {
     fn from(error: dalsegno_undo::Error) -> Self {
-        if matches!(error, dalsegno_undo::Error::Conflict(_, why) if why != Conflict::Tangled) {
-            Self::NotPutBack(error)
-        } else {
-            Self::Undo(error)
+        match error {
+            dalsegno_undo::Error::Conflict(_, why) if why != Conflict::Tangled => Self::NotPutBack(error),
+            dalsegno_undo::Error::Unrecorded(_) => Self::Unrecorded(error),
+            _ => Self::Undo(error),
         }
     }
 }

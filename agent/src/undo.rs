@@ -10,8 +10,8 @@ use dalsegno_os::{clock, locked};
 use dalsegno_recovery::Board;
 use dalsegno_recovery::agent::UndoTask;
 use dalsegno_recovery::protocol::{Disposal, Report};
-use dalsegno_recovery::undo::{LineGenerations, Target, UndoSettings};
-use dalsegno_undo::{Folder, Plan, Settler, Volume, Words};
+use dalsegno_recovery::undo::{LineGenerations, Stranded, Target, UndoSettings};
+use dalsegno_undo::{Folder, Plan, Rollbacks, Settler, Volume, Words, find_stranded};
 
 use crate::config::{AgentConfig, LogConfig};
 use crate::error::{AgentError, During, Result};
@@ -36,6 +36,9 @@ pub(crate) struct UndoLog {
     /// Whether it is in this node's job folder, for want of the job's own.
     pub is_own: bool,
     host: Option<String>,
+    /// The job's earlier ones.
+    rollbacks: Rollbacks,
+    stranded: Stranded,
     words: Words,
     /// For each rank.
     disk_budget: u64,
@@ -70,13 +73,32 @@ impl UndoLog {
             Folder { path: log.undo_folder.clone(), job: log.job_dir.id }
         };
         folder.create()?;
-        let host =
+        let host: Option<String> =
             config.has_other_nodes.then(|| rustix::system::uname().nodename().to_string_lossy().into());
         let words = Words::new(board.for_the_undo_log());
         (0..config.size())
             .filter_map(|place| board.of(place))
             .for_each(|notices| notices.generations().start(config.generation));
-        let undo = Self { folder, is_own, host, words, disk_budget, has_ended: Mutex::new(false) };
+        let rollbacks = Rollbacks::read(&folder)?;
+        let stranded = match (&host, &config.files) {
+            (Some(host), None | Some(Target { allows_changes: false, .. })) => find_stranded(
+                &folder,
+                host,
+                &config.ranks().collect(),
+                &with_this_epochs(rollbacks.clone(), config),
+            )?,
+            _ => Stranded::new(),
+        };
+        let undo = Self {
+            folder,
+            is_own,
+            host,
+            rollbacks,
+            stranded,
+            words,
+            disk_budget,
+            has_ended: Mutex::new(false),
+        };
         undo.words.set_room(disk_budget.max(LEAST_BUDGET).saturating_mul(config.size() as u64));
         undo.set_clock(config);
         Ok(undo)
@@ -91,7 +113,12 @@ impl UndoLog {
             block: config.id.block,
             host,
             may_go_unprotected: log.may_go_unprotected,
+            stranded: self.stranded.clone(),
         }
+    }
+
+    pub fn has_stranded_files(&self) -> bool {
+        !self.stranded.is_empty()
     }
 
     pub fn settler(&self, config: &AgentConfig) -> Settler {
@@ -107,7 +134,7 @@ impl UndoLog {
         let mut plans = Plans { is_incomplete, ..Plans::default() };
         for volume in self.claim(config)? {
             plans.count += volume.interrupted(target)?.map_or(Ok(0), |plan| carry_out(config, plan))?;
-            plans.waiting.push(volume.plan(target)?);
+            plans.waiting.push(volume.plan(target, &self.rollbacks)?);
         }
         Ok(plans)
     }
@@ -137,7 +164,10 @@ impl UndoLog {
             let has_ended = locked(&self.has_ended);
             match task {
                 _ if *has_ended => return,
-                Ok(UndoTask::PutBack) => match put_back(node, std::mem::take(&mut plans)) {
+                Ok(UndoTask::PutBack) => match self
+                    .note_rollback(&node.config)
+                    .and_then(|()| put_back(node, std::mem::take(&mut plans)))
+                {
                     Ok(count) => node.report(Report::PutBack(count)),
                     Err(error) => node.fail(error),
                 },
@@ -165,6 +195,16 @@ impl UndoLog {
             volumes.extend(volume.claim(config.generation.epoch(), config.id.block)?.then_some(volume));
         }
         Ok(volumes)
+    }
+
+    /// For the volumes of nodes that the job lacks now, and may have again.
+    fn note_rollback(&self, config: &AgentConfig) -> Result<()> {
+        if self.folder.has_host_volumes()
+            && self.folder.volume(None).claim(config.generation.epoch(), config.id.block)?
+        {
+            with_this_epochs(self.rollbacks.clone(), config).write(&self.folder)?;
+        }
+        Ok(())
     }
 
     fn set_clock(&self, config: &AgentConfig) {
@@ -204,6 +244,11 @@ impl UndoLog {
     }
 }
 
+fn with_this_epochs(mut rollbacks: Rollbacks, config: &AgentConfig) -> Rollbacks {
+    config.files.iter().for_each(|target| rollbacks.add(config.generation.epoch(), target));
+    rollbacks
+}
+
 fn put_back(node: &Node, Plans { waiting, count, is_incomplete }: Plans) -> Result<u64> {
     if is_incomplete {
         node.warn("a rank had no journal, so its files are left as they are");
@@ -212,6 +257,14 @@ fn put_back(node: &Node, Plans { waiting, count, is_incomplete }: Plans) -> Resu
     }
     waiting.into_iter().try_fold(count, |count, plan| {
         plan.conflicts.iter().for_each(|conflict| node.warn(format_args!("{conflict}; it is left as it is")));
+        if node.config.files.as_ref().is_some_and(|target| target.sets_aside) {
+            for folder in plan.set_aside(node.config.generation.epoch())? {
+                node.warn(format_args!(
+                    "the files that this resume removes or rewrites are kept in {} until the job has finished",
+                    folder.display()
+                ));
+            }
+        }
         Ok(count + carry_out(&node.config, plan)?)
     })
 }

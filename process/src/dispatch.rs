@@ -1,6 +1,5 @@
 //! The way in for every call, signal and notice.
 
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,18 +11,19 @@ use rustix::fs::Access;
 use rustix::time::ClockId;
 
 use crate::call::Call;
-use crate::files::is_clone;
+use crate::files::{absolute, is_clone};
 use crate::heap::Heap;
 use crate::host::{Host, NoJournal, Notice, Reply, Standing};
 use crate::identity::own_id;
 use crate::journal::Journal;
+use crate::launch::variable;
 use crate::signals::handlers::{self, Arrival, Decision};
 use crate::stack::{STACK, this_thread};
-use crate::state::{self, Guard, Process, is_recording, lock, with_journal};
+use crate::state::{self, Guard, Process, is_recording, lock};
 use crate::step::{Step, Then, Verdict};
-use crate::table::{self, Kind, Row};
+use crate::table::{self, Kind, Object, Queue, Row};
 use crate::wanted::SPAWNED;
-use crate::{children, clocks, snapshot, undo};
+use crate::{children, clocks, queues, snapshot, tracer, undo};
 
 const MAP_DROPPABLE: i32 = 8;
 /// So long a snapshot waits for other threads' changes to files, before it is put off.
@@ -50,6 +50,7 @@ pub fn handle(call: &Call) -> Verdict {
         Kind::Sleep(_) => clocks::wait_until(call),
         Kind::Usage => clocks::usage(call),
         Kind::Times => Some(clocks::times(call)),
+        Kind::Queue(Queue::Create) => queues::refusal(call),
         _ => None,
     };
     match early {
@@ -113,13 +114,13 @@ fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
                 .zip(process.undo_so_far())
                 .into_iter()
                 .for_each(|(pending, undo)| undo.after(pending, &real.call, result));
-            match &mut process.journal {
-                Some(journal) => journal.finish(call, then, result),
-                None => drop(then),
-            }
             if matches!(row.kind, Kind::Wait) {
                 let Process { helper, launch, .. } = &mut *process;
                 helper.finish_waiting(&launch.agent, call, result);
+            }
+            match &mut process.journal {
+                Some(journal) => journal.finish(call, then, result),
+                None => drop(then),
             }
             Verdict::Done(result)
         }
@@ -132,6 +133,12 @@ fn carry_out(mut process: Guard, call: &Call, row: &Row) -> Verdict {
         });
     }
     verdict
+}
+
+/// For a call of another process, which this one traces.
+pub fn prepare(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Pending>) {
+    let (step, standing) = begin(process, call, row);
+    prepare_undoing(process, step, standing, call, row)
 }
 
 /// Also returns whose call it is, if the process has a journal.
@@ -160,7 +167,9 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standin
                 Some(journal) if has_joined => journal.tape.give_up(|| "it became another program".into()),
                 _ => {}
             }
-            process.helper.exec(&process.launch, call, at, has_joined)
+            let step = process.helper.exec(&process.launch, call, at, has_joined);
+            trace_if_needed(process, if let Step::Blocking(real, _) = &step { &real.call } else { call }, at);
+            step
         }
         // glibc's `fork` holds the locks of `malloc`, which this copy of the journal allocates with.
         (Kind::Spawn, Some(_), Some(Standing::Program | Standing::OtherThread))
@@ -182,9 +191,26 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standin
         (Kind::Spawn, None, _) => {
             children::manner(call).filter(|step| matches!(step, Step::Fork)).unwrap_or(Step::PASS)
         }
-        (_, None, _) => process.helper.handle(&process.launch.agent, call, row),
+        (_, None, _) => {
+            let Process { helper, launch, .. } = process;
+            let undo = launch.has_stranded_files().then(|| helper.own_undo(&launch.agent)).flatten();
+            undo.into_iter().for_each(|undo| undo.check_reach(call, row));
+            helper.handle(&launch.agent, call, row)
+        }
     };
     (step, standing)
+}
+
+/// For an `exec` with its environment in the argument `at`. One without `LD_PRELOAD` is not meant to be recorded.
+fn trace_if_needed(process: &mut Process, call: &Call, at: usize) {
+    let environment = Call::new(0, [0, call.args[at]]);
+    if !process.launch.preloaded.is_empty()
+        && variable(&environment, "LD_PRELOAD").is_some()
+        && let Some(program) = absolute(call, if at == 2 { Object::Path(0) } else { Object::At(0) })
+        && tracer::bypasses_the_journal(&program)
+    {
+        tracer::follow(process, &program, tracer::Start::AtExec, variable(&environment, "LD_LIBRARY_PATH"));
+    }
 }
 
 /// For a call that is still to be made for real. The journal sees to those that it makes itself.
@@ -290,11 +316,6 @@ pub fn signal_arrived(arrival: &Arrival) -> Decision {
         .as_mut()
         .filter(|_| !is_guest)
         .map_or(Decision::Run, |journal| journal.signal_arrived(arrival))
-}
-
-/// The loader has loaded this file.
-pub fn note_object(path: &Path) {
-    STACK.run(|| with_journal(|journal| journal.note_loaded(path)));
 }
 
 /// `reply` gets an encoded [`Reply`].

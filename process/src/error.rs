@@ -10,6 +10,8 @@ pub enum StartError {
     OutOfReach,
     #[error("this C library makes its calls in a way that the journal does not know")]
     Unknown,
+    #[error("{} makes system calls that bypass the C library, in a way that cannot be caught", .0.display())]
+    Inline(std::path::PathBuf),
     #[error("the journal cannot reach the agent: {0}")]
     Agent(#[from] std::io::Error),
 }

@@ -1,22 +1,20 @@
 //! glibc's own libraries in this process. Before 2.34 `dlsym` allocates, so their tables are read directly.
 
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use elf::abi::{DF_1_INITFIRST, DT_FLAGS_1, DT_GNU_HASH, DT_INIT, DT_STRTAB, DT_SYMTAB};
-use elf::endian::LittleEndian;
-use elf::file::Class::ELF64;
-use elf::hash::GnuHashTable;
-use elf::string_table::StringTable;
-use elf::symbol::SymbolTable;
+use elf::abi::{DF_1_INITFIRST, DT_FLAGS_1, DT_INIT};
 
 use crate::loader::{self, Object};
 
+pub const LOADER: &str = "ld-linux-x86-64.so.2";
 const THREADS: &str = "libpthread.so.0";
 /// Before glibc 2.34 the last two have their own copies of some calls.
 const LIBRARIES: [&str; 3] = ["libc.so.6", THREADS, "librt.so.1"];
 
 static THREADS_CODE: OnceLock<Vec<Range<usize>>> = OnceLock::new();
+static LOADER_PATH: OnceLock<Option<PathBuf>> = OnceLock::new();
 
 pub fn code() -> Vec<Range<usize>> {
     libraries().flat_map(|library| library.code).collect()
@@ -24,15 +22,11 @@ pub fn code() -> Vec<Range<usize>> {
 
 /// Where each of the libraries that defines this function has it. A sanitizer's is not among them.
 pub fn functions(name: &str) -> Vec<usize> {
-    let find = |library: Object| {
-        let table = |tag| library.loaded_from(library.dynamic(tag)?);
-        let symbols = SymbolTable::new(LittleEndian, ELF64, table(DT_SYMTAB)?);
-        let hashes = GnuHashTable::new(LittleEndian, ELF64, table(DT_GNU_HASH)?).ok()?;
-        let (_, symbol) =
-            hashes.find(name.as_bytes(), &symbols, &StringTable::new(table(DT_STRTAB)?)).ok()??;
-        Some(library.base + symbol.st_value as usize).filter(|_| !symbol.is_undefined())
-    };
-    libraries().filter_map(find).collect()
+    libraries().filter_map(|library| library.function(name)).collect()
+}
+
+pub fn is_own(object: &Object) -> bool {
+    LIBRARIES.iter().any(|name| object.path.ends_with(name))
 }
 
 /// The loader starts only one library ahead of the others, and a separate libpthread expects to be that one. As the
@@ -52,9 +46,15 @@ pub unsafe fn start_threads() {
     }
 }
 
-/// Must come before [`is_in_threads`].
-pub fn note_threads() {
+/// Must come before [`is_in_threads`] and [`loader`], which may be asked where the loader's lock cannot be had.
+pub fn note_places() {
+    let mut paths = loader::objects().into_iter().map(|object| object.path);
+    LOADER_PATH.get_or_init(|| paths.find(|path| path.ends_with(LOADER)));
     THREADS_CODE.get_or_init(|| threads().map(|library| library.code).unwrap_or_default());
+}
+
+pub fn loader() -> Option<&'static Path> {
+    LOADER_PATH.get()?.as_deref()
 }
 
 /// Whether this address is in a separate libpthread.
@@ -67,7 +67,7 @@ fn threads() -> Option<Object> {
 }
 
 fn libraries() -> impl Iterator<Item = Object> {
-    loader::objects().into_iter().filter(|object| LIBRARIES.iter().any(|name| object.path.ends_with(name)))
+    loader::objects().into_iter().filter(is_own)
 }
 
 #[cfg(test)]

@@ -51,6 +51,15 @@ impl Helper {
         }));
     }
 
+    /// Whether this process descends from the rank, and so is no wrapper.
+    pub fn is_child(&mut self, agent: &Agent) -> bool {
+        self.know(agent).is_some_and(|known| known.watched.is_none())
+    }
+
+    pub fn become_child(&mut self, agent: &Agent) {
+        self.know(agent).into_iter().for_each(|known| known.watched = None);
+    }
+
     pub fn note_forked(&mut self) {
         self.known.iter_mut().flatten().for_each(|known| known.identity = known.identity.of_child());
     }
@@ -60,9 +69,16 @@ impl Helper {
         // Most commands write only to pipes.
         let is_file = |status: rustix::fs::Stat| FileType::from_raw_mode(status.st_mode).is_file();
         if self.undo.is_none()
-            && (!matches!(kind, Kind::Write(_))
-                || rustix::fs::fstat(borrowed(call.int(0))).is_ok_and(is_file))
+            && matches!(kind, Kind::Write(_))
+            && !rustix::fs::fstat(borrowed(call.int(0))).is_ok_and(is_file)
         {
+            return None;
+        }
+        self.own_undo(agent)
+    }
+
+    pub fn own_undo(&mut self, agent: &Agent) -> Option<&mut Undo> {
+        if self.undo.is_none() {
             self.undo = self.know(agent).map(|known| Undo::new(agent.clone(), known.surroundings.clone()));
         }
         self.undo.as_mut()
@@ -173,6 +189,14 @@ impl Helper {
         let Some((process, known)) = killed.and_then(|process| Some((process, self.know(agent)?))) else {
             return;
         };
+        // A child that is killed cannot send what it has written to a server, and it is not run again.
+        let Surroundings { undo, notices, .. } = &known.surroundings;
+        if undo.as_ref().is_some_and(|undo| undo.host.is_some() && !remote::is_local(&undo.folder))
+            && notices.generations().helpers_changes() > 0
+            && !notices.is_process(process)
+        {
+            rustix::fs::sync();
+        }
         while known.surroundings.notices.has_joined() && known.surroundings.notices.is_process(process) {
             // In a process group of its own, it would then wait for ever.
             if agent.is_gone() {
@@ -208,13 +232,8 @@ impl Helper {
 
     fn open(&mut self, agent: &Agent, call: &Call, object: Object, fixed: Option<i32>) -> Option<Step> {
         let path = self.watched_path(agent, call, object)?;
-        let (flags, at) = open_flags(call, object, fixed);
         let (is_file, old) = (path.is_file(), self.rerun_at(agent, &path)?);
-        let gentle = (flags & !(libc::O_TRUNC | libc::O_EXCL)) as u64;
-        let real = at.map_or(
-            Call::new(libc::SYS_openat, [libc::AT_FDCWD as u64, call.args[0], gentle, call.args[1]]),
-            |at| call.with(at, gentle),
-        );
+        let real = without_emptying(call, object, fixed);
         (is_file && is_older(&std::fs::canonicalize(&path).ok()?, old)).then(|| Step::make(real.into()))
     }
 
@@ -287,6 +306,16 @@ impl Helper {
         }
         self.known.as_mut()?.as_mut()
     }
+}
+
+/// The `open` that leaves an existing file as it is.
+pub fn without_emptying(call: &Call, object: Object, fixed: Option<i32>) -> Call {
+    let (flags, at) = open_flags(call, object, fixed);
+    let gentle = (flags & !(libc::O_TRUNC | libc::O_EXCL)) as u64;
+    at.map_or(
+        Call::new(libc::SYS_openat, [libc::AT_FDCWD as u64, call.args[0], gentle, call.args[1]]),
+        |at| call.with(at, gentle),
+    )
 }
 
 /// A file system that does not date its files' birth makes them all look old.

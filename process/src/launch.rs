@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use dalsegno_core::checksum;
 use dalsegno_os::originals;
-use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
+use dalsegno_recovery::enrolment::{HAS_STRANDED_FILES, JOURNAL_VARIABLE};
 use dalsegno_recovery::link::{AGENT_VARIABLE, SECRET_VARIABLE};
 
 use crate::agent::Agent;
@@ -62,6 +62,14 @@ impl Launch {
     /// The folder of Dalsegno's libraries.
     pub fn own_folder(&self) -> Option<&Path> {
         to_path(&self.preloaded).parent().filter(|folder| folder.is_absolute())
+    }
+
+    pub fn has_stranded_files(&self) -> bool {
+        self.variables.iter().any(|entry| {
+            let value =
+                entry.strip_prefix(JOURNAL_VARIABLE.as_bytes()).and_then(|rest| rest.get(1..rest.len() - 1));
+            value == Some(HAS_STRANDED_FILES.as_bytes())
+        })
     }
 
     /// This process has been restored, in one that was started with this environment.

@@ -27,6 +27,7 @@ mod interface;
 mod journal;
 mod launch;
 mod loader;
+mod queues;
 mod record;
 mod signals;
 #[cfg_attr(not(target_arch = "x86_64"), path = "snapshot/absent.rs")]
@@ -38,14 +39,16 @@ mod step;
 mod survivors;
 mod table;
 mod tape;
+#[cfg_attr(not(target_arch = "x86_64"), path = "tracer/absent.rs")]
+mod tracer;
 mod trap;
 mod undo;
+mod vfork;
 mod wanted;
 mod words;
 
 pub use agent::Agent;
 pub use backtrace::backtrace;
-pub use dispatch::note_object;
 pub use error::StartError;
 pub use heap::Heap;
 pub use host::{Host, NoJournal, Notice, Place, Records, SnapshotOrder, SnapshotOutcome, Standing};
@@ -54,5 +57,6 @@ pub use loader::program_imports;
 pub use record::early_journal;
 pub use snapshot::{Misfit, check_snapshot};
 pub use stack::{Stack, this_thread};
-pub use start::{Constructor, start_preloaded};
+pub use start::{Constructor, note_object, start_preloaded};
+pub use tracer::bypasses_the_journal;
 pub use words::Narrator;

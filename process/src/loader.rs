@@ -6,9 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use elf::abi::{DT_GNU_HASH, DT_STRTAB, DT_SYMTAB};
 use elf::dynamic::DynamicTable;
 use elf::endian::LittleEndian;
 use elf::file::Class;
+use elf::hash::GnuHashTable;
+use elf::string_table::StringTable;
+use elf::symbol::SymbolTable;
 
 /// The address of a symbol, or zero. A failed `dlsym` would allocate its complaint.
 #[cfg(target_arch = "x86_64")]
@@ -145,11 +149,66 @@ pub struct Object {
     /// What is added to the addresses in its file.
     pub base: usize,
     pub code: Vec<Range<usize>>,
+    /// The address of the index of its unwind tables.
+    pub unwind_index: Option<usize>,
     readable: Vec<Range<usize>>,
     dynamic: Option<Range<usize>>,
 }
 
 impl Object {
+    /// # Safety
+    /// The loader has mapped the file's start at `header`. Linkers put the table of segments right after that.
+    pub unsafe fn at(name: &CStr, header: *const libc::Elf64_Ehdr) -> Self {
+        // SAFETY: as the caller promises.
+        let headers: &[libc::Elf64_Phdr] = unsafe {
+            std::slice::from_raw_parts(
+                header.byte_add((*header).e_phoff as usize).cast(),
+                (*header).e_phnum.into(),
+            )
+        };
+        let first = headers.iter().find(|header| header.p_type == libc::PT_LOAD);
+        Self::new(
+            name,
+            header as usize - first.map_or(0, |first| (first.p_vaddr - first.p_offset) as usize),
+            headers,
+        )
+    }
+
+    fn new(name: &CStr, base: usize, headers: &[libc::Elf64_Phdr]) -> Self {
+        let segments = |kind, access| {
+            let chosen =
+                headers.iter().filter(move |header| header.p_type == kind && header.p_flags & access != 0);
+            chosen.map(|header| {
+                let start = base.wrapping_add(header.p_vaddr as usize);
+                start..start + header.p_memsz as usize
+            })
+        };
+        Self {
+            path: OsStr::from_bytes(name.to_bytes()).into(),
+            base,
+            code: segments(libc::PT_LOAD, libc::PF_X).collect(),
+            unwind_index: segments(libc::PT_GNU_EH_FRAME, libc::PF_R).next().map(|index| index.start),
+            readable: segments(libc::PT_LOAD, libc::PF_R).collect(),
+            dynamic: segments(libc::PT_DYNAMIC, libc::PF_R).next(),
+        }
+    }
+
+    /// Whether this is anywhere in what it has loaded.
+    pub fn has_text(&self, text: &str) -> bool {
+        let mut segments = self.readable.iter().filter_map(|segment| self.loaded_from(segment.start));
+        segments.any(|bytes| memchr::memmem::find(bytes, text.as_bytes()).is_some())
+    }
+
+    /// Where it has this function, if it exports it.
+    pub fn function(&self, name: &str) -> Option<usize> {
+        let table = |tag| self.loaded_from(self.dynamic(tag)?);
+        let symbols = SymbolTable::new(LittleEndian, Class::ELF64, table(DT_SYMTAB)?);
+        let hashes = GnuHashTable::new(LittleEndian, Class::ELF64, table(DT_GNU_HASH)?).ok()?;
+        let (_, symbol) =
+            hashes.find(name.as_bytes(), &symbols, &StringTable::new(table(DT_STRTAB)?)).ok()??;
+        Some(self.base + symbol.st_value as usize).filter(|_| !symbol.is_undefined())
+    }
+
     /// A value in its dynamic section. The loader has relocated those that point to tables.
     pub fn dynamic(&self, tag: i64) -> Option<usize> {
         let section = self.dynamic.as_ref()?;
@@ -174,22 +233,7 @@ pub fn objects() -> Vec<Object> {
             let headers = std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
             (object, CStr::from_ptr(object.dlpi_name), headers, &mut *found.cast::<Vec<Object>>())
         };
-        let base = object.dlpi_addr as usize;
-        let segments = |kind, access| {
-            let chosen =
-                headers.iter().filter(move |header| header.p_type == kind && header.p_flags & access != 0);
-            chosen.map(|header| {
-                let start = base.wrapping_add(header.p_vaddr as usize);
-                start..start + header.p_memsz as usize
-            })
-        };
-        found.push(Object {
-            path: OsStr::from_bytes(name.to_bytes()).into(),
-            base,
-            code: segments(libc::PT_LOAD, libc::PF_X).collect(),
-            readable: segments(libc::PT_LOAD, libc::PF_R).collect(),
-            dynamic: segments(libc::PT_DYNAMIC, libc::PF_R).next(),
-        });
+        found.push(Object::new(name, object.dlpi_addr as usize, headers));
         0
     }
     let mut found = Vec::new();

@@ -1,15 +1,15 @@
 //! The start of a process: catching its calls, and finding out whether it may be the rank.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 use dalsegno_os::aside;
-use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
+use dalsegno_recovery::enrolment::{JOURNAL_VARIABLE, Question};
 
 use crate::call::Call;
 use crate::error::StartError;
 use crate::identity::Identity;
 use crate::launch::{self, variable};
-use crate::loader::{self, PYTHON};
+use crate::loader::{self, Object, PYTHON};
 use crate::record::to_path;
 use crate::signals::handlers;
 use crate::snapshot::{self, RESTORE_VARIABLE};
@@ -17,7 +17,7 @@ use crate::stack::STACK;
 use crate::state::{self, Process};
 use crate::table::{Kind, ROWS};
 use crate::wanted::{SPAWNED, want};
-use crate::{dispatch, glibc, trap};
+use crate::{dispatch, glibc, tracer, trap};
 
 /// glibc gives each the arguments and the environment.
 pub type Constructor = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
@@ -45,6 +45,29 @@ pub(crate) extern "C" fn note_loaded() {
     STACK.run(|| state::lock().into_iter().for_each(|mut process| process.enrol(false, false)));
 }
 
+/// The loader has loaded this object, and none of its constructors has run.
+///
+/// # Safety
+/// `header` is where the start of its file is mapped.
+pub unsafe fn note_object(name: &CStr, header: *const libc::Elf64_Ehdr) {
+    STACK.run(|| {
+        let Some(mut process) = state::lock().filter(|process| process.trouble.is_none()) else { return };
+        // SAFETY: as the caller promises.
+        let object = unsafe { Object::at(name, header) };
+        process.journal.iter_mut().for_each(|journal| journal.note_loaded(&object.path));
+        if process.first_objects.is_empty() || process.first_objects.contains(&object.base) {
+            return;
+        }
+        match trap::install_inline(&object) {
+            Err(cause) if process.journal.is_some() => {
+                process.launch.agent.tell(&Question::NoJournal(cause.to_string()))
+            }
+            Err(_) => process.note_unrecorded(&object.path),
+            Ok(()) => {}
+        }
+    });
+}
+
 /// `call` has the arguments and then the environment.
 pub(crate) fn start(call: &Call, share: usize, then: impl FnOnce(&mut Process)) {
     if variable(call, JOURNAL_VARIABLE).is_none() {
@@ -62,9 +85,22 @@ pub(crate) fn start(call: &Call, share: usize, then: impl FnOnce(&mut Process)) 
         {
             snapshot::restore(&process.launch, to_path(path), *is_read_only == b'1');
         }
+        tracer::take_over(call);
         handlers::set_arbiter(dispatch::signal_arrived);
-        let caught = catch_calls();
+        // The first reading looks for the kernel's clock functions, which must not be done inside a caught call.
+        dalsegno_os::clock::wall_time();
+        glibc::note_places();
+        // A copy that is not preloaded could not tell its own inline calls from the program's.
+        let objects = if share == 0 { loader::objects() } else { Vec::new() };
+        let caught = objects.iter().try_for_each(trap::install_inline).and_then(|()| catch_calls());
         if let Some(mut process) = state::lock() {
+            match &caught {
+                Err(StartError::Inline(path)) if !loader::has_mpi() => {
+                    tracer::follow(&mut process, path, tracer::Start::Now, variable(call, "LD_LIBRARY_PATH"))
+                }
+                _ => tracer::dismiss(),
+            }
+            process.first_objects = objects.iter().map(|object| object.base).collect();
             process.trouble = caught.err().map(|cause| cause.to_string());
             then(&mut process);
             process.journal.iter().for_each(|journal| show_first_id(call, &journal.identity));
@@ -82,9 +118,6 @@ fn show_first_id(call: &Call, identity: &Identity) {
 }
 
 fn catch_calls() -> Result<(), StartError> {
-    // The first reading looks for the kernel's clock functions, which must not be done inside a caught call.
-    dalsegno_os::clock::wall_time();
-    glibc::note_threads();
     trap::install()?;
     let wanted = ROWS.iter().filter(|row| !matches!(row.kind, Kind::Futex)).map(|row| row.number.into());
     wanted.chain([SPAWNED]).for_each(want);

@@ -3,6 +3,7 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
+use std::path::Path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -37,6 +38,8 @@ pub struct Process {
     pub snapshots: Option<Box<Snapshots>>,
     /// How many threads are between the undo log's record of a change and the change itself.
     pub changes_under_way: usize,
+    /// Where the objects are whose inline calls were caught as the process started. Those stay loaded.
+    pub first_objects: Vec<usize>,
 }
 
 struct Guarded {
@@ -106,6 +109,15 @@ impl Process {
         self.journal.as_mut().map(|journal| &mut journal.tape.undo).or(self.helper.undo_so_far())
     }
 
+    /// This program or library may change files unrecorded, so no rollback may cross this moment.
+    pub fn note_unrecorded(&mut self, program: &Path) {
+        let undo = match &mut self.journal {
+            Some(journal) => Some(&mut journal.tape.undo),
+            None => self.helper.own_undo(&self.launch.agent),
+        };
+        undo.into_iter().for_each(|undo| undo.note_unrecorded(program));
+    }
+
     /// This process is not the rank.
     pub fn retire(&mut self, role: Role) {
         IS_RECORDING.store(false, Relaxed);
@@ -162,6 +174,7 @@ pub fn create(launch: Launch) -> bool {
         has_forked_unseen: false,
         snapshots: None,
         changes_under_way: 0,
+        first_objects: Vec::new(),
     };
     // SAFETY: only constructors call this, one at a time, and no call is caught before there is a process.
     let place = unsafe { &mut *STATE.process.get() };

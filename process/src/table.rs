@@ -53,6 +53,16 @@ pub enum TimerCall {
     Delete,
 }
 
+/// A call about requests that the kernel carries out in its own time, which no journal can hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    /// Of its asynchronous I/O.
+    Submit,
+    /// These are io_uring's.
+    Create,
+    Enter,
+}
+
 /// How a call names the descriptors that it waits for.
 #[derive(Clone, Copy, Debug)]
 pub enum Poll {
@@ -114,8 +124,7 @@ pub enum Kind {
     Polls(Poll),
     Futex,
     Timer(TimerCall),
-    /// It leads past the journal. The words finish "the rank has".
-    Unrepeatable(&'static str),
+    Queue(Queue),
     /// The journal cannot follow it, and programs are prepared for a kernel that lacks it.
     Absent,
 }
@@ -192,8 +201,9 @@ pub const ROWS: &[Row] = &[
     row(306, "sync", Examine(Descriptor(0), Nothing)),
     row(221, "advise on", Examine(Descriptor(0), Nothing)),
     row(187, "advise on", Examine(Descriptor(0), Nothing)),
-    row(209, "io_submit", Unrepeatable("used the kernel's asynchronous I/O")),
-    row(426, "io_uring_enter", Unrepeatable("used io_uring")),
+    row(209, "io_submit", Kind::Queue(Queue::Submit)),
+    row(425, "io_uring_setup", Kind::Queue(Queue::Create)),
+    row(426, "io_uring_enter", Kind::Queue(Queue::Enter)),
     // Names.
     row(82, "rename", Change(&[Path(0), Path(1)], Moves)),
     row(264, "rename", Change(&[At(0), At(2)], Moves)),

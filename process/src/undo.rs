@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use dalsegno_core::checksum;
 use dalsegno_os::mappings::Mapping;
 use dalsegno_recovery::enrolment::Failure;
-use dalsegno_undo::{FileId, HIDDEN, Handle, NameChange, Pending, Result, Words, Writer};
+use dalsegno_undo::{FileId, HIDDEN, Handle, NameChange, Pending, Reach, Result, Words, Writer};
 use rustix::fs::{Mode, OFlags};
 
 use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, borrowed};
-use crate::files::{absolute, is_removed, name_of, open_flags, would_change};
-use crate::table::{self, Doubt, Kind, Object, Row, Transfer};
+use crate::files::{absolute, is_openmp_registry, is_removed, name_of, open_flags, would_change};
+use crate::queues::{Request, Rings};
+use crate::table::{self, Doubt, Kind, Object, Queue, Row, Transfer};
 
 const NANOSECONDS: u64 = 1_000_000_000;
 /// In a `stat` and in a `statx`.
@@ -32,12 +33,13 @@ pub struct Undo {
     mapped: BTreeSet<u64>,
     /// Where such mappings begin and end, or did.
     places: BTreeMap<u64, u64>,
+    rings: Rings,
 }
 
 /// Whether the call may change a file. It makes no system call.
 pub fn may_change(call: &Call, kind: Kind) -> bool {
     match kind {
-        Kind::Write(_) | Kind::Copy { .. } | Kind::Change(..) | Kind::Remap => true,
+        Kind::Write(_) | Kind::Copy { .. } | Kind::Change(..) | Kind::Remap | Kind::Queue(_) => true,
         Kind::Open(object, fixed) => {
             let path = object.path_at(call).and_then(|at| call.path(at));
             would_change(open_flags(call, object, fixed).0) && path != Some(Path::new("/dev/null"))
@@ -55,28 +57,32 @@ pub fn may_widen_a_mapping(call: &Call) -> bool {
 
 /// Makes a `getdents`, and leaves the job's own folders out.
 pub fn list(call: &Call) -> i64 {
-    // The name follows the length, and in the newer call the type.
-    let name_at = if call.number == libc::SYS_getdents64 as u64 { 19 } else { 18 };
     loop {
         let result = call.make();
-        let mut entries = call.bytes(1, result.max(0) as usize);
-        if memchr::memmem::find(entries, HIDDEN.as_bytes()).is_none() {
+        let Some(shown) = without_own_folders(call, call.bytes(1, result.max(0) as usize)) else {
             return result;
-        }
-        let mut shown = Vec::new();
-        while let Some(&[.., low, high]) = entries.first_chunk::<18>() {
-            let (entry, rest) =
-                entries.split_at(usize::from(u16::from_ne_bytes([low, high])).clamp(18, entries.len()));
-            if !entry.get(name_at..).is_some_and(|name| name.starts_with(HIDDEN.as_bytes())) {
-                shown.extend(entry);
-            }
-            entries = rest;
-        }
+        };
         if !shown.is_empty() {
             call.fill(1, &shown);
             return shown.len() as i64;
         }
     }
+}
+
+/// Of the entries that a `getdents` has returned. `None` if they are all the program's.
+pub fn without_own_folders(call: &Call, mut entries: &[u8]) -> Option<Vec<u8>> {
+    memchr::memmem::find(entries, HIDDEN.as_bytes())?;
+    // The name follows the length, and in the newer call the type.
+    let (name_at, mut shown) = (if call.number == libc::SYS_getdents64 as u64 { 19 } else { 18 }, Vec::new());
+    while let Some(&[.., low, high]) = entries.first_chunk::<18>() {
+        let (entry, rest) =
+            entries.split_at(usize::from(u16::from_ne_bytes([low, high])).clamp(18, entries.len()));
+        if !entry.get(name_at..).is_some_and(|name| name.starts_with(HIDDEN.as_bytes())) {
+            shown.extend(entry);
+        }
+        entries = rest;
+    }
+    Some(shown)
 }
 
 /// Makes a `stat` or a `statx` that fills this argument, and leaves the undo log's own links out of the count.
@@ -112,7 +118,8 @@ pub fn examine(
 
 impl Undo {
     pub fn new(agent: Agent, surroundings: Surroundings) -> Self {
-        Self { agent, surroundings, writer: None, mapped: BTreeSet::new(), places: BTreeMap::new() }
+        let (writer, mapped, places, rings) = Default::default();
+        Self { agent, surroundings, writer, mapped, places, rings }
     }
 
     /// For a call that the journal makes itself.
@@ -167,9 +174,9 @@ impl Undo {
     /// `None` if there is nothing to do after the call. If the change cannot be recorded, the job stops here.
     pub fn before(&mut self, call: &Call, row: &Row) -> Option<Pending> {
         let pending = may_change(call, row.kind).then(|| self.record(call, row))?;
-        pending
-            .unwrap_or_else(|cause| self.fail(cause))
-            .filter(|pending| !pending.is_empty() || matches!(row.kind, Kind::Map | Kind::Remap))
+        pending.unwrap_or_else(|cause| self.fail(cause)).filter(|pending| {
+            !pending.is_empty() || matches!(row.kind, Kind::Map | Kind::Remap | Kind::Queue(Queue::Create))
+        })
     }
 
     pub fn after(&mut self, pending: Pending, call: &Call, result: i64) {
@@ -186,6 +193,7 @@ impl Undo {
         let span = |start: u64| start..start.saturating_add(call.args[1]);
         match kind {
             _ if result < 0 => {}
+            Some(Kind::Queue(Queue::Create)) => self.rings.add(call, result as RawFd),
             Some(Kind::Map) => _ = self.places.insert(result as u64, span(result as u64).end),
             Some(Kind::Remap) if call.number != libc::SYS_mprotect as u64 => self.save_mappings(),
             Some(Kind::Remap) => {
@@ -205,6 +213,33 @@ impl Undo {
         let pending = self.before(call, row);
         generations.count_helpers_change(-i64::from(pending.is_none()));
         pending
+    }
+
+    /// For a call that is about to be made. The job stops here if that needs a file which the rank has left on another node.
+    pub fn check_reach(&mut self, call: &Call, row: &Row) {
+        let Surroundings { undo, notices, .. } = &self.surroundings;
+        if undo.as_ref().is_none_or(|settings| settings.stranded.is_empty()) {
+            return;
+        }
+        // A wrapper that runs again makes its preparations anew.
+        let has_joined = notices.has_joined();
+        for (object, how) in reached(call, row) {
+            let path = absolute(call, object).filter(|path| !is_openmp_registry(path));
+            if let Some(Err(cause)) = path.zip(self.writer()).map(|(path, writer)| writer.reach(&path, how))
+                && has_joined
+            {
+                self.agent.fail(Failure::NoUndo(format!(
+                    "{cause}; `dalsegno resume` goes on once that is on the rank's node, or without it with --allow-changed-files"
+                )));
+            }
+        }
+    }
+
+    /// This program may change files in ways that no record tells.
+    pub fn note_unrecorded(&mut self, program: &Path) {
+        if let Some(Err(cause)) = self.writer().map(|writer| writer.note_unrecorded(program)) {
+            self.fail(cause);
+        }
     }
 
     /// How many of this inode's links are the undo log's own.
@@ -258,6 +293,13 @@ impl Undo {
         std::mem::forget(self.writer.take());
     }
 
+    /// Comes before a restart point.
+    pub fn sync_mapped(&mut self) {
+        if let Some(Err(cause)) = self.writer.as_mut().map(|writer| writer.sync_mapped()) {
+            self.agent.fail(Failure::NoUndo(cause.to_string()));
+        }
+    }
+
     pub fn close(&mut self) {
         self.writer.iter_mut().for_each(|writer| writer.close());
     }
@@ -288,11 +330,29 @@ impl Undo {
         Some(self.writer.get_or_insert_with(|| Box::new(new())))
     }
 
+    /// Nothing tells when it is carried out. One with a place is recorded as made, and any other stays in doubt.
+    fn record_request(&mut self, request: Request) {
+        let Request::Write(write) = request else {
+            return self.note_unrecorded(&std::fs::read_link("/proc/self/exe").unwrap_or_default());
+        };
+        let Some(row @ Row { kind: Kind::Write(transfer), .. }) = table::find(write.number) else { return };
+        let appends =
+            rustix::fs::fcntl_getfl(borrowed(write.int(0))).is_ok_and(|flags| flags.contains(OFlags::APPEND));
+        if let Some(pending) =
+            self.before(&write, row).filter(|_| transfer.offset(&write).is_some() && !appends)
+        {
+            self.after(pending, &write, write.buffers(transfer.is_vector).len() as i64);
+        }
+    }
+
     fn record(&mut self, call: &Call, row: &Row) -> Result<Option<Pending>> {
         let descriptor = |at| borrowed(call.int(at));
-        if let Kind::Map = row.kind {
-            let is_writable =
-                rustix::fs::fcntl_getfl(descriptor(4)).is_ok_and(|flags| flags.contains(OFlags::RDWR));
+        if let Kind::Queue(queue) = row.kind {
+            self.rings.requests(call, queue).into_iter().for_each(|request| self.record_request(request));
+        } else if let Kind::Map = row.kind {
+            // A tracer's descriptor only names the file.
+            let is_writable = rustix::fs::fcntl_getfl(descriptor(4))
+                .is_ok_and(|flags| flags.intersects(OFlags::RDWR | OFlags::PATH));
             let Some(file) = FileId::of(descriptor(4)).filter(|_| is_writable) else { return Ok(None) };
             self.mapped.insert(file.inode());
             HAS_MAPPED.store(true, Relaxed);
@@ -344,6 +404,32 @@ impl Undo {
     }
 }
 
+/// What a call does with each path that it names.
+fn reached(call: &Call, row: &Row) -> Vec<(Object, Reach)> {
+    let all = match row.kind {
+        Kind::List => return vec![(Object::Descriptor(0), Reach::Lists)],
+        Kind::Open(object, fixed) => {
+            let flags = open_flags(call, object, fixed).0;
+            vec![(
+                object,
+                if flags & libc::O_CREAT != 0 && flags & libc::O_TRUNC != 0 {
+                    Reach::Replaces
+                } else {
+                    Reach::Uses
+                },
+            )]
+        }
+        Kind::Change(&[from, to], _) => vec![(from, Reach::Uses), (to, Reach::Replaces)],
+        Kind::Change(&[object], Doubt::Removes) => vec![(object, Reach::Removes)],
+        Kind::Change(&[object], _) if row.name == "mkdir" => vec![(object, Reach::Replaces)],
+        Kind::Change(&[object], _) | Kind::Examine(object, _) | Kind::Enter(object) => {
+            vec![(object, Reach::Uses)]
+        }
+        _ => Vec::new(),
+    };
+    all.into_iter().filter(|(object, _)| object.path_at(call).is_some()).collect()
+}
+
 /// A call that changes a file's length or its attributes.
 fn change_file(writer: &mut Writer, call: &Call, row: &Row, file: BorrowedFd<'_>) -> Result<Pending> {
     match row.name {
@@ -362,6 +448,10 @@ fn change_file(writer: &mut Writer, call: &Call, row: &Row, file: BorrowedFd<'_>
             }
         }
         "chmod" => writer.set_permissions(file),
+        "chown" => writer.set_owner(file),
+        "setxattr" | "removexattr" => {
+            call.path(1).map_or(Ok(Pending::default()), |name| writer.set_extended(file, name.as_os_str()))
+        }
         "set the times of" => {
             // `utime` takes two seconds, and the others two pairs of seconds and a fraction.
             let seconds = match call.number as i64 {
@@ -375,7 +465,7 @@ fn change_file(writer: &mut Writer, call: &Call, row: &Row, file: BorrowedFd<'_>
     }
 }
 
-fn appends(call: &Call) -> bool {
+pub fn appends(call: &Call) -> bool {
     call.number == libc::SYS_pwritev2 as u64 && call.int(5) & libc::RWF_APPEND != 0
 }
 

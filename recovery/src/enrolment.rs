@@ -11,6 +11,9 @@ use crate::undo::UndoSettings;
 
 /// Set in the environment of a rank that has a log.
 pub const JOURNAL_VARIABLE: &str = "_DALSEGNO_JOURNAL";
+/// Its value if the rank has left files on another node, so that even a command which only reads must ask the agent.
+/// It is as long as the usual one, so the stack stays where it was.
+pub const HAS_STRANDED_FILES: &str = "2";
 /// How the reason begins for which such a rank cannot be replayed.
 pub const NO_JOURNAL: &str = "it has no journal";
 
@@ -31,6 +34,8 @@ pub enum Question {
     /// The rank is about to do what the journal cannot hold. If that `lasts`, the restart point which is
     /// being taken does not lie beyond it.
     Unrepeatable { cause: String, lasts: bool },
+    /// It has loaded code whose calls cannot be caught, for this reason.
+    NoJournal(String),
     /// The restart point that it is taking joins no line. This is what the user is told.
     JoinsNoLine(String),
     /// It is about to change a file before it has joined, when its journal has no copy on another node.

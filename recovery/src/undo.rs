@@ -3,7 +3,9 @@
 //! Each change is recorded with its rank's *generation*. A rank begins a new one at each checkpoint, and at the cut of a
 //! line that is not clean. A line holds the generation that each rank began there.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 
 use dalsegno_core::Rank;
@@ -44,7 +46,16 @@ pub struct Target {
     pub line: Option<LineGenerations>,
     /// Whether those that cannot be put back are left as they are.
     pub allows_changes: bool,
+    /// Whether those that lose most of their bytes are kept as they are now, until the job has finished.
+    pub sets_aside: bool,
 }
+
+/// serde takes a `PathBuf` only if it is UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StoredPath(OsString);
+
+/// The files and folders that ranks have left on other nodes' disks, each with its host.
+pub type Stranded = BTreeMap<StoredPath, String>;
 
 /// What each of a rank's processes is told.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,6 +68,21 @@ pub struct UndoSettings {
     pub host: Option<String>,
     /// Whether a full log lets a change be made without what it takes to undo that.
     pub may_go_unprotected: bool,
+    pub stranded: Stranded,
+}
+
+impl<P: Into<PathBuf>> From<P> for StoredPath {
+    fn from(path: P) -> Self {
+        Self(path.into().into())
+    }
+}
+
+impl std::ops::Deref for StoredPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        self.0.as_ref()
+    }
 }
 
 impl Generation {

@@ -10,7 +10,7 @@ const PURE: [(&str, &str); 3] = [
     (
         "std",
         "alloc array borrow cell cmp collections convert error fmt hash hint iter marker mem num ops ptr rc result \
-         slice str sync::Arc sync::atomic time::Duration io net::SocketAddr path::PathBuf",
+         slice str sync::Arc sync::atomic time::Duration io net::SocketAddr path::Path path::PathBuf ffi::OsString",
     ),
     ("dalsegno_os", "Extent Region"),
     ("libc", "SIGHUP SIGINT SIGKILL SIGPIPE SIGTERM SIGUSR1 SIGUSR2"),

@@ -21,14 +21,17 @@ pub fn compact(mut entries: Vec<Entry>, open: &[Entry], is_old: impl Fn(&Entry) 
     let born: BTreeSet<_> = births
         .filter_map(|entry| if let Change::Born(file) = entry.change { Some(file) } else { None })
         .collect();
-    let mut foreign = BTreeSet::new();
+    let (mut foreign, mut has_unrecorded) = (BTreeSet::new(), false);
     old.retain_mut(|entry| match entry.change {
         Change::Foreign => foreign.insert(entry.path.clone()),
+        Change::Unrecorded => !std::mem::replace(&mut has_unrecorded, true),
         Change::Stashed { file, was_last } if born.contains(&file) => {
             entry.change = Change::Gone(file);
             was_last
         }
-        Change::Saved { file, .. } | Change::Permissions { file, .. } => !born.contains(&file),
+        Change::Saved { file, .. } | Change::Permissions { file, .. } | Change::Attribute { file, .. } => {
+            !born.contains(&file)
+        }
         _ => true,
     });
     drop_the_gone(&mut old, &horizons(&others, subject));
@@ -71,7 +74,7 @@ fn horizons(entries: &[&Entry], file_of: fn(&Entry) -> Option<FileId>) -> Horizo
 
 fn subject(entry: &Entry) -> Option<FileId> {
     match entry.change {
-        Change::Born(file) | Change::Permissions { file, .. } => Some(file),
+        Change::Born(file) | Change::Permissions { file, .. } | Change::Attribute { file, .. } => Some(file),
         _ => entry.contents_of(),
     }
 }

@@ -1,14 +1,15 @@
 //! One record. docs/formats.md has how it is stored.
 
-use std::ffi::OsString;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytemuck::{Pod, Zeroable};
 use dalsegno_core::Rank;
 use dalsegno_recovery::undo::Generation;
+pub use dalsegno_recovery::undo::StoredPath;
 use serde::{Deserialize, Serialize};
 
+use crate::attribute::Attribute;
 use crate::file::{FileId, Version};
 
 pub const UNDER_WAY: u64 = 1 << 63;
@@ -26,10 +27,6 @@ pub struct Entry {
     pub change: Change,
     pub progress: Progress,
 }
-
-/// serde takes a `PathBuf` only if it is UTF-8.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct StoredPath(OsString);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
@@ -88,6 +85,12 @@ pub enum Change {
     CreatesAhead {
         born: Range<u64>,
     },
+    Attribute {
+        file: FileId,
+        before: Attribute,
+    },
+    /// The program at the entry's path may have changed any file, in a way that could not be recorded.
+    Unrecorded,
 }
 
 /// Where saved bytes are.
@@ -190,19 +193,5 @@ impl Entry {
     pub fn digested(&self) -> (Range<u64>, u32) {
         let Progress { digest_from, digest, .. } = self.progress;
         (digest_from..digest_from.saturating_add(digest >> 32), digest as u32)
-    }
-}
-
-impl<P: Into<PathBuf>> From<P> for StoredPath {
-    fn from(path: P) -> Self {
-        Self(path.into().into())
-    }
-}
-
-impl std::ops::Deref for StoredPath {
-    type Target = Path;
-
-    fn deref(&self) -> &Path {
-        self.0.as_ref()
     }
 }

@@ -17,6 +17,10 @@ pub enum Error {
     Full,
     #[error("{} cannot be put back, as {}", .0.display(), .1)]
     Conflict(PathBuf, Conflict),
+    #[error("what {} has done to files cannot be put back, as its system calls could not be recorded", .0.display())]
+    Unrecorded(PathBuf),
+    #[error("it needs {}, which it has left on the disk of {}", .0.display(), .1)]
+    Stranded(PathBuf, String),
 }
 
 /// Why a file is left as it is.

@@ -6,6 +6,7 @@ use rustix::fs::OFlags;
 
 use crate::error::{OnFile, Result};
 use crate::file::{self, children};
+use crate::stranded::HOMES;
 use crate::volume::{ALIVE, SYNCED, Volume, is_segment};
 use crate::{outage, stash};
 
@@ -31,6 +32,11 @@ impl Folder {
     /// The files that every node sees. With a host's name, those on its own disks.
     pub fn volume(&self, host: Option<&str>) -> Volume {
         Volume { path: self.path.join(volume_name(host)), job: self.job }
+    }
+
+    /// Whether any rank has changed a node's own disks.
+    pub fn has_host_volumes(&self) -> bool {
+        matches!(file::Status::at(&self.path.join(HOMES)), Ok(Some(_)))
     }
 
     /// How much a block's processes have stored. What was written `since` that time is synced.

@@ -6,6 +6,8 @@
 //!
 //! A writer runs inside the program's system calls. It goes past the C library, and may be killed at any instruction.
 
+mod aside;
+mod attribute;
 mod compact;
 mod entry;
 mod error;
@@ -16,10 +18,12 @@ mod outage;
 mod plan;
 mod ranges;
 mod reader;
+mod rollbacks;
 mod segment;
 mod settle;
 mod stash;
 mod steps;
+mod stranded;
 #[cfg(test)]
 mod tests;
 mod unsynced;
@@ -31,7 +35,9 @@ pub use error::{Conflict, Error, Result};
 pub use file::FileId;
 pub use folder::{Folder, HIDDEN};
 pub use plan::Plan;
+pub use rollbacks::Rollbacks;
 pub use settle::Settler;
+pub use stranded::find as find_stranded;
 pub use volume::Volume;
 pub use words::Words;
-pub use writer::{Handle, NameChange, Pending, Writer};
+pub use writer::{Handle, NameChange, Pending, Reach, Writer};

@@ -10,6 +10,7 @@ use dalsegno_core::checksum;
 use rustix::fs::{AtFlags, CWD};
 use rustix::io::Errno;
 
+use crate::aside::ABANDONED;
 use crate::file::{self, Status, children};
 use crate::folder::Folder;
 
@@ -27,8 +28,7 @@ pub fn link(
 ) -> Option<PathBuf> {
     let (from, how) = open
         .map_or((file.into(), AtFlags::empty()), |open| (file::through_proc(open), AtFlags::SYMLINK_FOLLOW));
-    let link_in = |stash: PathBuf| {
-        file::make_folder(&stash)?;
+    beside(volume, job, file, |stash| {
         let folder = stash.join(inode.to_string());
         let link = || {
             file::make_folder(&folder)
@@ -36,8 +36,18 @@ pub fn link(
         };
         // The folder goes with its last link, which may be just now.
         link().or_else(|_| link()).inspect_err(|_| _ = rustix::fs::rmdir(&folder)).map(|()| folder.join(name))
-    };
-    match link_in(volume.join(OWN)) {
+    })
+}
+
+/// Tries `link` in the volume's own stash, and then in one on the file's file system.
+pub fn beside(
+    volume: &Path,
+    job: u128,
+    file: &Path,
+    link: impl Fn(&Path) -> rustix::io::Result<PathBuf>,
+) -> Option<PathBuf> {
+    let link_in = |stash: PathBuf| file::make_folder(&stash).and_then(|()| link(&stash));
+    match link_in(own(volume)) {
         Err(Errno::XDEV) => {}
         linked => return linked.ok(),
     }
@@ -56,6 +66,10 @@ pub fn link(
     })
 }
 
+pub fn own(volume: &Path) -> PathBuf {
+    volume.join(OWN)
+}
+
 pub fn copy(volume: &Path, file: &Path, name: &str) -> rustix::io::Result<PathBuf> {
     let copy = volume.join(OWN).join(COPIES).join(name);
     [volume.join(OWN), volume.join(OWN).join(COPIES)]
@@ -64,11 +78,14 @@ pub fn copy(volume: &Path, file: &Path, name: &str) -> rustix::io::Result<PathBu
     crate::reader::copy(file, &copy).inspect_err(|_| _ = rustix::fs::unlink(&copy)).map(|()| copy)
 }
 
-/// Each file that is kept.
+/// Each file that is kept for a record.
 pub fn all(volume: &Path, job: u128) -> Vec<PathBuf> {
     stashes(volume, job)
         .iter()
         .flat_map(|stash| children(stash))
+        .filter(|folder| {
+            !folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(ABANDONED.as_bytes()))
+        })
         .flat_map(|folder| children(&folder))
         .collect()
 }

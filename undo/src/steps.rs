@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use crate::attribute::Attribute;
 use crate::entry::{Source, StoredPath};
 use crate::error::{Conflict, Error, OnFile, Result};
 use crate::file::{self, FileId, Status, Version};
@@ -38,13 +39,14 @@ pub enum Step {
         stashed: StoredPath,
         to: StoredPath,
     },
+    SetAttribute(StoredPath, Attribute),
 }
 
 impl Step {
     /// Adds what it changes.
     pub fn note_in(&self, unsynced: &mut Unsynced) {
         match self {
-            Self::SetPermissions(path, _) => unsynced.add_path(path),
+            Self::SetPermissions(path, _) | Self::SetAttribute(path, _) => unsynced.add_path(path),
             Self::Rewrite { path, found: (file, _), .. } => unsynced.add_file(*file, path),
             Self::Unlink(path, ..) | Self::MakeFolder(path) | Self::RemoveFolder(path) => {
                 unsynced.add_name(path)
@@ -69,6 +71,9 @@ impl Step {
             Self::SetPermissions(path, permissions) => {
                 rustix::fs::chmod(&**path, Mode::from_raw_mode(*permissions))
                     .on_file("set the permissions of", path)
+            }
+            Self::SetAttribute(path, attribute) => {
+                attribute.give_to(path).on_file("put back the attributes of", path)
             }
             Self::Rewrite { path, found: (id, version), pieces, to } => {
                 let is_expected = |now: &Status| {

@@ -20,6 +20,7 @@ use crate::file::{self, Status, children};
 use crate::foreign;
 use crate::outage::{self, Outage};
 use crate::plan::Plan;
+use crate::rollbacks::Rollbacks;
 use crate::segment::{self, ABANDONED_AFTER, MAGIC};
 use crate::stash;
 
@@ -66,7 +67,7 @@ impl Volume {
     }
 
     /// No writer may be running. It changes none of the user's files, unless an earlier plan was left half done.
-    pub fn plan(&self, target: &Target) -> Result<Plan> {
+    pub fn plan(&self, target: &Target, earlier: &Rollbacks) -> Result<Plan> {
         file::make_folder(&self.path).on_file("create", &self.path)?;
         if let Some(interrupted) = self.interrupted(target)? {
             interrupted.carry_out()?;
@@ -79,7 +80,8 @@ impl Volume {
         }
         let outage = has_lost_power.then(|| Outage::after(&base.entries, self.last_alive()));
         foreign::mark(&mut base.entries, &[], outage.map_or(u64::MAX, Outage::known_until));
-        Plan::new(self.clone(), base, target, outage)
+        base.entries.retain(|entry| !earlier.has_forgotten(entry));
+        Plan::new(self.clone(), base, (target, earlier), outage)
     }
 
     /// Frees what only a line before this one would need. The beginning can still be returned to.
@@ -172,8 +174,12 @@ impl Volume {
 
     /// A block's segments with their records, while its writers may be running.
     pub(crate) fn segments_of(&self, block: usize) -> Result<Vec<(PathBuf, Vec<Entry>)>> {
+        Self::segments_in(&self.block(block))
+    }
+
+    fn segments_in(block: &Path) -> Result<Vec<(PathBuf, Vec<Entry>)>> {
         let mut segments = Vec::new();
-        for path in children(&self.block(block)) {
+        for path in children(block) {
             if is_segment(&path) {
                 // A record that was torn by its writer is whole by the time that has been noticed.
                 match segment::read(&path).or_else(|_| segment::read(&path)) {
@@ -183,6 +189,19 @@ impl Volume {
             }
         }
         Ok(segments)
+    }
+
+    /// All its records, in no order, while writers and the agent may be running.
+    pub(crate) fn entries(&self) -> Result<Vec<Entry>> {
+        // A segment goes after it has been merged, so it is read first.
+        let segments =
+            self.blocks().iter().map(|block| Self::segments_in(block)).collect::<Result<Vec<_>>>()?;
+        Ok(segments
+            .into_iter()
+            .flatten()
+            .flat_map(|(_, entries)| entries)
+            .chain(self.read_base()?.entries)
+            .collect())
     }
 
     /// The base, with its records.

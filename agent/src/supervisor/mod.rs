@@ -21,6 +21,7 @@ use dalsegno_logging::checkpoint_file;
 use dalsegno_os::Gate;
 use dalsegno_recovery::agent::Command;
 use dalsegno_recovery::checkpoint::Record;
+use dalsegno_recovery::enrolment::Question;
 use dalsegno_recovery::link::{Caller, Letter, Request};
 use dalsegno_recovery::output::Stream;
 use dalsegno_recovery::protocol::Report;
@@ -206,7 +207,7 @@ impl<'node> SupervisorThread<'node> {
                 let part = self.node.log(self.rank).and_then(|log| log.read(read).ok());
                 return self.processes.send(&Letter::Sent(part.map(|part| (part.origin, part.bytes))));
             }
-            Input::Request(Request::NoJournal(_)) => {
+            Input::Request(Request::NoJournal(_)) | Input::Question(Question::NoJournal(_), _) => {
                 self.streams.keep_input_bytewise();
                 self.node.undo.iter().try_for_each(|undo| undo.note_missing_journal(&self.node.config))?
             }

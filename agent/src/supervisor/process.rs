@@ -7,7 +7,7 @@ use crossbeam_channel::Receiver;
 use dalsegno_core::Rank;
 use dalsegno_os::{Lifeline, ProcessHandle};
 use dalsegno_recovery::End;
-use dalsegno_recovery::enrolment::JOURNAL_VARIABLE;
+use dalsegno_recovery::enrolment::{HAS_STRANDED_FILES, JOURNAL_VARIABLE};
 use dalsegno_recovery::link::{AGENT_VARIABLE, SECRET_VARIABLE};
 use rustix::process::{Pid, Signal};
 
@@ -33,7 +33,11 @@ impl Process {
         let config = &node.config;
         let (program, working_dir) = config.program.of_rank(rank, &config.working_dir);
         let mut command = Command::new(&program.path);
-        if let Some((name, arguments)) = program.argv.split_first() {
+        if config.log.is_some() && dalsegno_process::bypasses_the_journal(&working_dir.join(&program.path)) {
+            // A process that has the journal starts the tracer.
+            command = Command::new("/bin/sh");
+            command.args(["-c", r#"exec "$0" "$@""#]).arg(&program.path).args(program.argv.iter().skip(1));
+        } else if let Some((name, arguments)) = program.argv.split_first() {
             command.arg0(name).args(arguments);
         }
         super::variables::set(&mut command, config, &program, rank)?;
@@ -42,7 +46,12 @@ impl Process {
         // A job that a rank starts must not take its parent's word for it.
         command.env_remove(JOURNAL_VARIABLE);
         if config.log.is_some() {
-            dalsegno_os::process::without_random_addresses(command.env(JOURNAL_VARIABLE, "1"));
+            let value = if node.undo.as_ref().is_some_and(|undo| undo.has_stranded_files()) {
+                HAS_STRANDED_FILES
+            } else {
+                "1"
+            };
+            dalsegno_os::process::without_random_addresses(command.env(JOURNAL_VARIABLE, value));
         }
         command.current_dir(&working_dir).stdin(input).stdout(out).stderr(err);
         dalsegno_os::process::tie_to_this_thread(&mut command);

@@ -1,7 +1,6 @@
 //! The journal as a shared library, which starts before any other code of the process.
 
-use std::ffi::{CStr, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, c_char, c_void};
 
 use dalsegno_process::{Constructor, Heap, INTERFACE, Interface};
 
@@ -19,9 +18,9 @@ static DALSEGNO_JOURNAL: &Interface = &INTERFACE;
 /// The shim tells of each object that is loaded.
 ///
 /// # Safety
-/// `path` is a C string.
+/// `path` is a C string, and `header` is where the start of its file is mapped.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn dalsegno_note_object(path: *const c_char) {
+unsafe extern "C" fn dalsegno_note_object(path: *const c_char, header: *const c_void) {
     // SAFETY: as the caller promises.
-    dalsegno_process::note_object(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes()).as_ref());
+    unsafe { dalsegno_process::note_object(CStr::from_ptr(path), header.cast()) };
 }

@@ -30,7 +30,11 @@ impl Files {
     pub fn protected_versions(&self) -> Vec<Option<Version>> {
         let protected = self.restored.protected.iter().flatten();
         protected
-            .map(|path| rustix::fs::stat(path).ok().map(|status| self.mappings.version(&status)))
+            .map(|path| {
+                rustix::fs::stat(path)
+                    .ok()
+                    .map(|status| [status.st_size as u64, super::description::modified_at(&status)])
+            })
             .collect()
     }
 

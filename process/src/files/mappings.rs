@@ -23,11 +23,12 @@ pub type Version = [u64; 2];
 
 /// Marks a file from before the rank began. So does a time of zero.
 const OLD: u64 = 1 << 63;
+const WHOLE_SECONDS: u64 = 2_000_000_000;
 
 /// Each node may have its own copy of an old file, with its own time. A new link makes a file new, but no other.
 fn differ(then: &[u64], [len_now, now]: Version) -> bool {
     let is_old = |time: u64| time == 0 || time & OLD != 0;
-    !matches!(*then, [len, time] if len == len_now && (time | OLD == now | OLD || is_old(time) && is_old(now)))
+    !matches!(*then, [len, time] if len == len_now && len != u64::MAX && (time | OLD == now | OLD || is_old(time) && is_old(now)))
 }
 
 pub struct Mappings {
@@ -205,7 +206,13 @@ impl Mappings {
         Some(self.version(&status))
     }
 
-    pub(super) fn version(&self, status: &Stat) -> Version {
+    fn version(&self, status: &Stat) -> Version {
+        // Lustre dates a change by the whole second, so another may yet get this date. No file has this length.
+        if status.st_mtime_nsec == 0
+            && modified_at(status).abs_diff(dalsegno_os::clock::wall_time()) < WHOLE_SECONDS
+        {
+            return [u64::MAX, 1];
+        }
         [status.st_size as u64, modified_at(status) | if changed_at(status) < self.began { OLD } else { 0 }]
     }
 }
@@ -266,5 +273,17 @@ mod tests {
     fn a_new_link_or_another_nodes_copy_is_no_change() {
         let changes = [[9, 5], [9, 6 | OLD], [9, 6], [8, 5 | OLD]].map(|now| differ(&[9, 5 | OLD], now));
         assert_eq!(changes, [false, false, true, true]);
+    }
+
+    #[test]
+    fn a_file_that_may_change_again_within_its_whole_second_is_never_taken_for_the_same() {
+        let is_trusted = |age: i64, nanoseconds| {
+            let mut status = rustix::fs::stat("/").unwrap();
+            (status.st_mtime, status.st_mtime_nsec) =
+                ((dalsegno_os::clock::wall_time() / 1_000_000_000) as i64 - age, nanoseconds);
+            let version = Mappings::new(0).version(&status);
+            !differ(&version, version)
+        };
+        assert_eq!([is_trusted(0, 0), is_trusted(0, 1), is_trusted(60, 0)], [false, true, true]);
     }
 }

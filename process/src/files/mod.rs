@@ -32,8 +32,6 @@ use std::os::fd::{OwnedFd, RawFd};
 use append::Appends;
 pub use control::is_clone;
 use dalsegno_recovery::Notices;
-#[cfg(target_arch = "x86_64")]
-pub use deputy::is_under_valgrind;
 pub use descriptors::{Descriptors, Entry};
 use doubt::Once;
 use locks::LockTaker;
@@ -41,7 +39,9 @@ use mappings::Mappings;
 pub use mappings::has_unrecorded_channel;
 pub use nameless::Nameless;
 pub use open::{open_flags, would_change};
-pub use paths::{Paths, absolute, identify, is_kernels, is_removed, name_of, nanoseconds};
+pub use paths::{
+    Paths, absolute, identify, is_kernels, is_openmp_registry, is_removed, name_of, nanoseconds,
+};
 use restored::Restored;
 pub use restored::{Buffered, Carried};
 

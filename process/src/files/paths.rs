@@ -83,8 +83,7 @@ impl Paths {
             path.extension().is_some_and(|ending| ending == "py" || ending == "so")
                 || path.components().any(|part| part.as_os_str() == "__pycache__")
         };
-        if path.as_os_str().as_encoded_bytes().starts_with(OPENMP_REGISTRY) || (self.spares_code && is_code())
-        {
+        if is_openmp_registry(path) || (self.spares_code && is_code()) {
             return false;
         }
         self.unrecorded.is_empty() || {
@@ -122,6 +121,10 @@ impl Paths {
 /// Whether this is how /proc shows a file that has lost the name by which it was opened.
 pub fn is_removed(name: &Path) -> bool {
     dalsegno_os::remote::links_for_lost_name(name).is_some()
+}
+
+pub fn is_openmp_registry(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(OPENMP_REGISTRY)
 }
 
 fn real_inode() -> u64 {

@@ -9,7 +9,7 @@ use crate::record::Label;
 use crate::signals::Signals;
 use crate::signals::deferred::{self, Receiver};
 use crate::step::{Step, Then};
-use crate::table::{Fill, Kind, Row};
+use crate::table::{Fill, Kind, Queue, Row};
 use crate::tape::{Extras, Recall, Result};
 use crate::{children, input};
 
@@ -24,6 +24,9 @@ impl Journal {
             return Ok(step);
         }
         let Self { tape, files, identity, children, signals, .. } = self;
+        if tape.is_live() {
+            tape.undo.check_reach(call, row);
+        }
         match row.kind {
             Kind::Examine(object, fill) => files.examine(tape, identity, call, object, fill),
             Kind::Change(objects, doubt) => files.change(tape, call, row, objects, doubt),
@@ -72,6 +75,7 @@ impl Journal {
         if let Some(step) = self.read_exact_input(call, row) {
             return Ok(step);
         }
+        self.tape.undo.check_reach(call, row);
         match row.kind {
             Kind::Spawn => {
                 self.tape.give_up(|| format!("{who} started a child"));
@@ -125,8 +129,8 @@ impl Journal {
                 tape.give_up(|| "it asked for signals through signalfd".into());
                 Ok(Step::PASS)
             }
-            Kind::Unrepeatable(what) => {
-                tape.give_up(|| format!("it {what}"));
+            Kind::Queue(queue @ (Queue::Submit | Queue::Enter)) => {
+                tape.give_up(|| format!("it used {}", queue.name()));
                 Ok(Step::PASS)
             }
             _ => Ok(identity.translate(call, row).map_or(Step::PASS, |real| Step::make(real.into()))),

@@ -111,6 +111,7 @@ impl Journal {
 
     /// For a restart point. Returns whether the servers have all that the rank has written to its open files.
     pub(super) fn sync_files(&mut self) -> bool {
+        self.tape.undo.sync_mapped();
         let warning = self.files.descriptors.sync_all();
         warning.map(|words| self.tape.agent.tell(&Question::JoinsNoLine(words))).is_none()
     }

@@ -5,7 +5,7 @@ use rustix::fs::Mode;
 use super::error::Unfit;
 use crate::call::Call;
 use crate::clocks;
-use crate::files::is_under_valgrind;
+use crate::vfork::is_under_valgrind;
 
 const SIGNALS: usize = 64;
 /// The journal sees to the one that counts real time.

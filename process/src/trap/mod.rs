@@ -6,12 +6,19 @@
 #[cfg(target_arch = "x86_64")]
 mod entry;
 #[cfg(target_arch = "x86_64")]
+mod inline;
+#[cfg(target_arch = "x86_64")]
 mod patch;
 
 #[cfg(target_arch = "x86_64")]
-pub use patch::install;
+pub use {inline::install as install_inline, patch::install};
 
 #[cfg(not(target_arch = "x86_64"))]
 pub fn install() -> Result<(), crate::StartError> {
     Err(crate::StartError::Processor)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn install_inline(_: &crate::loader::Object) -> Result<(), crate::StartError> {
+    Ok(())
 }

@@ -11,11 +11,11 @@ use crate::error::StartError;
 use crate::wanted::SPAWNED;
 use crate::{glibc, table};
 
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
-const JUMP_LEN: usize = 5;
+pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
+pub const JUMP_LEN: usize = 5;
 const STUB_SIZE: usize = 96;
 /// How glibc tests a result: against -4096 or -4095, in 64 bits or in 32.
-const COMPARISONS: [&[u8]; 4] = [
+pub const COMPARISONS: [&[u8]; 4] = [
     b"\x48\x3d\x00\xf0\xff\xff",
     b"\x48\x3d\x01\xf0\xff\xff",
     b"\x3d\x00\xf0\xff\xff",
@@ -89,37 +89,53 @@ unsafe fn redirect(
         (Assembly { origin: area as usize, bytes: Vec::with_capacity(len) }, Vec::new());
     for site in sites {
         let from = code.start + site.before.start;
-        jumps.push((from, jump(from, stubs.stub(site, original, code.start)?)?));
+        jumps.push((from, jump(from, stubs.stub(site, original, code.start)?)?.into()));
     }
     if let Some(from) = clock_gettime {
-        jumps.push((from, jump(from, stubs.here())?));
+        jumps.push((from, jump(from, stubs.here())?.into()));
         stubs.jump_far(from_clock_gettime as *const () as usize);
     }
-    let runnable = MprotectFlags::READ | MprotectFlags::EXEC;
-    // SAFETY: the stubs fit their area, and each jump replaces whole instructions that its stub has taken
-    // over. The code stays runnable throughout, as copying may use it.
-    unsafe {
-        area.cast::<u8>().copy_from(stubs.bytes.as_ptr(), stubs.bytes.len());
-        rustix::mm::mprotect(area, len, runnable)?;
-        rustix::mm::mprotect(first_page as _, code.end - first_page, runnable | MprotectFlags::WRITE)?;
-        jumps.into_iter().for_each(|(at, jump)| (at as *mut [u8; JUMP_LEN]).write(jump));
-        Ok(rustix::mm::mprotect(first_page as _, code.end - first_page, runnable)?)
-    }
+    // SAFETY: the stubs fit their area, and each jump replaces whole instructions that its stub has taken over.
+    unsafe { stubs.install(code, &jumps) }
 }
 
-fn jump(from: usize, to: usize) -> Result<[u8; JUMP_LEN], StartError> {
+pub fn jump(from: usize, to: usize) -> Result<[u8; JUMP_LEN], StartError> {
     let distance =
         i32::try_from(to.wrapping_sub(from + JUMP_LEN) as isize).map_err(|_| StartError::OutOfReach)?;
     let [a, b, c, d] = distance.to_le_bytes();
     Ok([0xe9, a, b, c, d])
 }
 
-struct Assembly {
-    origin: usize,
-    bytes: Vec<u8>,
+pub struct Assembly {
+    pub origin: usize,
+    pub bytes: Vec<u8>,
 }
 
 impl Assembly {
+    /// Puts the stubs in their place, and the jumps into the code.
+    ///
+    /// # Safety
+    /// The origin is that of a writable mapping with room for them, the jumps lie in `code`, and no other thread runs that.
+    pub unsafe fn install(self, code: Range<usize>, jumps: &[(usize, Vec<u8>)]) -> Result<(), StartError> {
+        let (first_page, runnable) = (code.start / PAGE * PAGE, MprotectFlags::READ | MprotectFlags::EXEC);
+        // SAFETY: as the caller promises. The code stays runnable throughout, as copying may use it.
+        unsafe {
+            (self.origin as *mut u8).copy_from(self.bytes.as_ptr(), self.bytes.len());
+            rustix::mm::mprotect(self.origin as _, self.bytes.len(), runnable)?;
+            rustix::mm::mprotect(first_page as _, code.end - first_page, runnable | MprotectFlags::WRITE)?;
+            jumps.iter().for_each(|(at, jump)| (*at as *mut u8).copy_from(jump.as_ptr(), jump.len()));
+            Ok(rustix::mm::mprotect(first_page as _, code.end - first_page, runnable)?)
+        }
+    }
+
+    /// Goes to `entry`, with `r11` pointing to the stub that begins at the offset `start`.
+    pub fn enter(&mut self, start: usize, entry: usize) {
+        // lea r11, [start]
+        let back = (start as i32) - (self.bytes.len() as i32 + 7);
+        self.bytes.extend([&[0x4c, 0x8d, 0x1d], &back.to_le_bytes()[..]].concat());
+        self.jump_far(entry);
+    }
+
     /// Returns where the site is to jump.
     fn stub(&mut self, site: &Site, code: &[u8], base: usize) -> Result<usize, StartError> {
         let start = self.bytes.len();
@@ -135,10 +151,7 @@ impl Assembly {
         self.bytes.extend([0xeb, site.before.len() as u8]);
         let entrance = self.here();
         self.bytes.extend(&code[site.before.clone()]);
-        // lea r11, [start]
-        let back = (start as i32) - (self.bytes.len() as i32 + 7);
-        self.bytes.extend([&[0x4c, 0x8d, 0x1d], &back.to_le_bytes()[..]].concat());
-        self.jump_far(from_stub as *const () as usize);
+        self.enter(start, from_stub as *const () as usize);
         self.bytes.resize(start + STUB_SIZE, 0xcc);
         Ok(entrance)
     }
@@ -147,7 +160,7 @@ impl Assembly {
         self.bytes.extend([&[0xff, 0x25, 0, 0, 0, 0], &to.to_le_bytes()[..]].concat());
     }
 
-    fn here(&self) -> usize {
+    pub fn here(&self) -> usize {
         self.origin + self.bytes.len()
     }
 }

@@ -22,6 +22,7 @@ impl PuttingBack {
             line: line.or_else(|| (!job.keeps_files).then(Default::default)),
             // It is the user's word on what was found by this resume, and on nothing later.
             allows_changes: job.config.allows_changed_files && !job.has_launched,
+            sets_aside: !job.has_launched,
         };
         let is_needed = job.config.is_logged && (job.is_resumed || job.has_launched);
         Self { target: is_needed.then_some(target), awaited: None, count: 0 }

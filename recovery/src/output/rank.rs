@@ -52,7 +52,6 @@ pub type Fresh = [Vec<u8>; 2];
 pub struct RankOutput {
     filters: [OutputFilter; 2],
     marks: Marks,
-    has_warned: bool,
 }
 
 impl Stream {
@@ -105,8 +104,11 @@ impl RankOutput {
             End::Killed(_) => filter.note_held(),
         });
         let ([out, err], mut words) = (self.filters.each_mut().map(OutputFilter::take_differing), Vec::new());
-        if !out.is_empty() && !std::mem::replace(&mut self.has_warned, true) {
-            words.push(format!("rank {rank} printed other text when replayed; its first version stands"));
+        if !out.is_empty() {
+            words.push(format!(
+                "rank {rank} printed other text when replayed; its first version stands, and the replay's was:\n{}",
+                String::from_utf8_lossy(&out).trim_end()
+            ));
         }
         // Dropped as a repeat, this may be the only word on why the rank failed.
         if !err.is_empty() && end != End::Exited(0) {

@@ -22,7 +22,7 @@ pub(super) fn serve(
     fetches: &mut Fetches,
     request: Request,
 ) {
-    let RankState { out, points, recording, control, .. } = rank;
+    let RankState { out, points, control, .. } = rank;
     match (request, running, points) {
         (Request::Fetch { sender, fetch }, Some(_), _) if sender.index() < out.blocks.job_size() => {
             out.send(fetches.start(sender, fetch))
@@ -47,13 +47,7 @@ pub(super) fn serve(
             points.give_up(out, delivered);
             control.set_takes_snapshots(false);
         }
-        (Request::NoJournal(why), ..) => {
-            out.warn(format_args!(
-                "a rank has no journal, so it cannot be replayed alone, and its files cannot be put back: {why}"
-            ));
-            recording.change_gaps(out, |gaps| gaps.add(format!("{NO_JOURNAL}: {why}"), u64::MAX));
-            control.set_takes_snapshots(false);
-        }
+        (Request::NoJournal(why), ..) => note_missing_journal(rank, &why),
         (Request::NoSnapshot(why), ..) => {
             // Ranks that are refused for one reason share one message.
             out.warn(format_args!(
@@ -131,4 +125,12 @@ fn commit(
     // Only a filling log makes a rank take a snapshot outside a round.
     points.iter_mut().for_each(|points| points.note_pressure(out, !begins_line));
     Ok(())
+}
+
+pub(super) fn note_missing_journal(RankState { out, recording, control, .. }: &mut RankState, why: &str) {
+    out.warn(format_args!(
+        "a rank has no journal, so it cannot be replayed alone, and its files cannot be put back: {why}"
+    ));
+    recording.change_gaps(out, |gaps| gaps.add(format!("{NO_JOURNAL}: {why}"), u64::MAX));
+    control.set_takes_snapshots(false);
 }

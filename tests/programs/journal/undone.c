@@ -3,6 +3,7 @@
 #include <dalsegno.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/xattr.h>
 
 static struct flock whole = {.l_type = F_WRLCK};
 
@@ -45,6 +46,20 @@ static void cleared_environment(void) {
     EACH_STEP if (!rank && step % 10 == 0) MUST(!system("env -i /bin/sh -c 'echo more >>out'"));
 }
 
+/* The test has given `parameters` and the folder `marked` the attribute user.first, and says which group to take. */
+static void attributes(void) {
+    struct stat status;
+    gid_t group = atoi(getenv("GROUP"));
+    if (!rank) {
+        MUST(!stat("out", &status) && (status.st_gid != group || group == getegid()) && !chown("out", -1, group));
+        MUST(!setxattr("out", "user.new", "1", 1, XATTR_CREATE) && !chmod("out", 0400));
+        MUST(!removexattr("parameters", "user.first") && !removexattr("marked", "user.first"));
+        MUST(!rmdir("marked") && !removexattr("gone", "user.second") && getxattr("gone", "user.first", NULL, 0) == 1);
+        MUST(!rmdir("gone"));
+    }
+    EACH_STEP;
+}
+
 static void mapped_for_reading(void) {
     char *bytes = mmap(NULL, 5, PROT_READ, MAP_SHARED, open("parameters", O_RDWR), 0);
     EACH_STEP MUST(bytes[4] == '\n');
@@ -77,6 +92,7 @@ int main(int argc, char **argv) {
     CASE(two_threads_empty_large_files);
     CASE(counts_links);
     CASE(cleared_environment);
+    CASE(attributes);
     CASE(mapped_for_reading);
     CASE(made_writable);
     CASE(tangled);

@@ -1,6 +1,7 @@
 //! A replayed rank sees the same world, and changes nothing twice. The programs are in
 //! tests/programs/journal. `JOURNAL_SEEDS=FIRST-LAST` chooses the seeds.
 
+mod bypasses;
 mod case;
 mod claims;
 mod commands;

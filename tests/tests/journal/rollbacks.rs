@@ -2,6 +2,7 @@
 
 use dalsegno_tests::running::flip_a_bit;
 use dalsegno_tests::{Finished, Sandbox, Started, binary};
+use rustix::fs::XattrFlags;
 
 use crate::case::{Case, append, assert_same, await_in, program, sandbox};
 use crate::folder::Folder;
@@ -32,11 +33,11 @@ fn stalled(case: &Case, sandbox: Sandbox, options: &str) -> Started {
     run
 }
 
-fn killed(case: &Case) -> Sandbox {
+pub fn killed(case: &Case) -> Sandbox {
     stalled(case, sandbox(), "").kill_launcher()
 }
 
-fn resume(sandbox: Sandbox, options: &str) -> Finished {
+pub fn resume(sandbox: Sandbox, options: &str) -> Finished {
     sandbox.start(&format!("resume {options} job")).finish()
 }
 
@@ -71,7 +72,7 @@ fn goes_back(case: &Case, way: Way, expected: &Finished) -> (Option<u64>, u64) {
     (report["rollbacks"][0]["line"].as_u64(), report["files_put_back"].as_u64().unwrap())
 }
 
-fn goes_back_in_each_way(case: &Case) -> [(Option<u64>, u64); 3] {
+pub fn goes_back_in_each_way(case: &Case) -> [(Option<u64>, u64); 3] {
     let expected = case.undisturbed();
     [Way::Divergence, Way::AgentDies, Way::Resume].map(|way| goes_back(case, way, &expected))
 }
@@ -228,6 +229,23 @@ fn a_program_that_goes_on_from_its_own_restart_files_keeps_them() {
 }
 
 #[test]
+fn a_resume_keeps_the_files_that_it_abandons_until_the_job_has_finished() {
+    let case = Case::of("files.c", "own_restart_file");
+    let sandbox = killed(&case);
+    let restart = sandbox.read("restart");
+    std::fs::remove_dir(sandbox.path("flags/stalled")).unwrap();
+    let run = sandbox.start("resume job");
+    run.await_flag("flags/stalled");
+    let told = run.sandbox.read("stderr");
+    let folder =
+        told.split(" are kept in ").nth(1).unwrap().split(" until the job has finished").next().unwrap();
+    let kept = format!("{folder}{}", run.sandbox.path("restart").display());
+    assert!(!restart.is_empty() && std::fs::read_to_string(&kept).unwrap() == restart);
+    assert_same(&resume(run.kill_launcher(), "").succeeded(), &case.undisturbed());
+    assert!(!std::fs::exists(folder).unwrap());
+}
+
+#[test]
 fn on_a_pipe_one_line_marks_where_the_abandoned_history_ends() {
     let built = program("simulation.c");
     let words =
@@ -317,6 +335,23 @@ fn status_says_how_many_files_were_put_back() {
 }
 
 go_back!("undone.c": cleared_environment);
+
+#[test]
+fn owners_and_extended_attributes_go_back() {
+    let prepare = |sandbox: Sandbox| {
+        ["marked", "gone"].into_iter().for_each(|name| std::fs::create_dir(sandbox.path(name)).unwrap());
+        for (name, attribute) in
+            [("parameters", "first"), ("marked", "first"), ("gone", "first"), ("gone", "second")]
+        {
+            rustix::fs::setxattr(sandbox.path(name), format!("user.{attribute}"), b"1", XattrFlags::empty())
+                .unwrap();
+        }
+        let (own, others) = (rustix::process::getegid(), rustix::process::getgroups().unwrap());
+        let other = others.into_iter().find(|&group| group != own).unwrap_or(own).as_raw();
+        sandbox.with_variable("GROUP", &(other + u32::from(rustix::process::geteuid().is_root())).to_string())
+    };
+    goes_back_in_each_way(&Case::of("undone.c", "attributes").prepared(prepare));
+}
 
 #[test]
 fn the_undo_log_takes_no_lock_away_and_adds_no_link_and_holds_no_thread_up() {

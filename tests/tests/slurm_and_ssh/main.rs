@@ -2,6 +2,7 @@
 //! `deploy/test-cluster` of its own.
 
 mod job_scripts;
+mod local_files;
 
 use std::collections::BTreeSet;
 use std::path::Path;

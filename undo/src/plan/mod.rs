@@ -21,10 +21,11 @@ use crate::entry::{Change, Entry, NAMELESS};
 use crate::error::{Conflict, Error, OnFile, Result};
 use crate::file::{self, FileId, Status};
 use crate::outage::Outage;
-use crate::stash;
+use crate::rollbacks::Rollbacks;
 use crate::steps::Step;
 use crate::unsynced::Unsynced;
 use crate::volume::{Base, Volume};
+use crate::{aside, stash};
 
 const PLAN: &str = "plan";
 /// Its length counts the steps that have been taken.
@@ -65,14 +66,15 @@ impl Plan {
     pub(crate) fn new(
         volume: Volume,
         Base { mut entries, absorbed }: Base,
-        target: &Target,
+        (target, earlier): (&Target, &Rollbacks),
         outage: Option<Outage>,
     ) -> Result<Self> {
-        let (mut stored, mut conflicts) = (Stored::default(), Vec::new());
+        let (mut stored, mut conflicts, mut unrecorded) = (Stored::default(), Vec::new(), Vec::new());
         stored.base.absorbed = absorbed;
         if let Some(line) = &target.line {
             entries.sort_by_key(Entry::order);
-            let is_undone = |entry: &Entry| line.is_before(entry.rank, entry.generation);
+            let is_undone =
+                |entry: &Entry| line.is_before(entry.rank, entry.generation) || earlier.has_abandoned(entry);
             if outage.is_some() {
                 conflicts = Outage::make_up(&volume.path, &mut entries, is_undone);
             }
@@ -80,6 +82,7 @@ impl Plan {
             conflicts.extend(beyond_repair(&entries, is_undone));
             drop_the_gone(&mut entries, &BTreeMap::new());
             let (mut undone, mut kept): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_undone);
+            unrecorded.extend(undone.extract_if(.., |entry| matches!(entry.change, Change::Unrecorded)));
             let left: BTreeSet<_> = conflicts.iter().map(|(path, _)| path.as_path()).collect();
             undone.retain(|entry| !left.contains(entry.path()));
             let mut planner = Planner::new(&volume, &undone, &kept, outage)?;
@@ -99,6 +102,7 @@ impl Plan {
         conflicts.sort_by_key(|&(_, conflict)| conflict != Conflict::Tangled);
         let mut conflicts: Vec<_> =
             conflicts.into_iter().map(|(path, why)| Error::Conflict(path, why)).collect();
+        conflicts.splice(..0, unrecorded.first().map(|entry| Error::Unrecorded(entry.path().into())));
         if !target.allows_changes && !conflicts.is_empty() {
             stored.remove_links();
             return Err(conflicts.swap_remove(0));
@@ -116,6 +120,11 @@ impl Plan {
             conflicts: Vec::new(),
         };
         Ok(volume.read(PLAN)?.map(plan))
+    }
+
+    /// Keeps the files that it would remove, or change for the most part. Returns the folders that have them.
+    pub fn set_aside(&self, epoch: u32) -> Result<BTreeSet<PathBuf>> {
+        aside::keep(&self.volume, &self.stored.steps, epoch)
     }
 
     /// Returns how many files and folders it has put back.
@@ -223,7 +232,7 @@ impl<'a> Planner<'a> {
 
     /// Bytes come first, while every path is still as it was found.
     fn steps(&mut self) -> Result<Vec<Step>> {
-        let (wanted, permissions) = self.names.wanted();
+        let (wanted, folders) = self.names.wanted();
         let taken = std::mem::take(&mut self.names.taken);
         let wanted_ids: BTreeSet<_> = wanted.iter().map(|&(_, file)| file).collect();
         let (mut unlinks, mut left, mut doomed) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
@@ -261,15 +270,13 @@ impl<'a> Planner<'a> {
                 None => self.conflicts.push((history.path().into(), Conflict::Gone)),
             }
         }
-        for (file, &permissions) in self.names.permissions.iter().filter(|(file, _)| !doomed.contains(file)) {
+        for (file, access) in self.names.access.iter().filter(|(file, _)| !doomed.contains(file)) {
             let is_it = |path: &&PathBuf| {
                 Status::at(path).is_ok_and(|found| found.is_some_and(|found| found.id == *file))
             };
             let located = self.names.located.get(file).filter(is_it);
             self.changed.extend(located.filter(|_| !wanted_ids.contains(file)).cloned());
-            steps.extend(
-                self.stashed.get(file).or(located).map(|path| Step::SetPermissions(path.into(), permissions)),
-            );
+            steps.extend(self.stashed.get(file).or(located).into_iter().flat_map(|path| access.steps(path)));
         }
         steps.extend(unlinks.into_iter().chain(std::mem::take(&mut self.names.folder_steps)));
         for (path, file) in wanted.into_iter().filter(|(path, _)| !left.contains(path)) {
@@ -281,14 +288,9 @@ impl<'a> Planner<'a> {
                 None => self.conflicts.push((path, Conflict::Gone)),
             }
         }
-        self.changed.extend(permissions.iter().map(|(path, _)| path.clone()));
+        self.changed.extend(folders.iter().map(|(path, _)| path.clone()));
         // A folder's come after those of what is in it.
-        steps.extend(
-            permissions
-                .into_iter()
-                .rev()
-                .map(|(path, permissions)| Step::SetPermissions(path.into(), permissions)),
-        );
+        steps.extend(folders.into_iter().rev().flat_map(|(_, steps)| steps));
         Ok(steps)
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::contents::History;
-use super::tree::{Node, What};
+use super::tree::{Access, Node, What};
 use crate::entry::{Change, Entry};
 use crate::error::{Conflict, Result};
 use crate::file::{FileId, Status};
@@ -26,8 +26,8 @@ pub struct Names {
     pub folder_steps: Vec<Step>,
     pub changed: BTreeSet<PathBuf>,
     pub conflicts: Vec<(PathBuf, Conflict)>,
-    /// Those that files had.
-    pub permissions: BTreeMap<FileId, u32>,
+    /// Of files that are no folders.
+    pub access: BTreeMap<FileId, Access>,
 }
 
 pub struct Taken {
@@ -49,17 +49,9 @@ struct Use {
 impl Names {
     /// Both are in their order.
     pub fn undo(undone: &[Entry], kept: &[Entry], histories: &BTreeMap<FileId, History<'_>>) -> Result<Self> {
-        let (taken, located, unlocking, folder_steps, changed, conflicts, permissions) = Default::default();
-        let mut names = Self {
-            tree: Node::root()?,
-            taken,
-            located,
-            unlocking,
-            folder_steps,
-            changed,
-            conflicts,
-            permissions,
-        };
+        let (taken, located, unlocking, folder_steps, changed, conflicts, access) = Default::default();
+        let mut names =
+            Self { tree: Node::root()?, taken, located, unlocking, folder_steps, changed, conflicts, access };
         let mut uses = BTreeMap::<&Path, Use>::new();
         for entry in undone.iter().filter(|entry| matches!(entry.change, Change::Name { .. })) {
             let Use { expected, touched, spans } = uses.entry(entry.path()).or_default();
@@ -74,7 +66,10 @@ impl Names {
         let mut last_kept = BTreeMap::<&Path, (u32, u64)>::new();
         for entry in kept.iter().filter(|entry| {
             entry.contents_of().is_none()
-                && !matches!(entry.change, Change::Permissions { .. } | Change::Foreign)
+                && !matches!(
+                    entry.change,
+                    Change::Permissions { .. } | Change::Attribute { .. } | Change::Foreign
+                )
         }) {
             let last = last_kept.entry(entry.path()).or_default();
             *last = entry.last().max(*last);
@@ -115,26 +110,29 @@ impl Names {
                 &Change::FolderRemoved { permissions } => names.make_folder(path, permissions)?,
                 Change::FolderMoved { to } => names.move_folder(to, path, entry.is_in_doubt())?,
                 Change::Lost => names.conflicts.push((path.into(), Conflict::NotKept)),
-                &Change::Permissions { file, before } => names.set_permissions(path, file, before)?,
+                &Change::Permissions { file, before } => {
+                    names.access_of(path, file)?.permissions = Some(before)
+                }
+                Change::Attribute { file, before } => names.access_of(path, *file)?.set(before),
                 &Change::Saved { file, .. } | &Change::Wrote { file, .. } | &Change::Resized { file, .. } => {
                     names.locate(path, file)?
                 }
                 Change::Born(_) | Change::Stashed { .. } | Change::Gone(_) | Change::Foreign => {}
-                Change::SavedAhead { .. } | Change::CreatesAhead { .. } => {}
+                Change::SavedAhead { .. } | Change::CreatesAhead { .. } | Change::Unrecorded => {}
             }
         }
         Ok(names)
     }
 
-    /// The files that must be given names, and the permissions that folders must be given, each by its path in the end.
-    pub fn wanted(&self) -> (ByPath<FileId>, ByPath<u32>) {
-        let (mut files, mut permissions) = (Vec::new(), Vec::new());
+    /// The files that must be given names, and the steps for the access to folders, each by its path in the end.
+    pub fn wanted(&self) -> (ByPath<FileId>, ByPath<Vec<Step>>) {
+        let (mut files, mut access) = (Vec::new(), Vec::new());
         self.tree.visit(Path::new("/"), &mut |path, node| {
             let file = if let What::File(file) = node.what { Some(file) } else { None };
             files.extend(file.filter(|_| node.real.is_none()).map(|file| (path.into(), file)));
-            permissions.extend(node.permissions.map(|wanted| (path.into(), wanted)));
+            access.extend(node.access.permissions.map(|_| (path.into(), node.access.steps(path))));
         });
-        (files, permissions)
+        (files, access)
     }
 
     fn set(&mut self, path: &Path, file: FileId, Use { expected, touched, .. }: &Use) -> Result<()> {
@@ -181,7 +179,7 @@ impl Names {
             Some(node) if node.what == What::Folder => {}
             Some(node) if node.what == What::Nothing => {
                 *node = Node::new(What::Folder);
-                node.permissions = Some(permissions);
+                node.access.permissions = Some(permissions);
                 self.folder_steps.push(Step::MakeFolder(path.into()));
             }
             _ => self.conflicts.push((path.into(), Conflict::Changed)),
@@ -205,7 +203,10 @@ impl Names {
         Ok(())
     }
 
-    fn set_permissions(&mut self, path: &Path, file: FileId, before: u32) -> Result<()> {
+    fn access_of(&mut self, path: &Path, file: FileId) -> Result<&mut Access> {
+        if self.tree.at(path)?.is_none_or(|node| node.what != What::Folder) {
+            self.locate(path, file)?;
+        }
         match self.tree.at(path)?.filter(|node| node.what == What::Folder) {
             Some(node) => {
                 let locked = node
@@ -215,14 +216,10 @@ impl Names {
                 self.unlocking.extend(locked.map(|(real, status)| {
                     Step::SetPermissions(real.into(), status.permissions | OWNER_MAY_ALL)
                 }));
-                node.permissions = Some(before);
+                Ok(&mut node.access)
             }
-            None => {
-                self.permissions.insert(file, before);
-                self.locate(path, file)?;
-            }
+            None => Ok(self.access.entry(file).or_default()),
         }
-        Ok(())
     }
 
     fn locate(&mut self, path: &Path, file: FileId) -> Result<()> {

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::attribute::Attribute;
 use crate::error::{OnFile, Result};
 use crate::file::{FileId, Status};
+use crate::steps::Step;
 
 #[derive(Debug, Default)]
 pub struct Node {
     pub what: What,
     /// Where it is now, if it is there already.
     pub real: Option<(PathBuf, Status)>,
-    pub permissions: Option<u32>,
+    pub access: Access,
     children: BTreeMap<OsString, Node>,
 }
 
@@ -23,6 +25,27 @@ pub enum What {
     /// Anything but a folder.
     File(FileId),
     Folder,
+}
+
+/// What a file or a folder must be given again.
+#[derive(Debug, Default)]
+pub struct Access {
+    pub permissions: Option<u32>,
+    attributes: BTreeMap<Option<OsString>, Attribute>,
+}
+
+impl Access {
+    pub fn set(&mut self, attribute: &Attribute) {
+        self.attributes.insert(attribute.key(), attribute.clone());
+    }
+
+    pub fn steps(&self, path: &Path) -> Vec<Step> {
+        let attributes =
+            self.attributes.values().map(|attribute| Step::SetAttribute(path.into(), attribute.clone()));
+        attributes
+            .chain(self.permissions.map(|permissions| Step::SetPermissions(path.into(), permissions)))
+            .collect()
+    }
 }
 
 impl Node {

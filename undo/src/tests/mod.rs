@@ -7,10 +7,10 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use dalsegno_recovery::undo::LineGenerations;
+use dalsegno_recovery::undo::{Generation, LineGenerations, Target};
 use site::{RANKS, Site};
 
-use crate::{Conflict, Error};
+use crate::{Conflict, Error, Rollbacks};
 
 const BEGINNING: &LineGenerations = &LineGenerations(Vec::new());
 const FILES: [(&str, &str); 4] =
@@ -534,4 +534,37 @@ fn a_file_that_is_open_under_a_name_that_it_has_lost_is_put_back_under_its_other
     site.write_to(0, &file, "again");
     site.go_back(BEGINNING).unwrap();
     assert_eq!(site.tree(), first);
+}
+
+#[test]
+fn the_files_that_lose_most_of_their_bytes_can_be_set_aside_and_outlive_later_rollbacks() {
+    let mut site = Site::with(&FILES);
+    let tree = site.tree();
+    site.run(0, "mkdir out; create out/new; append out/new work; write b 0 overwritten; append a s; rm x/a");
+    let plan = site.plan(BEGINNING, false).unwrap();
+    let folders = Vec::from_iter(plan.set_aside(2).unwrap());
+    plan.carry_out().unwrap();
+    site.go_back(BEGINNING).unwrap();
+    let kept =
+        |name| fs::read_to_string(format!("{}{}", folders[0].display(), site.path(name).display())).ok();
+    assert_eq!(["out/new", "b", "a"].map(kept), [Some("work".into()), Some("overwritten".into()), None]);
+    assert_eq!((site.tree(), folders.len()), (tree, 1));
+}
+
+#[test]
+fn a_node_that_has_missed_a_rollback_catches_up_with_the_next() {
+    for (missed, expected) in [(true, "the second,kept"), (false, "the second,kept,abandoned")] {
+        let mut site = Site::with(&FILES);
+        site.run(0, "append b ,kept");
+        let first = site.line();
+        site.run(0, "append b ,abandoned");
+        let (mut earlier, target) =
+            (Rollbacks::default(), |line| Target { line, allows_changes: false, sets_aside: false });
+        // Without a line the job has gone on from its files as they were, and even the beginning keeps them.
+        earlier.add(2, &target(missed.then_some(first)));
+        let later = if missed { vec![Generation::starting(2, 0, false); RANKS] } else { Vec::new() };
+        let plan = site.folder.volume(None).plan(&target(Some(LineGenerations(later))), &earlier);
+        plan.unwrap().carry_out().unwrap();
+        assert_eq!(site.read("b"), expected);
+    }
 }

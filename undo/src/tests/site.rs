@@ -78,7 +78,10 @@ impl Site {
 
     pub fn plan(&mut self, line: &LineGenerations, allows_changes: bool) -> Result<crate::Plan> {
         self.begin_epoch(line.0.is_empty());
-        self.folder.volume(None).plan(&Target { line: Some(line.clone()), allows_changes })
+        self.folder.volume(None).plan(
+            &Target { line: Some(line.clone()), allows_changes, sets_aside: false },
+            &Default::default(),
+        )
     }
 
     pub fn go_back(&mut self, line: &LineGenerations) -> Result<u64> {
@@ -206,6 +209,7 @@ impl Site {
             block: 0,
             host: None,
             may_go_unprotected: false,
+            stranded: Default::default(),
         };
         Writer::new(settings, self.words(), generations, &[self.path("unrecorded")])
     }

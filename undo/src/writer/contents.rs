@@ -1,4 +1,4 @@
-//! Changes to a file's bytes, length and attributes.
+//! Changes to a file's bytes, length and time.
 
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -63,6 +63,8 @@ pub(super) struct Write {
     range: Range<u64>,
     /// Whether it moves the descriptor's offset.
     moves: bool,
+    /// Where it has ended, if the descriptor cannot tell.
+    reached: Option<u64>,
 }
 
 impl Known {
@@ -91,6 +93,11 @@ impl Pending {
     /// Of the file that is being written.
     pub fn handle(&self) -> Option<Handle> {
         self.write.as_ref().map(|write| write.handle)
+    }
+
+    /// Another process has made the append, and its offset is this now.
+    pub fn set_reached(&mut self, offset: u64) {
+        self.write.iter_mut().for_each(|write| write.reached = Some(offset));
     }
 }
 
@@ -135,8 +142,16 @@ impl Writer {
         run.slot.set_last(now);
         run.slot.set_doubt(UNDER_WAY | len);
         let (slot, manner, range) = (run.slot.clone(), run.manner, run.range.clone());
-        let write =
-            Write { handle, descriptor: descriptor.as_raw_fd(), slot, manner, at, range, moves: true };
+        let write = Write {
+            handle,
+            descriptor: descriptor.as_raw_fd(),
+            slot,
+            manner,
+            at,
+            range,
+            moves: true,
+            reached: None,
+        };
         Some(Pending { write: Some(write), ..Pending::default() })
     }
 
@@ -161,7 +176,8 @@ impl Writer {
         let manner =
             if appends || flags.contains(OFlags::APPEND) { Manner::Appended } else { Manner::Placed };
         let at = match manner {
-            _ if flags & OFlags::ACCMODE == OFlags::RDONLY => return Ok(Pending::default()),
+            // A tracer's descriptor only names the file.
+            _ if flags & (OFlags::ACCMODE | OFlags::PATH) == OFlags::RDONLY => return Ok(Pending::default()),
             Manner::Appended => size,
             _ => offset.or_else(|| rustix::fs::tell(descriptor).ok()).unwrap_or(0),
         };
@@ -221,6 +237,7 @@ impl Writer {
             at,
             range: run.range.clone(),
             moves: offset.is_none(),
+            reached: None,
         };
         // Where an append has gone tells its order, and one that has no record stops a rollback.
         if is_first || manner != Manner::Appended {
@@ -246,6 +263,9 @@ impl Writer {
         if !self.is_new(status.id) {
             self.save(place, descriptor, range.start..range.end.min(status.version.len), status.version.len)?;
             self.log.insist();
+        }
+        if is_mapped && self.log.is_sent_late(side) {
+            self.unsent_mapped.add_file(status.id, &self.path_of(descriptor));
         }
         // A mapping does not make a file longer.
         let end = if is_mapped { range.end.min(status.version.len).max(range.start) } else { range.end };
@@ -308,33 +328,18 @@ impl Writer {
         Ok(pending)
     }
 
-    pub fn set_permissions(&mut self, descriptor: BorrowedFd<'_>) -> Result<Pending> {
-        self.begin();
-        if let Some((status, path)) =
-            self.examine(descriptor).filter(|(status, _)| !self.knows(Fact::Born, status.id))
-        {
-            let (side, change) = (
-                self.log.side(&status, &path),
-                Change::Permissions { file: status.id, before: status.permissions },
-            );
-            self.log.append(side, &path, change, Progress::default())?;
-            self.log.insist();
-            self.log.secure()?;
-        }
-        Ok(Pending::default())
-    }
-
     pub(super) fn finish_write(
         &mut self,
         write: Write,
         count: u64,
         digest: impl Fn(u32) -> Option<u32>,
     ) -> Result<()> {
-        let Write { handle, descriptor, mut slot, manner, mut at, mut range, moves } = write;
+        let Write { handle, descriptor, mut slot, manner, mut at, mut range, moves, reached } = write;
         // SAFETY: it is used for single calls on the program's behalf, and was open a moment ago.
         let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
         let reached = match (moves, manner) {
             _ if count == 0 => None,
+            _ if reached.is_some() => reached,
             (true, _) => rustix::fs::tell(descriptor).ok(),
             (false, Manner::Appended) => Status::of(descriptor).ok().map(|status| status.version.len),
             (false, _) => None,

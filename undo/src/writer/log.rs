@@ -17,7 +17,7 @@ use crate::folder::volume_name;
 use crate::segment::{ABANDONED_AFTER, Segment, Slot};
 use crate::volume::{SEGMENT, block_name};
 use crate::words::Words;
-use crate::{outage, reader, stash};
+use crate::{outage, reader, stash, stranded};
 
 /// A record with two of the longest paths fits into the smallest.
 const SEGMENT_SIZES: Range<usize> = 12 << 10..1 << 20;
@@ -166,6 +166,12 @@ impl Log {
             self.insist();
         }
         self.take_room(size as u64)?;
+        if let Some(host) = self.settings.host.as_ref().filter(|_| side == Side::Host) {
+            let home = stranded::home(&self.settings.folder, self.settings.rank, host);
+            if !matches!(Status::at(&home[2]), Ok(Some(_))) {
+                home.iter().try_for_each(|path| file::make_folder(path).on_file("create", path))?;
+            }
+        }
         let ending = if self.is_remote { SEGMENT.into() } else { format!("{}.{SEGMENT}", outage::boot()) };
         let name = self.new_file(side, &ending)?;
         Ok(self.segments[side as usize].insert(Segment::create(self.volume(side).join(name), size)?))

@@ -1,9 +1,11 @@
 //! Recording one process's changes. Each method comes just before a call, and [`Writer::finish`] just after it.
 
 mod ahead;
+mod attributes;
 mod contents;
 mod log;
 mod names;
+mod reach;
 mod replace;
 
 use std::collections::BTreeMap;
@@ -15,10 +17,12 @@ use ahead::NamesAhead;
 pub use contents::Handle;
 use contents::{Known, Write};
 use dalsegno_recovery::undo::{Generation, Generations, UndoSettings};
-use log::Log;
+use log::{Log, Side};
 pub use names::NameChange;
 use names::{Named, Naming};
+pub use reach::Reach;
 
+use crate::entry::{Change, Progress};
 use crate::error::Result;
 use crate::file::{self, FileId, Status};
 use crate::folder::is_hidden;
@@ -45,6 +49,8 @@ pub struct Writer {
     folder_changes: u64,
     /// What it has written to a server since its last restart point.
     unsent: Unsynced,
+    /// Those of them that it has mapped. It may have closed them, and written on.
+    unsent_mapped: Unsynced,
 }
 
 /// A change that has been recorded, and is about to be made.
@@ -73,6 +79,8 @@ enum Fact {
     Emptied,
     /// It has been given a name in the undo log, as it is open under one that it has lost.
     Linked,
+    /// Of no file: a record says that the generation cannot be undone.
+    Unrecorded,
 }
 
 impl Writer {
@@ -98,6 +106,7 @@ impl Writer {
             names_ahead: NamesAhead::default(),
             folder_changes: 0,
             unsent: Unsynced::default(),
+            unsent_mapped: Unsynced::default(),
         }
     }
 
@@ -118,9 +127,26 @@ impl Writer {
         namings.into_iter().try_for_each(|naming| self.finish_naming(naming, result >= 0))
     }
 
+    /// This program may change files in ways that no record tells.
+    pub fn note_unrecorded(&mut self, program: &Path) -> Result<()> {
+        self.begin();
+        let fact = self.fact(Fact::Unrecorded, FileId::NONE);
+        if self.log.words.knows(&fact) || self.unrecorded.iter().any(|folder| folder == Path::new("/")) {
+            return Ok(());
+        }
+        self.log.append(Side::Shared, program, Change::Unrecorded, Progress::default())?;
+        self.log.insist();
+        self.log.secure().map(|()| self.log.words.note(&fact))
+    }
+
     /// How many of this inode's links are the undo log's own.
     pub fn own_links(&self, inode: u64) -> usize {
         self.log.count_stashed(inode)
+    }
+
+    /// A restart point is about to hold that these stores were made.
+    pub fn sync_mapped(&mut self) -> Result<()> {
+        std::mem::take(&mut self.unsent_mapped).sync(|| true)
     }
 
     /// The process has passed a restart point. A later change begins a new segment.

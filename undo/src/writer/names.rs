@@ -277,6 +277,9 @@ impl Writer {
     }
 
     fn remove_folder(&mut self, place: &Place) -> Result<Slot> {
+        place
+            .found
+            .map_or(Ok(()), |found| self.keep_attributes_of_folder(&place.path, &found, &place.folder))?;
         self.log.words.count_folder_change();
         self.note(
             place,

@@ -11,8 +11,12 @@ use dalsegno::Result;
 use crate::Scenario;
 use crate::stage::{A, B, Stage, append};
 
-pub const ALL: &[(&str, Scenario)] =
-    &[("journal-files", files), ("journal-chance", chance), ("journal-children", children)];
+pub const ALL: &[(&str, Scenario)] = &[
+    ("journal-files", files),
+    ("journal-chance", chance),
+    ("journal-children", children),
+    ("journal-inline", inline),
+];
 
 /// A does `work` in each step, and tells the others what came of it.
 fn each_step(stage: &Stage, mut work: impl FnMut(usize) -> u64) -> Result<()> {
@@ -52,6 +56,18 @@ fn files(stage: &mut Stage) -> Result<()> {
         }
         println!("{} runs", fs::read_dir("runs").unwrap().count());
         fs::metadata("out").unwrap().len()
+    })
+}
+
+/// These calls bypass the C library.
+fn inline(stage: &mut Stage) -> Result<()> {
+    use rustix::fs::{Mode, OFlags};
+    each_step(stage, |step| {
+        let out = rustix::fs::open("out", OFlags::WRONLY | OFlags::APPEND, Mode::empty()).unwrap();
+        rustix::io::write(&out, format!("{step}\n").as_bytes()).unwrap();
+        File::create_new("draft").unwrap();
+        rustix::fs::link("draft", format!("part.{step}")).and_then(|()| rustix::fs::unlink("draft")).unwrap();
+        rustix::fs::fstat(out).unwrap().st_size as u64
     })
 }
 

@@ -12,6 +12,7 @@ mod lines;
 mod logs;
 mod messaging;
 mod nodes;
+mod outside;
 mod races;
 mod schedules;
 mod stage;
@@ -24,7 +25,7 @@ type Scenario = fn(&mut Stage) -> Result<()>;
 
 /// While the file is there, a job cannot end before its test has stopped it. The journal does not see this call.
 fn dawdle() {
-    if rustix::fs::access("slow", rustix::fs::Access::EXISTS).is_ok() {
+    if stage::is_raised("slow") {
         std::thread::sleep(std::time::Duration::from_millis(50));
     }
 }

@@ -2,12 +2,12 @@
 
 use std::fs::OpenOptions;
 use std::io::Write;
-use std::os::fd::{IntoRawFd, OwnedFd};
 use std::sync::Mutex;
 
 use dalsegno::{Communicator, Job, Result};
 use dalsegno_examples::mix;
-use rustix::fs::{Access, Mode, OFlags};
+
+pub use crate::outside::{is_raised, note_outside, read_outside};
 
 /// Several fragments on every transport.
 pub const LARGE: usize = 1_500_000;
@@ -103,38 +103,12 @@ pub fn append(path: &str, text: &str) {
     OpenOptions::new().append(true).create(true).open(path).unwrap().write_all(text.as_bytes()).unwrap();
 }
 
-/// `rustix` goes past the C library, and so past the journal. These tell a replay how things really stand.
-pub fn note_outside(path: &str, text: &str) {
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND;
-    let file = rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR).unwrap();
-    assert_eq!(rustix::io::write(&file, text.as_bytes()), Ok(text.len()));
-    close_outside(file);
-}
-
-/// Empty if there is no such file.
-pub fn read_outside(path: &str) -> String {
-    let Ok(file) = rustix::fs::open(path, OFlags::RDONLY, Mode::empty()) else { return String::new() };
-    let mut bytes = [0; 8192];
-    let len = rustix::io::read(&file, &mut bytes).unwrap();
-    close_outside(file);
-    String::from_utf8_lossy(&bytes[..len]).into()
-}
-
-fn close_outside(file: OwnedFd) {
-    // SAFETY: the descriptor was owned, and is not used again.
-    unsafe { rustix::io::close(file.into_raw_fd()) }
-}
-
 pub fn real_id() -> i32 {
     rustix::process::getpid().as_raw_pid()
 }
 
 pub fn raise(flag: &str) {
     note_outside(flag, "");
-}
-
-pub fn is_raised(flag: &str) -> bool {
-    rustix::fs::access(flag, Access::EXISTS).is_ok()
 }
 
 /// Waits outside the library.
