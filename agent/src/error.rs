@@ -55,6 +55,8 @@ pub enum AgentError {
     NoJournal,
     #[error("{0}; `dalsegno resume --allow-changed-files` leaves that as it is")]
     Unrecorded(dalsegno_undo::Error),
+    #[error("{0}; make room, or have `dalsegno resume --allow-changed-files` go on without that copy")]
+    NotSetAside(dalsegno_undo::Error),
     #[error(transparent)]
     Undo(dalsegno_undo::Error),
     #[error("one of the agent's threads has failed")]

@@ -11,7 +11,7 @@ use dalsegno_recovery::Board;
 use dalsegno_recovery::agent::UndoTask;
 use dalsegno_recovery::protocol::{Disposal, Report};
 use dalsegno_recovery::undo::{LineGenerations, Stranded, Target, UndoSettings};
-use dalsegno_undo::{Folder, Plan, Rollbacks, Settler, Volume, Words, find_stranded};
+use dalsegno_undo::{Conflict, Folder, Plan, Rollbacks, Settler, Volume, Words, find_stranded};
 
 use crate::config::{AgentConfig, LogConfig};
 use crate::error::{AgentError, During, Result};
@@ -80,15 +80,17 @@ impl UndoLog {
             .filter_map(|place| board.of(place))
             .for_each(|notices| notices.generations().start(config.generation));
         let rollbacks = Rollbacks::read(&folder)?;
-        let stranded = match (&host, &config.files) {
-            (Some(host), None | Some(Target { allows_changes: false, .. })) => find_stranded(
+        let mut stranded = Stranded::new();
+        if let Some(host) = host.as_deref().filter(|_| folder.has_host_volumes()) {
+            catch_up(config, &folder.volume(Some(host)), &rollbacks)?;
+            stranded = find_stranded(
                 &folder,
                 host,
                 &config.ranks().collect(),
                 &with_this_epochs(rollbacks.clone(), config),
-            )?,
-            _ => Stranded::new(),
-        };
+            )?;
+            stranded.retain(|path, _| !dalsegno_process::is_disposable(path));
+        }
         let undo = Self {
             folder,
             is_own,
@@ -134,7 +136,7 @@ impl UndoLog {
         let mut plans = Plans { is_incomplete, ..Plans::default() };
         for volume in self.claim(config)? {
             plans.count += volume.interrupted(target)?.map_or(Ok(0), |plan| carry_out(config, plan))?;
-            plans.waiting.push(volume.plan(target, &self.rollbacks)?);
+            plans.waiting.push(volume.plan(target)?);
         }
         Ok(plans)
     }
@@ -244,6 +246,22 @@ impl UndoLog {
     }
 }
 
+/// The job has this host again. A file that is gone from there matters only once a rank needs it.
+fn catch_up(config: &AgentConfig, volume: &Volume, rollbacks: &Rollbacks) -> Result<()> {
+    if volume.has_missed(rollbacks)? && volume.claim(config.generation.epoch(), config.id.block)? {
+        let mut plan = volume.catch_up(rollbacks)?;
+        plan.conflicts
+            .retain(|conflict| !matches!(conflict, dalsegno_undo::Error::Conflict(_, Conflict::Gone)));
+        match plan.conflicts.pop() {
+            Some(conflict) if config.files.as_ref().is_none_or(|target| !target.allows_changes) => {
+                return Err(AgentError::NotPutBack(conflict));
+            }
+            _ => plan.carry_out()?,
+        };
+    }
+    Ok(())
+}
+
 fn with_this_epochs(mut rollbacks: Rollbacks, config: &AgentConfig) -> Rollbacks {
     config.files.iter().for_each(|target| rollbacks.add(config.generation.epoch(), target));
     rollbacks
@@ -257,16 +275,24 @@ fn put_back(node: &Node, Plans { waiting, count, is_incomplete }: Plans) -> Resu
     }
     waiting.into_iter().try_fold(count, |count, plan| {
         plan.conflicts.iter().for_each(|conflict| node.warn(format_args!("{conflict}; it is left as it is")));
-        if node.config.files.as_ref().is_some_and(|target| target.sets_aside) {
-            for folder in plan.set_aside(node.config.generation.epoch())? {
-                node.warn(format_args!(
-                    "the files that this resume removes or rewrites are kept in {} until the job has finished",
-                    folder.display()
-                ));
-            }
-        }
+        node.config
+            .files
+            .iter()
+            .filter(|target| target.sets_aside)
+            .try_for_each(|target| set_aside(node, &plan, target))?;
         Ok(count + carry_out(&node.config, plan)?)
     })
+}
+
+fn set_aside(node: &Node, plan: &Plan, target: &Target) -> Result<()> {
+    match plan.set_aside(node.config.generation.epoch()) {
+        Ok(folders) => folders.iter().map(|folder| folder.display()).for_each(|folder| {
+            node.warn(format_args!("the files that this resume removes or rewrites are kept in {folder} until the job has finished"))
+        }),
+        Err(cause) if target.allows_changes => node.warn(format_args!("not all files are set aside: {cause}")),
+        Err(cause) => return Err(AgentError::NotSetAside(cause)),
+    }
+    Ok(())
 }
 
 fn carry_out(config: &AgentConfig, plan: Plan) -> Result<u64> {

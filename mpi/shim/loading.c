@@ -178,16 +178,17 @@ __attribute__((constructor)) static void check_at_start(int argc, char **argv) {
 }
 
 /* The journal's, which does not catch the loader's own calls. */
-void dalsegno_note_object(const char *path, const void *header);
+void dalsegno_note_object(const char *path, const void *header, _Bool is_early);
 
 /* The start-up code of every shared object calls this if it exists, so it sees each dlopen.
  * Interposing dlopen itself would change whose search path that uses. */
 void __gmon_start__(void) {
     Dl_info object;
-    if (!*folder) return;
-    Survey survey = survey_process();
-    refuse_foreign(&survey);
-    refuse_two_families(&survey);
-    let_first_front_end_stand_in(&survey);
-    if (dladdr(__builtin_return_address(0), &object)) dalsegno_note_object(object.dli_fname, object.dli_fbase);
+    if (*folder) {
+        Survey survey = survey_process();
+        refuse_foreign(&survey);
+        refuse_two_families(&survey);
+        let_first_front_end_stand_in(&survey);
+    }
+    if (dladdr(__builtin_return_address(0), &object)) dalsegno_note_object(object.dli_fname, object.dli_fbase, !*folder);
 }

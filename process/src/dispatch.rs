@@ -1,5 +1,6 @@
 //! The way in for every call, signal and notice.
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -206,11 +207,18 @@ fn trace_if_needed(process: &mut Process, call: &Call, at: usize) {
     let environment = Call::new(0, [0, call.args[at]]);
     if !process.launch.preloaded.is_empty()
         && variable(&environment, "LD_PRELOAD").is_some()
-        && let Some(program) = absolute(call, if at == 2 { Object::Path(0) } else { Object::At(0) })
+        && let Some(program) = program_of(call, if at == 2 { Object::Path(0) } else { Object::At(0) })
         && tracer::bypasses_the_journal(&program)
     {
         tracer::follow(process, &program, tracer::Start::AtExec, variable(&environment, "LD_LIBRARY_PATH"));
     }
+}
+
+/// A file that is executed by its descriptor may have no name.
+fn program_of(call: &Call, object: Object) -> Option<PathBuf> {
+    object
+        .path_at(call)
+        .map_or_else(|| Some(format!("/proc/self/fd/{}", call.int(0)).into()), |_| absolute(call, object))
 }
 
 /// For a call that is still to be made for real. The journal sees to those that it makes itself.

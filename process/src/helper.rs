@@ -37,6 +37,8 @@ struct Known {
     paths: Paths,
     /// For a wrapper that has not yet told of a change beside the rank: the files that it may always write.
     watched: Option<Vec<(u64, u64)>>,
+    /// How many changes the rank's other processes had made when one was last seen killed.
+    changes_sent: u64,
 }
 
 impl Helper {
@@ -48,6 +50,7 @@ impl Helper {
             surroundings,
             identity,
             watched,
+            changes_sent: 0,
         }));
     }
 
@@ -108,7 +111,7 @@ impl Helper {
             Kind::Read(_) if call.int(0) == 0 && !std::mem::replace(&mut self.has_read_input, true) => {
                 let input = rustix::fs::fstat(borrowed(0)).ok();
                 if let Some(pipe) = input.filter(|input| FileType::from_raw_mode(input.st_mode).is_fifo()) {
-                    agent.tell(&Question::ReadsPipe { inode: pipe.st_ino });
+                    agent.tell(&Question::ReadsPipe { inode: pipe.st_ino, for_a_child: false });
                 }
                 None
             }
@@ -191,11 +194,11 @@ impl Helper {
         };
         // A child that is killed cannot send what it has written to a server, and it is not run again.
         let Surroundings { undo, notices, .. } = &known.surroundings;
-        if undo.as_ref().is_some_and(|undo| undo.host.is_some() && !remote::is_local(&undo.folder))
-            && notices.generations().helpers_changes() > 0
-            && !notices.is_process(process)
+        let changes = notices.generations().helpers_changes();
+        if let Some(undo) = undo.as_ref().filter(|undo| undo.host.is_some() && !notices.is_process(process))
+            && std::mem::replace(&mut known.changes_sent, changes) != changes
         {
-            rustix::fs::sync();
+            [&*undo.folder, Path::new(".")].into_iter().for_each(remote::send_all);
         }
         while known.surroundings.notices.has_joined() && known.surroundings.notices.is_process(process) {
             // In a process group of its own, it would then wait for ever.

@@ -28,6 +28,7 @@ mod journal;
 mod launch;
 mod loader;
 mod queues;
+mod reach;
 mod record;
 mod signals;
 #[cfg_attr(not(target_arch = "x86_64"), path = "snapshot/absent.rs")]
@@ -54,6 +55,7 @@ pub use heap::Heap;
 pub use host::{Host, NoJournal, Notice, Place, Records, SnapshotOrder, SnapshotOutcome, Standing};
 pub use interface::{INTERFACE, Interface, JournalHandle, start_linked};
 pub use loader::program_imports;
+pub use reach::is_disposable;
 pub use record::early_journal;
 pub use snapshot::{Misfit, check_snapshot};
 pub use stack::{Stack, this_thread};

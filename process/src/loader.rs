@@ -152,6 +152,7 @@ pub struct Object {
     /// The address of the index of its unwind tables.
     pub unwind_index: Option<usize>,
     readable: Vec<Range<usize>>,
+    writable: Vec<Range<usize>>,
     dynamic: Option<Range<usize>>,
 }
 
@@ -189,13 +190,15 @@ impl Object {
             code: segments(libc::PT_LOAD, libc::PF_X).collect(),
             unwind_index: segments(libc::PT_GNU_EH_FRAME, libc::PF_R).next().map(|index| index.start),
             readable: segments(libc::PT_LOAD, libc::PF_R).collect(),
+            writable: segments(libc::PT_LOAD, libc::PF_W).collect(),
             dynamic: segments(libc::PT_DYNAMIC, libc::PF_R).next(),
         }
     }
 
-    /// Whether this is anywhere in what it has loaded.
+    /// Whether this is among its constants.
     pub fn has_text(&self, text: &str) -> bool {
-        let mut segments = self.readable.iter().filter_map(|segment| self.loaded_from(segment.start));
+        let constant = self.readable.iter().filter(|segment| !self.writable.contains(segment));
+        let mut segments = constant.filter_map(|segment| self.loaded_from(segment.start));
         segments.any(|bytes| memchr::memmem::find(bytes, text.as_bytes()).is_some())
     }
 

@@ -45,16 +45,20 @@ pub(crate) extern "C" fn note_loaded() {
     STACK.run(|| state::lock().into_iter().for_each(|mut process| process.enrol(false, false)));
 }
 
-/// The loader has loaded this object, and none of its constructors has run.
+/// The loader has loaded this object, and none of its constructors has run. One that `is_early` comes before the shim's.
 ///
 /// # Safety
 /// `header` is where the start of its file is mapped.
-pub unsafe fn note_object(name: &CStr, header: *const libc::Elf64_Ehdr) {
+pub unsafe fn note_object(name: &CStr, header: *const libc::Elf64_Ehdr, is_early: bool) {
     STACK.run(|| {
         let Some(mut process) = state::lock().filter(|process| process.trouble.is_none()) else { return };
         // SAFETY: as the caller promises.
         let object = unsafe { Object::at(name, header) };
-        process.journal.iter_mut().for_each(|journal| journal.note_loaded(&object.path));
+        process
+            .journal
+            .iter_mut()
+            .filter(|_| !is_early)
+            .for_each(|journal| journal.note_loaded(&object.path));
         if process.first_objects.is_empty() || process.first_objects.contains(&object.base) {
             return;
         }
@@ -94,8 +98,14 @@ pub(crate) fn start(call: &Call, share: usize, then: impl FnOnce(&mut Process)) 
         let objects = if share == 0 { loader::objects() } else { Vec::new() };
         let caught = objects.iter().try_for_each(trap::install_inline).and_then(|()| catch_calls());
         if let Some(mut process) = state::lock() {
+            let Process { helper, launch, .. } = &mut *process;
             match &caught {
-                Err(StartError::Inline(path)) if !loader::has_mpi() => {
+                // This one may be the rank, whose MPI calls would be slow under a tracer.
+                Err(StartError::Inline(path)) if loader::has_mpi() && !helper.is_child(&launch.agent) => {
+                    tracer::dismiss();
+                    process.note_unrecorded(path);
+                }
+                Err(StartError::Inline(path)) => {
                     tracer::follow(&mut process, path, tracer::Start::Now, variable(call, "LD_LIBRARY_PATH"))
                 }
                 _ => tracer::dismiss(),

@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use dalsegno_core::checksum;
 use dalsegno_os::mappings::Mapping;
 use dalsegno_recovery::enrolment::Failure;
-use dalsegno_undo::{FileId, HIDDEN, Handle, NameChange, Pending, Reach, Result, Words, Writer};
+use dalsegno_undo::{FileId, HIDDEN, Handle, NameChange, Pending, Result, Words, Writer};
 use rustix::fs::{Mode, OFlags};
 
 use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, borrowed};
-use crate::files::{absolute, is_openmp_registry, is_removed, name_of, open_flags, would_change};
+use crate::files::{absolute, is_removed, name_of, open_flags, would_change};
 use crate::queues::{Request, Rings};
+use crate::reach;
 use crate::table::{self, Doubt, Kind, Object, Queue, Row, Transfer};
 
 const NANOSECONDS: u64 = 1_000_000_000;
@@ -215,21 +216,20 @@ impl Undo {
         pending
     }
 
-    /// For a call that is about to be made. The job stops here if that needs a file which the rank has left on another node.
+    /// For a call that is about to be made. The job stops here if that needs a file which the rank has left behind.
     pub fn check_reach(&mut self, call: &Call, row: &Row) {
         let Surroundings { undo, notices, .. } = &self.surroundings;
-        if undo.as_ref().is_none_or(|settings| settings.stranded.is_empty()) {
+        // A wrapper that runs again makes its preparations anew.
+        if undo.as_ref().is_none_or(|settings| settings.stranded.is_empty()) || !notices.has_joined() {
             return;
         }
-        // A wrapper that runs again makes its preparations anew.
-        let has_joined = notices.has_joined();
-        for (object, how) in reached(call, row) {
-            let path = absolute(call, object).filter(|path| !is_openmp_registry(path));
-            if let Some(Err(cause)) = path.zip(self.writer()).map(|(path, writer)| writer.reach(&path, how))
-                && has_joined
+        for (object, how) in reach::of(call, row) {
+            if let Some(Err(cause)) =
+                absolute(call, object).zip(self.writer()).map(|(path, writer)| writer.reach(&path, how))
+                && !reach::only_removes()
             {
                 self.agent.fail(Failure::NoUndo(format!(
-                    "{cause}; `dalsegno resume` goes on once that is on the rank's node, or without it with --allow-changed-files"
+                    "{cause}; resume on that node, or with --allow-changed-files once you have copied it"
                 )));
             }
         }
@@ -327,28 +327,39 @@ impl Undo {
                 unrecorded,
             )
         };
-        Some(self.writer.get_or_insert_with(|| Box::new(new())))
+        let writer = self.writer.get_or_insert_with(|| Box::new(new()));
+        writer.is_preparing = !notices.has_joined();
+        Some(writer)
     }
 
-    /// Nothing tells when it is carried out. One with a place is recorded as made, and any other stays in doubt.
-    fn record_request(&mut self, request: Request) {
-        let Request::Write(write) = request else {
-            return self.note_unrecorded(&std::fs::read_link("/proc/self/exe").unwrap_or_default());
-        };
-        let Some(row @ Row { kind: Kind::Write(transfer), .. }) = table::find(write.number) else { return };
-        let appends =
-            rustix::fs::fcntl_getfl(borrowed(write.int(0))).is_ok_and(|flags| flags.contains(OFlags::APPEND));
-        if let Some(pending) =
-            self.before(&write, row).filter(|_| transfer.offset(&write).is_some() && !appends)
+    /// Nothing tells when it is carried out, nor where an append goes, which so stays in doubt.
+    fn record_request(&mut self, request: Request) -> Result<()> {
+        if let Request::Write(write) = request
+            && let Some(row @ Row { kind: Kind::Write(transfer), .. }) = table::find(write.number)
         {
-            self.after(pending, &write, write.buffers(transfer.is_vector).len() as i64);
+            let appends = rustix::fs::fcntl_getfl(borrowed(write.int(0)))
+                .is_ok_and(|flags| flags.contains(OFlags::APPEND));
+            let (Some(pending), Some(writer)) = (self.before(&write, row), &mut self.writer) else {
+                return Ok(());
+            };
+            match transfer.offset(&write) {
+                _ if appends => return Ok(()),
+                Some(_) => return writer.expect(pending, write.buffers(transfer.is_vector).len() as u64),
+                // Others that are under way may move the offset first.
+                None => {}
+            }
         }
+        self.note_unrecorded(&std::fs::read_link("/proc/self/exe").unwrap_or_default());
+        Ok(())
     }
 
     fn record(&mut self, call: &Call, row: &Row) -> Result<Option<Pending>> {
         let descriptor = |at| borrowed(call.int(at));
         if let Kind::Queue(queue) = row.kind {
-            self.rings.requests(call, queue).into_iter().for_each(|request| self.record_request(request));
+            self.rings
+                .requests(call, queue)
+                .into_iter()
+                .try_for_each(|request| self.record_request(request))?;
         } else if let Kind::Map = row.kind {
             // A tracer's descriptor only names the file.
             let is_writable = rustix::fs::fcntl_getfl(descriptor(4))
@@ -378,7 +389,11 @@ impl Undo {
                 writer.change_name(NameChange::Open(&path, flags))?
             }
             Kind::Change(&[object], Doubt::Repeatable) => {
-                let found = object.path_at(call).and_then(|_| find(&absolute(call, object)?));
+                let path = object.path_at(call).and_then(|_| absolute(call, object));
+                if spares_a_links_target(call) && path.as_ref().is_some_and(|path| path.is_symlink()) {
+                    return Ok(None);
+                }
+                let found = path.and_then(|path| find(&path));
                 let (Object::Descriptor(at) | Object::At(at) | Object::Path(at)) = object;
                 match (&found, object.path_at(call)) {
                     (Some(file), _) => change_file(writer, call, row, file.as_fd())?,
@@ -402,32 +417,6 @@ impl Undo {
             _ => Pending::default(),
         }))
     }
-}
-
-/// What a call does with each path that it names.
-fn reached(call: &Call, row: &Row) -> Vec<(Object, Reach)> {
-    let all = match row.kind {
-        Kind::List => return vec![(Object::Descriptor(0), Reach::Lists)],
-        Kind::Open(object, fixed) => {
-            let flags = open_flags(call, object, fixed).0;
-            vec![(
-                object,
-                if flags & libc::O_CREAT != 0 && flags & libc::O_TRUNC != 0 {
-                    Reach::Replaces
-                } else {
-                    Reach::Uses
-                },
-            )]
-        }
-        Kind::Change(&[from, to], _) => vec![(from, Reach::Uses), (to, Reach::Replaces)],
-        Kind::Change(&[object], Doubt::Removes) => vec![(object, Reach::Removes)],
-        Kind::Change(&[object], _) if row.name == "mkdir" => vec![(object, Reach::Replaces)],
-        Kind::Change(&[object], _) | Kind::Examine(object, _) | Kind::Enter(object) => {
-            vec![(object, Reach::Uses)]
-        }
-        _ => Vec::new(),
-    };
-    all.into_iter().filter(|(object, _)| object.path_at(call).is_some()).collect()
 }
 
 /// A call that changes a file's length or its attributes.
@@ -462,6 +451,14 @@ fn change_file(writer: &mut Writer, call: &Call, row: &Row, file: BorrowedFd<'_>
             writer.set_time(file, (seconds.unwrap_or(0).max(0) as u64 + 1).saturating_mul(NANOSECONDS))
         }
         _ => Ok(Pending::default()),
+    }
+}
+
+fn spares_a_links_target(call: &Call) -> bool {
+    match call.number as i64 {
+        libc::SYS_lchown | libc::SYS_lsetxattr | libc::SYS_lremovexattr => true,
+        libc::SYS_fchownat => call.int(4) & libc::AT_SYMLINK_NOFOLLOW != 0,
+        _ => false,
     }
 }
 

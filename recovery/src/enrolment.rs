@@ -40,8 +40,9 @@ pub enum Question {
     JoinsNoLine(String),
     /// It is about to change a file before it has joined, when its journal has no copy on another node.
     ChangesEarly,
-    /// A child or a wrapper is about to read its standard input, which may be the rank's.
-    ReadsPipe { inode: u64 },
+    /// A child or a wrapper is about to read its standard input, which may be the rank's. A tracer asks `for_a_child`
+    /// that it follows, as it is none itself.
+    ReadsPipe { inode: u64, for_a_child: bool },
     /// The rank has written a snapshot. It exists once the agent has hung up.
     Snapshot(Box<Snapshot>),
     /// This process has become the rank's snapshot, so input and output jump there.

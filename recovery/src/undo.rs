@@ -54,8 +54,15 @@ pub struct Target {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct StoredPath(OsString);
 
-/// The files and folders that ranks have left on other nodes' disks, each with its host.
-pub type Stranded = BTreeMap<StoredPath, String>;
+/// The files and folders that ranks have made on a node's own disk, and that are not where they run now.
+pub type Stranded = BTreeMap<StoredPath, LeftBehind>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeftBehind {
+    pub host: String,
+    /// Whether whatever comes to be at its path may be taken for it: a wrapper prepares it anew, or it is being put back.
+    pub any_will_do: bool,
+}
 
 /// What each of a rank's processes is told.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -40,14 +40,18 @@ pub fn keep(volume: &Volume, steps: &[Step], epoch: u32) -> Result<BTreeSet<Path
                 put(stash, &|to| rustix::fs::link(path, to))
             })
         });
-        let copy =
-            || put(&stash::own(&volume.path), &|to| reader::copy(path, to)).on_file("keep a copy of", path);
+        let copy = || {
+            put(&stash::own(&volume.path), &|to| {
+                reader::copy(path, to).inspect_err(|_| _ = rustix::fs::unlink(to))
+            })
+            .on_file("keep a copy of", path)
+        };
         folders.insert(linked.flatten().map_or_else(copy, Ok)?);
     }
     Ok(folders)
 }
 
-/// With whether a link will do. A copy is at most twice as large as what the job has written since the line.
+/// With whether a link will do. A copy is at most twice as long as what the job has changed since the line.
 fn victim(step: &Step) -> Option<(&Path, bool)> {
     match step {
         Step::Unlink(path, _, Some(_)) => Some((path, true)),

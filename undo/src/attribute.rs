@@ -50,7 +50,11 @@ impl Attribute {
         let set = || match self {
             &Self::Owner(user, group) if (user, group) == (now.st_uid, now.st_gid) => Ok(()),
             &Self::Owner(user, group) => {
-                rustix::fs::chown(path, Some(Uid::from_raw(user)), Some(Gid::from_raw(group)))
+                match rustix::fs::chown(path, Some(Uid::from_raw(user)), Some(Gid::from_raw(group))) {
+                    // Only root may give a file away, or to a group of others.
+                    Err(Errno::PERM) => Ok(()),
+                    done => done,
+                }
             }
             Self::Extended(name, Some(value)) => rustix::fs::setxattr(path, name, value, XattrFlags::empty()),
             Self::Extended(name, None) => match rustix::fs::removexattr(path, name) {

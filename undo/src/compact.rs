@@ -22,7 +22,12 @@ pub fn compact(mut entries: Vec<Entry>, open: &[Entry], is_old: impl Fn(&Entry) 
         .filter_map(|entry| if let Change::Born(file) = entry.change { Some(file) } else { None })
         .collect();
     let (mut foreign, mut has_unrecorded) = (BTreeSet::new(), false);
+    let mut made = BTreeSet::new();
     old.retain_mut(|entry| match entry.change {
+        Change::FolderMade => (made.insert(entry.path.clone()), true).1,
+        Change::FolderRemoved { .. } => (made.remove(&entry.path), true).1,
+        Change::FolderMoved { .. } => (made.clear(), true).1,
+        Change::Permissions { .. } | Change::Attribute { .. } if made.contains(&entry.path) => false,
         Change::Foreign => foreign.insert(entry.path.clone()),
         Change::Unrecorded => !std::mem::replace(&mut has_unrecorded, true),
         Change::Stashed { file, was_last } if born.contains(&file) => {
@@ -142,6 +147,7 @@ fn merge_file(entries: Vec<Entry>) -> Vec<Entry> {
                         (progress.end, progress.touched) =
                             (end.max(written.end), progress.touched.max(later.touched));
                         (progress.digest_from, progress.digest) = (later.digest_from, later.digest);
+                        progress.intended = progress.intended.min(later.intended);
                         runs.remove(&end);
                         runs.insert(progress.end, at);
                     }

@@ -142,6 +142,8 @@ impl Progress {
     pub const COMPARED: u64 = 2;
     /// In `start`, for saved bytes: they may not have reached the disk.
     pub const UNSYNCED: u64 = 1;
+    /// In `intended`, for a change of contents: it was made before the rank joined.
+    pub const PREPARED: FileId = FileId::UNBORN;
 }
 
 impl Entry {

@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 
 /// How far the clock that dates files may be behind.
 pub const TICK: u64 = 10_000_000;
+/// How much later than its record a change may be dated, if nobody has seen it end.
+pub const UNSEEN: u64 = 2_000_000_000;
 /// So much is copied at a time.
 pub const BLOCK: u64 = 1 << 20;
 /// How far the date of a change may be off on a server, which hears of it late and has a clock of its own.

@@ -65,9 +65,16 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
     let copy = file::create(to)?;
     with(from, |source| {
         file::blocks(0..status.version.len).try_for_each(|block| {
-            file::write_at(&copy, block.start, &file::read_at(source, block.start, block.end - block.start)?)
+            let bytes = file::read_at(source, block.start, block.end - block.start)?;
+            // The file may be sparse.
+            if bytes.iter().all(|&byte| byte == 0) {
+                Ok(())
+            } else {
+                file::write_at(&copy, block.start, &bytes)
+            }
         })
     })??;
+    rustix::fs::ftruncate(&copy, status.version.len)?;
     rustix::fs::fdatasync(&copy)?;
     rustix::fs::fchmod(&copy, Mode::from_raw_mode(status.permissions))?;
     file::set_modified(&copy, status.version.modified)

@@ -68,6 +68,13 @@ impl Step {
             result => result.on_file(action, path),
         };
         match self {
+            // Only its owner may.
+            Self::SetPermissions(path, permissions)
+                if Status::at(path)
+                    .is_ok_and(|now| now.is_some_and(|now| now.permissions == *permissions)) =>
+            {
+                Ok(())
+            }
             Self::SetPermissions(path, permissions) => {
                 rustix::fs::chmod(&**path, Mode::from_raw_mode(*permissions))
                     .on_file("set the permissions of", path)

@@ -1,4 +1,4 @@
-//! The files that ranks have left on the disks of nodes where they no longer run.
+//! The files that ranks have left on the disks of nodes where they no longer run, or that a node has lost since.
 //!
 //! Most are scratch that is never looked at again. So a rank is stopped only once it reaches for one.
 
@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use dalsegno_core::Rank;
-use dalsegno_recovery::undo::Stranded;
+use dalsegno_recovery::undo::{LeftBehind, Stranded};
 
-use crate::entry::{Change, NAMELESS};
+use crate::entry::{Change, Entry, NAMELESS, Progress};
 use crate::error::Result;
 use crate::file::{FileId, Status, children};
 use crate::folder::Folder;
@@ -16,6 +16,10 @@ use crate::rollbacks::Rollbacks;
 
 /// Has a folder for each rank, with a folder for each host whose disks that has changed.
 pub const HOMES: &str = "homes";
+
+/// What the records have left at each path: its host, and its file unless it is a folder.
+#[derive(Default)]
+struct Places<'a>(BTreeMap<PathBuf, (&'a str, Option<FileId>)>);
 
 /// The folders that say that the rank has changed this host's disks, from the top down.
 pub fn home(folder: &Path, rank: Rank, host: &str) -> [PathBuf; 3] {
@@ -27,49 +31,74 @@ pub fn home(folder: &Path, rank: Rank, host: &str) -> [PathBuf; 3] {
 pub fn find(folder: &Folder, host: &str, ranks: &BTreeSet<Rank>, rollbacks: &Rollbacks) -> Result<Stranded> {
     let homes = ranks.iter().flat_map(|&rank| children(&home(&folder.path, rank, host)[1]));
     let homes: BTreeSet<String> = homes.filter_map(|path| Some(path.file_name()?.to_str()?.into())).collect();
-    if homes.iter().all(|other| other == host) {
-        return Ok(Stranded::new());
-    }
-    let (mut entries, mut made_here) = (Vec::new(), BTreeSet::new());
-    for other in &homes {
-        for entry in folder.volume(Some(other)).entries()? {
-            if other == host {
-                made_here.extend(entry.contents_of().into_iter().chain([entry.progress.after]));
-            }
-            entries.extend(rollbacks.keeps(&entry).then_some((other, entry)));
-        }
+    let mut entries = Vec::new();
+    for home in &homes {
+        let counted =
+            folder.volume(Some(home)).entries()?.into_iter().filter(|entry| rollbacks.counts(entry));
+        entries.extend(counted.map(|entry| (&home[..], entry)));
     }
     // A record of a name stands for all its calls.
     entries
         .sort_by_key(|(_, entry)| if entry.contents_of().is_some() { entry.order() } else { entry.last() });
-    let mut places = BTreeMap::<PathBuf, &String>::new();
-    for (other, entry) in &entries {
-        let (path, is_own) = (entry.path(), ranks.contains(&entry.rank));
-        let is_there = match &entry.change {
-            Change::Name { .. } => entry.progress.after != FileId::NONE,
-            Change::Wrote { .. } | Change::Resized { .. } if path != Path::new(NAMELESS) => true,
-            Change::FolderMade => true,
-            Change::FolderRemoved { .. } => false,
-            Change::FolderMoved { to } => {
-                let inside = places.iter().filter(|&(name, its)| name.starts_with(path) && its == other);
-                for name in Vec::from_iter(inside.map(|(name, _)| name.clone())) {
-                    places.remove(&name);
-                    places.insert(to.iter().chain(name.iter().skip(path.iter().count())).collect(), other);
-                }
-                continue;
+    let (mut named, mut worked_on) = (BTreeSet::new(), BTreeSet::new());
+    for (home, entry) in &entries {
+        match entry.change {
+            Change::Name { .. } => _ = named.insert((*home, entry.progress.after)),
+            Change::Born(file) => _ = named.insert((*home, file)),
+            Change::Wrote { file, .. } | Change::Resized { file, .. }
+                if entry.progress.intended != Progress::PREPARED =>
+            {
+                worked_on.insert((*home, file));
             }
-            _ => continue,
-        };
-        if is_there && is_own {
-            places.insert(path.into(), other);
-        } else if !is_there && (is_own || places.get(path) == Some(other)) {
-            places.remove(path);
+            _ => {}
         }
     }
-    // One that is here may have been copied by the user, or be what the rank had left on this node before.
-    let is_missing = |path: &Path| {
-        Status::at(path).ok().flatten().is_none_or(|found| found.is_file() && made_here.contains(&found.id))
+    let mut places = Places::default();
+    // The path by which a file was written may have been a draft's.
+    for (home, entry) in entries
+        .iter()
+        .filter(|(home, entry)| entry.contents_of().is_none_or(|file| !named.contains(&(home, file))))
+    {
+        places.take(home, entry, ranks.contains(&entry.rank));
+    }
+    let left_behind = |(path, (home, file)): (PathBuf, (&str, Option<FileId>))| {
+        let found = Status::at(&path).ok().flatten();
+        let any_will_do = home == host || file.is_none_or(|file| !worked_on.contains(&(home, file)));
+        let is_here = found.is_some_and(|found| Some(found.id) == file || file.is_none());
+        (!is_here).then(|| (path.into(), LeftBehind { host: home.into(), any_will_do }))
     };
-    let elsewhere = places.into_iter().filter(|(path, other)| *other != host && is_missing(path));
-    Ok(elsewhere.map(|(path, other)| (path.into(), other.clone())).collect())
+    Ok(places.0.into_iter().filter_map(left_behind).collect())
+}
+
+impl<'a> Places<'a> {
+    /// What other ranks have made is not followed, but they may remove or move what these have.
+    fn take(&mut self, home: &'a str, entry: &Entry, is_own: bool) {
+        let path = entry.path();
+        let now = match &entry.change {
+            Change::Name { .. } => Some(entry.progress.after).filter(|&file| file != FileId::NONE).map(Some),
+            &(Change::Wrote { file, .. } | Change::Resized { file, .. }) if path != Path::new(NAMELESS) => {
+                Some(Some(file))
+            }
+            Change::FolderMade => Some(None),
+            Change::FolderRemoved { .. } => None,
+            Change::FolderMoved { to } => return self.move_folder(home, path, to),
+            _ => return,
+        };
+        if is_own || self.0.get(path).is_some_and(|&(its, _)| its == home) {
+            match now {
+                Some(file) => self.0.insert(path.into(), (home, file)),
+                None => self.0.remove(path),
+            };
+        }
+    }
+
+    fn move_folder(&mut self, home: &str, from: &Path, to: &Path) {
+        let inside = self.0.range(from.to_owned()..).take_while(|(path, _)| path.starts_with(from));
+        let moved: Vec<_> =
+            inside.filter(|(_, (its, _))| *its == home).map(|(path, &what)| (path.clone(), what)).collect();
+        for (path, what) in moved {
+            self.0.remove(&path);
+            self.0.insert(to.iter().chain(path.iter().skip(from.iter().count())).collect(), what);
+        }
+    }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use dalsegno_core::checksum;
 use dalsegno_recovery::codec;
-use dalsegno_recovery::undo::{LineGenerations, Target};
+use dalsegno_recovery::undo::{Generation, LineGenerations, Target};
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -67,7 +67,23 @@ impl Volume {
     }
 
     /// No writer may be running. It changes none of the user's files, unless an earlier plan was left half done.
-    pub fn plan(&self, target: &Target, earlier: &Rollbacks) -> Result<Plan> {
+    pub fn plan(&self, target: &Target) -> Result<Plan> {
+        self.plan_to(target, &Rollbacks::default())
+    }
+
+    /// The plan for the rollbacks that it [has missed](Volume::has_missed). It leaves alone what cannot be put back.
+    pub fn catch_up(&self, earlier: &Rollbacks) -> Result<Plan> {
+        let last_rank = self.entries()?.iter().map(|entry| entry.rank.index()).max().unwrap_or(0);
+        let line = Some(LineGenerations(vec![Generation(u64::MAX); last_rank + 1]));
+        let target = Target { line, allows_changes: true, sets_aside: false };
+        self.plan_to(&target, earlier)
+    }
+
+    pub fn has_missed(&self, earlier: &Rollbacks) -> Result<bool> {
+        Ok(self.entries()?.iter().any(|entry| earlier.has_abandoned(entry) || earlier.has_forgotten(entry)))
+    }
+
+    fn plan_to(&self, target: &Target, earlier: &Rollbacks) -> Result<Plan> {
         file::make_folder(&self.path).on_file("create", &self.path)?;
         if let Some(interrupted) = self.interrupted(target)? {
             interrupted.carry_out()?;
@@ -196,11 +212,14 @@ impl Volume {
         // A segment goes after it has been merged, so it is read first.
         let segments =
             self.blocks().iter().map(|block| Self::segments_in(block)).collect::<Result<Vec<_>>>()?;
+        let Base { entries, absorbed } = self.read_base()?;
+        let is_own = |path: &Path| !absorbed.contains(&path.strip_prefix(&self.path).unwrap_or(path).into());
         Ok(segments
             .into_iter()
             .flatten()
+            .filter(|(path, _)| is_own(path))
             .flat_map(|(_, entries)| entries)
-            .chain(self.read_base()?.entries)
+            .chain(entries)
             .collect())
     }
 

@@ -114,7 +114,7 @@ impl<'node> Journal<'node> {
             pid: process.as_raw_pid(),
             descends_from_rank,
             is_last: self.journals.is_last(process),
-            names_input: matches!(question, Question::ReadsPipe { inode } if Some(inode) == input),
+            names_input: matches!(question, Question::ReadsPipe { inode, .. } if Some(inode) == input),
         };
         Some(Input::Question(question, questioner))
     }

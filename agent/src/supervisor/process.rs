@@ -32,14 +32,14 @@ impl Process {
     pub fn spawn(node: &Node, rank: Rank, socket: &str, [input, out, err]: [Stdio; 3]) -> Result<Self> {
         let config = &node.config;
         let (program, working_dir) = config.program.of_rank(rank, &config.working_dir);
-        let mut command = Command::new(&program.path);
+        let (mut command, mut name) = (Command::new(&program.path), program.argv.first());
         if config.log.is_some() && dalsegno_process::bypasses_the_journal(&working_dir.join(&program.path)) {
             // A process that has the journal starts the tracer.
-            command = Command::new("/bin/sh");
-            command.args(["-c", r#"exec "$0" "$@""#]).arg(&program.path).args(program.argv.iter().skip(1));
-        } else if let Some((name, arguments)) = program.argv.split_first() {
-            command.arg0(name).args(arguments);
+            (command, name) = (Command::new("/bin/sh"), None);
+            command.args(["-c", r#"exec "$0" "$@""#]).arg(&program.path);
         }
+        name.into_iter().for_each(|name| _ = command.arg0(name));
+        command.args(program.argv.iter().skip(1));
         super::variables::set(&mut command, config, &program, rank)?;
         command.env(AGENT_VARIABLE, socket).env(SECRET_VARIABLE, config.secret.to_text());
         working_dir.metadata().on_file("enter the working folder", &working_dir)?;
@@ -55,7 +55,7 @@ impl Process {
         }
         command.current_dir(&working_dir).stdin(input).stdout(out).stderr(err);
         dalsegno_os::process::tie_to_this_thread(&mut command);
-        super::variables::set_process_id(&mut command, config, &program)?;
+        super::variables::set_process_id(&mut command, config, name)?;
         // A block that has moved in with another would take the same processors.
         let binding = config.binding.as_ref().filter(|_| !config.is_crowded);
         let bound =

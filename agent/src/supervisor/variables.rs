@@ -13,10 +13,14 @@ use crate::{AgentConfig, Program, Result};
 const ALWAYS_PASSED: [&str; 3] = ["SLURM", "DALSEGNO_", "_DALSEGNO_"];
 
 /// It must be the command's last setting.
-pub(super) fn set_process_id(command: &mut Command, config: &AgentConfig, program: &Program) -> Result<()> {
+pub(super) fn set_process_id(
+    command: &mut Command,
+    config: &AgentConfig,
+    name: Option<&OsString>,
+) -> Result<()> {
     if config.is_under_slurm {
         let inherits = config.only_variables.is_none();
-        own_id::pass_as("SLURM_TASK_PID", command, program.argv.first(), inherits).during("start a rank")?;
+        own_id::pass_as("SLURM_TASK_PID", command, name, inherits).during("start a rank")?;
     }
     Ok(())
 }

@@ -165,7 +165,8 @@ impl Folders {
 
     pub(super) fn store_epoch(&self, number: u32) -> Result<()> {
         self.undo.create().map_err(Failure::own)?;
-        stored::write(&self.undo.path.join(EPOCH_FILE), &number, false).map_err(Failure::own)
+        // A number that came twice would have the records of its second epoch taken for abandoned ones.
+        stored::write(&self.undo.path.join(EPOCH_FILE), &number, number > 1).map_err(Failure::own)
     }
 
     /// Stores the description without holding the job up. Lines are of no use without it, so with any it must be `durable`.

@@ -20,7 +20,7 @@ static DALSEGNO_JOURNAL: &Interface = &INTERFACE;
 /// # Safety
 /// `path` is a C string, and `header` is where the start of its file is mapped.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn dalsegno_note_object(path: *const c_char, header: *const c_void) {
+unsafe extern "C" fn dalsegno_note_object(path: *const c_char, header: *const c_void, is_early: bool) {
     // SAFETY: as the caller promises.
-    unsafe { dalsegno_process::note_object(CStr::from_ptr(path), header.cast()) };
+    unsafe { dalsegno_process::note_object(CStr::from_ptr(path), header.cast(), is_early) };
 }

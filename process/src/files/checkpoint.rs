@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use rustix::fs::SeekFrom;
 
 use super::Files;
-use super::mappings::Version;
+use super::description::modified_at;
 use super::restored::{Carried, Restored, closing};
+use super::version::Version;
 use crate::call::borrowed;
 use crate::record::{Class, Record, to_bytes};
 use crate::tape::{Result, Tape};
@@ -31,9 +32,7 @@ impl Files {
         let protected = self.restored.protected.iter().flatten();
         protected
             .map(|path| {
-                rustix::fs::stat(path)
-                    .ok()
-                    .map(|status| [status.st_size as u64, super::description::modified_at(&status)])
+                rustix::fs::stat(path).ok().map(|status| [status.st_size as u64, modified_at(&status)])
             })
             .collect()
     }

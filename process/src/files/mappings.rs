@@ -8,28 +8,16 @@ use dalsegno_os::aside;
 use dalsegno_os::mappings::Mapping;
 use rustix::fs::Stat;
 
-use super::description::{changed_at, modified_at};
+use super::description::changed_at;
 use super::descriptors::Descriptors;
 use super::paths::{Paths, is_kernels, name_of};
+use super::version::{self, Version};
 use crate::call::{Call, borrowed};
 use crate::record::{Detail, Label, Record, to_path};
 use crate::step::Step;
 use crate::tape::{Recall, Result, Tape, unrepeatable};
 
 const CHANGED: &str = "has changed since the rank mapped it";
-
-/// A file's length, and its time of modification with [`OLD`].
-pub type Version = [u64; 2];
-
-/// Marks a file from before the rank began. So does a time of zero.
-const OLD: u64 = 1 << 63;
-const WHOLE_SECONDS: u64 = 2_000_000_000;
-
-/// Each node may have its own copy of an old file, with its own time. A new link makes a file new, but no other.
-fn differ(then: &[u64], [len_now, now]: Version) -> bool {
-    let is_old = |time: u64| time == 0 || time & OLD != 0;
-    !matches!(*then, [len, time] if len == len_now && len != u64::MAX && (time | OLD == now | OLD || is_old(time) && is_old(now)))
-}
 
 pub struct Mappings {
     /// When the rank first started.
@@ -87,11 +75,16 @@ impl Mappings {
             self.changing.insert(status.st_ino);
             tape.give_up(|| changing(&descriptors[id].path));
         }
-        let version = status.map_or_else(|_| Version::default(), |status| self.version(&status));
+        let path = std::path::PathBuf::from(format!("/proc/self/fd/{}", real.as_raw_fd()));
+        let version =
+            status.map_or_else(|_| Version::default(), |status| version::of(&status, &path, self.began));
+        let has_changed = |then: Vec<u64>| {
+            status.is_ok_and(|status| version::has_changed(&then, &status, &path, self.began))
+        };
         self.mapped.extend(status.map(|status| (status.st_ino, version)));
         match recall {
             Recall::Recorded(record)
-                if !is_shared && differ(&bytemuck::pod_collect_to_vec(record.filled()), version) =>
+                if !is_shared && has_changed(bytemuck::pod_collect_to_vec(record.filled())) =>
             {
                 Err(descriptors[id].lost(CHANGED.into()))
             }
@@ -141,7 +134,9 @@ impl Mappings {
     pub fn note_loaded(&self, paths: &Paths, tape: &mut Tape, path: &Path) {
         let path = paths.folder.join(path);
         if let (true, Ok(status)) = (tape.is_live() && paths.is_recorded(&path), rustix::fs::stat(&path)) {
-            tape.keep(&Record::unlabelled(Detail::Loaded(self.version(&status))).named(&path));
+            tape.keep(
+                &Record::unlabelled(Detail::Loaded(version::of(&status, &path, self.began))).named(&path),
+            );
             // Code that a program compiles as it runs is often removed at once.
             if let Some(host) = tape.host().filter(|_| changed_at(&status) >= self.began) {
                 (host.ask_for_snapshot)();
@@ -153,8 +148,11 @@ impl Mappings {
     pub fn check_loaded(&self, tape: &mut Tape, matters: bool) -> Result<()> {
         let loaded = tape.history.extract(|record| matches!(record.detail, Detail::Loaded(_)));
         let has_changed = |record: &&Record| {
-            let now = rustix::fs::stat(to_path(&record.name)).map(|status| self.version(&status));
-            !matches!(record.detail, Detail::Loaded(then) if now.is_ok_and(|now| !differ(&then, now)))
+            let path = to_path(&record.name);
+            let is_as = |then: Version| {
+                rustix::fs::stat(path).is_ok_and(|now| !version::has_changed(&then, &now, path, self.began))
+            };
+            !matches!(record.detail, Detail::Loaded(then) if is_as(then))
         };
         loaded.iter().filter(|_| matters).find(has_changed).map_or(Ok(()), |record| {
             unrepeatable(format!("{} has changed since the rank loaded it", to_path(&record.name).display()))
@@ -167,21 +165,20 @@ impl Mappings {
         if self.mapped.is_empty() && !self.has_mapped {
             return None;
         }
-        let (mappings, known) = (mappings(), std::mem::take(&mut self.mapped));
-        self.mapped = mappings
-            .iter()
-            .filter(|mapping| known.contains_key(&mapping.inode))
-            .filter_map(|mapping| Some((mapping.inode, self.version_of(mapping)?)))
-            .collect();
+        let mappings = mappings();
         let is_file =
             |name: &Path| !is_kernels(name) && !is_memory(name) && !is_held(name) && paths.is_recorded(name);
-        let has_changed = |inode: u64| {
-            known.get(&inode).zip(self.mapped.get(&inode)).is_some_and(|(then, &now)| differ(then, now))
-        };
         let shared = || mappings.iter().filter(|mapping| mapping.is_shared && is_file(&mapping.name));
         let changes =
-            |mapping: &&Mapping| self.changing.contains(&mapping.inode) || has_changed(mapping.inode);
+            |mapping: &&Mapping| self.changing.contains(&mapping.inode) || self.has_changed(mapping);
         let changed: Vec<_> = shared().filter(changes).collect();
+        self.mapped = mappings
+            .iter()
+            .filter(|mapping| self.mapped.contains_key(&mapping.inode))
+            .filter_map(|mapping| {
+                Some((mapping.inode, version::of(&status_of(mapping)?, &mapping.name, self.began)))
+            })
+            .collect();
         self.changing = changed.iter().map(|mapping| mapping.inode).collect();
         let writable = shared().find(|mapping| mapping.is_shared_and_writable());
         let cause =
@@ -191,30 +188,19 @@ impl Mappings {
 
     /// This process has been restored from a snapshot.
     pub fn check(&self) -> Result<()> {
-        let has_changed = |mapping: &Mapping| {
-            self.mapped
-                .get(&mapping.inode)
-                .is_some_and(|&then| self.version_of(mapping).is_some_and(|now| differ(&then, now)))
-        };
-        let changed = mappings().into_iter().find(has_changed);
+        let changed = mappings().into_iter().find(|mapping| self.has_changed(mapping));
         changed.map_or(Ok(()), |mapping| unrepeatable(format!("{} {CHANGED}", mapping.name.display())))
     }
 
-    /// `None` if the file has lost its name, and so keeps its contents.
-    fn version_of(&self, mapping: &Mapping) -> Option<Version> {
-        let status = rustix::fs::stat(&mapping.name).ok().filter(|status| status.st_ino == mapping.inode)?;
-        Some(self.version(&status))
+    /// A file that has lost its name keeps its contents.
+    fn has_changed(&self, mapping: &Mapping) -> bool {
+        let known = self.mapped.get(&mapping.inode).and_then(|then| Some((then, status_of(mapping)?)));
+        known.is_some_and(|(then, status)| version::has_changed(then, &status, &mapping.name, self.began))
     }
+}
 
-    fn version(&self, status: &Stat) -> Version {
-        // Lustre dates a change by the whole second, so another may yet get this date. No file has this length.
-        if status.st_mtime_nsec == 0
-            && modified_at(status).abs_diff(dalsegno_os::clock::wall_time()) < WHOLE_SECONDS
-        {
-            return [u64::MAX, 1];
-        }
-        [status.st_size as u64, modified_at(status) | if changed_at(status) < self.began { OLD } else { 0 }]
-    }
+fn status_of(mapping: &Mapping) -> Option<Stat> {
+    rustix::fs::stat(&mapping.name).ok().filter(|status| status.st_ino == mapping.inode)
 }
 
 fn changing(path: &Path) -> String {
@@ -263,27 +249,4 @@ fn starts_with(name: &Path, start: &str) -> bool {
 /// Those with a path.
 fn mappings() -> Vec<Mapping> {
     dalsegno_os::mappings::all().into_iter().filter(|mapping| mapping.name.is_absolute()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_new_link_or_another_nodes_copy_is_no_change() {
-        let changes = [[9, 5], [9, 6 | OLD], [9, 6], [8, 5 | OLD]].map(|now| differ(&[9, 5 | OLD], now));
-        assert_eq!(changes, [false, false, true, true]);
-    }
-
-    #[test]
-    fn a_file_that_may_change_again_within_its_whole_second_is_never_taken_for_the_same() {
-        let is_trusted = |age: i64, nanoseconds| {
-            let mut status = rustix::fs::stat("/").unwrap();
-            (status.st_mtime, status.st_mtime_nsec) =
-                ((dalsegno_os::clock::wall_time() / 1_000_000_000) as i64 - age, nanoseconds);
-            let version = Mappings::new(0).version(&status);
-            !differ(&version, version)
-        };
-        assert_eq!([is_trusted(0, 0), is_trusted(0, 1), is_trusted(60, 0)], [false, true, true]);
-    }
 }

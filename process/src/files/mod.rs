@@ -24,6 +24,7 @@ mod read;
 mod restored;
 mod streams;
 mod unsent;
+mod version;
 mod write;
 
 use std::collections::BTreeSet;

@@ -16,7 +16,7 @@ use crate::files::is_clone;
 use crate::helper::without_emptying;
 use crate::state::Process;
 use crate::step::{Step, Verdict};
-use crate::table::{self, Kind, Queue, Row};
+use crate::table::{self, Kind, Object, Queue, Row};
 use crate::{dispatch, undo};
 
 /// The code segment of a 64-bit program. Another numbers its calls differently.
@@ -25,7 +25,8 @@ const LONG_MODE: u64 = 0x33;
 pub struct Follower<'a> {
     process: &'a mut Process,
     start: Start,
-    has_read_input: bool,
+    /// The inodes that have been read as standard input.
+    inputs: BTreeSet<u64>,
     /// Where files have been mapped so that they may be written.
     mapped: BTreeSet<u64>,
 }
@@ -47,7 +48,7 @@ impl Entered {
 
 impl<'a> Follower<'a> {
     pub fn new(process: &'a mut Process, start: Start) -> Self {
-        Self { process, start, has_read_input: false, mapped: BTreeSet::new() }
+        Self { process, start, inputs: BTreeSet::new(), mapped: BTreeSet::new() }
     }
 
     /// `None` if the thread is to be let go.
@@ -63,6 +64,9 @@ impl<'a> Follower<'a> {
             return Some(entered);
         };
         let mut instead = None;
+        if self.process.launch.has_stranded_files() {
+            self.check_reach(tracee, &call, row);
+        }
         match row.kind {
             Kind::OwnId if rdi == LEAVE => return None,
             Kind::OwnId if rdi == ARE_YOU_THERE => entered.result = Some(0),
@@ -101,7 +105,7 @@ impl<'a> Follower<'a> {
         let (result, kind) =
             (result.unwrap_or(registers.rax as i64), table::find(call.number).map(|row| row.kind));
         if let Some((mirror, mut pending)) = change {
-            let reached = mirror.appends_to.and_then(|descriptor| tracee.state_of(descriptor).ok());
+            let reached = mirror.moves.and_then(|descriptor| tracee.state_of(descriptor).ok());
             reached.into_iter().for_each(|(offset, _)| pending.set_reached(offset));
             self.process
                 .undo_so_far()
@@ -150,12 +154,30 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn note_input(&mut self, tracee: Tracee) {
-        if !self.has_read_input
-            && let Ok(input) = rustix::fs::stat(tracee.in_proc("fd/0"))
+    /// For a call that changes nothing. The others are checked as they are recorded.
+    fn check_reach(&mut self, tracee: Tracee, call: &Call, row: &Row) {
+        let object = match row.kind {
+            Kind::Open(object, _) | Kind::Examine(object, _) | Kind::Enter(object) => object,
+            Kind::List => Object::Descriptor(0),
+            _ => return,
+        };
+        let Process { helper, launch, .. } = &mut *self.process;
+        if let (Ok(mirror), Some(undo)) =
+            (Mirror::naming(tracee, call, object), helper.own_undo(&launch.agent))
         {
-            self.has_read_input = true;
-            self.process.launch.agent.tell(&Question::ReadsPipe { inode: input.st_ino });
+            undo.check_reach(&mirror.call, row);
+        }
+    }
+
+    fn note_input(&mut self, tracee: Tracee) {
+        let Process { helper, launch, .. } = &mut *self.process;
+        if let Some(input) =
+            rustix::fs::stat(tracee.in_proc("fd/0")).ok().filter(|input| self.inputs.insert(input.st_ino))
+        {
+            launch.agent.tell(&Question::ReadsPipe {
+                inode: input.st_ino,
+                for_a_child: helper.is_child(&launch.agent),
+            });
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
+use dalsegno_undo::MOST_DIGESTED;
 use rustix::fs::FileType;
 use rustix::io::Result;
 
@@ -11,13 +12,10 @@ use crate::files::{open_flags, would_change};
 use crate::table::{Kind, Object, Row};
 use crate::undo::appends;
 
-/// No call writes more.
-const MOST_WRITTEN: u64 = 0x7fff_f000;
-
 pub struct Mirror {
     pub call: Call,
-    /// The tracee's descriptor, if its offset will tell where an append has gone.
-    pub appends_to: Option<RawFd>,
+    /// The tracee's descriptor, if its offset will tell where a write has ended.
+    pub moves: Option<RawFd>,
     tracee: Tracee,
     memory: Vec<Vec<u8>>,
     files: Vec<OwnedFd>,
@@ -26,8 +24,7 @@ pub struct Mirror {
 impl Mirror {
     /// `None` if the call changes no file.
     pub fn of(tracee: Tracee, call: &Call, row: &Row) -> Result<Option<Self>> {
-        let mut mirror =
-            Self { call: *call, appends_to: None, tracee, memory: Vec::new(), files: Vec::new() };
+        let mut mirror = Self::new(tracee, call);
         match row.kind {
             Kind::Open(object, fixed) if would_change(open_flags(call, object, fixed).0) => {
                 mirror.name(object)?
@@ -38,10 +35,9 @@ impl Mirror {
             }
             Kind::Write(transfer) => {
                 let Some((file, offset, flags)) = mirror.writable(call.int(0))? else { return Ok(None) };
-                let bytes = mirror.gather(transfer.is_vector)?;
-                let (len, appends) = (bytes.len() as u64, flags & libc::O_APPEND != 0 || appends(call));
-                mirror.appends_to = (appends && transfer.offset(call).is_none()).then_some(call.int(0));
-                let vector = [mirror.keep(bytes), len].map(u64::to_ne_bytes).concat();
+                let appends = flags & libc::O_APPEND != 0 || appends(call);
+                mirror.moves = transfer.offset(call).is_none().then_some(call.int(0));
+                let vector = mirror.gather(transfer.is_vector)?.map(u64::to_ne_bytes).concat();
                 let (offset, how) =
                     (transfer.offset(call).unwrap_or(offset), if appends { libc::RWF_APPEND } else { 0 });
                 mirror.call =
@@ -66,6 +62,16 @@ impl Mirror {
             _ => return Ok(None),
         }
         Ok(Some(mirror))
+    }
+
+    /// Of a call of which only this object will be looked at.
+    pub fn naming(tracee: Tracee, call: &Call, object: Object) -> Result<Self> {
+        let mut mirror = Self::new(tracee, call);
+        mirror.name(object).map(|()| mirror)
+    }
+
+    fn new(tracee: Tracee, call: &Call) -> Self {
+        Self { call: *call, moves: None, tracee, memory: Vec::new(), files: Vec::new() }
     }
 
     fn name(&mut self, object: Object) -> Result<()> {
@@ -123,8 +129,8 @@ impl Mirror {
         Ok((flags & libc::O_ACCMODE != libc::O_RDONLY).then_some((number, offset, flags)))
     }
 
-    /// The bytes of a write.
-    fn gather(&self, is_vector: bool) -> Result<Vec<u8>> {
+    /// The address and the length of the bytes of a write. The address is null if no checksum will be taken of them.
+    fn gather(&mut self, is_vector: bool) -> Result<[u64; 2]> {
         let [_, address, count, ..] = self.call.args;
         let buffers: Vec<[u64; 2]> = match is_vector {
             true => bytemuck::pod_collect_to_vec(
@@ -132,10 +138,14 @@ impl Mirror {
             ),
             false => vec![[address, count]],
         };
-        buffers.into_iter().try_fold(Vec::new(), |mut bytes, [address, len]| {
-            bytes.extend(self.tracee.read(address, len.min(MOST_WRITTEN - bytes.len() as u64) as usize)?);
-            Ok(bytes)
-        })
+        let len = buffers.iter().fold(0, |all: u64, &[_, len]| all.saturating_add(len));
+        if len > MOST_DIGESTED {
+            return Ok([0, len]);
+        }
+        let parts = buffers.into_iter().map(|[address, len]| self.tracee.read(address, len as usize));
+        let bytes = parts.collect::<Result<Vec<_>>>()?.concat();
+        let len = bytes.len() as u64;
+        Ok([self.keep(bytes), len])
     }
 
     fn exactly(&self, address: u64, len: usize) -> Result<Vec<u8>> {

@@ -6,7 +6,7 @@ use elf::abi::{ELFMAGIC, PT_INTERP};
 use elf::endian::AnyEndian;
 use elf::file::{FileHeader, parse_ident};
 use elf::segment::SegmentTable;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Access, Mode, OFlags};
 
 use crate::glibc::LOADER;
 use crate::record::to_path;
@@ -28,7 +28,13 @@ pub fn gains_privileges(path: &Path) -> bool {
 }
 
 fn lacks_the_loader(path: &Path, scripts: usize) -> Option<bool> {
-    let file = rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok()?;
+    let file = match rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()) {
+        // If it has the loader after all, it sends its tracer away.
+        Err(rustix::io::Errno::ACCESS) => {
+            return rustix::fs::access(path, Access::EXEC_OK).ok().map(|()| true);
+        }
+        opened => opened.ok()?,
+    };
     let read = |offset: u64, len: usize| {
         let mut bytes = vec![0; len.min(1 << 16)];
         let count = rustix::io::pread(&file, &mut bytes[..], offset).ok()?;

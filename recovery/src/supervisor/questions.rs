@@ -34,7 +34,7 @@ pub(super) fn answer(
         Question::Unrepeatable { cause, lasts } => note_unrepeatable(rank, cause, lasts),
         Question::NoJournal(why) => super::requests::note_missing_journal(rank, &why),
         Question::JoinsNoLine(words) => rank.out.warn(words),
-        Question::ReadsPipe { .. } if from.names_input && is_child => {
+        Question::ReadsPipe { for_a_child, .. } if from.names_input && (is_child || for_a_child) => {
             note_unrepeatable(rank, "a child read its standard input".into(), false);
         }
         Question::WrapperChanges(path) => {

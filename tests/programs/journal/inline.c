@@ -133,10 +133,14 @@ static int submit(struct io_uring_sqe entry) {
     }
     unsigned *tail = (unsigned *)(queue + about.sq_off.tail), place = *tail % 4;
     entries[3 - place] = entry, ((unsigned *)(queue + about.sq_off.array))[place] = 3 - place, ++*tail;
+#ifdef INLINE_RING
     register long flags __asm__("r10") = IORING_ENTER_GETEVENTS, mask __asm__("r8") = 0;
     long taken = SYS_io_uring_enter;
     __asm__ volatile("syscall" : "+a"(taken) : "D"((long)ring), "S"(1L), "d"(1L), "r"(flags), "r"(mask) : "rcx", "r11", "memory");
     MUST(taken == 1);
+#else
+    MUST(syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0) == 1);
+#endif
     unsigned *head = (unsigned *)(queue + about.cq_off.head);
     return ((struct io_uring_cqe *)(queue + about.cq_off.cqes))[(*head)++ % about.cq_entries].res;
 }

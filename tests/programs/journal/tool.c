@@ -1,4 +1,5 @@
-/* A tool that is built so that no call of its can be caught. With `--`, it is a wrapper around what follows. */
+/* A tool that is built so that no call of its can be caught. With `--`, it is a wrapper around what follows, and without
+ * arguments it reads a byte. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <fcntl.h>
@@ -47,6 +48,7 @@ static int wrap(char **command) {
 int main(int argc, char **argv) {
     if (argc > 2 && !strcmp(argv[1], "--")) return wrap(argv + 2);
     char *step = argv[1], name[64];
+    if (!step) return read(0, name, 1) != 1;
     pthread_t thread;
     append(step);
     MUST(!pthread_create(&thread, NULL, append, "thread") && !pthread_join(thread, NULL));

@@ -24,6 +24,12 @@ static void through_a_shell(void) {
     EACH_STEP if (!rank && step % 10 == 0) MUST(!system(text("\"$TOOL\" %d && echo after >>out", step)));
 }
 
+static void reads_the_input(void) {
+    MUST(rank || !system("\"$TOOL\""));
+    EACH_STEP;
+    MUST(rank || getchar() == 'b');
+}
+
 static void where_tracing_is_denied(void) {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
@@ -39,6 +45,7 @@ int main(int argc, char **argv) {
     start();
     CASE(spawned);
     CASE(through_a_shell);
+    CASE(reads_the_input);
     CASE(where_tracing_is_denied);
     return finish();
 }

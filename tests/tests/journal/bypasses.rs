@@ -92,6 +92,11 @@ fn what_another_thread_or_the_kernel_has_written_goes_back() {
 #[cfg_attr(not(feature = "systems"), ignore = "many machines deny io_uring")]
 fn what_io_uring_has_written_goes_back_and_its_other_changes_stop_the_job() {
     takes_the_job_back("by_a_ring", "io_uring");
+    // As with a static liburing.
+    let run = Case::new(Program::new(build("inline.c", "-O2 -DINLINE_RING")).with("by_a_ring"))
+        .killed(Restart::Beginning);
+    assert_eq!(run.sandbox.read("parameters"), "1050\n");
+    assert_went_back(run, &["cannot be replayed alone", "io_uring"]);
     Case::of("inline.c", "removes_by_a_ring").killed(Restart::Beginning).failed(125, UNRECORDED);
 }
 
@@ -120,6 +125,13 @@ fn a_traced_child_is_not_run_again_and_its_changes_go_back() {
         case.survives();
         assert!(goes_back_in_each_way(&case).iter().all(|&(_, files)| files >= 8), "{name} {tool}");
     }
+}
+
+#[test]
+fn a_traced_child_that_has_read_the_input_takes_the_job_back() {
+    let prepare = |sandbox: Sandbox| sandbox.with_variable("TOOL", STATIC.to_str().unwrap()).with_input("ab");
+    let run = Case::of("traced.c", "reads_the_input").prepared(prepare).killed(Restart::Beginning);
+    assert_went_back(run, &["cannot be replayed alone", "a child read its standard input"]);
 }
 
 #[test]

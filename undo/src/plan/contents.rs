@@ -9,15 +9,11 @@ use rustix::fs::OFlags;
 
 use crate::entry::{Change, Entry, Manner, Source};
 use crate::error::{Conflict, OnFile, Result};
-use crate::file::{self, BY_A_SERVER, FileId, Status, TICK, Version};
+use crate::file::{self, BY_A_SERVER, FileId, Status, TICK, UNSEEN, Version};
 use crate::outage::Outage;
 use crate::ranges::Ranges;
 use crate::steps::{Step, saved_bytes};
 use crate::volume::{Volume, block_name};
-
-const MILLISECOND: u64 = 1_000_000;
-/// How much later than its record a change may be dated: if its process died inside it or wrote through a mapping.
-const UNSEEN: u64 = 2_000 * MILLISECOND;
 
 /// One file's records, in their order.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use dalsegno_recovery::undo::{Generation, LineGenerations, Target};
+use dalsegno_recovery::undo::{LineGenerations, Target};
 use site::{RANKS, Site};
 
 use crate::{Conflict, Error, Rollbacks};
@@ -552,19 +552,15 @@ fn the_files_that_lose_most_of_their_bytes_can_be_set_aside_and_outlive_later_ro
 }
 
 #[test]
-fn a_node_that_has_missed_a_rollback_catches_up_with_the_next() {
-    for (missed, expected) in [(true, "the second,kept"), (false, "the second,kept,abandoned")] {
-        let mut site = Site::with(&FILES);
-        site.run(0, "append b ,kept");
-        let first = site.line();
-        site.run(0, "append b ,abandoned");
-        let (mut earlier, target) =
-            (Rollbacks::default(), |line| Target { line, allows_changes: false, sets_aside: false });
-        // Without a line the job has gone on from its files as they were, and even the beginning keeps them.
-        earlier.add(2, &target(missed.then_some(first)));
-        let later = if missed { vec![Generation::starting(2, 0, false); RANKS] } else { Vec::new() };
-        let plan = site.folder.volume(None).plan(&target(Some(LineGenerations(later))), &earlier);
-        plan.unwrap().carry_out().unwrap();
-        assert_eq!(site.read("b"), expected);
-    }
+fn a_node_that_has_missed_a_rollback_catches_up_as_far_as_its_files_are_left() {
+    let mut site = Site::with(&FILES);
+    site.run(0, "append b ,kept");
+    let line = site.line();
+    site.run(0, "append b ,abandoned; append a ,abandoned");
+    fs::remove_file(site.path("a")).unwrap();
+    let (mut earlier, volume) = (Rollbacks::default(), site.folder.volume(None));
+    earlier.add(2, &Target { line: Some(line), allows_changes: false, sets_aside: false });
+    assert!(volume.has_missed(&earlier).unwrap());
+    volume.catch_up(&earlier).unwrap().carry_out().unwrap();
+    assert_eq!((&site.read("b")[..], volume.has_missed(&earlier).unwrap()), ("the second,kept", false));
 }

@@ -78,10 +78,7 @@ impl Site {
 
     pub fn plan(&mut self, line: &LineGenerations, allows_changes: bool) -> Result<crate::Plan> {
         self.begin_epoch(line.0.is_empty());
-        self.folder.volume(None).plan(
-            &Target { line: Some(line.clone()), allows_changes, sets_aside: false },
-            &Default::default(),
-        )
+        self.folder.volume(None).plan(&Target { line: Some(line.clone()), allows_changes, sets_aside: false })
     }
 
     pub fn go_back(&mut self, line: &LineGenerations) -> Result<u64> {

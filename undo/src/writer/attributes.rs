@@ -35,8 +35,8 @@ impl Writer {
         path: &Path,
         status: &Status,
         parent: &Status,
-    ) -> Result<()> {
-        let Ok(folder) = file::open(path, OFlags::PATH) else { return Ok(()) };
+    ) -> Result<Pending> {
+        let Ok(folder) = file::open(path, OFlags::PATH) else { return Ok(Pending::default()) };
         let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let owner = (status.owner != own || status.owner.1 != parent.owner.1).then_some(status.owner);
         let extended = Attribute::names_of(folder.as_fd())
@@ -47,7 +47,7 @@ impl Writer {
             .into_iter()
             .chain(extended)
             .collect();
-        if all.is_empty() { Ok(()) } else { self.keep_attributes(folder.as_fd(), |_| all).map(drop) }
+        if all.is_empty() { Ok(Pending::default()) } else { self.keep_attributes(folder.as_fd(), |_| all) }
     }
 
     /// The permissions are kept too, as a new owner or access control list changes those.
@@ -69,10 +69,11 @@ impl Writer {
             Err(_) => Some(Change::Lost),
         };
         let permissions = Change::Permissions { file, before: status.permissions };
-        for change in attributes(&status).into_iter().filter_map(change).chain([permissions]) {
-            self.log.append(side, &path, change, Progress::default())?;
-        }
+        let changes = attributes(&status).into_iter().filter_map(change).chain([permissions]);
+        let others = changes
+            .map(|change| self.log.append(side, &path, change, Progress::default()))
+            .collect::<Result<_>>()?;
         self.log.insist();
-        self.log.secure().map(|()| Pending::default())
+        self.log.secure().map(|()| Pending { others, ..Pending::default() })
     }
 }

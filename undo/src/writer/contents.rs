@@ -18,7 +18,7 @@ use crate::ranges::Ranges;
 use crate::segment::Slot;
 
 /// Files that people edit are small, and a checksum tells whether one holds what the job wrote.
-const MOST_DIGESTED: u64 = 64 << 20;
+pub const MOST_DIGESTED: u64 = 64 << 20;
 
 /// Stands for a file that this process has written.
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +56,7 @@ struct Run {
 pub(super) struct Write {
     handle: Handle,
     descriptor: RawFd,
-    slot: Slot,
+    pub slot: Slot,
     manner: Manner,
     /// Where it is expected to go, and where its record begins and ends.
     at: u64,
@@ -95,7 +95,7 @@ impl Pending {
         self.write.as_ref().map(|write| write.handle)
     }
 
-    /// Another process has made the append, and its offset is this now.
+    /// Another process has made the write, and its offset is this now.
     pub fn set_reached(&mut self, offset: u64) {
         self.write.iter_mut().for_each(|write| write.reached = Some(offset));
     }
@@ -452,7 +452,8 @@ impl Writer {
             stashed.settle(true);
             self.log.words.note(&self.fact(Fact::Linked, status.id));
         }
-        self.log.append(side, &path, change, progress)
+        let intended = if self.is_preparing { Progress::PREPARED } else { FileId::NONE };
+        self.log.append(side, &path, change, Progress { intended, ..progress })
     }
 
     /// The file has `len` bytes.

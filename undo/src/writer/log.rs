@@ -169,7 +169,10 @@ impl Log {
         if let Some(host) = self.settings.host.as_ref().filter(|_| side == Side::Host) {
             let home = stranded::home(&self.settings.folder, self.settings.rank, host);
             if !matches!(Status::at(&home[2]), Ok(Some(_))) {
-                home.iter().try_for_each(|path| file::make_folder(path).on_file("create", path))?;
+                // The shared volume has the job's rollbacks, which this one may miss.
+                home.iter()
+                    .chain([&self.volume(Side::Shared)])
+                    .try_for_each(|path| file::make_folder(path).on_file("create", path))?;
             }
         }
         let ending = if self.is_remote { SEGMENT.into() } else { format!("{}.{SEGMENT}", outage::boot()) };

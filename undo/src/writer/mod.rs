@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ahead::NamesAhead;
-pub use contents::Handle;
+pub use contents::{Handle, MOST_DIGESTED};
 use contents::{Known, Write};
 use dalsegno_recovery::undo::{Generation, Generations, UndoSettings};
 use log::{Log, Side};
@@ -36,6 +36,8 @@ const MOST_KNOWN: usize = 4096;
 pub struct Writer {
     log: Log,
     generations: Generations,
+    /// Whether the rank has yet to join.
+    pub is_preparing: bool,
     /// Without symbolic links.
     unrecorded: Vec<PathBuf>,
     files: Vec<Known>,
@@ -95,6 +97,7 @@ impl Writer {
         Self {
             log: Log::new(settings, words, generations.current()),
             generations,
+            is_preparing: false,
             unrecorded: unrecorded
                 .iter()
                 .flat_map(|path| [path.clone(), real(&path.join("x")).with_file_name("")])
@@ -137,6 +140,12 @@ impl Writer {
         self.log.append(Side::Shared, program, Change::Unrecorded, Progress::default())?;
         self.log.insist();
         self.log.secure().map(|()| self.log.words.note(&fact))
+    }
+
+    /// In the place of [`Writer::finish`], for a write that the kernel will make in a moment.
+    pub fn expect(&mut self, pending: Pending, len: u64) -> Result<()> {
+        pending.write.iter().for_each(|write| write.slot.touch(file::now() + file::UNSEEN));
+        self.finish(pending, len as i64, |_| None)
     }
 
     /// How many of this inode's links are the undo log's own.

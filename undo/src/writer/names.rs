@@ -104,7 +104,7 @@ impl Writer {
                 }
             }
             NameChange::Remove(path) => match recorded(Place::of(path)) {
-                Some(place) if place.is_folder() => pending.others.push(self.remove_folder(&place)?),
+                Some(place) if place.is_folder() => pending.others = self.remove_folder(&place)?,
                 Some(place) if place.found.is_some() => {
                     pending.namings.push(self.name(place, FileId::NONE, true)?)
                 }
@@ -263,7 +263,9 @@ impl Writer {
             pending.others.push(self.note(&from, Change::Lost)?);
         } else if from.is_folder() {
             self.log.words.count_folder_change();
-            pending.others.extend(to.is_folder().then(|| self.remove_folder(&to)).transpose()?);
+            pending
+                .others
+                .extend(to.is_folder().then(|| self.remove_folder(&to)).transpose()?.into_iter().flatten());
             pending.others.push(self.note(&from, Change::FolderMoved { to: to.path.into() })?);
         } else if !to.is_folder() {
             let (moved, displaced) = (from.id(), if exchanges { to.id() } else { FileId::NONE });
@@ -276,15 +278,16 @@ impl Writer {
         Ok(())
     }
 
-    fn remove_folder(&mut self, place: &Place) -> Result<Slot> {
-        place
-            .found
-            .map_or(Ok(()), |found| self.keep_attributes_of_folder(&place.path, &found, &place.folder))?;
+    fn remove_folder(&mut self, place: &Place) -> Result<Vec<Slot>> {
+        let kept =
+            place.found.map(|found| self.keep_attributes_of_folder(&place.path, &found, &place.folder));
+        let mut slots = kept.transpose()?.unwrap_or_default().others;
         self.log.words.count_folder_change();
-        self.note(
+        slots.push(self.note(
             place,
             Change::FolderRemoved { permissions: place.found.map_or(0, |found| found.permissions) },
-        )
+        )?);
+        Ok(slots)
     }
 
     fn note(&mut self, place: &Place, change: Change) -> Result<Slot> {

@@ -1,13 +1,16 @@
-//! Stopping a process that reaches for a file which its rank has left on another node.
+//! Stopping a process that reaches for a file which its rank has left behind.
 
 use std::path::{Path, PathBuf};
 
 use dalsegno_core::checksum;
+use dalsegno_recovery::undo::LeftBehind;
 
 use super::Writer;
 use super::names::real_path;
 use crate::entry::StoredPath;
-use crate::error::{Error, Result};
+use crate::error::{Error, OnFile, Result};
+use crate::file::{self, Status};
+use crate::stranded::HOMES;
 
 /// What a call does with a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,24 +28,44 @@ impl Writer {
             Some(real_path(above)?.1.iter().chain(path.iter().skip(above.iter().count())).collect())
         };
         let path: PathBuf = path.ancestors().find_map(real).unwrap_or_else(|| path.into());
-        // Another of the node's processes may be the next to use it.
-        let replaced = |path: &Path| [checksum(0, path.as_os_str().as_encoded_bytes()).into()];
-        if matches!(how, Reach::Replaces | Reach::Removes) {
-            self.log.words.note(&replaced(&path));
-        }
         let stranded = &self.log.settings.stranded;
+        if matches!(how, Reach::Replaces | Reach::Removes) && stranded.contains_key(&path.as_path().into()) {
+            self.release(&path)?;
+        }
         let above = path.ancestors().filter_map(|path| stranded.get_key_value(&path.into()));
         // They are in the order of their bytes.
-        let inside = path.join("");
-        let below = stranded.range(StoredPath::from(&inside)..);
+        let below = stranded.range(StoredPath::from(path.join(""))..);
         let below = below.take_while(|(other, _)| how == Reach::Lists && other.starts_with(&path));
         let listed = below.filter(|(other, _)| other.parent() == Some(&path));
-        match above
+        above
             .chain(listed)
-            .find(|(other, _)| how != Reach::Removes && !self.log.words.knows(&replaced(other)))
-        {
-            Some((other, host)) => Err(Error::Stranded(other.to_path_buf(), host.clone())),
-            None => Ok(()),
+            .filter(|_| how != Reach::Removes)
+            .try_for_each(|(path, left)| self.need(path, left))
+    }
+
+    fn need(&self, path: &Path, left: &LeftBehind) -> Result<()> {
+        let is_there = |path: &Path| matches!(Status::at(path), Ok(Some(_)));
+        match is_there(&self.mark_of(path)) {
+            true => Ok(()),
+            false if left.any_will_do && is_there(path) => self.release(path),
+            false => Err(Error::Stranded(path.into(), left.host.clone())),
         }
+    }
+
+    /// Tells all the block's processes that what is at this path from now on is the job's.
+    fn release(&self, path: &Path) -> Result<()> {
+        let mark = self.mark_of(path);
+        file::make_folder(&mark).on_file("create", &mark)
+    }
+
+    fn mark_of(&self, path: &Path) -> PathBuf {
+        let settings = &self.log.settings;
+        let host = checksum(0, settings.host.as_deref().unwrap_or_default().as_bytes());
+        let digest = checksum(host, path.as_os_str().as_encoded_bytes());
+        settings.folder.join(HOMES).join(format!(
+            "released-{}-{}-{digest:08x}",
+            self.log.generation.epoch(),
+            settings.block
+        ))
     }
 }

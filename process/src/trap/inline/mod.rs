@@ -8,6 +8,7 @@ mod sites;
 mod stubs;
 mod window;
 
+use std::cell::LazyCell;
 use std::path::Path;
 
 use dalsegno_bindings::LIBRARY;
@@ -34,13 +35,9 @@ pub fn install(object: &Object) -> Result<(), StartError> {
         StartError::Inline(if object.path == Path::new("") { program() } else { object.path.clone() })
     };
     // In other languages than Rust, no package brings such calls into an executable unasked, apart from liburing.
-    let is_deliberate = object.path == Path::new("") && !object.has_text(RUST);
-    let catches = |number: Option<u64>| match number {
-        _ if is_deliberate => {
-            number.and_then(table::find).is_some_and(|row| matches!(row.kind, Kind::Queue(_)))
-        }
-        number => number.is_none_or(is_wanted),
-    };
+    let is_deliberate =
+        LazyCell::new(|| object.path == Path::new("") && !object.has_text(RUST) && !uses_a_queue(object));
+    let catches = |number: Option<u64>| number.is_none_or(is_wanted) && !*is_deliberate;
     for code in &object.code {
         let sites = sites::find(object, code.clone(), &catches);
         if sites.as_ref().is_none_or(|sites| !sites.is_empty()) && object.function(SANITIZER).is_none() {
@@ -50,6 +47,16 @@ pub fn install(object: &Object) -> Result<(), StartError> {
         }
     }
     Ok(())
+}
+
+fn uses_a_queue(object: &Object) -> bool {
+    let is_queues = |number: Option<u64>| {
+        number.and_then(table::find).is_some_and(|row| matches!(row.kind, Kind::Queue(_)))
+    };
+    object
+        .code
+        .iter()
+        .any(|code| sites::find(object, code.clone(), &is_queues).is_none_or(|sites| !sites.is_empty()))
 }
 
 fn is_wanted(number: u64) -> bool {

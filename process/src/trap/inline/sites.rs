@@ -15,6 +15,8 @@ use crate::trap::patch::{COMPARISONS, SYSCALL};
 
 /// How far before its `syscall` a call's number is looked for, in code without unwind tables.
 const NEAR: usize = 32;
+/// So many entries in a row of a table of labels may lie outside their function.
+const MOST_OUTSIDE: usize = 256;
 const MOVE_TO_EAX: u8 = 0xb8;
 
 /// Whether a call is to be caught, by its number if that is a constant.
@@ -84,16 +86,24 @@ fn targets_in(object: &Object, function: &[Instruction]) -> BTreeSet<u64> {
     let others: BTreeSet<_> = others.map(|other| (other.start, other.end)).collect();
     let others: Vec<_> = others.into_iter().filter_map(|(start, end)| decode(object, start..end)).collect();
     let all = || function.iter().chain(others.iter().flatten());
-    let own: Vec<_> = others.iter().map(|other| other[0].ip()..other[other.len() - 1].next_ip()).collect();
-    let is_own = |to: &u64| inside.contains(to) || own.iter().any(|other| other.contains(to));
+    // A table may also lead to such a path, and nothing says where it ends.
+    let is_code = |&to: &u64| object.code.iter().any(|code| (code.start..=code.end).contains(&(to as usize)));
+    let labels = |entries: &mut dyn Iterator<Item = u64>| {
+        let mut outside = 0;
+        let goes_on = |to: &u64| {
+            outside = if inside.contains(to) { 0 } else { outside + 1 };
+            outside < MOST_OUTSIDE && is_code(to)
+        };
+        Vec::from_iter(entries.take_while(goes_on))
+    };
 
     let mut targets: BTreeSet<_> = all().filter(is_jump).map(Instruction::near_branch64).collect();
     // Any address that it names may be a label's, or that of a table of labels or of their offsets.
     for named in all().map(Instruction::memory_displacement64) {
         let table = object.loaded_from(named as usize).unwrap_or_default();
         let offsets = table.as_chunks().0.iter().map(|&offset| i32::from_le_bytes(offset));
-        targets.extend(offsets.map(|offset| named.wrapping_add_signed(offset.into())).take_while(is_own));
-        targets.extend(table.as_chunks().0.iter().map(|&to| u64::from_le_bytes(to)).take_while(is_own));
+        targets.extend(labels(&mut offsets.map(|offset| named.wrapping_add_signed(offset.into()))));
+        targets.extend(labels(&mut table.as_chunks().0.iter().map(|&to| u64::from_le_bytes(to))));
         targets.insert(named);
     }
     targets
@@ -105,7 +115,8 @@ fn is_unmistakable(code: &[u8], at: usize) -> bool {
         let decoder = Decoder::new(64, &code[start..at], DecoderOptions::NONE);
         let block: Vec<_> = decoder.into_iter().collect();
         let is_whole = block.iter().all(|instruction| !instruction.is_invalid() && !ends_block(instruction));
-        number_after(&block).filter(|&number| is_whole && number < 512)
+        // Data may lie among the code, and has many zeros.
+        number_after(&block).filter(|&number| is_whole && (1..512).contains(&number))
     };
     let mut starts = (at.saturating_sub(NEAR)..at).rev().filter(|&start| code[start] == MOVE_TO_EAX);
     let is_tested = || COMPARISONS.iter().any(|test| code[at + SYSCALL.len()..].starts_with(test));

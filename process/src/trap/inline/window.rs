@@ -94,7 +94,9 @@ impl<'a> Windows<'a> {
     }
 
     fn only_follows(&self, at: usize) -> bool {
-        !self.targets.contains(&self.function[at].ip()) && !ends_block(&self.function[at - 1])
+        let (this, last) = (&self.function[at], &self.function[at - 1]);
+        // Padding aligns a label.
+        !self.targets.contains(&this.ip()) && !ends_block(last) && last.mnemonic() != Mnemonic::Nop
     }
 
     fn is_free(&self, at: usize) -> bool {
