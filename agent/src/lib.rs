@@ -36,6 +36,7 @@ mod memory;
 mod network;
 mod node;
 mod peers;
+mod putting_back;
 mod rank_handle;
 mod reaper;
 mod replica_store;

@@ -11,20 +11,19 @@ use dalsegno_recovery::Board;
 use dalsegno_recovery::agent::UndoTask;
 use dalsegno_recovery::protocol::{Disposal, Report};
 use dalsegno_recovery::undo::{LineGenerations, Stranded, Target, UndoSettings};
-use dalsegno_undo::{Conflict, Folder, Plan, Rollbacks, Settler, Volume, Words, find_stranded};
+use dalsegno_undo::{Folder, Plan, Rollbacks, Settler, Volume, Words, find_stranded};
 
 use crate::config::{AgentConfig, LogConfig};
 use crate::error::{AgentError, During, Result};
 use crate::job_clock;
 use crate::job_dir::{create_private, sync_dir};
 use crate::node::Node;
+use crate::putting_back::{carry_out, catch_up, set_aside};
 
 /// The coordinator puts this file into the job's undo log, so a node that finds it sees that folder.
 pub const EPOCH_FILE: &str = "epoch";
 /// It is there once a rank has run without a journal, so that the log lacks its changes.
 const INCOMPLETE_FILE: &str = "incomplete";
-/// For a drill: the agent kills itself and its coordinator after so many steps of putting files back.
-const DIE_AFTER_STEPS: &str = "_DALSEGNO_DIE_PUTTING_BACK";
 const PERIOD: Duration = Duration::from_millis(500);
 /// For each rank, so that records can be stored however small or full the payload log is.
 const LEAST_BUDGET: u64 = 4 << 20;
@@ -246,22 +245,6 @@ impl UndoLog {
     }
 }
 
-/// The job has this host again. A file that is gone from there matters only once a rank needs it.
-fn catch_up(config: &AgentConfig, volume: &Volume, rollbacks: &Rollbacks) -> Result<()> {
-    if volume.has_missed(rollbacks)? && volume.claim(config.generation.epoch(), config.id.block)? {
-        let mut plan = volume.catch_up(rollbacks)?;
-        plan.conflicts
-            .retain(|conflict| !matches!(conflict, dalsegno_undo::Error::Conflict(_, Conflict::Gone)));
-        match plan.conflicts.pop() {
-            Some(conflict) if config.files.as_ref().is_none_or(|target| !target.allows_changes) => {
-                return Err(AgentError::NotPutBack(conflict));
-            }
-            _ => plan.carry_out()?,
-        };
-    }
-    Ok(())
-}
-
 fn with_this_epochs(mut rollbacks: Rollbacks, config: &AgentConfig) -> Rollbacks {
     config.files.iter().for_each(|target| rollbacks.add(config.generation.epoch(), target));
     rollbacks
@@ -282,27 +265,4 @@ fn put_back(node: &Node, Plans { waiting, count, is_incomplete }: Plans) -> Resu
             .try_for_each(|target| set_aside(node, &plan, target))?;
         Ok(count + carry_out(&node.config, plan)?)
     })
-}
-
-fn set_aside(node: &Node, plan: &Plan, target: &Target) -> Result<()> {
-    match plan.set_aside(node.config.generation.epoch()) {
-        Ok(folders) => folders.iter().map(|folder| folder.display()).for_each(|folder| {
-            node.warn(format_args!("the files that this resume removes or rewrites are kept in {folder} until the job has finished"))
-        }),
-        Err(cause) if target.allows_changes => node.warn(format_args!("not all files are set aside: {cause}")),
-        Err(cause) => return Err(AgentError::NotSetAside(cause)),
-    }
-    Ok(())
-}
-
-fn carry_out(config: &AgentConfig, plan: Plan) -> Result<u64> {
-    let drill = std::env::var(DIE_AFTER_STEPS).ok().filter(|_| !config.has_other_nodes);
-    let mut steps_left = drill.and_then(|steps| steps.parse::<u64>().ok());
-    Ok(plan.carry_out_watched(|| {
-        steps_left = steps_left.map(|left| left.saturating_sub(1));
-        if let Some(coordinator) = rustix::process::getppid().filter(|_| steps_left == Some(0)) {
-            let _ = rustix::process::kill_process(coordinator, rustix::process::Signal::KILL);
-            dalsegno_os::process::kill_self();
-        }
-    })?)
 }

@@ -1,6 +1,5 @@
 //! The way in for every call, signal and notice.
 
-use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,17 +11,17 @@ use rustix::fs::Access;
 use rustix::time::ClockId;
 
 use crate::call::Call;
-use crate::files::{absolute, is_clone};
+use crate::files::is_clone;
 use crate::heap::Heap;
+use crate::hiding;
 use crate::host::{Host, NoJournal, Notice, Reply, Standing};
 use crate::identity::own_id;
 use crate::journal::Journal;
-use crate::launch::variable;
 use crate::signals::handlers::{self, Arrival, Decision};
 use crate::stack::{STACK, this_thread};
 use crate::state::{self, Guard, Process, is_recording, lock};
 use crate::step::{Step, Then, Verdict};
-use crate::table::{self, Kind, Object, Queue, Row};
+use crate::table::{self, Kind, Queue, Row};
 use crate::wanted::SPAWNED;
 use crate::{children, clocks, queues, snapshot, tracer, undo};
 
@@ -169,7 +168,11 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standin
                 _ => {}
             }
             let step = process.helper.exec(&process.launch, call, at, has_joined);
-            trace_if_needed(process, if let Step::Blocking(real, _) = &step { &real.call } else { call }, at);
+            tracer::follow_if_needed(
+                process,
+                if let Step::Blocking(real, _) = &step { &real.call } else { call },
+                at,
+            );
             step
         }
         // glibc's `fork` holds the locks of `malloc`, which this copy of the journal allocates with.
@@ -202,25 +205,6 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standin
     (step, standing)
 }
 
-/// For an `exec` with its environment in the argument `at`. One without `LD_PRELOAD` is not meant to be recorded.
-fn trace_if_needed(process: &mut Process, call: &Call, at: usize) {
-    let environment = Call::new(0, [0, call.args[at]]);
-    if !process.launch.preloaded.is_empty()
-        && variable(&environment, "LD_PRELOAD").is_some()
-        && let Some(program) = program_of(call, if at == 2 { Object::Path(0) } else { Object::At(0) })
-        && tracer::bypasses_the_journal(&program)
-    {
-        tracer::follow(process, &program, tracer::Start::AtExec, variable(&environment, "LD_LIBRARY_PATH"));
-    }
-}
-
-/// A file that is executed by its descriptor may have no name.
-fn program_of(call: &Call, object: Object) -> Option<PathBuf> {
-    object
-        .path_at(call)
-        .map_or_else(|| Some(format!("/proc/self/fd/{}", call.int(0)).into()), |_| absolute(call, object))
-}
-
 /// For a call that is still to be made for real. The journal sees to those that it makes itself.
 fn prepare_undoing(
     process: &mut Process,
@@ -246,7 +230,7 @@ fn prepare_undoing(
     let Process { journal, helper, launch, .. } = process;
     let is_helper = is_guest || journal.is_none();
     let undo = match (row.kind, journal) {
-        (Kind::List, _) => return (Step::done(undo::list(&real)), None),
+        (Kind::List, _) => return (Step::done(hiding::list(&real)), None),
         // Callers copy the bytes instead.
         (Kind::Ioctl, _) if is_clone(call) => return (Step::done(-i64::from(libc::EOPNOTSUPP)), None),
         (Kind::Exit | Kind::Exec(_), _) if !is_guest => {

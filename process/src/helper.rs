@@ -13,11 +13,12 @@ use rustix::fs::{FileType, SeekFrom};
 use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, Rewritten, borrowed};
 use crate::files::{Paths, absolute, identify, is_kernels, open_flags, would_change};
+use crate::hiding;
 use crate::identity::{Identity, names_process};
 use crate::launch::{Launch, is_the_jobs};
 use crate::step::{Step, Then};
 use crate::table::{Doubt, Fill, Kind, Object, Row};
-use crate::undo::{self, Undo};
+use crate::undo::Undo;
 
 const PRELOAD: &str = "LD_PRELOAD";
 
@@ -103,7 +104,7 @@ impl Helper {
                 self.look_in_proc(agent, call, object).or_else(|| {
                     let descriptor = object.path_at(call).is_none().then(|| call.int(0));
                     let own_links = |inode| self.undo(agent, call, row.kind)?.own_links(inode);
-                    Some(Step::done(undo::examine(call, (at, size), descriptor, own_links)))
+                    Some(Step::done(hiding::examine(call, (at, size), descriptor, own_links)))
                 })
             }
             Kind::Open(object, _) | Kind::Examine(object, _) => self.look_in_proc(agent, call, object),

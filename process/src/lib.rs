@@ -19,6 +19,7 @@ mod files;
 mod glibc;
 mod heap;
 mod helper;
+mod hiding;
 mod history;
 mod host;
 mod identity;

@@ -6,6 +6,7 @@ use super::doubt::joined;
 use super::paths::renamed;
 use super::{Files, Paths};
 use crate::call::{Call, Rewritten, failure};
+use crate::hiding;
 use crate::identity::Identity;
 use crate::record::{Detail, Label, Record, to_bytes};
 use crate::step::Step;
@@ -62,7 +63,7 @@ impl Files {
             Fill::Fixed(at, size) if SIZE_AT.iter().any(|&(known, _)| known == size) => {
                 let descriptor =
                     if let Target::Open(id) = targets[0].1 { self.descriptors.number_of(id) } else { None };
-                crate::undo::examine(&real.call, (at, size), descriptor, |inode| tape.undo.own_links(inode))
+                hiding::examine(&real.call, (at, size), descriptor, |inode| tape.undo.own_links(inode))
             }
             _ => real.call.make(),
         };

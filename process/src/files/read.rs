@@ -7,6 +7,7 @@ use super::descriptors::Entry;
 use super::restored::Horizon;
 use super::{Files, pipes};
 use crate::call::{Call, failure};
+use crate::hiding;
 use crate::record::{Class, Detail, Label};
 use crate::step::Step;
 use crate::table::{Fill, Transfer};
@@ -86,7 +87,7 @@ impl Files {
             }
             _ => {
                 self.descriptors.real(id, tape)?;
-                let record = fill.record(call, label, crate::undo::list(call));
+                let record = fill.record(call, label, hiding::list(call));
                 tape.record(&record);
                 record
             }

@@ -7,7 +7,6 @@ use crate::state::Process;
 
 pub enum Start {
     Now,
-    AtExec,
 }
 
 pub fn bypasses_the_journal(_: &Path) -> bool {
@@ -15,6 +14,8 @@ pub fn bypasses_the_journal(_: &Path) -> bool {
 }
 
 pub fn follow(_: &mut Process, _: &Path, _: Start, _: Option<&[u8]>) {}
+
+pub fn follow_if_needed(_: &mut Process, _: &Call, _: usize) {}
 
 pub fn dismiss() {}
 

@@ -12,12 +12,13 @@ use super::program::gains_privileges;
 use super::tracee::Tracee;
 use super::{ARE_YOU_THERE, LEAVE, Start};
 use crate::call::{Call, failure};
+use crate::dispatch;
 use crate::files::is_clone;
 use crate::helper::without_emptying;
+use crate::hiding;
 use crate::state::Process;
 use crate::step::{Step, Verdict};
 use crate::table::{self, Kind, Object, Queue, Row};
-use crate::{dispatch, undo};
 
 /// The code segment of a 64-bit program. Another numbers its calls differently.
 const LONG_MODE: u64 = 0x33;
@@ -190,7 +191,7 @@ impl<'a> Follower<'a> {
 /// The thread has made a `getdents`.
 fn hide_own_folders(tracee: Tracee, call: &Call, mut registers: Registers) {
     let entries = tracee.read(call.args[1], registers.rax as usize).unwrap_or_default();
-    match undo::without_own_folders(call, &entries) {
+    match hiding::without_own_folders(call, &entries) {
         None => return,
         // No entry would be the folder's end, so it makes the call again.
         Some(shown) if shown.is_empty() => (registers.rax, registers.rip) = (call.number, registers.rip - 2),

@@ -10,15 +10,17 @@ mod session;
 mod tracee;
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use program::bypasses_the_journal;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::PTracer;
 
 use crate::call::{Call, borrowed};
+use crate::files::absolute;
 use crate::launch::{Launch, variable};
 use crate::state::{self, Process};
+use crate::table::Object;
 use crate::{glibc, vfork};
 
 /// Holds the numbers of an [`Errand`].
@@ -55,6 +57,25 @@ pub fn follow(process: &mut Process, program: &Path, start: Start, search_path: 
     if summon(&process.launch, is_child, start, search_path).is_none() {
         process.note_unrecorded(program);
     }
+}
+
+/// For an `exec` with its environment in the argument `at`. One without `LD_PRELOAD` is not meant to be recorded.
+pub fn follow_if_needed(process: &mut Process, call: &Call, at: usize) {
+    let environment = Call::new(0, [0, call.args[at]]);
+    if !process.launch.preloaded.is_empty()
+        && variable(&environment, "LD_PRELOAD").is_some()
+        && let Some(program) = program_of(call, if at == 2 { Object::Path(0) } else { Object::At(0) })
+        && bypasses_the_journal(&program)
+    {
+        follow(process, &program, Start::AtExec, variable(&environment, "LD_LIBRARY_PATH"));
+    }
+}
+
+/// A file that is executed by its descriptor may have no name.
+fn program_of(call: &Call, object: Object) -> Option<PathBuf> {
+    object
+        .path_at(call)
+        .map_or_else(|| Some(format!("/proc/self/fd/{}", call.int(0)).into()), |_| absolute(call, object))
 }
 
 /// This process records its own changes from here on.

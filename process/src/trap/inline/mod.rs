@@ -18,8 +18,10 @@ use crate::glibc;
 use crate::loader::Object;
 use crate::table::{self, Kind};
 
-/// The journal's and the library's calls are not the program's. The loader and the vDSO change no file.
-const SPARED: [&str; 4] = ["libdalsegno_journal.so", LIBRARY, glibc::LOADER, "linux-vdso.so.1"];
+/// The journal's and the library's calls are not the program's. The rest change no file, and every
+/// process would pay for setting the decoder up on their account.
+const SPARED: [&str; 5] =
+    ["libdalsegno_journal.so", LIBRARY, glibc::LOADER, "linux-vdso.so.1", "libgcc_s.so.1"];
 /// A sanitizer's runtime makes its calls while it holds locks that the journal's `memcpy` would need.
 const SANITIZER: &str = "__sanitizer_print_stack_trace";
 /// Rust's standard library has this text.
