@@ -70,7 +70,7 @@ test-systems: test-deps
 	@deploy/install-deps packaged inspection cluster
 	@deploy/python-env $(VENV) packaged
 	$(TEST) --features systems --test systems --test packaged --test abis
-	$(TEST) --features systems --test journal -- a_stranger io_uring
+	$(TEST) --features systems --test journal -- a_stranger io_uring gains_privileges
 	$(TEST) --features systems --test users -- the_tutorial
 	$(TEST) --features systems --test inspection -- browser debuggers
 	$(TEST) --features systems --test slurm_and_ssh -- --test-threads 3

@@ -29,7 +29,7 @@ pub(crate) fn catch_up(config: &AgentConfig, volume: &Volume, rollbacks: &Rollba
 pub(crate) fn set_aside(node: &Node, plan: &Plan, target: &Target) -> Result<()> {
     match plan.set_aside(node.config.generation.epoch()) {
         Ok(folders) => folders.iter().map(|folder| folder.display()).for_each(|folder| {
-            node.warn(format_args!("the files that this resume removes or rewrites are kept in {folder} until the job has finished"))
+            node.warn(format_args!("the files that this resume removes or mostly rewrites are kept in {folder} until the job has finished"))
         }),
         Err(cause) if target.allows_changes => node.warn(format_args!("not all files are set aside: {cause}")),
         Err(cause) => return Err(AgentError::NotSetAside(cause)),

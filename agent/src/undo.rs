@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use dalsegno_core::Rank;
-use dalsegno_os::{clock, locked};
+use dalsegno_os::{clock, locked, remote};
 use dalsegno_recovery::Board;
 use dalsegno_recovery::agent::UndoTask;
 use dalsegno_recovery::protocol::{Disposal, Report};
@@ -79,16 +79,20 @@ impl UndoLog {
             .filter_map(|place| board.of(place))
             .for_each(|notices| notices.generations().start(config.generation));
         let rollbacks = Rollbacks::read(&folder)?;
-        let mut stranded = Stranded::new();
-        if let Some(host) = host.as_deref().filter(|_| folder.has_host_volumes()) {
+        if let Some(host) = host.as_deref().filter(|_| folder.has_local_files()) {
             catch_up(config, &folder.volume(Some(host)), &rollbacks)?;
-            stranded = find_stranded(
-                &folder,
-                host,
-                &config.ranks().collect(),
-                &with_this_epochs(rollbacks.clone(), config),
-            )?;
+        }
+        // A job on one node goes on on another if its lines can be read from there.
+        let may_have_moved =
+            config.files.is_some() && (log.shared_dir.is_some() || !remote::is_local(&folder.path));
+        let mut stranded = Stranded::new();
+        if folder.has_local_files() || host.is_none() && may_have_moved {
+            let rollbacks = with_this_epochs(rollbacks.clone(), config);
+            stranded = find_stranded(&folder, host.as_deref(), &config.ranks().collect(), &rollbacks)?;
             stranded.retain(|path, _| !dalsegno_process::is_disposable(path));
+        }
+        if !stranded.is_empty() {
+            folder.note_local_files()?;
         }
         let undo = Self {
             folder,
@@ -200,7 +204,7 @@ impl UndoLog {
 
     /// For the volumes of nodes that the job lacks now, and may have again.
     fn note_rollback(&self, config: &AgentConfig) -> Result<()> {
-        if self.folder.has_host_volumes()
+        if self.folder.has_local_files()
             && self.folder.volume(None).claim(config.generation.epoch(), config.id.block)?
         {
             with_this_epochs(self.rollbacks.clone(), config).write(&self.folder)?;

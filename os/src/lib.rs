@@ -3,6 +3,7 @@
 //! Every access to shared memory is bounds-checked, and only [`originals`] leaves files behind.
 
 pub mod aside;
+pub mod buffers;
 pub mod clock;
 mod deadline;
 mod doorbell;

@@ -77,13 +77,6 @@ pub fn on_exit(hook: impl Fn() + Send + 'static) {
     }
 }
 
-/// Empties the output buffers of Rust's standard library and of the C library.
-pub fn flush_output() -> io::Result<()> {
-    // SAFETY: a null stream asks the C library to flush all of its own streams.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    io::Write::flush(&mut io::stdout())
-}
-
 /// Whether this process is in a user namespace other than the machine's own. procfs does not read this file.
 pub fn is_in_user_namespace() -> bool {
     let ids = std::fs::read_to_string("/proc/self/uid_map");

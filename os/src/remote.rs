@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatFs, StatxFlags};
+use rustix::fs::{AtFlags, CWD, StatFs, StatxFlags};
 
 /// ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS and F2FS. Any other is taken to be on a server.
 const LOCAL: [u32; 7] =
@@ -30,16 +30,6 @@ pub fn refresh_name(path: &Path) {
             StatxFlags::MTIME,
         );
     }
-}
-
-/// Sends what this node has written to the folder's file system, if that is on a server. Whoever reads it meets any error.
-pub fn send_all(folder: &Path) {
-    let opened = rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-    opened
-        .ok()
-        .filter(|folder| !is_local_file(folder))
-        .into_iter()
-        .for_each(|folder| _ = rustix::fs::syncfs(folder));
 }
 
 /// If this is how /proc shows an open file that has lost its name: how many of its links are only a stand-in for that.

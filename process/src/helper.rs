@@ -193,15 +193,12 @@ impl Helper {
         let Some((process, known)) = killed.and_then(|process| Some((process, self.know(agent)?))) else {
             return;
         };
-        // A child that is killed cannot send what it has written to a server, and it is not run again.
-        let Surroundings { undo, notices, .. } = &known.surroundings;
+        let notices = known.surroundings.notices.clone();
         let changes = notices.generations().helpers_changes();
-        if let Some(undo) = undo.as_ref().filter(|undo| undo.host.is_some() && !notices.is_process(process))
-            && std::mem::replace(&mut known.changes_sent, changes) != changes
-        {
-            [&*undo.folder, Path::new(".")].into_iter().for_each(remote::send_all);
+        if !notices.is_process(process) && std::mem::replace(&mut known.changes_sent, changes) != changes {
+            self.own_undo(agent).into_iter().for_each(Undo::send_for_the_killed);
         }
-        while known.surroundings.notices.has_joined() && known.surroundings.notices.is_process(process) {
+        while notices.has_joined() && notices.is_process(process) {
             // In a process group of its own, it would then wait for ever.
             if agent.is_gone() {
                 dalsegno_os::process::kill_self();

@@ -230,6 +230,12 @@ impl Undo {
         std::mem::forget(self.writer.take());
     }
 
+    /// A child has been killed, and will not be run again.
+    pub fn send_for_the_killed(&mut self) {
+        // Without Dalsegno too, nobody hears of a write that is refused after its process has ended.
+        self.writer().into_iter().for_each(|writer| _ = writer.send_for_the_killed());
+    }
+
     /// Comes before a restart point.
     pub fn sync_mapped(&mut self) {
         if let Some(Err(cause)) = self.writer.as_mut().map(|writer| writer.sync_mapped()) {

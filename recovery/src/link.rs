@@ -143,6 +143,8 @@ pub enum Request {
     Checkpoint {
         summary: Summary,
         cost: Duration,
+        /// So many of the bytes that it has read are to come again after a restore.
+        unused_input: u64,
     },
     /// Start-up is over and its output flushed: input and output jump to the checkpoint. Answered by
     /// [`Letter::Done`].

@@ -59,9 +59,10 @@ pub type Stranded = BTreeMap<StoredPath, LeftBehind>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LeftBehind {
-    pub host: String,
-    /// Whether whatever comes to be at its path may be taken for it: a wrapper prepares it anew, or it is being put back.
-    pub any_will_do: bool,
+    /// `None` in a job on one node.
+    pub host: Option<String>,
+    /// The file's identity, which it has if it is being put back. `None` if any will do, as a wrapper may prepare it anew.
+    pub file: Option<[u64; 2]>,
 }
 
 /// What each of a rank's processes is told.

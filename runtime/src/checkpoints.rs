@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use dalsegno_core::Error as MessagingError;
 use dalsegno_logging::checkpoint_file::{self, CheckpointError};
-use dalsegno_os::process::flush_output;
+use dalsegno_os::buffers::{drop_unused_input, flush_output, unused_input};
 use dalsegno_process::Notice;
 use dalsegno_recovery::checkpoint::{LibraryState, SavedState, Startup, Summary};
 use dalsegno_recovery::link::{Past, Request};
@@ -132,7 +132,7 @@ impl Checkpoints {
         let journal = runtime.tell_journal(&Notice::Saving)?;
         summary.digest =
             checkpoint_file::write(&checkpoint_file::path(&dir, number), &library, &journal, state)?;
-        let request = Request::Checkpoint { summary, cost: began.elapsed() };
+        let request = Request::Checkpoint { summary, cost: began.elapsed(), unused_input: unused_input() };
         runtime.with(|engine| {
             engine.host().note_written(number);
             engine.host().next_number = number + 1;
@@ -155,6 +155,7 @@ impl Checkpoints {
         let records = runtime.with(|engine| {
             summary.resume(engine, pml, history)?;
             engine.host().call(&Request::Restore)?;
+            drop_unused_input();
             engine.host().restore_counters(counts, due_calls);
             Ok(journal::records(engine, summary.startup.events..history))
         })?;

@@ -222,7 +222,7 @@ impl RankHost {
 
     /// Ends the whole job with this status.
     pub fn abort(&mut self, code: i32) -> ! {
-        let _ = process::flush_output();
+        let _ = dalsegno_os::buffers::flush_output();
         // An agent kills this process instead of answering.
         let _ = self.call(&Request::Abort { code });
         std::process::exit(code)
@@ -317,7 +317,7 @@ impl Host<AnyTransport> for RankHost {
             return self.next_mail();
         }
         if let Some(Letter::Exit(code)) = letter {
-            let _ = process::flush_output();
+            let _ = dalsegno_os::buffers::flush_output();
             dalsegno_os::family::exit_at_once(code);
         }
         Ok(letter.and_then(|letter| letter.open(&self.control)))

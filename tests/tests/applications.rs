@@ -194,9 +194,9 @@ fn gromacs() {
         results: ("confout.gro", "SOL"),
         last_result: "HW2",
         files: &["confout.gro", "traj_comp.xtc", "ener.edr"],
-        late: "receive:5000",
+        late: "receive:40000",
         may_go_back: true,
-        ..Application::of_debian("gmx_mpi mdrun -ntomp 1 -reprod -dlb no", inputs)
+        ..Application::of_debian("gmx_mpi mdrun -ntomp 1 -reprod -dlb no -nsteps 5000", inputs)
     }
     .survives();
 }

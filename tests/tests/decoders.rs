@@ -140,7 +140,7 @@ fn samples() -> Vec<Vec<u8>> {
             Rank(0),
             RankReport::Output(OutputReport::Written(Stream::Out, b"text".into())),
         )),
-        codec::encode(&Request::Checkpoint { summary, cost: Default::default() }),
+        codec::encode(&Request::Checkpoint { summary, cost: Default::default(), unused_input: 1 }),
         codec::encode(&Item::Piece(Rank(0), piece(0, 20))),
         codec::encode(&Item::Events { rank: Rank(0), first: 4, bytes: encode_event(Event::Restore).into() }),
     ];

@@ -147,6 +147,8 @@ fn merge_file(entries: Vec<Entry>) -> Vec<Entry> {
                         (progress.end, progress.touched) =
                             (end.max(written.end), progress.touched.max(later.touched));
                         (progress.digest_from, progress.digest) = (later.digest_from, later.digest);
+                        // Its bytes may have been written twice.
+                        progress.after = FileId::NONE;
                         progress.intended = progress.intended.min(later.intended);
                         runs.remove(&end);
                         runs.insert(progress.end, at);

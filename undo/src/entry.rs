@@ -131,6 +131,7 @@ pub struct Progress {
     /// Of bytes that this process has written in a row: where they begin, and their length above their checksum.
     pub digest_from: u64,
     pub digest: u64,
+    /// For a write, instead: where in the digested bytes its own begin, plus one, and the checksum of those before.
     pub after: FileId,
     /// What `after` will be, if the call under way succeeds.
     pub intended: FileId,
@@ -190,6 +191,14 @@ impl Entry {
             Change::Wrote { .. } => start..end.saturating_add(self.doubted_len()),
             _ => 0..0,
         }
+    }
+
+    /// The digested bytes that this record stands for, with the checksums before them and after them.
+    pub fn own_digest(&self) -> Option<(Range<u64>, u32, u32)> {
+        let ([from, seed], (digested, digest)): ([u64; 2], _) =
+            (bytemuck::cast(self.progress.after), self.digested());
+        let from = from.checked_sub(1).filter(|from| digested.contains(from))?;
+        Some((from..digested.end, seed as u32, digest))
     }
 
     pub fn digested(&self) -> (Range<u64>, u32) {

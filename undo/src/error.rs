@@ -19,8 +19,8 @@ pub enum Error {
     Conflict(PathBuf, Conflict),
     #[error("what {} has done to files cannot be put back, as its system calls could not be recorded", .0.display())]
     Unrecorded(PathBuf),
-    #[error("it needs {}, which it has left on the disk of {}", .0.display(), .1)]
-    Stranded(PathBuf, String),
+    #[error("it needs {}, which it has left on the disk of {}", .0.display(), .1.as_deref().unwrap_or("its earlier node"))]
+    Stranded(PathBuf, Option<String>),
 }
 
 /// Why a file is left as it is.

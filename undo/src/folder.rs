@@ -34,9 +34,13 @@ impl Folder {
         Volume { path: self.path.join(volume_name(host)), job: self.job }
     }
 
-    /// Whether any rank has changed a node's own disks.
-    pub fn has_host_volumes(&self) -> bool {
+    /// Whether any rank is known to have changed a node's own disks.
+    pub fn has_local_files(&self) -> bool {
         matches!(file::Status::at(&self.path.join(HOMES)), Ok(Some(_)))
+    }
+
+    pub fn note_local_files(&self) -> Result<()> {
+        file::make_folder(&self.path.join(HOMES)).on_file("create", &self.path)
     }
 
     /// How much a block's processes have stored. What was written `since` that time is synced.

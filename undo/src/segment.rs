@@ -66,6 +66,17 @@ impl Slot {
         self.0.write(offset_of!(Progress, after), bytemuck::bytes_of(&file));
     }
 
+    /// See [`Entry::own_digest`].
+    pub fn set_seed(&self, seed: Option<(u64, u32)>) {
+        let [from, sum] = [0, 8].map(|at| self.0.word(offset_of!(Progress, after) + at));
+        sum.store(seed.map_or(sum.load(Relaxed), |(_, sum)| sum.into()), Release);
+        from.store(seed.map_or(0, |(from, _)| from + 1), Release);
+    }
+
+    pub fn has_seed(&self) -> bool {
+        self.0.word(offset_of!(Progress, after)).load(Relaxed) != 0
+    }
+
     pub fn set_intended(&self, file: FileId) {
         self.0.write(offset_of!(Progress, intended), bytemuck::bytes_of(&file));
     }

@@ -10,7 +10,7 @@ use dalsegno_recovery::undo::{LeftBehind, Stranded};
 
 use crate::entry::{Change, Entry, NAMELESS, Progress};
 use crate::error::Result;
-use crate::file::{FileId, Status, children};
+use crate::file::{self, FileId, Status, children};
 use crate::folder::Folder;
 use crate::rollbacks::Rollbacks;
 
@@ -19,7 +19,10 @@ pub const HOMES: &str = "homes";
 
 /// What the records have left at each path: its host, and its file unless it is a folder.
 #[derive(Default)]
-struct Places<'a>(BTreeMap<PathBuf, (&'a str, Option<FileId>)>);
+struct Places<'a>(BTreeMap<PathBuf, (Home<'a>, Option<FileId>)>);
+
+/// The host that a volume is for.
+type Home<'a> = Option<&'a str>;
 
 /// The folders that say that the rank has changed this host's disks, from the top down.
 pub fn home(folder: &Path, rank: Rank, host: &str) -> [PathBuf; 3] {
@@ -27,15 +30,22 @@ pub fn home(folder: &Path, rank: Rank, host: &str) -> [PathBuf; 3] {
     [folder.join(HOMES), ranks.clone(), ranks.join(host.replace('/', "-"))]
 }
 
-/// For the `ranks` that are about to run on this host.
-pub fn find(folder: &Folder, host: &str, ranks: &BTreeSet<Rank>, rollbacks: &Rollbacks) -> Result<Stranded> {
-    let homes = ranks.iter().flat_map(|&rank| children(&home(&folder.path, rank, host)[1]));
-    let homes: BTreeSet<String> = homes.filter_map(|path| Some(path.file_name()?.to_str()?.into())).collect();
+/// For the `ranks` that are about to run here. A job that has had only one node at a time has no `host`, and its
+/// records are all in the shared volume.
+pub fn find(
+    folder: &Folder,
+    host: Option<&str>,
+    ranks: &BTreeSet<Rank>,
+    rollbacks: &Rollbacks,
+) -> Result<Stranded> {
+    let homes = ranks.iter().flat_map(|&rank| children(&home(&folder.path, rank, "")[1]));
+    let mut homes: BTreeSet<Option<String>> =
+        homes.filter_map(|path| Some(Some(path.file_name()?.to_str()?.into()))).collect();
+    homes.extend(host.is_none().then_some(None));
     let mut entries = Vec::new();
-    for home in &homes {
-        let counted =
-            folder.volume(Some(home)).entries()?.into_iter().filter(|entry| rollbacks.counts(entry));
-        entries.extend(counted.map(|entry| (&home[..], entry)));
+    for home in homes.iter().map(Option::as_deref) {
+        let counted = folder.volume(home).entries()?.into_iter().filter(|entry| rollbacks.counts(entry));
+        entries.extend(counted.map(|entry| (home, entry)));
     }
     // A record of a name stands for all its calls.
     entries
@@ -57,22 +67,25 @@ pub fn find(folder: &Folder, host: &str, ranks: &BTreeSet<Rank>, rollbacks: &Rol
     // The path by which a file was written may have been a draft's.
     for (home, entry) in entries
         .iter()
-        .filter(|(home, entry)| entry.contents_of().is_none_or(|file| !named.contains(&(home, file))))
+        .filter(|(home, entry)| entry.contents_of().is_none_or(|file| !named.contains(&(*home, file))))
     {
-        places.take(home, entry, ranks.contains(&entry.rank));
+        places.take(*home, entry, ranks.contains(&entry.rank));
     }
-    let left_behind = |(path, (home, file)): (PathBuf, (&str, Option<FileId>))| {
-        let found = Status::at(&path).ok().flatten();
-        let any_will_do = home == host || file.is_none_or(|file| !worked_on.contains(&(home, file)));
-        let is_here = found.is_some_and(|found| Some(found.id) == file || file.is_none());
-        (!is_here).then(|| (path.into(), LeftBehind { host: home.into(), any_will_do }))
+    let device = |path: &Path| path.ancestors().find_map(|path| Some(Status::at(path).ok()??.device));
+    let left_behind = |(path, (home, file)): (PathBuf, (Home<'_>, Option<FileId>))| {
+        let is_here =
+            Status::at(&path).ok().flatten().is_some_and(|found| file.is_none_or(|file| found.id == file));
+        // What is gone from a disk that goes with the job, the user has taken away.
+        let is_nodes = || home.is_some() || file::is_local(&path) && device(&path) != device(&folder.path);
+        let file = file.filter(|&file| worked_on.contains(&(home, file))).map(bytemuck::cast);
+        (!is_here && is_nodes()).then(|| (path.into(), LeftBehind { host: home.map(Into::into), file }))
     };
     Ok(places.0.into_iter().filter_map(left_behind).collect())
 }
 
 impl<'a> Places<'a> {
     /// What other ranks have made is not followed, but they may remove or move what these have.
-    fn take(&mut self, home: &'a str, entry: &Entry, is_own: bool) {
+    fn take(&mut self, home: Home<'a>, entry: &Entry, is_own: bool) {
         let path = entry.path();
         let now = match &entry.change {
             Change::Name { .. } => Some(entry.progress.after).filter(|&file| file != FileId::NONE).map(Some),
@@ -92,7 +105,7 @@ impl<'a> Places<'a> {
         }
     }
 
-    fn move_folder(&mut self, home: &str, from: &Path, to: &Path) {
+    fn move_folder(&mut self, home: Home<'_>, from: &Path, to: &Path) {
         let inside = self.0.range(from.to_owned()..).take_while(|(path, _)| path.starts_with(from));
         let moved: Vec<_> =
             inside.filter(|(_, (its, _))| *its == home).map(|(path, &what)| (path.clone(), what)).collect();

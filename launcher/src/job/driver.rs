@@ -267,7 +267,7 @@ impl Driver {
                 is_resumable.then(|| format!("`dalsegno resume {}` {from}, and ", typed(&resumable)));
             let (size, resuming) = (bytes(Leftover::of(local).size()), resuming.unwrap_or_default());
             say(format_args!(
-                "the job's logs are in {} ({size}), with its snapshots or checkpoints; {resuming}`dalsegno clean {}` removes them",
+                "the job's logs are in {} ({size}), with any snapshots or checkpoints; {resuming}`dalsegno clean {}` removes them",
                 path.display(),
                 typed(&path)
             ));

@@ -75,8 +75,11 @@ impl<'a> Follower<'a> {
                 let (folder, path) = if at == 2 { (libc::AT_FDCWD, rdi) } else { (call.int(0), rsi) };
                 let path = tracee.string(path).and_then(|path| tracee.absolute(folder, &path));
                 if tracee.is_in_a_container() || path.is_ok_and(|path| gains_privileges(&path)) {
-                    return None;
+                    return self.let_go(tracee);
                 }
+            }
+            Kind::NamesProcess if number == libc::SYS_ptrace as u64 && rdi == libc::PTRACE_TRACEME.into() => {
+                return self.let_go(tracee);
             }
             Kind::Read(_) if call.int(0) == 0 => self.note_input(tracee),
             Kind::Absent | Kind::Queue(Queue::Create) => entered.result = Some(failure(Errno::NOSYS)),
@@ -86,7 +89,7 @@ impl<'a> Follower<'a> {
                 self.lose_track(tracee)
             }
             _ => match Mirror::of(tracee, &call, row) {
-                Ok(Some(_)) if tracee.is_in_a_container() => return None,
+                Ok(Some(_)) if tracee.is_in_a_container() => return self.let_go(tracee),
                 Ok(Some(mirror)) => instead = self.prepare(&mut entered, mirror, row),
                 // The call itself will fail.
                 Ok(None) | Err(Errno::NOENT | Errno::IO | Errno::INVAL | Errno::SRCH) => {}
@@ -180,6 +183,14 @@ impl<'a> Follower<'a> {
                 for_a_child: helper.is_child(&launch.agent),
             });
         }
+    }
+
+    /// It cannot be followed further. A wrapper's process may yet become the rank, which has its journal.
+    fn let_go(&mut self, tracee: Tracee) -> Option<Entered> {
+        if super::is_child(self.process) {
+            self.lose_track(tracee);
+        }
+        None
     }
 
     fn lose_track(&mut self, tracee: Tracee) {

@@ -52,23 +52,35 @@ pub fn follow(process: &mut Process, program: &Path, start: Start, search_path: 
     if Call::new(libc::SYS_getpid, [ARE_YOU_THERE]).make() == 0 {
         return;
     }
-    let is_child = process.journal.as_ref().is_some_and(|journal| journal.has_joined())
-        || process.helper.is_child(&process.launch.agent);
+    let is_child = is_child(process);
     if summon(&process.launch, is_child, start, search_path).is_none() {
         process.note_unrecorded(program);
     }
 }
 
-/// For an `exec` with its environment in the argument `at`. One without `LD_PRELOAD` is not meant to be recorded.
+/// For an `exec` with its environment in the argument `at`.
 pub fn follow_if_needed(process: &mut Process, call: &Call, at: usize) {
-    let environment = Call::new(0, [0, call.args[at]]);
-    if !process.launch.preloaded.is_empty()
-        && variable(&environment, "LD_PRELOAD").is_some()
-        && let Some(program) = program_of(call, if at == 2 { Object::Path(0) } else { Object::At(0) })
-        && bypasses_the_journal(&program)
-    {
+    let (environment, object) =
+        (Call::new(0, [0, call.args[at]]), if at == 2 { Object::Path(0) } else { Object::At(0) });
+    let Some(program) = program_of(call, object).filter(|_| !process.launch.preloaded.is_empty()) else {
+        return;
+    };
+    if program::gains_privileges(&program) {
+        // Under a tracer it would lose them. A wrapper's is how a container is started, in which the rank has its journal.
+        if is_child(process) {
+            process.note_unrecorded(&program);
+        }
+    } else if match variable(&environment, "LD_PRELOAD") {
+        Some(_) => bypasses_the_journal(&program),
+        None => program.exists() && is_child(process),
+    } {
         follow(process, &program, Start::AtExec, variable(&environment, "LD_LIBRARY_PATH"));
     }
+}
+
+fn is_child(process: &mut Process) -> bool {
+    process.journal.as_ref().is_some_and(|journal| journal.has_joined())
+        || process.helper.is_child(&process.launch.agent)
 }
 
 /// A file that is executed by its descriptor may have no name.

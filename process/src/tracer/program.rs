@@ -22,8 +22,12 @@ pub fn bypasses_the_journal(path: &Path) -> bool {
 }
 
 pub fn gains_privileges(path: &Path) -> bool {
-    rustix::fs::stat(path)
-        .is_ok_and(|status| Mode::from_raw_mode(status.st_mode).intersects(Mode::SUID | Mode::SGID))
+    let changes_an_id = |status: rustix::fs::Stat| {
+        let mode = Mode::from_raw_mode(status.st_mode);
+        mode.contains(Mode::SUID) && status.st_uid != rustix::process::getuid().as_raw()
+            || mode.contains(Mode::SGID | Mode::XGRP) && status.st_gid != rustix::process::getgid().as_raw()
+    };
+    rustix::fs::stat(path).is_ok_and(changes_an_id)
         || rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0][..]).is_ok()
 }
 

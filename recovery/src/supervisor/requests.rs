@@ -89,9 +89,9 @@ pub(super) fn serve_measured(
             }
             rank.out.push(Action::Letter(Letter::Done));
         }
-        Request::Checkpoint { summary, cost } => {
+        Request::Checkpoint { summary, cost, unused_input } => {
             rank.control.clear_due();
-            commit(rank, (summary, input), cost, (true, None))?
+            commit(rank, (summary, input.saturating_sub(unused_input)), cost, (true, None))?
         }
         Request::Snapshot(snapshot) => {
             // It has consumed nothing while it wrote, so this also answers a round that has begun meanwhile.

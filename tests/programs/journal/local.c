@@ -4,8 +4,8 @@
 #define PART "/run/cluster/local/part"
 
 static void keeps_a_file(void) {
-    put("/run/cluster/local/draft", "w", rank);
-    MUST(!rename("/run/cluster/local/draft", PART));
+    put(text(PART "-%d", rank), "w", rank);
+    MUST(!rename(text(PART "-%d", rank), PART));
     for (int goes_on = 0; !goes_on; usleep(1000)) {
         if (rank == 1) raise_flag("paused");
         goes_on = !access("go", F_OK);

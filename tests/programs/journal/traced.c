@@ -24,6 +24,10 @@ static void through_a_shell(void) {
     EACH_STEP if (!rank && step % 10 == 0) MUST(!system(text("\"$TOOL\" %d && echo after >>out", step)));
 }
 
+static void without_the_preload(void) {
+    EACH_STEP if (!rank && step % 10 == 0) MUST(!system(text("env -u LD_PRELOAD sh -c 'echo %d >>out'", step)));
+}
+
 static void reads_the_input(void) {
     MUST(rank || !system("\"$TOOL\""));
     EACH_STEP;
@@ -45,6 +49,7 @@ int main(int argc, char **argv) {
     start();
     CASE(spawned);
     CASE(through_a_shell);
+    CASE(without_the_preload);
     CASE(reads_the_input);
     CASE(where_tracing_is_denied);
     return finish();

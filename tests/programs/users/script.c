@@ -252,6 +252,18 @@ static void reads_between_checkpoints(void) {
     read_numbers(&count, 1L << 40, checkpoint_call("checkpoint")), show("read %ld", count);
 }
 
+static void peeks(void) {
+    static long sum;
+    int was_restored;
+    EQUAL(scanf("%ld", &sum), 1);
+    checkpoint_call("protect")(0, &sum, sizeof sum), checkpoint_call("restore")(&was_restored);
+    for (long number; scanf("%ld", &number) == 1;) {
+        sum += number;
+        if (number == 20) checkpoint_call("checkpoint")(), die_in_life(0);
+    }
+    show("sum %ld", sum);
+}
+
 static void *read_some(void *count) {
     for (long number, last = *(long *)count + 10000; *(long *)count < last && scanf("%ld", &number) == 1;) EQUAL(number, ++*(long *)count);
     return NULL;
@@ -320,6 +332,7 @@ int main(int, char **argv) {
     PLAY(reads);
     PLAY(read_copies);
     PLAY(reads_and_restores);
+    PLAY(peeks);
     PLAY(reads_between_checkpoints);
     PLAY(another_thread_reads_between_checkpoints);
     PLAY(appends_and_dies);

@@ -138,7 +138,7 @@ impl<'a> Program<'a> {
         let is_damaged = self.process.world().damages_checkpoint();
         let file = Saved { contents: Rc::new((library, self.state.clone())), is_damaged };
         self.process.supervision().checkpoints.insert(number, file);
-        self.engine.host().call(Request::Checkpoint { summary, cost: Default::default() });
+        self.engine.host().call(Request::Checkpoint { summary, cost: Default::default(), unused_input: 0 });
         Ok(())
     }
 

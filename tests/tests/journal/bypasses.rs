@@ -128,6 +128,23 @@ fn a_traced_child_is_not_run_again_and_its_changes_go_back() {
 }
 
 #[test]
+fn so_do_those_of_a_child_that_is_started_without_the_preloaded_library() {
+    goes_back_in_each_way(&Case::of("traced.c", "without_the_preload"));
+}
+
+#[test]
+#[cfg_attr(not(feature = "systems"), ignore = "it needs root, or a second group")]
+fn a_child_that_gains_privileges_stops_a_rollback() {
+    let tool = build("tool.c", "-static -O1");
+    let (own, others) = (rustix::process::getgid(), rustix::process::getgroups().unwrap());
+    let other =
+        others.into_iter().find(|&group| group != own).map_or(own.as_raw() + 1, |group| group.as_raw());
+    std::os::unix::fs::chown(&tool, None, Some(other)).unwrap();
+    std::fs::set_permissions(&tool, std::os::unix::fs::PermissionsExt::from_mode(0o2750)).unwrap();
+    resume(killed(&with(Case::of("traced.c", "spawned"), "TOOL", &tool)), "").failed(125, UNRECORDED);
+}
+
+#[test]
 fn a_traced_child_that_has_read_the_input_takes_the_job_back() {
     let prepare = |sandbox: Sandbox| sandbox.with_variable("TOOL", STATIC.to_str().unwrap()).with_input("ab");
     let run = Case::of("traced.c", "reads_the_input").prepared(prepare).killed(Restart::Beginning);

@@ -56,7 +56,7 @@ fn so_does_one_that_is_resumed_elsewhere_or_on_a_disk_that_has_been_emptied() {
         }
         let sandbox = stopped(paused("appends"));
         shell(
-            "ssh n2 cat /run/cluster/local/part | ssh n3 'cat >/run/cluster/local/part'; ssh n2 rm /run/cluster/local/part",
+            "ssh n2 cat /run/cluster/local/part | ssh n3 'cat >/run/cluster/local/part'; ssh n2 'cd /run/cluster/local; cp staged other; mv other part'",
         );
         let refused = resume(sandbox, "n1,n2,n4").failed(125, STRANDED);
         assert_eq!(
@@ -75,5 +75,24 @@ fn a_file_that_is_removed_written_anew_or_staged_again_stops_nothing() {
                 format!("{output}done")
             );
         }
+    });
+}
+
+#[test]
+fn a_job_on_one_node_stops_too_when_it_goes_on_without_its_file() {
+    on_a_cluster(|| {
+        let sandbox = sandbox().with_variable("FLAGS", "flags");
+        std::fs::create_dir(sandbox.path("flags")).unwrap();
+        let program = Builder::Dalsegno.build(&source("journal/local.c")).with("appends");
+        let run =
+            program.start_in(sandbox, "run -n 2 --unrecorded flags --shared-dir shared --stop-signal USR1");
+        run.await_flag("flags/paused");
+        run.await_line("shared");
+        let sandbox = stopped(run);
+        shell("rm /run/cluster/local/part");
+        sandbox
+            .start("resume shared")
+            .finish()
+            .failed(125, "/run/cluster/local/part, which it has left on the disk of its earlier node");
     });
 }

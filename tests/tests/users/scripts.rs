@@ -285,6 +285,12 @@ fn a_checkpoint_keeps_its_place_in_the_middle_of_a_long_inputs_line() {
 }
 
 #[test]
+fn a_character_that_the_program_has_only_peeked_at_comes_again_after_a_restore() {
+    let run = script("peeks").start_in(Sandbox::new().with_input("1+20-300+4000"), "run -n 1").finish();
+    assert!(recovered(run, 1).stdout.contains("sum 3721"));
+}
+
+#[test]
 fn a_job_without_a_journal_goes_back_only_if_its_files_may_stay() {
     let line = |options| {
         format!(r#""$0" run -n 1 --job-dir job {options} env -u _DALSEGNO_JOURNAL "$1" appends_and_dies"#)

@@ -7,6 +7,7 @@ use std::path::Path;
 use dalsegno_core::{Rank, checksum};
 use rustix::fs::OFlags;
 
+use super::digests;
 use crate::entry::{Change, Entry, Manner, Source};
 use crate::error::{Conflict, OnFile, Result};
 use crate::file::{self, BY_A_SERVER, FileId, Status, TICK, UNSEEN, Version};
@@ -250,7 +251,12 @@ impl<'a> History<'a> {
                 || self.may_lack_records(status)
                 || self.undone.iter().chain(&self.kept).rev().any(explains))
         {
-            return Ok(true);
+            let all: Vec<_> = self.undone.iter().chain(&self.kept).copied().collect();
+            let is_certain = all.iter().any(|entry| status.version.modified <= entry.progress.touched)
+                && file::is_local(path);
+            return Ok(is_certain
+                || self.outage.is_some()
+                || !digests::differ(path, status, &self.undone, &all));
         }
         self.holds_what_was_written(path, status)
     }
@@ -331,6 +337,7 @@ impl Spliced {
         if moved(digested.end) - moved(digested.start) != digested.end - digested.start {
             progress.digest = 0;
         }
+        progress.after = FileId::NONE;
         for offset in [&mut progress.start, &mut progress.end, &mut progress.digest_from] {
             *offset = moved(*offset);
         }

@@ -4,6 +4,7 @@
 //! record may be newer than an undone one.
 
 mod contents;
+mod digests;
 mod names;
 mod tree;
 

@@ -564,3 +564,23 @@ fn a_node_that_has_missed_a_rollback_catches_up_as_far_as_its_files_are_left() {
     volume.catch_up(&earlier).unwrap().carry_out().unwrap();
     assert_eq!((&site.read("b")[..], volume.has_missed(&earlier).unwrap()), ("the second,kept", false));
 }
+
+#[test]
+fn a_change_that_keeps_the_length_is_noticed_also_where_its_date_fits() {
+    // The last dies before its call, which leaves a doubt of seconds.
+    for calls in [
+        "append a one; append a two",
+        "write a 12 overwrite",
+        "empty a; append a sixteen-letters!; ?append a more",
+    ] {
+        let mut site = Site::with(&FILES);
+        site.run(0, "append a ,");
+        let line = site.line();
+        site.run(0, calls);
+        let file = fs::File::options().write(true).open(site.path("a")).unwrap();
+        let ended = std::time::SystemTime::now();
+        file.write_all_at(b"#", 15).unwrap();
+        file.set_modified(ended).unwrap();
+        assert_refused(&mut site, &line, "a", Conflict::Changed);
+    }
+}

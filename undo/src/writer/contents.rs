@@ -223,6 +223,9 @@ impl Writer {
         let (now, Some(run)) = (self.log.now(), &mut self.files[place].run) else {
             return Ok(Pending::default());
         };
+        if at < run.range.end {
+            run.slot.set_seed(None);
+        }
         (run.range.start, run.is_at_end, run.is_busy) = (run.range.start.min(at), end >= size, true);
         run.cuts = self.log.words.cuts();
         run.slot.set_start(run.range.start);
@@ -373,10 +376,19 @@ impl Writer {
         let Some(known) = self.files.get_mut(handle.place).filter(|_| handle.edition == self.edition) else {
             return Ok(());
         };
+        let seed = (known.digested.0.end == at).then_some(known.digested.1);
+        // Another process that shares the descriptor may have written in between.
+        let digest = |sum| digest(sum).filter(|_| end == at + count);
         if let Some(word) = (count > 0).then(|| known.digest(at..at + count, digest)).flatten() {
+            if seed.is_none() {
+                slot.set_seed(None);
+            }
             slot.set_digest(0);
             slot.set_digest_from(known.digested.0.start);
             slot.set_digest(word);
+            if !slot.has_seed() {
+                slot.set_seed(Some((at, seed.unwrap_or(0))));
+            }
         }
         if let Some(run) = known.run.as_mut().filter(|run| run.slot.is(&first)) {
             run.is_at_end &= range.end == at + count;

@@ -25,7 +25,7 @@ pub use reach::Reach;
 use crate::entry::{Change, Progress};
 use crate::error::Result;
 use crate::file::{self, FileId, Status};
-use crate::folder::is_hidden;
+use crate::folder::{Folder, is_hidden};
 use crate::segment::Slot;
 use crate::unsynced::Unsynced;
 use crate::words::Words;
@@ -151,6 +151,22 @@ impl Writer {
     /// How many of this inode's links are the undo log's own.
     pub fn own_links(&self, inode: u64) -> usize {
         self.log.count_stashed(inode)
+    }
+
+    /// One of the rank's processes has been killed, and could not send what it had written to a server.
+    pub fn send_for_the_killed(&mut self) -> Result<()> {
+        let (UndoSettings { folder, job, rank, block, .. }, mut unsent) =
+            (&self.log.settings, Unsynced::default());
+        let volume = Folder { path: folder.clone(), job: *job }.volume(None);
+        let segments =
+            if self.log.is_sent_late(Side::Shared) { volume.segments_of(*block)? } else { Vec::new() };
+        // It has left its segment open, so that has not been merged.
+        let written = segments
+            .iter()
+            .flat_map(|(_, entries)| entries)
+            .filter(|entry| entry.rank == *rank && entry.contents_of().is_some());
+        written.for_each(|entry| unsent.add_path(entry.path()));
+        unsent.sync_unopened()
     }
 
     /// A restart point is about to hold that these stores were made.

@@ -44,11 +44,15 @@ impl Writer {
     }
 
     fn need(&self, path: &Path, left: &LeftBehind) -> Result<()> {
-        let is_there = |path: &Path| matches!(Status::at(path), Ok(Some(_)));
-        match is_there(&self.mark_of(path)) {
-            true => Ok(()),
-            false if left.any_will_do && is_there(path) => self.release(path),
-            false => Err(Error::Stranded(path.into(), left.host.clone())),
+        let found = |path: &Path| Status::at(path).ok().flatten();
+        if found(&self.mark_of(path)).is_some() {
+            Ok(())
+        } else if found(path)
+            .is_some_and(|found| left.file.is_none_or(|file| found.id == bytemuck::cast(file)))
+        {
+            self.release(path)
+        } else {
+            Err(Error::Stranded(path.into(), left.host.clone()))
         }
     }
 
