@@ -50,6 +50,10 @@ impl Feed {
         self.reader.try_clone()
     }
 
+    pub fn inode(&self) -> Result<u64> {
+        rustix::fs::fstat(&self.reader).map(|status| status.st_ino).during("examine standard input")
+    }
+
     /// The pipe, if there is anything to do once it is empty.
     pub fn pipe(&self) -> Option<BorrowedFd<'_>> {
         self.writer.as_ref().filter(|_| !self.input.is_awaited(self.written)).map(AsFd::as_fd)

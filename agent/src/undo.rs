@@ -37,7 +37,8 @@ pub(crate) struct UndoLog {
     host: Option<String>,
     /// The job's earlier ones.
     rollbacks: Rollbacks,
-    stranded: Stranded,
+    /// `None` until the first rank starts, by when the files are back.
+    stranded: Mutex<Option<Stranded>>,
     words: Words,
     /// For each rank.
     disk_budget: u64,
@@ -82,24 +83,15 @@ impl UndoLog {
         if let Some(host) = host.as_deref().filter(|_| folder.has_local_files()) {
             catch_up(config, &folder.volume(Some(host)), &rollbacks)?;
         }
-        // A job on one node goes on on another if its lines can be read from there.
-        let may_have_moved =
-            config.files.is_some() && (log.shared_dir.is_some() || !remote::is_local(&folder.path));
-        let mut stranded = Stranded::new();
-        if folder.has_local_files() || host.is_none() && may_have_moved {
-            let rollbacks = with_this_epochs(rollbacks.clone(), config);
-            stranded = find_stranded(&folder, host.as_deref(), &config.ranks().collect(), &rollbacks)?;
-            stranded.retain(|path, _| !dalsegno_process::is_disposable(path));
-        }
-        if !stranded.is_empty() {
-            folder.note_local_files()?;
+        if host.is_none() && (log.shared_dir.is_some() || !remote::is_local(&folder.path)) {
+            folder.note_running_alone()?;
         }
         let undo = Self {
             folder,
             is_own,
             host,
             rollbacks,
-            stranded,
+            stranded: Mutex::default(),
             words,
             disk_budget,
             has_ended: Mutex::new(false),
@@ -109,21 +101,28 @@ impl UndoLog {
         Ok(undo)
     }
 
-    pub fn settings(&self, config: &AgentConfig, log: &LogConfig, rank: Rank) -> UndoSettings {
+    pub fn settings(&self, config: &AgentConfig, log: &LogConfig, rank: Rank) -> Result<UndoSettings> {
         let (Folder { path: folder, job }, host) = (self.folder.clone(), self.host.clone());
-        UndoSettings {
+        Ok(UndoSettings {
             folder,
             job,
             rank,
             block: config.id.block,
             host,
             may_go_unprotected: log.may_go_unprotected,
-            stranded: self.stranded.clone(),
-        }
+            stranded: self.stranded(config)?,
+        })
     }
 
-    pub fn has_stranded_files(&self) -> bool {
-        !self.stranded.is_empty()
+    pub fn stranded(&self, config: &AgentConfig) -> Result<Stranded> {
+        let mut known = locked(&self.stranded);
+        if known.is_none() && self.folder.has_local_files() {
+            let rollbacks = with_this_epochs(self.rollbacks.clone(), config);
+            let found =
+                find_stranded(&self.folder, self.host.as_deref(), &config.ranks().collect(), &rollbacks)?;
+            known.insert(found).retain(|path, _| !dalsegno_process::is_disposable(path));
+        }
+        Ok(known.get_or_insert_default().clone())
     }
 
     pub fn settler(&self, config: &AgentConfig) -> Settler {

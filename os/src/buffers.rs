@@ -9,9 +9,9 @@ pub fn flush_output() -> io::Result<()> {
     io::Write::flush(&mut io::stdout())
 }
 
-/// How much the C library has taken from the pipe that is standard input, and the program has yet to use. `scanf` reads
+/// How much the C library has taken from standard input, if that is one of these pipes, and the program has yet to use. `scanf` reads
 /// one character beyond a number.
-pub fn unused_input() -> u64 {
+pub fn unused_input(pipes: &[u64]) -> u64 {
     /// The start of glibc's `FILE`, which programs have compiled in with `getc_unlocked`.
     #[repr(C)]
     struct Stream {
@@ -22,22 +22,22 @@ pub fn unused_input() -> u64 {
     /// The characters are some that `ungetc` has made up.
     const IN_BACKUP: libc::c_int = 0x100;
     // SAFETY: the stream lives as long as the process, and begins so.
-    let stream = piped_input().map(|stream| unsafe { stream.cast::<Stream>().read() });
+    let stream = piped_input(pipes).map(|stream| unsafe { stream.cast::<Stream>().read() });
     stream
         .filter(|stream| stream.flags & IN_BACKUP == 0)
         .map_or(0, |stream| stream.end.saturating_sub(stream.next) as u64)
 }
 
 /// The input is about to go on from another place.
-pub fn drop_unused_input() {
+pub fn drop_unused_input(pipes: &[u64]) {
     unsafe extern "C" {
         fn __fpurge(stream: *mut libc::FILE);
     }
     // SAFETY: it is one of the C library's streams.
-    piped_input().into_iter().for_each(|stream| unsafe { __fpurge(stream) });
+    piped_input(pipes).into_iter().for_each(|stream| unsafe { __fpurge(stream) });
 }
 
-fn piped_input() -> Option<*mut libc::FILE> {
+fn piped_input(pipes: &[u64]) -> Option<*mut libc::FILE> {
     unsafe extern "C" {
         static stdin: *mut libc::FILE;
     }
@@ -47,6 +47,7 @@ fn piped_input() -> Option<*mut libc::FILE> {
     // SAFETY: the call only fills the structure.
     let is_pipe = descriptor == 0
         && unsafe { libc::fstat(0, &raw mut status) } == 0
-        && status.st_mode & libc::S_IFMT == libc::S_IFIFO;
+        && status.st_mode & libc::S_IFMT == libc::S_IFIFO
+        && pipes.contains(&status.st_ino);
     is_pipe.then_some(stream)
 }

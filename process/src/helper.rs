@@ -46,6 +46,8 @@ impl Helper {
     pub fn learn(&mut self, surroundings: Surroundings, identity: Option<Identity>, role: Role) {
         let identity = identity.unwrap_or_else(|| Identity::new(surroundings.board.clone()));
         let watched = if let Role::Wrapper { streams } = role { Some(streams) } else { None };
+        // A restored process has another agent.
+        self.undo = None;
         self.known = Some(Some(Known {
             paths: Paths::new(surroundings.unrecorded.clone()),
             surroundings,
@@ -58,6 +60,10 @@ impl Helper {
     /// Whether this process descends from the rank, and so is no wrapper.
     pub fn is_child(&mut self, agent: &Agent) -> bool {
         self.know(agent).is_some_and(|known| known.watched.is_none())
+    }
+
+    pub fn has_rank_joined(&mut self, agent: &Agent) -> bool {
+        self.know(agent).is_some_and(|known| known.surroundings.notices.has_joined())
     }
 
     pub fn become_child(&mut self, agent: &Agent) {

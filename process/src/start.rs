@@ -98,10 +98,11 @@ pub(crate) fn start(call: &Call, share: usize, then: impl FnOnce(&mut Process)) 
         let objects = if share == 0 { loader::objects() } else { Vec::new() };
         let caught = objects.iter().try_for_each(trap::install_inline).and_then(|()| catch_calls());
         if let Some(mut process) = state::lock() {
-            let Process { helper, launch, .. } = &mut *process;
             match &caught {
                 // This one may be the rank, whose MPI calls would be slow under a tracer.
-                Err(StartError::Inline(path)) if loader::has_mpi() && !helper.is_child(&launch.agent) => {
+                Err(StartError::Inline(path))
+                    if loader::has_mpi() && !tracer::has_rank_joined(&mut process) =>
+                {
                     tracer::dismiss();
                     process.note_unrecorded(path);
                 }

@@ -61,8 +61,8 @@ pub type Stranded = BTreeMap<StoredPath, LeftBehind>;
 pub struct LeftBehind {
     /// `None` in a job on one node.
     pub host: Option<String>,
-    /// The file's identity, which it has if it is being put back. `None` if any will do, as a wrapper may prepare it anew.
-    pub file: Option<[u64; 2]>,
+    /// Whether one that a wrapper prepares anew will do.
+    pub is_replaceable: bool,
 }
 
 /// What each of a rank's processes is told.

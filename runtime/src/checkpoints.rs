@@ -132,7 +132,8 @@ impl Checkpoints {
         let journal = runtime.tell_journal(&Notice::Saving)?;
         summary.digest =
             checkpoint_file::write(&checkpoint_file::path(&dir, number), &library, &journal, state)?;
-        let request = Request::Checkpoint { summary, cost: began.elapsed(), unused_input: unused_input() };
+        let unused_input = runtime.with(|engine| Ok(unused_input(exact_input(engine, &journal))))?;
+        let request = Request::Checkpoint { summary, cost: began.elapsed(), unused_input };
         runtime.with(|engine| {
             engine.host().note_written(number);
             engine.host().next_number = number + 1;
@@ -155,7 +156,7 @@ impl Checkpoints {
         let records = runtime.with(|engine| {
             summary.resume(engine, pml, history)?;
             engine.host().call(&Request::Restore)?;
-            drop_unused_input();
+            drop_unused_input(exact_input(engine, &contents.journal));
             engine.host().restore_counters(counts, due_calls);
             Ok(journal::records(engine, summary.startup.events..history))
         })?;
@@ -168,6 +169,12 @@ impl Checkpoints {
     fn protected<Bytes: From<Vec<u8>>>(&self) -> Vec<Bytes> {
         self.files.iter().map(|path| path.as_os_str().as_encoded_bytes().to_vec().into()).collect()
     }
+}
+
+/// The pipes in which a checkpoint with this state of the journal has its place without what was only peeked at.
+/// Those of release 0.1.0 have no such state.
+fn exact_input<'a>(engine: &'a mut RankEngine, journal: &[u8]) -> &'a [u64] {
+    if journal.is_empty() { &[] } else { &engine.host().handed_down }
 }
 
 /// A file that does not exist yet is empty.

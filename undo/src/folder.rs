@@ -6,7 +6,7 @@ use rustix::fs::OFlags;
 
 use crate::error::{OnFile, Result};
 use crate::file::{self, children};
-use crate::stranded::HOMES;
+use crate::stranded::{ALONE, HOMES};
 use crate::volume::{ALIVE, SYNCED, Volume, is_segment};
 use crate::{outage, stash};
 
@@ -34,13 +34,15 @@ impl Folder {
         Volume { path: self.path.join(volume_name(host)), job: self.job }
     }
 
-    /// Whether any rank is known to have changed a node's own disks.
+    /// Whether any rank may have changed a node's own disks.
     pub fn has_local_files(&self) -> bool {
         matches!(file::Status::at(&self.path.join(HOMES)), Ok(Some(_)))
     }
 
-    pub fn note_local_files(&self) -> Result<()> {
-        file::make_folder(&self.path.join(HOMES)).on_file("create", &self.path)
+    /// The job runs on one node, and may go on on another.
+    pub fn note_running_alone(&self) -> Result<()> {
+        let folders = [self.path.join(HOMES), self.path.join(HOMES).join(ALONE)];
+        folders.iter().try_for_each(|path| file::make_folder(path).on_file("create", path))
     }
 
     /// How much a block's processes have stored. What was written `since` that time is synced.

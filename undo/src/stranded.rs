@@ -17,6 +17,9 @@ use crate::rollbacks::Rollbacks;
 /// Has a folder for each rank, with a folder for each host whose disks that has changed.
 pub const HOMES: &str = "homes";
 
+/// It is among those once the job has run on one node, with all its records in the shared volume.
+pub const ALONE: &str = "alone";
+
 /// What the records have left at each path: its host, and its file unless it is a folder.
 #[derive(Default)]
 struct Places<'a>(BTreeMap<PathBuf, (Home<'a>, Option<FileId>)>);
@@ -30,8 +33,7 @@ pub fn home(folder: &Path, rank: Rank, host: &str) -> [PathBuf; 3] {
     [folder.join(HOMES), ranks.clone(), ranks.join(host.replace('/', "-"))]
 }
 
-/// For the `ranks` that are about to run here. A job that has had only one node at a time has no `host`, and its
-/// records are all in the shared volume.
+/// For the `ranks` that are about to run here, once their files have been put back. A job on one node has no `host`.
 pub fn find(
     folder: &Folder,
     host: Option<&str>,
@@ -41,7 +43,7 @@ pub fn find(
     let homes = ranks.iter().flat_map(|&rank| children(&home(&folder.path, rank, "")[1]));
     let mut homes: BTreeSet<Option<String>> =
         homes.filter_map(|path| Some(Some(path.file_name()?.to_str()?.into()))).collect();
-    homes.extend(host.is_none().then_some(None));
+    homes.extend(Status::at(&folder.path.join(HOMES).join(ALONE)).ok().flatten().map(|_| None));
     let mut entries = Vec::new();
     for home in homes.iter().map(Option::as_deref) {
         let counted = folder.volume(home).entries()?.into_iter().filter(|entry| rollbacks.counts(entry));
@@ -73,12 +75,17 @@ pub fn find(
     }
     let device = |path: &Path| path.ancestors().find_map(|path| Some(Status::at(path).ok()??.device));
     let left_behind = |(path, (home, file)): (PathBuf, (Home<'_>, Option<FileId>))| {
-        let is_here =
-            Status::at(&path).ok().flatten().is_some_and(|found| file.is_none_or(|file| found.id == file));
+        let found = Status::at(&path).ok().flatten();
+        // Nodes that are alike give out the same inodes.
+        let is_it = |found: FileId, file: FileId| found == file && (home == host || file.born() != 0);
+        let is_here = found.is_some_and(|found| file.is_none_or(|file| is_it(found.id, file)));
         // What is gone from a disk that goes with the job, the user has taken away.
         let is_nodes = || home.is_some() || file::is_local(&path) && device(&path) != device(&folder.path);
-        let file = file.filter(|&file| worked_on.contains(&(home, file))).map(bytemuck::cast);
-        (!is_here && is_nodes()).then(|| (path.into(), LeftBehind { host: home.map(Into::into), file }))
+        // A wrapper leaves alone a file that is there before it, which may be another rank's.
+        let is_replaceable =
+            file.is_none_or(|file| !worked_on.contains(&(home, file)) && (found.is_none() || home == host));
+        (!is_here && is_nodes())
+            .then(|| (path.into(), LeftBehind { host: home.map(Into::into), is_replaceable }))
     };
     Ok(places.0.into_iter().filter_map(left_behind).collect())
 }
@@ -88,6 +95,7 @@ impl<'a> Places<'a> {
     fn take(&mut self, home: Home<'a>, entry: &Entry, is_own: bool) {
         let path = entry.path();
         let now = match &entry.change {
+            Change::Name { .. } if entry.is_in_doubt() => None,
             Change::Name { .. } => Some(entry.progress.after).filter(|&file| file != FileId::NONE).map(Some),
             &(Change::Wrote { file, .. } | Change::Resized { file, .. }) if path != Path::new(NAMELESS) => {
                 Some(Some(file))

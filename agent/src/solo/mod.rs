@@ -203,7 +203,8 @@ impl<Tell: FnMut(SoloNews)> Session<'_, Tell> {
             if Caller::from_claim(claim) == Caller::Restored {
                 self.feed.seek(self.from.map_or(0, |record| record.input))?;
             }
-            self.stage = Some(Stage::welcome(link, pid, &self.script, self.scratch.path())?);
+            self.stage =
+                Some(Stage::welcome(link, pid, &self.script, self.scratch.path(), self.feed.inode()?)?);
             self.cut_short = false;
         }
         Ok(())

@@ -34,7 +34,13 @@ pub(super) struct Stage {
 
 impl Stage {
     /// The rank writes its checkpoints to `scratch`.
-    pub fn welcome(mut link: Connection, pid: Pid, script: &Script<'_>, scratch: &Path) -> Result<Self> {
+    pub fn welcome(
+        mut link: Connection,
+        pid: Pid,
+        script: &Script<'_>,
+        scratch: &Path,
+        input: u64,
+    ) -> Result<Self> {
         let (rank, job) = (script.rank.rank, &script.rank.job);
         let Memory { file, bells, control, ledger, pool, log } = Memory::create(job)?;
         let map = |extent| file.map(extent).during("map the rank's shared memory");
@@ -69,7 +75,7 @@ impl Stage {
                 allowance: u64::MAX,
                 snapshot_memory: 0,
             }),
-            handed_down: Vec::new(),
+            handed_down: vec![input],
             past: script.past.clone(),
             kill: None,
         };

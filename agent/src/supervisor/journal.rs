@@ -144,7 +144,12 @@ impl<'node> Journal<'node> {
         });
         let other = || (if is_child { Role::Child } else { Role::Wrapper { streams: Vec::new() } }, &[][..]);
         let (role, descriptors) = enrolled.transpose()?.flatten().unwrap_or_else(other);
-        let undo = self.node.undo.as_ref().map(|undo| undo.settings(&self.node.config, log, self.rank));
+        let undo = self
+            .node
+            .undo
+            .as_ref()
+            .map(|undo| undo.settings(&self.node.config, log, self.rank))
+            .transpose()?;
         self.node.board.answer(link, self.place, (&log.unrecorded, undo), role, descriptors)
     }
 }

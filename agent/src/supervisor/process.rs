@@ -46,11 +46,9 @@ impl Process {
         // A job that a rank starts must not take its parent's word for it.
         command.env_remove(JOURNAL_VARIABLE);
         if config.log.is_some() {
-            let value = if node.undo.as_ref().is_some_and(|undo| undo.has_stranded_files()) {
-                HAS_STRANDED_FILES
-            } else {
-                "1"
-            };
+            let stranded =
+                node.undo.as_ref().map(|undo| undo.stranded(config)).transpose()?.unwrap_or_default();
+            let value = if stranded.is_empty() { "1" } else { HAS_STRANDED_FILES };
             dalsegno_os::process::without_random_addresses(command.env(JOURNAL_VARIABLE, value));
         }
         command.current_dir(&working_dir).stdin(input).stdout(out).stderr(err);

@@ -17,6 +17,10 @@ pub fn follow(_: &mut Process, _: &Path, _: Start, _: Option<&[u8]>) {}
 
 pub fn follow_if_needed(_: &mut Process, _: &Call, _: usize) {}
 
+pub fn has_rank_joined(_: &mut Process) -> bool {
+    false
+}
+
 pub fn dismiss() {}
 
 pub fn take_over(_: &Call) {}

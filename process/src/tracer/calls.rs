@@ -61,6 +61,13 @@ impl<'a> Follower<'a> {
             self.lose_track(tracee);
             return None;
         }
+        // It is about to have another tracer: a debugger, or a sanitizer that looks for leaks.
+        if [(libc::SYS_ptrace, libc::PTRACE_TRACEME as i32), (libc::SYS_prctl, libc::PR_SET_PTRACER)]
+            .contains(&(number as i64, call.int(0)))
+            && self.start == Start::Now
+        {
+            return self.let_go(tracee);
+        }
         let Some(row) = table::find(number).filter(|_| self.start == Start::Now) else {
             return Some(entered);
         };
@@ -78,9 +85,7 @@ impl<'a> Follower<'a> {
                     return self.let_go(tracee);
                 }
             }
-            Kind::NamesProcess if number == libc::SYS_ptrace as u64 && rdi == libc::PTRACE_TRACEME.into() => {
-                return self.let_go(tracee);
-            }
+
             Kind::Read(_) if call.int(0) == 0 => self.note_input(tracee),
             Kind::Absent | Kind::Queue(Queue::Create) => entered.result = Some(failure(Errno::NOSYS)),
             Kind::Ioctl if is_clone(&call) => entered.result = Some(failure(Errno::OPNOTSUPP)),
@@ -187,7 +192,7 @@ impl<'a> Follower<'a> {
 
     /// It cannot be followed further. A wrapper's process may yet become the rank, which has its journal.
     fn let_go(&mut self, tracee: Tracee) -> Option<Entered> {
-        if super::is_child(self.process) {
+        if super::has_rank_joined(self.process) {
             self.lose_track(tracee);
         }
         None

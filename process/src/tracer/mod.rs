@@ -52,7 +52,7 @@ pub fn follow(process: &mut Process, program: &Path, start: Start, search_path: 
     if Call::new(libc::SYS_getpid, [ARE_YOU_THERE]).make() == 0 {
         return;
     }
-    let is_child = is_child(process);
+    let is_child = has_rank_joined(process) && process.helper.is_child(&process.launch.agent);
     if summon(&process.launch, is_child, start, search_path).is_none() {
         process.note_unrecorded(program);
     }
@@ -62,25 +62,27 @@ pub fn follow(process: &mut Process, program: &Path, start: Start, search_path: 
 pub fn follow_if_needed(process: &mut Process, call: &Call, at: usize) {
     let (environment, object) =
         (Call::new(0, [0, call.args[at]]), if at == 2 { Object::Path(0) } else { Object::At(0) });
-    let Some(program) = program_of(call, object).filter(|_| !process.launch.preloaded.is_empty()) else {
-        return;
-    };
-    if program::gains_privileges(&program) {
-        // Under a tracer it would lose them. A wrapper's is how a container is started, in which the rank has its journal.
-        if is_child(process) {
+    let Some(program) = program_of(call, object).filter(|program| program.exists()) else { return };
+    // A privileged program would lose its privileges under a tracer, which only the preloaded library can become.
+    if program::gains_privileges(&program) || process.launch.preloaded.is_empty() {
+        // Before that, it may be how a container is started, in which the rank has its journal.
+        if has_rank_joined(process) {
             process.note_unrecorded(&program);
         }
     } else if match variable(&environment, "LD_PRELOAD") {
         Some(_) => bypasses_the_journal(&program),
-        None => program.exists() && is_child(process),
+        None => has_rank_joined(process),
     } {
         follow(process, &program, Start::AtExec, variable(&environment, "LD_LIBRARY_PATH"));
     }
 }
 
-fn is_child(process: &mut Process) -> bool {
-    process.journal.as_ref().is_some_and(|journal| journal.has_joined())
-        || process.helper.is_child(&process.launch.agent)
+/// Then no other process can turn out to be the rank.
+pub fn has_rank_joined(process: &mut Process) -> bool {
+    match &process.journal {
+        Some(journal) => journal.surroundings.notices.has_joined(),
+        None => process.helper.has_rank_joined(&process.launch.agent),
+    }
 }
 
 /// A file that is executed by its descriptor may have no name.

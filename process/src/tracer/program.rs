@@ -6,7 +6,7 @@ use elf::abi::{ELFMAGIC, PT_INTERP};
 use elf::endian::AnyEndian;
 use elf::file::{FileHeader, parse_ident};
 use elf::segment::SegmentTable;
-use rustix::fs::{Access, Mode, OFlags};
+use rustix::fs::{Access, Mode, OFlags, StatVfsMountFlags};
 
 use crate::glibc::LOADER;
 use crate::record::to_path;
@@ -27,8 +27,18 @@ pub fn gains_privileges(path: &Path) -> bool {
         mode.contains(Mode::SUID) && status.st_uid != rustix::process::getuid().as_raw()
             || mode.contains(Mode::SGID | Mode::XGRP) && status.st_gid != rustix::process::getgid().as_raw()
     };
-    rustix::fs::stat(path).is_ok_and(changes_an_id)
-        || rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0][..]).is_ok()
+    let is_marked = rustix::fs::stat(path).is_ok_and(changes_an_id)
+        || rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0][..]).is_ok();
+    // execve(2): the marks are ignored in each of these cases.
+    let is_script = || {
+        let (file, mut head) =
+            (rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()), [0; 2]);
+        file.and_then(|file| rustix::io::read(file, &mut head)).is_ok() && head == *b"#!"
+    };
+    is_marked
+        && !is_script()
+        && !rustix::fs::statvfs(path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOSUID))
+        && rustix::thread::no_new_privs() != Ok(true)
 }
 
 fn lacks_the_loader(path: &Path, scripts: usize) -> Option<bool> {

@@ -28,6 +28,17 @@ static void without_the_preload(void) {
     EACH_STEP if (!rank && step % 10 == 0) MUST(!system(text("env -u LD_PRELOAD sh -c 'echo %d >>out'", step)));
 }
 
+/* The shell has ended by the time that `env` runs. */
+static void orphaned(void) {
+    const char *work = "env -u LD_PRELOAD sh -c 'echo orphan >>out; mkdir $FLAGS/written'";
+    if (!rank) {
+        rmdir(flag("written")), rmdir(flag("ended"));
+        MUST(!system(text("(until [ -e $FLAGS/ended ]; do sleep .01; done; exec %s) &", work)));
+        raise_flag("ended"), await_flag("written");
+    }
+    EACH_STEP;
+}
+
 static void reads_the_input(void) {
     MUST(rank || !system("\"$TOOL\""));
     EACH_STEP;
@@ -50,6 +61,7 @@ int main(int argc, char **argv) {
     CASE(spawned);
     CASE(through_a_shell);
     CASE(without_the_preload);
+    CASE(orphaned);
     CASE(reads_the_input);
     CASE(where_tracing_is_denied);
     return finish();

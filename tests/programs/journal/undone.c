@@ -3,6 +3,7 @@
 #include <dalsegno.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <sys/xattr.h>
 
 static struct flock whole = {.l_type = F_WRLCK};
@@ -60,6 +61,15 @@ static void attributes(void) {
     EACH_STEP;
 }
 
+static void forks_after_a_child_was_killed(void) {
+    EACH_STEP if (!rank) {
+        int status;
+        pid_t child = fork();
+        if (!child) put("out", "a", step), _exit(step ? 0 : raise(SIGKILL));
+        MUST(wait(&status) == child && status == (step ? 0 : SIGKILL));
+    }
+}
+
 static void mapped_for_reading(void) {
     char *bytes = mmap(NULL, 5, PROT_READ, MAP_SHARED, open("parameters", O_RDWR), 0);
     EACH_STEP MUST(bytes[4] == '\n');
@@ -93,6 +103,7 @@ int main(int argc, char **argv) {
     CASE(counts_links);
     CASE(cleared_environment);
     CASE(attributes);
+    CASE(forks_after_a_child_was_killed);
     CASE(mapped_for_reading);
     CASE(made_writable);
     CASE(tangled);

@@ -130,6 +130,8 @@ fn a_traced_child_is_not_run_again_and_its_changes_go_back() {
 #[test]
 fn so_do_those_of_a_child_that_is_started_without_the_preloaded_library() {
     goes_back_in_each_way(&Case::of("traced.c", "without_the_preload"));
+    let run = resume(killed(&Case::of("traced.c", "orphaned")), "").succeeded();
+    assert_eq!(run.sandbox.read("out"), "previous\norphan\n");
 }
 
 #[test]

@@ -335,6 +335,7 @@ fn status_says_how_many_files_were_put_back() {
 }
 
 go_back!("undone.c": cleared_environment);
+crate::case::survive!("undone.c": forks_after_a_child_was_killed);
 
 #[test]
 fn owners_and_extended_attributes_go_back() {

@@ -70,6 +70,7 @@ fn so_does_one_that_is_resumed_elsewhere_or_on_a_disk_that_has_been_emptied() {
 fn a_file_that_is_removed_written_anew_or_staged_again_stops_nothing() {
     on_a_cluster(|| {
         for (name, output) in [("removes", ""), ("writes_anew", "5"), ("reads_what_is_staged", "7")] {
+            shell("ssh n3 rm -f /run/cluster/local/staged");
             assert_eq!(
                 resume(stopped(paused(name)), "n1,n3,n4").succeeded().sorted_lines().concat(),
                 format!("{output}done")

@@ -11,24 +11,23 @@ use crate::ranges::Ranges;
 
 /// `all` are the file's records. A doubt is no difference.
 pub fn differ(path: &Path, status: &Status, undone: &[&Entry], all: &[&Entry]) -> bool {
-    let Ok(file) = file::open(path, OFlags::RDONLY) else { return false };
+    // A mapping may have come to show more of the file than its record says.
+    let is_mapped =
+        all.iter().any(|entry| matches!(entry.change, Change::Wrote { manner: Manner::Mapped, .. }));
+    let (false, Ok(file)) = (is_mapped, file::open(path, OFlags::RDONLY)) else { return false };
     let resized = all
         .iter()
         .filter(|entry| matches!(entry.change, Change::Resized { .. }))
         .map(|entry| entry.last())
         .max();
     let (mut written, mut twice) = (Ranges::default(), Ranges::default());
-    for entry in all {
-        if matches!(entry.change, Change::Wrote { manner: Manner::Mapped, .. }) {
-            twice.insert(entry.written());
-        } else if Some(entry.last()) >= resized {
-            let (range, mut from) = (entry.written(), entry.written().start);
-            for gap in written.gaps(range.clone()).into_iter().chain(std::iter::once(range.end..range.end)) {
-                twice.insert(from..gap.start);
-                from = gap.end;
-            }
-            written.insert(range);
+    for entry in all.iter().filter(|entry| Some(entry.last()) >= resized) {
+        let (range, mut from) = (entry.written(), entry.written().start);
+        for gap in written.gaps(range.clone()).into_iter().chain(std::iter::once(range.end..range.end)) {
+            twice.insert(from..gap.start);
+            from = gap.end;
         }
+        written.insert(range);
     }
     let is_local = file::is_local(path);
     undone.iter().filter(|entry| Some(entry.order()) > resized).any(|entry| {

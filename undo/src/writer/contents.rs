@@ -51,6 +51,8 @@ struct Run {
     /// How many cuts the node had seen by then.
     cuts: u64,
     is_busy: bool,
+    /// On a server, its record and its bytes may arrive in either order, so one that overwrites has no digest of its own.
+    may_have_seed: bool,
 }
 
 pub(super) struct Write {
@@ -197,6 +199,7 @@ impl Writer {
                 && run.manner == manner
                 && !run.is_busy
                 && run.range.end <= size
+ && !(self.log.is_remote && run.may_have_seed && at < run.range.end)
                 // A new record says how another process has left the file.
                 && status.version.modified <= run.slot.touched().saturating_add(file::TICK);
             is_usable && (run.range.end == at || is_inside || is_new && manner == Manner::Placed)
@@ -218,6 +221,7 @@ impl Writer {
                 is_at_end: false,
                 cuts: 0,
                 is_busy: false,
+                may_have_seed: at >= size || !self.log.is_remote,
             });
         }
         let (now, Some(run)) = (self.log.now(), &mut self.files[place].run) else {
@@ -386,7 +390,7 @@ impl Writer {
             slot.set_digest(0);
             slot.set_digest_from(known.digested.0.start);
             slot.set_digest(word);
-            if !slot.has_seed() {
+            if !slot.has_seed() && known.run.as_ref().is_some_and(|run| run.may_have_seed) {
                 slot.set_seed(Some((at, seed.unwrap_or(0))));
             }
         }

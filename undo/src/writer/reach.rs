@@ -47,9 +47,7 @@ impl Writer {
         let found = |path: &Path| Status::at(path).ok().flatten();
         if found(&self.mark_of(path)).is_some() {
             Ok(())
-        } else if found(path)
-            .is_some_and(|found| left.file.is_none_or(|file| found.id == bytemuck::cast(file)))
-        {
+        } else if left.is_replaceable && found(path).is_some() {
             self.release(path)
         } else {
             Err(Error::Stranded(path.into(), left.host.clone()))
