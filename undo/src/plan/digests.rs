@@ -21,7 +21,13 @@ pub fn differ(path: &Path, status: &Status, undone: &[&Entry], all: &[&Entry]) -
         .map(|entry| entry.last())
         .max();
     let (mut written, mut twice) = (Ranges::default(), Ranges::default());
-    for entry in all.iter().filter(|entry| Some(entry.last()) >= resized) {
+    // Other ranks' writes may have been made later than their records say.
+    let only_rank =
+        undone.first().map(|first| first.rank).filter(|&rank| undone.iter().all(|entry| entry.rank == rank));
+    let first = undone.iter().map(|entry| entry.generation).min();
+    let is_over =
+        |kept: &Entry| !kept.is_in_doubt() && Some(kept.rank) == only_rank && Some(kept.generation) < first;
+    for entry in all.iter().filter(|entry| Some(entry.last()) >= resized && !is_over(entry)) {
         let (range, mut from) = (entry.written(), entry.written().start);
         for gap in written.gaps(range.clone()).into_iter().chain(std::iter::once(range.end..range.end)) {
             twice.insert(from..gap.start);
