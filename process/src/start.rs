@@ -89,14 +89,17 @@ pub(crate) fn start(call: &Call, share: usize, then: impl FnOnce(&mut Process)) 
         {
             snapshot::restore(&process.launch, to_path(path), *is_read_only == b'1');
         }
-        tracer::take_over(call);
         handlers::set_arbiter(dispatch::signal_arrived);
         // The first reading looks for the kernel's clock functions, which must not be done inside a caught call.
         dalsegno_os::clock::wall_time();
         glibc::note_places();
+        tracer::take_over(call);
         // A copy that is not preloaded could not tell its own inline calls from the program's.
         let objects = if share == 0 { loader::objects() } else { Vec::new() };
-        let caught = objects.iter().try_for_each(trap::install_inline).and_then(|()| catch_calls());
+        let caught = match objects.iter().try_for_each(trap::install_inline) {
+            Ok(()) => catch_calls(),
+            uncaught => trap::install_clock().and(uncaught),
+        };
         if let Some(mut process) = state::lock() {
             match &caught {
                 // This one may be the rank, whose MPI calls would be slow under a tracer.

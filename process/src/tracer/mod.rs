@@ -21,7 +21,7 @@ use crate::files::absolute;
 use crate::launch::{Launch, variable};
 use crate::state::{self, Process};
 use crate::table::Object;
-use crate::{glibc, vfork};
+use crate::{glibc, trap, vfork};
 
 /// Holds the numbers of an [`Errand`].
 const VARIABLE: &str = "_DALSEGNO_TRACE_THREAD";
@@ -102,6 +102,9 @@ pub fn take_over(call: &Call) {
     if let Some((errand, mut process)) =
         variable(call, VARIABLE).and_then(Errand::parse).and_then(|errand| Some((errand, state::lock()?)))
     {
+        if trap::install_clock().is_err() {
+            dalsegno_os::family::exit_at_once(1)
+        }
         // Another process may be waiting for the end of a pipe.
         let inherited = dalsegno_os::numbers_in(c"/proc/self/fd").into_iter();
         for descriptor in inherited.filter(|&descriptor| descriptor != errand.socket) {

@@ -11,12 +11,15 @@ mod inline;
 mod patch;
 
 #[cfg(target_arch = "x86_64")]
-pub use {inline::install as install_inline, patch::install};
+pub use {inline::install as install_inline, patch::install, patch::install_clock};
 
 #[cfg(not(target_arch = "x86_64"))]
 pub fn install() -> Result<(), crate::StartError> {
     Err(crate::StartError::Processor)
 }
+
+#[cfg(not(target_arch = "x86_64"))]
+pub use install as install_clock;
 
 #[cfg(not(target_arch = "x86_64"))]
 pub fn install_inline(_: &crate::loader::Object) -> Result<(), crate::StartError> {

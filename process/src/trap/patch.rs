@@ -36,6 +36,16 @@ struct Site {
 }
 
 pub fn install() -> Result<(), StartError> {
+    install_at(find)
+}
+
+/// For a process that asks the agent without catching its calls. glibc 2.28's own `clock_gettime` crashes until
+/// glibc's constructor has run.
+pub fn install_clock() -> Result<(), StartError> {
+    install_at(|_| Vec::new())
+}
+
+fn install_at(find: fn(&[u8]) -> Vec<Site>) -> Result<(), StartError> {
     let clock_gettime = glibc::functions("__clock_gettime").pop().ok_or(StartError::Unknown)?;
     glibc::code().into_iter().try_for_each(|code| {
         // SAFETY: the range is mapped code of glibc's, which stays loaded.

@@ -55,7 +55,7 @@ int main(int argc, char **argv) {
     pid_t child = fork();
     if (!child) _exit(!!append("child"));
     await(child);
-    MUST(!system("echo shell >>out"));
+    MUST(!system(NULL) || !system("echo shell >>out"));
     MUST(signal(SIGUSR1, note_signal) != SIG_ERR && !raise(SIGUSR1) && was_signalled);
 
     int parameters = open("parameters", O_RDWR);

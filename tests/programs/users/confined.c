@@ -1,6 +1,6 @@
 /* confined ROOT PROGRAM [ARGS]: runs a program as a strict container would. It is nobody, has no
  * capabilities, and is denied io_uring and other processes' memory. Start it as root. With OLD_KERNEL
- * set, it also lacks the system calls and the advice that came after Linux 4.18. */
+ * set, it also lacks the system calls and the advice that came after Linux 4.18. MAY_TRACE allows ptrace. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <grp.h>
@@ -58,7 +58,8 @@ int main(int argc, char **argv) {
     MUST(setgroups(0, NULL) == 0 && setgid(NOBODY) == 0 && setuid(NOBODY) == 0);
     MUST(syscall(SYS_capget, &own, held) == 0 && !held[0].permitted && !held[1].permitted);
     MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    for (size_t i = 0; i < sizeof denied / sizeof *denied; i++) deny(denied[i]);
+    for (size_t i = 0; i < sizeof denied / sizeof *denied; i++)
+        if (denied[i] != SYS_ptrace || !getenv("MAY_TRACE")) deny(denied[i]);
     if (getenv("OLD_KERNEL")) deny_what_is_new();
     MUST(execv(argv[2], argv + 2) == 0);
 }
