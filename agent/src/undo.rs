@@ -10,7 +10,7 @@ use dalsegno_os::{clock, locked, remote};
 use dalsegno_recovery::Board;
 use dalsegno_recovery::agent::UndoTask;
 use dalsegno_recovery::protocol::{Disposal, Report};
-use dalsegno_recovery::undo::{LineGenerations, Stranded, Target, UndoSettings};
+use dalsegno_recovery::undo::{LineGenerations, Stranded, Target, UndoSettings, covers_all_files};
 use dalsegno_undo::{Folder, Plan, Rollbacks, Settler, Volume, Words, find_stranded};
 
 use crate::config::{AgentConfig, LogConfig};
@@ -35,10 +35,10 @@ pub(crate) struct UndoLog {
     /// Whether it is in this node's job folder, for want of the job's own.
     pub is_own: bool,
     host: Option<String>,
-    /// The job's earlier ones.
+    /// With the one that began this epoch.
     rollbacks: Rollbacks,
     /// `None` until the first rank starts, by when the files are back.
-    stranded: Mutex<Option<Stranded>>,
+    stranded: Mutex<Option<Arc<Stranded>>>,
     words: Words,
     /// For each rank.
     disk_budget: u64,
@@ -79,10 +79,11 @@ impl UndoLog {
         (0..config.size())
             .filter_map(|place| board.of(place))
             .for_each(|notices| notices.generations().start(config.generation));
-        let rollbacks = Rollbacks::read(&folder)?;
+        let mut rollbacks = Rollbacks::read(&folder)?;
         if let Some(host) = host.as_deref().filter(|_| folder.has_local_files()) {
             catch_up(config, &folder.volume(Some(host)), &rollbacks)?;
         }
+        config.files.iter().for_each(|target| rollbacks.add(config.generation.epoch(), target));
         if host.is_none() && (log.shared_dir.is_some() || !remote::is_local(&folder.path)) {
             folder.note_running_alone()?;
         }
@@ -110,17 +111,17 @@ impl UndoLog {
             block: config.id.block,
             host,
             may_go_unprotected: log.may_go_unprotected,
-            stranded: self.stranded(config)?,
+            stranded: Stranded::clone(&*self.stranded(config)?),
         })
     }
 
-    pub fn stranded(&self, config: &AgentConfig) -> Result<Stranded> {
+    pub fn stranded(&self, config: &AgentConfig) -> Result<Arc<Stranded>> {
         let mut known = locked(&self.stranded);
         if known.is_none() && self.folder.has_local_files() {
-            let rollbacks = with_this_epochs(self.rollbacks.clone(), config);
-            let found =
-                find_stranded(&self.folder, self.host.as_deref(), &config.ranks().collect(), &rollbacks)?;
-            known.insert(found).retain(|path, _| !dalsegno_process::is_disposable(path));
+            let (host, ranks) = (self.host.as_deref(), config.ranks().collect());
+            let mut found = find_stranded(&self.folder, host, &ranks, &self.rollbacks)?;
+            found.retain(|path, _| !dalsegno_process::is_disposable(path));
+            *known = Some(found.into());
         }
         Ok(known.get_or_insert_default().clone())
     }
@@ -145,7 +146,7 @@ impl UndoLog {
 
     /// A rank has no journal. That is no loss if no file is to be recorded.
     pub fn note_missing_journal(&self, config: &AgentConfig) -> Result<()> {
-        if config.log.iter().flat_map(|log| &log.unrecorded).any(|folder| folder.parent().is_none()) {
+        if config.log.as_ref().is_some_and(|log| covers_all_files(&log.unrecorded)) {
             return Ok(());
         }
         let mark = self.folder.path.join(INCOMPLETE_FILE);
@@ -206,7 +207,7 @@ impl UndoLog {
         if self.folder.has_local_files()
             && self.folder.volume(None).claim(config.generation.epoch(), config.id.block)?
         {
-            with_this_epochs(self.rollbacks.clone(), config).write(&self.folder)?;
+            self.rollbacks.write(&self.folder)?;
         }
         Ok(())
     }
@@ -246,11 +247,6 @@ impl UndoLog {
             node.report(Report::Pressure { urgent: stored > budget / 2 });
         }
     }
-}
-
-fn with_this_epochs(mut rollbacks: Rollbacks, config: &AgentConfig) -> Rollbacks {
-    config.files.iter().for_each(|target| rollbacks.add(config.generation.epoch(), target));
-    rollbacks
 }
 
 fn put_back(node: &Node, Plans { waiting, count, is_incomplete }: Plans) -> Result<u64> {

@@ -28,7 +28,7 @@ type Saved = (BTreeMap<i32, ByteBuf>, ByteBuf);
 macro_rules! entry_point {
     ($symbol:ident, $name:literal, |$words:pat_param, $caller:pat_param| $work:expr) => {
         #[unsafe(no_mangle)]
-        #[allow(unused_unsafe)]
+        #[allow(unused_unsafe, reason = "only some of the calls follow a pointer")]
         unsafe extern "C" fn $symbol(first: usize, second: usize, third: usize, caller: Caller) -> i32 {
             let ($words, $caller) = ([first, second, third], caller);
             // SAFETY: the program's promise for the parameters that `dalsegno.h` declares.

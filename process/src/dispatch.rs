@@ -44,7 +44,8 @@ pub fn handle(call: &Call) -> Verdict {
         Kind::Map if call.int(3) & libc::MAP_ANONYMOUS != 0 => return Verdict::Pass,
         Kind::Remap if !undo::may_widen_a_mapping(call) || !Heap::is_in_use() => return Verdict::Pass,
         Kind::Spawn if children::manner(call).is_none() => {
-            return (snapshot::avoid_kept_ids(), Verdict::Pass).1;
+            snapshot::avoid_kept_ids();
+            return Verdict::Pass;
         }
         Kind::Futex => return clocks::wait_until(call).map_or(Verdict::Pass, Verdict::Done),
         Kind::Sleep(_) => clocks::wait_until(call),
@@ -197,7 +198,7 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standin
         }
         (_, None, _) => {
             let Process { helper, launch, .. } = process;
-            let undo = launch.has_stranded_files().then(|| helper.own_undo(&launch.agent)).flatten();
+            let undo = launch.has_stranded_files.then(|| helper.own_undo(&launch.agent)).flatten();
             undo.into_iter().for_each(|undo| undo.check_reach(call, row));
             helper.handle(&launch.agent, call, row)
         }

@@ -47,10 +47,10 @@ pub unsafe fn start_threads() {
 }
 
 /// Must come before [`is_in_threads`] and [`loader`], which may be asked where the loader's lock cannot be had.
-pub fn note_places() {
-    let mut paths = loader::objects().into_iter().map(|object| object.path);
-    LOADER_PATH.get_or_init(|| paths.find(|path| path.ends_with(LOADER)));
-    THREADS_CODE.get_or_init(|| threads().map(|library| library.code).unwrap_or_default());
+pub fn note_places(objects: &[Object]) {
+    let find = |name: &str| objects.iter().find(|object| object.path.ends_with(name));
+    LOADER_PATH.get_or_init(|| find(LOADER).map(|loader| loader.path.clone()));
+    THREADS_CODE.get_or_init(|| find(THREADS).map(|library| library.code.clone()).unwrap_or_default());
 }
 
 pub fn loader() -> Option<&'static Path> {

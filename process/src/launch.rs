@@ -32,6 +32,8 @@ pub struct Launch {
     pub originals: Option<PathBuf>,
     pub planned_death: Option<PlannedDeath>,
     pub was_enrolled: bool,
+    /// Whether the rank has left files on another node.
+    pub has_stranded_files: bool,
 }
 
 /// `call` has the arguments and then the environment.
@@ -55,6 +57,7 @@ pub fn read(call: &Call) -> Option<Launch> {
         originals: variable(call, originals::VARIABLE).map(|folder| to_path(folder).into()),
         planned_death: drill::VARIABLES.into_iter().zip([Moment::Before, Moment::After]).find_map(death),
         was_enrolled: false,
+        has_stranded_files: has_stranded_files(call),
     })
 }
 
@@ -64,19 +67,12 @@ impl Launch {
         to_path(&self.preloaded).parent().filter(|folder| folder.is_absolute())
     }
 
-    pub fn has_stranded_files(&self) -> bool {
-        self.variables.iter().any(|entry| {
-            let value =
-                entry.strip_prefix(JOURNAL_VARIABLE.as_bytes()).and_then(|rest| rest.get(1..rest.len() - 1));
-            value == Some(HAS_STRANDED_FILES.as_bytes())
-        })
-    }
-
     /// This process has been restored, in one that was started with this environment.
     pub fn renew(&mut self, environment: Vec<u8>) -> Option<()> {
         let table = string_table(&environment);
         let (call, former) = (Call::new(0, [0, table.as_ptr() as u64]), std::mem::take(&mut self.variables));
         (self.agent, self.preloaded, self.variables) = of_the_job(&call)?;
+        self.has_stranded_files = has_stranded_files(&call);
         self.originals = variable(&call, originals::VARIABLE).map(|folder| to_path(folder).into());
         if std::mem::replace(&mut self.environment, environment).is_empty() {
             self.stale_variables = former;
@@ -99,6 +95,10 @@ fn of_the_job(call: &Call) -> Option<(Agent, Vec<u8>, Vec<Vec<u8>>)> {
     let variables =
         call.strings(1).filter(|(_, entry)| is_the_jobs(entry)).map(|(_, entry)| [entry, b"\0"].concat());
     Some((agent, preloaded.into(), variables.collect()))
+}
+
+fn has_stranded_files(call: &Call) -> bool {
+    variable(call, JOURNAL_VARIABLE) == Some(HAS_STRANDED_FILES.as_bytes())
 }
 
 pub fn is_the_jobs(entry: &[u8]) -> bool {

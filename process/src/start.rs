@@ -92,10 +92,13 @@ pub(crate) fn start(call: &Call, share: usize, then: impl FnOnce(&mut Process)) 
         handlers::set_arbiter(dispatch::signal_arrived);
         // The first reading looks for the kernel's clock functions, which must not be done inside a caught call.
         dalsegno_os::clock::wall_time();
-        glibc::note_places();
+        let mut objects = loader::objects();
+        glibc::note_places(&objects);
         tracer::take_over(call);
         // A copy that is not preloaded could not tell its own inline calls from the program's.
-        let objects = if share == 0 { loader::objects() } else { Vec::new() };
+        if share != 0 {
+            objects.clear();
+        }
         let caught = match objects.iter().try_for_each(trap::install_inline) {
             Ok(()) => catch_calls(),
             uncaught => trap::install_clock().and(uncaught),

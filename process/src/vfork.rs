@@ -3,18 +3,15 @@
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
 use crate::call::Call;
+use crate::signals::Blocked;
 
 const ALL_CHILDREN: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
 
 /// Does the work in such a process, and reaps that. `shared` has the flags for what else it shares.
 pub fn run(shared: i32, work: &mut dyn FnMut()) -> Option<WaitStatus> {
     // A handler must not run in that process, which shares this stack.
-    let (mut all, mut before) = (u64::MAX, 0u64);
-    let mask = Call::new(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as u64, 0, 0, 8]);
-    mask.with_address_of(1, &mut all).with_address_of(2, &mut before).make();
-    let ended =
-        spawn(shared, work).and_then(|child| rustix::process::waitpid(Some(child), ALL_CHILDREN).ok()?);
-    mask.with_address_of(1, &mut before).make();
+    let _blocked = Blocked::all();
+    let ended = rustix::process::waitpid(Some(spawn(shared, work)?), ALL_CHILDREN).ok()?;
     ended.map(|(_, status)| status)
 }
 

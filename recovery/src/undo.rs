@@ -166,6 +166,11 @@ impl LineGenerations {
     }
 }
 
+/// Whether these `--unrecorded` folders leave no file to record.
+pub fn covers_all_files(unrecorded: &[PathBuf]) -> bool {
+    unrecorded.iter().any(|folder| folder.parent().is_none())
+}
+
 #[cfg(test)]
 mod tests {
     use dalsegno_os::{Extent, SharedFile};

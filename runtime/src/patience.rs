@@ -62,7 +62,10 @@ impl Backoff {
         self.last = match self.last {
             // An answer from the agent ends the sleep anyway.
             Step::Arm if self.crowded || patience != Patience::Peer => Step::Sleep,
-            Step::Arm => (self.since = Some(Instant::now()), Step::Linger).1,
+            Step::Arm => {
+                self.since = Some(Instant::now());
+                Step::Linger
+            }
             // The last look for work must begin after the time is up.
             Step::Linger if self.since.is_none() => Step::Sleep,
             Step::Linger => {

@@ -24,9 +24,14 @@ pub fn compact(mut entries: Vec<Entry>, open: &[Entry], is_old: impl Fn(&Entry) 
     let (mut foreign, mut has_unrecorded) = (BTreeSet::new(), false);
     let mut made = BTreeSet::new();
     old.retain_mut(|entry| match entry.change {
-        Change::FolderMade => (made.insert(entry.path.clone()), true).1,
-        Change::FolderRemoved { .. } => (made.remove(&entry.path), true).1,
-        Change::FolderMoved { .. } => (made.clear(), true).1,
+        Change::FolderMade | Change::FolderRemoved { .. } | Change::FolderMoved { .. } => {
+            match entry.change {
+                Change::FolderMade => _ = made.insert(entry.path.clone()),
+                Change::FolderRemoved { .. } => _ = made.remove(&entry.path),
+                _ => made.clear(),
+            }
+            true
+        }
         Change::Permissions { .. } | Change::Attribute { .. } if made.contains(&entry.path) => false,
         Change::Foreign => foreign.insert(entry.path.clone()),
         Change::Unrecorded => !std::mem::replace(&mut has_unrecorded, true),

@@ -202,9 +202,13 @@ pub fn blocks(range: std::ops::Range<u64>) -> impl Iterator<Item = std::ops::Ran
     range.clone().step_by(BLOCK as usize).map(move |start| start..range.end.min(start + BLOCK))
 }
 
-pub fn digest(file: impl AsFd, range: std::ops::Range<u64>) -> Result<u32> {
-    blocks(range)
-        .try_fold(0, |sum, block| Ok(checksum(sum, &read_at(&file, block.start, block.end - block.start)?)))
+/// The checksum of these bytes. `None` if they cannot all be read.
+pub fn digest(file: impl AsFd, range: std::ops::Range<u64>) -> Option<u32> {
+    blocks(range).try_fold(0, |sum, block| {
+        let len = block.end - block.start;
+        let bytes = read_at(&file, block.start, len).ok()?;
+        (bytes.len() as u64 == len).then(|| checksum(sum, &bytes))
+    })
 }
 
 pub fn set_modified(file: impl AsFd, time: u64) -> Result<()> {

@@ -109,5 +109,9 @@ pub(crate) fn is_hidden(path: &Path) -> bool {
 }
 
 pub(crate) fn volume_name(host: Option<&str>) -> String {
-    host.map_or(SHARED.into(), |host| format!("on-{}", host.replace('/', "-")))
+    host.map_or(SHARED.into(), |host| format!("on-{}", as_file_name(host)))
+}
+
+pub(crate) fn as_file_name(host: &str) -> String {
+    host.replace('/', "-")
 }

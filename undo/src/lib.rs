@@ -32,7 +32,7 @@ mod words;
 mod writer;
 
 pub use error::{Conflict, Error, Result};
-pub use file::FileId;
+pub use file::{FileId, digest};
 pub use folder::{Folder, HIDDEN};
 pub use plan::Plan;
 pub use rollbacks::Rollbacks;

@@ -11,7 +11,7 @@ use dalsegno_recovery::undo::{LeftBehind, Stranded};
 use crate::entry::{Change, Entry, NAMELESS, Progress};
 use crate::error::Result;
 use crate::file::{self, FileId, Status, children};
-use crate::folder::Folder;
+use crate::folder::{Folder, as_file_name};
 use crate::rollbacks::Rollbacks;
 
 /// Has a folder for each rank, with a folder for each host whose disks that has changed.
@@ -30,7 +30,7 @@ type Home<'a> = Option<&'a str>;
 /// The folders that say that the rank has changed this host's disks, from the top down.
 pub fn home(folder: &Path, rank: Rank, host: &str) -> [PathBuf; 3] {
     let ranks = folder.join(HOMES).join(rank.to_string());
-    [folder.join(HOMES), ranks.clone(), ranks.join(host.replace('/', "-"))]
+    [folder.join(HOMES), ranks.clone(), ranks.join(as_file_name(host))]
 }
 
 /// For the `ranks` that are about to run here, once their files have been put back. A job on one node has no `host`.

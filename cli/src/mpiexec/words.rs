@@ -138,7 +138,10 @@ impl JobWords {
                 let mut parts: Vec<_> = mapping.split([':', ',']).collect();
                 parts.retain(|part| match *part {
                     "oversubscribe" | "corecpus" => false,
-                    "hwtcpus" => (self.placing.has_thread_cpus = true, false).1,
+                    "hwtcpus" => {
+                        self.placing.has_thread_cpus = true;
+                        false
+                    }
                     part => {
                         part.strip_prefix("pe=").map(|count| self.placing.cpus = Some(count.into())).is_none()
                     }

@@ -36,7 +36,10 @@ impl<P: Parts> Engine<P> {
         );
         match result {
             Ok(()) => self.background.collectives.spare.insert(plan.schedule).clear(),
-            Err(error) => Err((*suspended = (error == Error::Interrupted).then_some(plan), error).1),
+            Err(error) => {
+                *suspended = (error == Error::Interrupted).then_some(plan);
+                Err(error)
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 use dalsegno_recovery::coordinator::{Protection, RankDeath, Replicas};
 use dalsegno_recovery::enrolment::NO_JOURNAL;
+use dalsegno_recovery::undo::covers_all_files;
 
 use crate::cluster::{Launcher, is_this_machine, slurm};
 use crate::settings::Settings;
@@ -37,7 +38,7 @@ impl Outlook {
             let words = "this job survives no failure, as --log is off".into();
             return Self { words, strength: 0, replays_alone: false };
         }
-        let records_files = !settings.unrecorded.iter().any(|folder| folder.parent().is_none());
+        let records_files = !covers_all_files(&settings.unrecorded);
         if matches!(&protection.rank_death, RankDeath::Unrepeatable(_, why) if why.starts_with(NO_JOURNAL))
             && records_files
         {

@@ -82,7 +82,7 @@ macro_rules! enumeration {
     };
 }
 
-#[allow(dead_code, unused_imports)]
+#[allow(dead_code, unused_imports, reason = "the table has every constant of the ABIs")]
 mod table {
     use super::*;
 

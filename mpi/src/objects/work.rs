@@ -120,7 +120,10 @@ impl Work {
             }
             (_, Ok(Completion::Cancelled), _) => Status { is_cancelled: true, ..Status::EMPTY },
             (Self::Done(status), ..) => *status,
-            (Self::Duplicate(_, made), ..) => (made.0.set_context(Context(made.1.get())), Status::EMPTY).1,
+            (Self::Duplicate(_, made), ..) => {
+                made.0.set_context(Context(made.1.get()));
+                Status::EMPTY
+            }
             (Self::Generalized(_, generalized), ..) => match generalized.query() {
                 Ok(status) => status,
                 Err(failure) => return (Status::EMPTY, Err(failure)),

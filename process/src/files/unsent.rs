@@ -4,18 +4,13 @@
 //! looked for in the file, by a rank that goes on without the dead one's descriptor.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::os::fd::RawFd;
-use std::os::unix::fs::FileExt;
 
-use dalsegno_core::checksum;
+use dalsegno_undo::digest;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::call::borrowed;
-
-/// So much is read at a time.
-const BLOCK: u64 = 1 << 20;
 
 /// The writes that a replay has not made again, by where each begins and ends. A copy has no checksum.
 #[derive(Default)]
@@ -42,17 +37,11 @@ impl Skipped {
     /// `len` bytes long.
     pub fn are_in(&self, descriptor: RawFd, len: u64) -> bool {
         let path = format!("/proc/self/fd/{descriptor}");
-        let Ok(file) = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).map(File::from) else {
+        let Ok(file) = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()) else {
             return false;
         };
-        let digest = |start: u64, end: u64| {
-            (start..end).step_by(BLOCK as usize).try_fold(0, |sum, at| {
-                let mut block = vec![0; BLOCK.min(end - at) as usize];
-                file.read_exact_at(&mut block, at).ok().map(|()| checksum(sum, &block))
-            })
-        };
         let mut standing = self.0.iter().filter(|&(&(start, _), _)| start < len);
-        standing.all(|(&(start, end), &written)| written.is_some() && digest(start, end) == written)
+        standing.all(|(&(start, end), &written)| written.is_some() && digest(&file, start..end) == written)
     }
 }
 
@@ -73,7 +62,11 @@ impl Servers {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
     use std::os::fd::AsRawFd;
+    use std::os::unix::fs::FileExt;
+
+    use dalsegno_core::checksum;
 
     use super::*;
 

@@ -1,10 +1,8 @@
 //! Telling whether a mapped or loaded file is still the same.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use dalsegno_core::checksum;
+use dalsegno_undo::digest;
 use rustix::fs::{Mode, OFlags, Stat};
 
 use super::description::{changed_at, modified_at};
@@ -37,13 +35,9 @@ fn dated(status: &Stat, began: u64) -> Version {
 }
 
 fn digested(status: &Stat, path: &Path) -> Option<Version> {
-    let file = File::from(rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok()?);
-    let (len, mut block) = (status.st_size as u64, vec![0; 1 << 20]);
-    let sum = (0..len).step_by(block.len()).try_fold(0, |sum, at| {
-        let part = block.len().min((len - at) as usize);
-        file.read_exact_at(&mut block[..part], at).ok().map(|()| checksum(sum, &block[..part]))
-    });
-    Some([len, DIGESTED | u64::from(sum?)])
+    let file = rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok()?;
+    let len = status.st_size as u64;
+    Some([len, DIGESTED | u64::from(digest(file, 0..len)?)])
 }
 
 /// Each node may have its own copy of an old file, with its own time. A new link makes a file new, but no other.
@@ -54,7 +48,9 @@ fn differ(then: &[u64], [len_now, now]: Version) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
     use std::os::fd::AsRawFd;
+    use std::os::unix::fs::FileExt;
 
     use super::*;
 

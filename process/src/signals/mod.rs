@@ -1,6 +1,7 @@
 //! Signals from outside and from timers. A handler runs at a point that a replay can find again: after a
 //! library call or a recorded one, or in a sleep.
 
+mod blocked;
 pub mod deferred;
 pub mod handlers;
 pub mod timers;
@@ -16,6 +17,7 @@ use handlers::{Arrival, Decision, Info, bit, number_of};
 use rustix::io::Errno;
 pub use timers::Timers;
 
+pub use self::blocked::Blocked;
 use crate::call::{Call, failure};
 use crate::host::Standing;
 use crate::record::{Detail, Record, Signal};

@@ -49,6 +49,7 @@ use crate::drill::Moment;
 use crate::host::{SnapshotOrder, SnapshotOutcome};
 use crate::journal::{Journal, Readiness};
 use crate::launch::Launch;
+use crate::signals::Blocked;
 use crate::state::{self, Process};
 
 /// What one snapshot keeps for the next.
@@ -149,7 +150,7 @@ pub fn take(process: &mut Process, order: SnapshotOrder) -> SnapshotOutcome {
             return SnapshotOutcome::Refused(why.into());
         }
     }
-    let (mut pending, _blocked, mut attendance) = (Pending::note(), context::Blocked::all(), None);
+    let (mut pending, _blocked, mut attendance) = (Pending::note(), Blocked::all(), None);
     let written = snapshots.threads.stop().and_then(|()| {
         attendance = meet(journal)?;
         pending.review();

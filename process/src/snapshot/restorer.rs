@@ -21,9 +21,10 @@ use serde::{Deserialize, Serialize};
 use super::error::Misfit;
 use super::file::{self, Header};
 use super::layout::{self, Backing, Pages, Region};
-use super::{context, threads};
+use super::threads;
 use crate::call::Call;
 use crate::launch::Launch;
+use crate::signals::Blocked;
 
 /// Names the snapshot, for a process that has started again in order to be rid of its threads.
 pub const RESTORE_VARIABLE: &str = "_DALSEGNO_SNAPSHOT";
@@ -284,7 +285,7 @@ impl Script {
         self.add(-1, [], 0);
         let steps = std::mem::take(&mut self.steps);
         let (steps, code) = (self.put(bytemuck::cast_slice(&steps)), self.place.start as *mut u8);
-        let _blocked = context::Blocked::all();
+        let _blocked = Blocked::all();
         // The kernel would go on writing to this thread's variables.
         if self.data_at + self.data.len() > self.place.end || !threads::register_sequences(false) {
             return Err(Errno::INVAL.into());

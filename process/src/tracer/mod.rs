@@ -70,7 +70,7 @@ pub fn follow_if_needed(process: &mut Process, call: &Call, at: usize) {
             process.note_unrecorded(&program);
         }
     } else if match variable(&environment, "LD_PRELOAD") {
-        Some(_) => bypasses_the_journal(&program),
+        Some(_) => program::lacks_the_loader(&program),
         None => has_rank_joined(process),
     } {
         follow(process, &program, Start::AtExec, variable(&environment, "LD_LIBRARY_PATH"));

@@ -18,7 +18,11 @@ const IDENTITY: usize = 16;
 /// Whether it will run without glibc's loader, which alone preloads the journal. One that gains privileges is another
 /// user's process, and would lose them if it were traced.
 pub fn bypasses_the_journal(path: &Path) -> bool {
-    !gains_privileges(path) && lacks_the_loader(path, MOST_SCRIPTS) == Some(true)
+    !gains_privileges(path) && lacks_the_loader(path)
+}
+
+pub fn lacks_the_loader(path: &Path) -> bool {
+    has_another_loader(path, MOST_SCRIPTS) == Some(true)
 }
 
 pub fn gains_privileges(path: &Path) -> bool {
@@ -41,7 +45,8 @@ pub fn gains_privileges(path: &Path) -> bool {
         && rustix::thread::no_new_privs() != Ok(true)
 }
 
-fn lacks_the_loader(path: &Path, scripts: usize) -> Option<bool> {
+/// Or none at all.
+fn has_another_loader(path: &Path, scripts: usize) -> Option<bool> {
     let file = match rustix::fs::open(path, OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()) {
         // If it has the loader after all, it sends its tracer away.
         Err(rustix::io::Errno::ACCESS) => {
@@ -58,7 +63,7 @@ fn lacks_the_loader(path: &Path, scripts: usize) -> Option<bool> {
     let head = read(0, 256)?;
     if let Some(line) = head.strip_prefix(b"#!") {
         let interpreter = line.split(u8::is_ascii_whitespace).find(|word| !word.is_empty())?;
-        return lacks_the_loader(to_path(interpreter), scripts.checked_sub(1)?);
+        return has_another_loader(to_path(interpreter), scripts.checked_sub(1)?);
     }
     let (identity, rest) = head.split_at_checked(IDENTITY).filter(|_| head.starts_with(&ELFMAGIC))?;
     let header = FileHeader::parse_tail(parse_ident::<AnyEndian>(identity).ok()?, rest).ok()?;

@@ -166,7 +166,8 @@ fn a_job_is_suspended_for_longer_than_its_lease() {
         await_times(&sandbox, "steps", ".", 100);
         shell("scontrol suspend 1; sleep 10");
         let before = sandbox.read("steps").len();
-        assert_eq!(sandbox.read("steps").len(), (shell("sleep 1"), before).1);
+        shell("sleep 1");
+        assert_eq!(sandbox.read("steps").len(), before);
         shell("scontrol resume 1");
         await_times(&sandbox, "steps", ".", before + 1000);
         sandbox.raise("go");

@@ -276,7 +276,7 @@ impl<'a> History<'a> {
         }
         let Ok(file) = file::open(path, OFlags::RDONLY) else { return Ok(false) };
         let is_whole =
-            |(range, digest): &(Range<u64>, u32)| file::digest(&file, range.clone()) == Ok(*digest);
+            |(range, digest): &(Range<u64>, u32)| file::digest(&file, range.clone()) == Some(*digest);
         Ok(if digests.is_empty() {
             self.births.0 && status.version.len == 0
         } else {

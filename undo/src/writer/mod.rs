@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use ahead::NamesAhead;
 pub use contents::{Handle, MOST_DIGESTED};
 use contents::{Known, Write};
-use dalsegno_recovery::undo::{Generation, Generations, UndoSettings};
+use dalsegno_recovery::undo::{Generation, Generations, UndoSettings, covers_all_files};
 use log::{Log, Side};
 pub use names::NameChange;
 use names::{Named, Naming};
@@ -134,7 +134,7 @@ impl Writer {
     pub fn note_unrecorded(&mut self, program: &Path) -> Result<()> {
         self.begin();
         let fact = self.fact(Fact::Unrecorded, FileId::NONE);
-        if self.log.words.knows(&fact) || self.unrecorded.iter().any(|folder| folder == Path::new("/")) {
+        if self.log.words.knows(&fact) || covers_all_files(&self.unrecorded) {
             return Ok(());
         }
         self.log.append(Side::Shared, program, Change::Unrecorded, Progress::default())?;
