@@ -182,14 +182,22 @@ impl Switchboard {
     /// Output is filtered and written on the agent's own thread, so a slow reader holds only that agent up.
     fn pass_on(&self, agent: AgentId, report: Report) {
         let tell = |input| _ = self.inputs.send(input);
+        // It must come before the mark or the end that would make the output final.
+        let audit = |rank| {
+            let fault = self.outputs.take_divergence(rank);
+            fault.into_iter().for_each(|fault| tell(Input::Report(agent, Report::Failed(fault))))
+        };
         let written = match report {
             Report::Rank(rank, RankReport::Output(report)) => {
                 let (marked, written) = self.outputs.handle(rank, report);
+                audit(rank);
                 marked.into_iter().for_each(|marked| tell(Input::Marked(agent, rank, marked)));
                 written
             }
             Report::Rank(rank, RankReport::Ended(life)) => {
-                self.outputs.handle_end(rank, life.end).map(|()| tell(Input::Report(agent, report)))
+                let written = self.outputs.handle_end(rank, life.end);
+                audit(rank);
+                written.map(|()| tell(Input::Report(agent, report)))
             }
             Report::Rank(rank, mut report) => {
                 // Or else the next would be due only after many times the pause.

@@ -14,9 +14,11 @@ use dalsegno_recovery::End;
 use dalsegno_recovery::coordinator::Stop;
 use dalsegno_recovery::line::Manifest;
 use dalsegno_recovery::output::{Fresh, Marked, OutputReport, RankOutput, Stream};
+use dalsegno_recovery::protocol::Fault;
 
 use super::output_index::{Labels, OutputIndex};
 use crate::console::say;
+use crate::settings::OnDivergence;
 
 /// Between two looks for unfinished lines.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
@@ -70,6 +72,7 @@ pub trait OutputSink: Send + Sync {
 
 pub(super) struct Outputs {
     sink: Arc<dyn OutputSink>,
+    on_divergence: OnDivergence,
     /// Each is held while the sink is written to, which may block.
     ranks: Vec<Mutex<Filtered>>,
     /// The end of what the sink was given.
@@ -98,9 +101,10 @@ pub(super) fn output_failure(cause: io::Error) -> Stop {
 }
 
 impl Outputs {
-    pub fn new(size: usize, sink: Arc<dyn OutputSink>) -> Arc<Self> {
+    pub fn new(size: usize, sink: Arc<dyn OutputSink>, on_divergence: OnDivergence) -> Arc<Self> {
         let outputs = Arc::new(Self {
             sink,
+            on_divergence,
             tail: Mutex::default(),
             index: Mutex::default(),
             has_printed: Default::default(),
@@ -128,6 +132,9 @@ impl Outputs {
 
     /// A mark is returned, for the coordinator's lines.
     pub fn handle(&self, rank: Rank, report: OutputReport) -> (Option<Marked>, io::Result<()>) {
+        if matches!(report, OutputReport::Joined { .. }) && !self.audits(rank) {
+            return (None, Ok(()));
+        }
         self.pass_on(rank, |filtered, fresh| {
             if let OutputReport::Written(stream, bytes) = &report {
                 let since = &mut filtered.unfinished_since[*stream as usize];
@@ -143,6 +150,17 @@ impl Outputs {
             self.pass_on(rank, |filtered, fresh| filtered.output.handle_end(rank, end, fresh));
         words.into_iter().for_each(say);
         written
+    }
+
+    /// Comes once, after the report that has made the rank's standard output that of two histories.
+    pub fn take_divergence(&self, rank: Rank) -> Option<Fault> {
+        locked(self.ranks.get(rank.index())?).output.take_divergence(rank)
+    }
+
+    /// Going back mends the output only where that goes back too.
+    fn audits(&self, rank: Rank) -> bool {
+        let is_in_a_file = locked(&self.index).as_ref().is_some_and(|index| index.has(rank, Stream::Out));
+        self.on_divergence != OnDivergence::Ignore && (is_in_a_file || self.sink.takes_back())
     }
 
     /// The whole job goes back to a line, or to the beginning. With `afresh`, what was printed before is
@@ -279,7 +297,7 @@ mod tests {
     #[test]
     fn a_live_rank_shows_what_was_held_and_what_a_new_child_prints() {
         let shown = Arc::new(Mutex::new(Vec::new()));
-        let outputs = Outputs::new(1, shown.clone());
+        let outputs = Outputs::new(1, shown.clone(), OnDivergence::Rollback);
         let text = |text: &str| OutputReport::Written(Stream::Err, text.into());
         let live = OutputReport::Live { skipped_children: true };
         for report in
@@ -294,7 +312,7 @@ mod tests {
     fn an_exit_that_the_job_goes_back_from_leaves_every_line_whole_and_once() {
         for (replayed, code) in ["", "one\n", "one\ntw"].into_iter().flat_map(|text| [(text, 0), (text, 1)]) {
             let shown = Arc::new(Mutex::new(Vec::new()));
-            let outputs = Outputs::new(2, shown.clone());
+            let outputs = Outputs::new(2, shown.clone(), OnDivergence::Rollback);
             let start = |rank, text: &str| {
                 outputs.handle(Rank(rank), OutputReport::Seek(Beginning)).1.unwrap();
                 outputs.handle(Rank(rank), OutputReport::Written(Stream::Out, text.into())).1.unwrap();

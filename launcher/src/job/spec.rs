@@ -57,7 +57,7 @@ impl Setup {
         let signals = signals::subscribe(settings.stop_signal)?;
         signal_step::start(&settings.cluster);
         Ok(Self {
-            outputs: Outputs::new(settings.ranks, output),
+            outputs: Outputs::new(settings.ranks, output, settings.on_divergence),
             reception: settings.cluster.remote.as_ref().map(Reception::open).transpose()?,
             signals,
             disk_meter: Arc::default(),

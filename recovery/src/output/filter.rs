@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use super::audit::Audit;
 use super::line::{LONGEST_HELD, Line};
 use super::place::{OutputMark, OutputPlace};
 use super::replay::{Replay, Verdicts};
@@ -35,6 +36,8 @@ struct Incarnation {
     is_live: bool,
     /// Whether it has written all that it meant to.
     is_complete: bool,
+    /// `None` unless it must repeat the lines that were shown.
+    audit: Option<Audit>,
 }
 
 #[derive(Debug, Default)]
@@ -100,6 +103,18 @@ impl OutputFilter {
         self.go_to(line, mark.into_line());
     }
 
+    /// The program has joined the job, and all that was written until then has been accepted. It has to repeat what is left.
+    pub fn begin_audit(&mut self, is_wrapped: bool) {
+        if let Stage::Replaying(replay) = &self.incarnation.stage {
+            self.incarnation.audit = Some(Audit::new(replay.held(), is_wrapped, &self.writer.transcript));
+        }
+    }
+
+    /// The beginning of the first line by which this incarnation has made the shown text that of two histories.
+    pub fn departure(&mut self) -> Option<&[u8]> {
+        self.incarnation.audit.as_mut()?.departure(&self.writer.transcript)
+    }
+
     /// Takes what the rank wrote, and appends what is new to `out`.
     pub fn accept(&mut self, bytes: &[u8], out: &mut Vec<u8>) {
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
@@ -127,8 +142,10 @@ impl OutputFilter {
             return;
         }
         self.incarnation.is_live = true;
+        let has_skipped = skipped_children || self.incarnation.began_at_a_guess;
+        self.incarnation.audit.iter_mut().for_each(|audit| audit.go_live(has_skipped));
         self.consult(out, Replay::stop_counting);
-        if skipped_children || self.incarnation.began_at_a_guess {
+        if has_skipped {
             return self.pass_children(out);
         }
         self.consult(out, Replay::settle);
@@ -238,6 +255,7 @@ impl OutputFilter {
         let Stage::Replaying(replay) = &mut self.incarnation.stage else { return };
         let mut verdicts = Verdicts::default();
         decide(replay, &self.writer.transcript, &mut verdicts);
+        self.incarnation.audit.iter_mut().for_each(|audit| audit.take(&verdicts, &self.writer.transcript));
         verdicts.differing.iter().for_each(|line| note(&mut self.differing, line));
         if replay.remaining().is_empty() {
             verdicts.new.extend(replay.unmatched(&mut Verdicts::default()));
@@ -250,9 +268,15 @@ impl OutputFilter {
     /// Whatever the rank writes from its unfinished line on is new.
     fn stop_comparing(&mut self, out: &mut Vec<u8>) {
         self.consult(out, Replay::settle);
-        if matches!(self.incarnation.stage, Stage::Replaying(_) | Stage::Trailing(_)) {
-            self.start_writing([], out);
+        let left_out = match &self.incarnation.stage {
+            Stage::Replaying(replay) => replay.remaining(),
+            Stage::Trailing(lines) => lines.clone(),
+            Stage::StartUp(_) | Stage::Writing => return,
+        };
+        if let Some(audit) = &mut self.incarnation.audit {
+            audit.leave_out(left_out, &self.writer.transcript);
         }
+        self.start_writing([], out);
     }
 
     fn start_writing(&mut self, lines: impl IntoIterator<Item = Line>, out: &mut Vec<u8>) {
@@ -278,6 +302,12 @@ impl OutputFilter {
         };
         verdicts.differing.iter().for_each(|line| note(&mut self.differing, line));
         let shown = self.writer.transcript.text_from(next);
+        if let Some(audit) = &mut self.incarnation.audit {
+            // A held line is shown, beside what may be its first version.
+            verdicts.differing.extend(held.iter().cloned());
+            verdicts.left_out.push(next..self.writer.trusted());
+            audit.take(&verdicts, &self.writer.transcript);
+        }
         let parts: Vec<_> = held.iter().chain([&own]).map(|line| &line.text[..]).collect();
         let open = self.writer.transcript.open();
         let is_in_open = !own.is_empty() && own.len() <= open.len() && own.agrees(open, u64::MAX);

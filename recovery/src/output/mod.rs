@@ -3,6 +3,7 @@
 //! A replay's lines are compared with those that were shown. Where the two cannot be told apart, a line is
 //! shown twice rather than lost. Places count the lines that were shown, whichever incarnation wrote them.
 
+mod audit;
 mod filter;
 mod line;
 mod place;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::filter::OutputFilter;
 use super::place::OutputMark;
 use crate::life::{End, RestartPoint};
+use crate::protocol::{Fault, FaultKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stream {
@@ -21,6 +22,11 @@ pub enum Stream {
 pub enum OutputReport {
     /// It goes on from this point.
     Seek(RestartPoint),
+    /// Its program has joined, and will go on from this point. What was written until then has been reported.
+    Joined {
+        from: RestartPoint,
+        is_wrapped: bool,
+    },
     Written(Stream, #[serde(with = "serde_bytes")] Vec<u8>),
     /// It has got to this point. None below `oldest` is needed again.
     Mark {
@@ -52,6 +58,8 @@ pub type Fresh = [Vec<u8>; 2];
 pub struct RankOutput {
     filters: [OutputFilter; 2],
     marks: Marks,
+    /// Whether that has been said of this incarnation.
+    has_diverged: bool,
 }
 
 impl Stream {
@@ -81,8 +89,14 @@ impl RankOutput {
                 self.filters[stream as usize].accept(&bytes, &mut fresh[stream as usize])
             }
             OutputReport::Seek(point) => {
+                self.has_diverged = false;
                 let marks = self.marks.get(point);
                 self.both(fresh).zip(marks).for_each(|((filter, out), mark)| filter.seek(mark, out));
+            }
+            // After `restore` a program runs code that its first life never ran, and may say so.
+            OutputReport::Joined { from: RestartPoint::Checkpoint(_), .. } => {}
+            OutputReport::Joined { is_wrapped, .. } => {
+                self.filters[Stream::Out as usize].begin_audit(is_wrapped)
             }
             OutputReport::Live { skipped_children } => {
                 self.both(fresh).for_each(|(filter, out)| filter.go_live(skipped_children, out))
@@ -104,7 +118,7 @@ impl RankOutput {
             End::Killed(_) => filter.note_held(),
         });
         let ([out, err], mut words) = (self.filters.each_mut().map(OutputFilter::take_differing), Vec::new());
-        if !out.is_empty() {
+        if !out.is_empty() && self.filters[Stream::Out as usize].departure().is_none() {
             words.push(format!(
                 "rank {rank} printed other text when replayed; its first version stands, and the replay's was:\n{}",
                 String::from_utf8_lossy(&out).trim_end()
@@ -118,6 +132,17 @@ impl RankOutput {
             ));
         }
         words
+    }
+
+    /// The divergence, if the rank's standard output now has lines of two histories.
+    pub fn take_divergence(&mut self, rank: Rank) -> Option<Fault> {
+        let line = self.filters[Stream::Out as usize].departure().filter(|_| !self.has_diverged)?;
+        self.has_diverged = true;
+        let message = format!(
+            "rank {rank} departed from its history: it printed other text than the first time, or in another order\n  now: {}",
+            String::from_utf8_lossy(line)
+        );
+        Some(Fault { kind: FaultKind::Divergence, message })
     }
 
     /// The whole job goes back to this point. With `afresh`, what was printed before is not known here, or

@@ -39,6 +39,8 @@ pub struct Verdicts {
     pub new: Vec<Line>,
     /// Dropped, although they were not shown in this form.
     pub differing: Vec<Line>,
+    /// The shown lines that the replay has passed without repeating them.
+    pub left_out: Vec<Range<u64>>,
 }
 
 /// Digests with their lines, sorted.
@@ -84,6 +86,7 @@ impl Replay {
             let index = self.by_shape.get_or_init(|| Index::new(shown, self.remaining(), |line| line.shape));
             match index.find(line.digests().shape, self.remaining.start + self.slip) {
                 Some(version) => {
+                    verdicts.left_out.push(self.remaining.start..version + 1);
                     (self.remaining.start, self.slip) = (version + 1, 0);
                     verdicts.differing.push(line);
                 }
@@ -149,6 +152,7 @@ impl Replay {
         if self.held.len() as u64 >= end.saturating_sub(next) && self.leap.is_none() {
             self.settle(shown, verdicts);
             verdicts.new.push(line);
+            verdicts.left_out.push(self.remaining());
             self.remaining.start = end;
             return;
         }
@@ -172,6 +176,7 @@ impl Replay {
 
     fn matched(&mut self, number: u64, verdicts: &mut Verdicts) {
         verdicts.differing.extend(self.release());
+        verdicts.left_out.extend(Some(self.remaining.start..number).filter(|lines| !lines.is_empty()));
         (self.remaining.start, self.slip) = (number + 1, 0);
     }
 

@@ -221,6 +221,8 @@ impl Supervisor {
         });
         control.set_restarts_seen(self.view.restarts_seen());
         let (past, incarnations) = (Box::new(past.unwrap_or_default()), self.view.incarnations().to_vec());
+        out.push(Action::DrainOutput);
+        out.tell_of_output(OutputReport::Joined { from, is_wrapped: running.is_wrapped });
         out.push(Action::Welcome { pid: running.joiner, past, incarnations, kill: launch.kill });
         out.tell(RankReport::Attached(from));
         (running.stage, self.processes.has_command_joined) = (Stage::Joined, true);

@@ -1,6 +1,8 @@
 /* Ranks that can tell their second life from their first, by what the journal leaves alone. */
 #include "case.h"
 
+#include <pthread.h>
+
 static void print_steps(const char *first_life, const char *second_life) {
     EACH_STEP if (!rank) {
         printf("step %d\n", step);
@@ -11,6 +13,27 @@ static void print_steps(const char *first_life, const char *second_life) {
 static void fewer_lines(void) { print_steps("first\nfirst again\n", ""); }
 static void other_lines(void) { print_steps("first\n", "second\n"); }
 static void more_lines(void) { print_steps("", "second\n"); }
+
+/* Its sum is that of the terms of one life. */
+static void other_numbers(void) {
+    long sum = 0;
+    EACH_STEP if (!rank) {
+        long term = step + (step == 40 && is_raised("died"));
+        sum += term;
+        printf("term %ld\n", term);
+    }
+    if (!rank) printf("sum %ld\n", sum);
+}
+
+static void *print_line(void *line) { return fputs(line, stdout), NULL; }
+
+static void racing_threads(void) {
+    EACH_STEP for (int turn = 0; !rank && turn < 2; turn++) {
+        pthread_t thread;
+        const char *line = text("%s %d\n", turn == is_raised("died") ? "left" : "right", step);
+        MUST(!pthread_create(&thread, NULL, print_line, (void *)line) && !pthread_join(thread, NULL));
+    }
+}
 
 static void notes(void) {
     EACH_STEP if (!rank) put("notes/unseen", "a", 1), put("notes-beside", "a", 1);
@@ -25,6 +48,8 @@ int main(int argc, char **argv) {
     CASE(fewer_lines);
     CASE(other_lines);
     CASE(more_lines);
+    CASE(other_numbers);
+    CASE(racing_threads);
     CASE(notes);
     CASE(moves_its_scratch);
     return finish();

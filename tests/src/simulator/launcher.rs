@@ -165,6 +165,8 @@ impl World {
         match report {
             Report::Rank(rank, RankReport::Output(report)) => {
                 let marked = self.print(rank, |output, fresh| output.handle(report, fresh));
+                let fault = self.launcher.outputs[rank.index()].take_divergence(rank);
+                assert!(fault.is_none(), "{fault:?}");
                 marked.into_iter().for_each(|marked| self.tell(Input::Marked(agent, rank, marked)));
             }
             report => {

@@ -3,6 +3,7 @@
 use dalsegno_tests::mpi::recovered;
 use dalsegno_tests::{Finished, Sandbox};
 use rustix::process::{Signal, kill_process};
+use std::collections::BTreeSet;
 
 use crate::case::{Case, Restart, append, assert_same, assert_went_back, sandbox};
 use crate::limits::with_mesh;
@@ -135,29 +136,58 @@ echo "the stranger ended with $?""#;
 }
 
 /// How often the output has each of these lines, once it is known to have every step's.
-fn printed<const N: usize>(name: &str, lines: [&str; N]) -> [usize; N] {
-    let count = |run: &Finished, wanted: &str| run.stdout.lines().filter(|line| *line == wanted).count();
-    let run = Case::of("second_life.c", name).killed(Restart::Beginning).succeeded();
+fn printed<const N: usize>(run: &Finished, lines: [&str; N]) -> [usize; N] {
+    let count = |wanted: &str| run.stdout.lines().filter(|line| *line == wanted).count();
     for step in 0..50 {
-        assert_eq!(count(&run, &format!("step {step}")), 1, "step {step}:\n{}", run.stdout);
+        assert_eq!(count(&format!("step {step}")), 1, "step {step}:\n{}", run.stdout);
     }
-    lines.map(|line| count(&run, line))
+    lines.map(count)
 }
 
 #[test]
 fn hard_schedule_09_a_replay_prints_fewer_lines() {
-    assert_eq!(printed("fewer_lines", ["first", "first again", "done"]), [1; 3]);
+    let run = Case::of("second_life.c", "fewer_lines").replayed(Restart::Beginning);
+    assert_eq!(printed(&run, ["first", "first again", "done"]), [1; 3]);
 }
 
-/// The output stays that of one life, and no later line is lost.
+/// The output is that of one life, and no later line is lost.
 #[test]
-fn hard_schedule_09_a_replay_prints_other_lines() {
-    assert_eq!(printed("other_lines", ["first", "second", "done"]), [1, 0, 1]);
+fn hard_schedule_09_a_replay_prints_other_or_more_lines() {
+    for name in ["other_lines", "more_lines"] {
+        let run = Case::of("second_life.c", name).killed(Restart::Beginning);
+        assert_eq!(printed(&run, ["first", "second", "done"]), [0, 1, 1]);
+        assert_went_back(run, &["rank 0", "printed other text"]);
+
+        let case = Case::of("second_life.c", name).with_options("--on-divergence ignore");
+        let run = case.replayed(Restart::Beginning).failed(0, "its first version stands");
+        assert_eq!(printed(&run, ["first", "second", "done"]), [usize::from(name == "other_lines"), 0, 1]);
+    }
 }
 
 #[test]
-fn hard_schedule_09_a_replay_prints_more_lines() {
-    assert_eq!(printed("more_lines", ["second", "done"]), [0, 1]);
+fn printed_numbers_are_those_of_one_life() {
+    for restart in [Restart::Beginning, Restart::Snapshot] {
+        let run = Case::of("second_life.c", "other_numbers").killed(restart);
+        let numbers =
+            |word| run.stdout.lines().filter_map(move |line| line.strip_prefix(word)?.parse::<u64>().ok());
+        assert_eq!((numbers("term ").count(), numbers("term ").sum()), (50, 1226), "{}", run.stdout);
+        assert_eq!(numbers("sum ").collect::<Vec<_>>(), [1226]);
+        assert!(
+            run.stderr.contains("now: term 41") && !run.stderr.contains("first version"),
+            "{}",
+            run.stderr
+        );
+        assert_went_back(run, &["rank 0", "printed other text"]);
+    }
+}
+
+#[test]
+fn lines_that_threads_print_in_another_order_appear_once() {
+    for restart in [Restart::Beginning, Restart::Snapshot] {
+        let run = Case::of("second_life.c", "racing_threads").killed(restart).succeeded();
+        let lines: BTreeSet<_> = run.stdout.lines().collect();
+        assert_eq!((lines.len(), run.stdout.lines().count()), (101, 101), "{}", run.stdout);
+    }
 }
 
 fn goes_back(name: &str, cause: &str) {

@@ -63,6 +63,7 @@ impl Run {
     fn live(&mut self, life: usize, death: usize) {
         self.filter.seek(START, &mut self.out);
         self.filter.seek(self.restart.1.clone(), &mut self.out);
+        self.filter.begin_audit(false);
         if life > 0 && self.has_extras {
             self.write(b"resuming\n");
         }
@@ -81,6 +82,9 @@ impl Run {
                     let len = if index == death { self.dice.below(text.len() + 1) } else { text.len() };
                     self.write(&text.as_bytes()[..len]);
                 }
+            }
+            if !self.has_extras && !self.steps.contains(&Step::Timing) {
+                assert_eq!(self.filter.departure(), None, "{:?}", self.steps);
             }
             if index == death {
                 return;

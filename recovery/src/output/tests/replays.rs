@@ -9,9 +9,14 @@ use super::*;
 /// `¶`, `«` a rollback to that, `¿` a pause at a terminal, and `»` and `›` the end of the history with and
 /// without skipped children.
 fn shown(script: &str) -> String {
+    play(script).0
+}
+
+/// Also the line that shows a departure. `§` is where the program joins, and `¤` where it does behind a wrapper.
+fn play(script: &str) -> (String, Option<String>) {
     let [whole, bytewise] = [usize::MAX, if script.len() < 1000 { 1 } else { 4093 }].map(|chunk| {
         let (mut filter, mut mark) = (OutputFilter::default(), START);
-        shown_by(|out| {
+        let shown = shown_by(|out| {
             for part in script.split_inclusive(|letter: char| !letter.is_ascii()) {
                 let text = part.trim_end_matches(|letter: char| !letter.is_ascii());
                 text.as_bytes().chunks(chunk).for_each(|bytes| filter.accept(bytes, out));
@@ -23,12 +28,15 @@ fn shown(script: &str) -> String {
                     "«" => filter.doubt_from(mark.clone()),
                     "»" => filter.go_live(true, out),
                     "›" => filter.go_live(false, out),
+                    "§" => filter.begin_audit(false),
+                    "¤" => filter.begin_audit(true),
                     other => assert_eq!(other, ""),
                 }
             }
             filter.exit(true, out);
             filter.finish(out);
-        })
+        });
+        (shown, filter.departure().map(|line| String::from_utf8_lossy(line).into_owned()))
     });
     assert!(whole == bytewise, "the size of the chunks matters");
     whole
@@ -168,5 +176,39 @@ fn only_lines_that_differ_are_noted() {
         seek(&mut filter, &START);
         assert_eq!(feed(&mut filter, replayed), "");
         assert_eq!(filter.take_differing(), differing.as_bytes());
+    }
+}
+
+#[test]
+fn a_replay_has_departed_if_the_shown_text_is_that_of_two_histories() {
+    for (script, line) in [
+        ("term 1\nend\n†§term 2\nend\n›", "term 2"),
+        ("term 1\n†§term 2\n", "term 2"),
+        ("term 1\n†§›term 2\n", "term 2"),
+        ("child\nterm 1\nend\n†§term 2\nend\n»", "term 2"),
+        ("child\nterm 1\n†§term 2\n»", "term 2"),
+        ("yes\nend\n†§no\nend\n›", "no"),
+        ("end\n†§more\nend\n›", "more"),
+        ("x\ny\n†§y\nx\n›", "x"),
+        ("x\ny\n†¤›y\nx\n", "y"),
+        ("at 1\nterm 1\n†at 2\n¤term 2\n›", "term 2"),
+    ] {
+        assert_eq!(play(script).1.as_deref(), Some(line), "{script:?}");
+    }
+}
+
+#[test]
+fn what_wrappers_and_children_print_or_a_replay_leaves_out_is_no_departure() {
+    for script in [
+        "term 1\nterm 2\n†§term 1\nterm 2\n›term 3\n",
+        "a\nonly once\nb\n†§a\nb\n›c\n",
+        "at 1\na\n†at 2\n¤a\n›at 3\n",
+        "a\nstatus 137\n†¤a\n›status 0\n",
+        "child\na\n†§a\n»child\n",
+        "A:1\nend\n†§A:end\n»",
+        "A:1\nend\nmore\n†§A:end\nmore\n»",
+        "a\nthread\n†§a\n›thread\nthread\n",
+    ] {
+        assert_eq!(play(script).1, None, "{script:?}");
     }
 }
