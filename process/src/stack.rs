@@ -43,7 +43,7 @@ impl Stack {
         }
     }
 
-    /// Afterwards the scratch registers are zero too, as the program's code may spill them. A panic aborts.
+    /// Afterwards the scratch registers have fixed values too, as the program's code may spill them. A panic aborts.
     #[inline(always)]
     pub fn run<F: FnOnce() -> T, T>(&self, work: F) -> T {
         extern "C" fn begin<F: FnOnce() -> T, T>(work: *mut u8, result: *mut u8) {
@@ -133,6 +133,8 @@ macro_rules! leave_stack {
 #[cfg(target_arch = "x86_64")]
 pub(crate) use {enter_stack, leave_stack};
 
+/// One vector register is left with ones. If all were zero, AMD's processors would count them as unused until the next interrupt,
+/// and what the loader's `xsavec` leaves on the stack would depend on that.
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 unsafe extern "C" fn switch(
@@ -153,9 +155,10 @@ unsafe extern "C" fn switch(
         leave_stack!(),
         r"leave
         .cfi_def_cfa rsp, 8
-        .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
+        .irp n, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14
         xorps xmm\n, xmm\n
         .endr
+        pcmpeqd xmm15, xmm15
         .irp r, eax,ecx,edx,esi,edi,r8d,r9d,r10d,r11d
         xor \r, \r
         .endr
