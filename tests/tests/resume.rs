@@ -171,6 +171,28 @@ fn a_long_input_that_is_not_given_again_does_not_end_early() {
 }
 
 #[test]
+fn a_short_input_that_was_still_coming_is_neither_cut_short_nor_spliced() {
+    let script = "read first; [ -e flags/read ] || { touch flags/read; sleep 120; }; echo $first $(cat)";
+    let line = r#"mkfifo slow; exec 3<>slow; printf 'a\nb\nc\nd\n' >&3; exec "$0" run -n 1 --job-dir job --unrecorded flags sh script <slow"#;
+    for given in ["a\nb\nc\nd\ne\n", "e\n"] {
+        let sandbox = Sandbox::new().with_file("script", script).with_file("flags/none", "");
+        let run = sandbox.start_program("sh", ["-c".into(), line.into(), binary("dalsegno-under-test")]);
+        ["flags/read", "job/job-description", "job/job-input-1"]
+            .into_iter()
+            .for_each(|flag| run.await_flag(flag));
+        let mut sandbox = kill(run).sandbox;
+        for (wrong, words) in
+            [("", "all of it again"), ("a\nb\n", "all of it again"), ("a\nB\nc\nd\ne\n", "from line 2 on")]
+        {
+            let refused = sandbox.with_input(wrong).start("resume job").finish().failed(125, words);
+            assert_eq!(refused.stdout, "");
+            sandbox = refused.sandbox;
+        }
+        assert_eq!(sandbox.with_input(given).start("resume job").finish().succeeded().stdout, "a b c d e\n");
+    }
+}
+
+#[test]
 fn a_running_job_a_finished_one_and_a_changed_program_are_refused() {
     let sandbox = Sandbox::new().with_file("wrapper.sh", "exec \"$@\"");
     let run = slowed(sandbox).start(&format!("run -n 3 --job-dir job --keep sh wrapper.sh {HEAT}"));

@@ -1,7 +1,8 @@
 //! The job's standard input, recorded as it is read.
 
+use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -136,32 +137,49 @@ impl Input {
         Ok(())
     }
 
-    /// A source that begins with all that is recorded is the same input again. Any other is its sequel.
+    /// A source that begins with all that is recorded is the same input again. One that is unlike that is its sequel.
     fn skip_repetition(&self, file: Option<&File>) -> io::Result<()> {
         let (mut recorded, mut seen, mut chunk) = (Vec::new(), Vec::new(), vec![0; CHUNK]);
         self.copy(0, &mut recorded)?;
-        while seen.len() < recorded.len() && recorded.starts_with(&seen) {
-            match file.map_or(Some(0), |file| read(file, &mut chunk, None)) {
-                // Nobody types so much, so more was to come. The program must not take this for the end.
-                Some(0) if recorded.len() >= CHUNK => {
-                    return Err(io::Error::other(format!(
-                        "the job has kept only its first {} bytes, so resume must be given all of it again",
-                        recorded.len()
-                    )));
-                }
-                Some(0) => break,
-                count => seen.extend_from_slice(&chunk[..count.unwrap_or(0)]),
+        let (len, refusal) = (recorded.len(), |why: String| Err(io::Error::other(why)));
+        let mut has_differed = false;
+        while seen.len() < len && !has_differed {
+            let Some(count) = file.map_or(Some(0), |file| read(file, &mut chunk, None)) else { continue };
+            if count == 0 {
+                // More may have been coming, so the program must not take this for the end.
+                return refusal(format!(
+                    "the job has kept only its first {len} bytes, so resume must be given all of it again"
+                ));
             }
+            has_differed =
+                !recorded[seen.len()..].iter().zip(&chunk[..count]).all(|(one, other)| one == other);
+            seen.extend_from_slice(&chunk[..count]);
         }
-        let sequel = seen.strip_prefix(&recorded[..]).unwrap_or_else(|| {
+        if has_differed {
+            if !file.is_some_and(IsTerminal::is_terminal) && are_alike(&recorded, &seen) {
+                let same = recorded.iter().zip(&seen).take_while(|(one, other)| one == other);
+                let line = 1 + same.filter(|&(&byte, _)| byte == b'\n').count();
+                return refusal(format!(
+                    "it may be a changed version of the job's, from line {line} on, or its sequel; give resume the \
+                     job's own input again, with any sequel after it"
+                ));
+            }
             say(format_args!(
-                "standard input goes on with what resume is given, after the {} bytes that the job has kept",
-                recorded.len()
+                "standard input goes on with what resume is given, after the {len} bytes that the job has kept"
             ));
-            &seen
-        });
+        }
+        let sequel = if has_differed { &seen } else { &seen[len..] };
         if sequel.is_empty() { Ok(()) } else { locked(&self.tape).record(sequel) }
     }
+}
+
+/// Whether they begin with mostly the same lines, as far as both go.
+fn are_alike(one: &[u8], other: &[u8]) -> bool {
+    let len = one.len().min(other.len()).min(CHUNK);
+    let [one, other] = [one, other].map(|text| {
+        text[..len].split_inclusive(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect::<HashSet<_>>()
+    });
+    2 * one.intersection(&other).count() >= one.len().max(other.len())
 }
 
 /// `None` if nothing came. A source that cannot be read, such as the write-only one from nohup, is empty.
