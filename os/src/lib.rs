@@ -17,6 +17,7 @@ pub mod mappings;
 mod memory;
 pub mod originals;
 pub mod own_id;
+pub mod peeked;
 mod proc_file;
 pub mod process;
 pub mod rare_signals;

@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use dalsegno_core::Error as MessagingError;
 use dalsegno_logging::checkpoint_file::{self, CheckpointError};
-use dalsegno_os::buffers::{drop_unused_input, flush_output, unused_input};
+use dalsegno_os::buffers::flush_output;
+use dalsegno_os::peeked::{drop_unused_input, unused_input};
 use dalsegno_process::Notice;
 use dalsegno_recovery::checkpoint::{LibraryState, SavedState, Startup, Summary};
 use dalsegno_recovery::link::{Past, Request};

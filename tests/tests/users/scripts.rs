@@ -288,6 +288,11 @@ fn a_checkpoint_keeps_its_place_in_the_middle_of_a_long_inputs_line() {
 fn a_character_that_the_program_has_only_peeked_at_comes_again_after_a_restore() {
     let run = script("peeks").start_in(Sandbox::new().with_input("1+20-300+4000"), "run -n 1").finish();
     assert!(recovered(run, 1).stdout.contains("sum 3721"));
+    for way in ["cin", "cin-unsynced", "wcin", "wcin-unsynced", "wscanf"] {
+        let run =
+            program("peeks.cpp").with(way).start_in(Sandbox::new().with_input("1+20-300+4000"), "run -n 1");
+        assert_eq!(recovered(run.finish(), 1).stdout, "sum 3721\n", "{way}");
+    }
 }
 
 #[test]
