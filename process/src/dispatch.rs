@@ -1,5 +1,6 @@
 //! The way in for every call, signal and notice.
 
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,7 +24,7 @@ use crate::state::{self, Guard, Process, is_recording, lock};
 use crate::step::{Step, Then, Verdict};
 use crate::table::{self, Kind, Queue, Row};
 use crate::wanted::SPAWNED;
-use crate::{children, clocks, queues, snapshot, tracer, undo};
+use crate::{children, clocks, ipc, queues, snapshot, tracer, undo};
 
 const MAP_DROPPABLE: i32 = 8;
 /// So long a snapshot waits for other threads' changes to files, before it is put off.
@@ -153,6 +154,9 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standin
     let has_joined = process.journal.as_ref().is_some_and(|journal| journal.has_joined());
     if standing != Some(Standing::Library) {
         keep_originals(process, call, row);
+        if matches!(row.kind, Kind::Ipc(ipc) if ipc::opens_a_lasting_object(call, ipc)) {
+            process.note_unrecorded(Path::new(row.name));
+        }
     }
     if matches!(row.kind, Kind::Exit | Kind::Exec(_)) && standing.is_some() && !has_joined {
         // A wrapper hides how its program has ended, so the agent takes a silent end for a death.

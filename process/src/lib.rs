@@ -25,6 +25,7 @@ mod host;
 mod identity;
 mod input;
 mod interface;
+mod ipc;
 mod journal;
 mod launch;
 mod loader;

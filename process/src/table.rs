@@ -63,6 +63,16 @@ pub enum Queue {
     Enter,
 }
 
+/// A call on shared memory, semaphores or a message queue that is no file.
+#[derive(Clone, Copy, Debug)]
+pub enum Ipc {
+    /// By the key in its first argument.
+    Find,
+    OpenQueue,
+    Attach,
+    Use,
+}
+
 /// How a call names the descriptors that it waits for.
 #[derive(Clone, Copy, Debug)]
 pub enum Poll {
@@ -125,6 +135,7 @@ pub enum Kind {
     Futex,
     Timer(TimerCall),
     Queue(Queue),
+    Ipc(Ipc),
     /// The journal cannot follow it, and programs are prepared for a kernel that lacks it.
     Absent,
 }
@@ -261,6 +272,18 @@ pub const ROWS: &[Row] = &[
     row(235, "set the times of", Change(&[Path(0)], Repeatable)),
     row(261, "set the times of", Change(&[At(0)], Repeatable)),
     row(280, "set the times of", Change(&[At(0)], Repeatable)),
+    // What processes share apart from files.
+    row(30, "System V shared memory", Kind::Ipc(Ipc::Attach)),
+    row(64, "a System V semaphore", Kind::Ipc(Ipc::Find)),
+    row(65, "a System V semaphore", Kind::Ipc(Ipc::Use)),
+    row(66, "a System V semaphore", Kind::Ipc(Ipc::Use)),
+    row(220, "a System V semaphore", Kind::Ipc(Ipc::Use)),
+    row(68, "a message queue", Kind::Ipc(Ipc::Find)),
+    row(69, "a message queue", Kind::Ipc(Ipc::Use)),
+    row(70, "a message queue", Kind::Ipc(Ipc::Use)),
+    row(240, "a message queue", Kind::Ipc(Ipc::OpenQueue)),
+    row(242, "a message queue", Kind::Ipc(Ipc::Use)),
+    row(243, "a message queue", Kind::Ipc(Ipc::Use)),
     // Chance, and the machine.
     row(318, "getrandom", Ask(Counted(0, 1))),
     row(63, "uname", Ask(Fixed(0, 390))),

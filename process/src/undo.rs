@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use dalsegno_core::checksum;
 use dalsegno_os::mappings::Mapping;
 use dalsegno_recovery::enrolment::Failure;
-use dalsegno_undo::{FileId, Handle, NameChange, Pending, Result, Words, Writer};
+use dalsegno_undo::{FileId, Handle, NameChange, Pending, Result, Stage, Words, Writer};
 use rustix::fs::{Mode, OFlags};
 
 use crate::agent::{Agent, Surroundings};
@@ -33,6 +33,8 @@ pub struct Undo {
     /// Where such mappings begin and end, or did.
     places: BTreeMap<u64, u64>,
     rings: Rings,
+    /// Whether the call that is being recorded is not the rank's own.
+    is_for_a_helper: bool,
 }
 
 /// Whether the call may change a file. It makes no system call.
@@ -57,7 +59,7 @@ pub fn may_widen_a_mapping(call: &Call) -> bool {
 impl Undo {
     pub fn new(agent: Agent, surroundings: Surroundings) -> Self {
         let (writer, mapped, places, rings) = Default::default();
-        Self { agent, surroundings, writer, mapped, places, rings }
+        Self { agent, surroundings, writer, mapped, places, rings, is_for_a_helper: false }
     }
 
     /// For a call that the journal makes itself.
@@ -148,7 +150,9 @@ impl Undo {
     pub fn before_helpers(&mut self, call: &Call, row: &Row) -> Option<Pending> {
         let generations = self.surroundings.notices.generations();
         generations.count_helpers_change(1);
+        self.is_for_a_helper = true;
         let pending = self.before(call, row);
+        self.is_for_a_helper = false;
         generations.count_helpers_change(-i64::from(pending.is_none()));
         pending
     }
@@ -169,6 +173,19 @@ impl Undo {
                     "{cause}; resume on that node, or with --allow-changed-files once you have copied it"
                 )));
             }
+        }
+    }
+
+    /// The replay is over. A run without failures would lack what the wrapper has made again after the job had removed it.
+    pub fn remove_remade(&mut self) {
+        let remade = self.writer().map(|writer| writer.take_remade()).transpose();
+        for (path, is_folder) in remade.unwrap_or_else(|cause| self.fail(cause)).unwrap_or_default() {
+            let path = [path.as_os_str().as_encoded_bytes(), b"\0"].concat();
+            let flags = if is_folder { libc::AT_REMOVEDIR } else { 0 };
+            self.make(&Call::new(
+                libc::SYS_unlinkat,
+                [libc::AT_FDCWD as u64, path.as_ptr() as u64, flags as u64],
+            ));
         }
     }
 
@@ -271,7 +288,11 @@ impl Undo {
             )
         };
         let writer = self.writer.get_or_insert_with(|| Box::new(new()));
-        writer.is_preparing = !notices.has_joined();
+        writer.stage = match (notices.has_joined(), self.is_for_a_helper) {
+            (true, _) => Stage::Joined,
+            (_, true) => Stage::Wrapper { is_rerun: notices.rerun_at().is_some() },
+            _ => Stage::Starting,
+        };
         Some(writer)
     }
 

@@ -89,7 +89,8 @@ pub enum Change {
         file: FileId,
         before: Attribute,
     },
-    /// The program at the entry's path may have changed any file, in a way that could not be recorded.
+    /// The program at the entry's path may have changed any file, in a way that could not be recorded. A relative
+    /// path is instead the words for something that processes share, and that is no file.
     Unrecorded,
 }
 
@@ -181,6 +182,12 @@ impl Entry {
             }
             _ => None,
         }
+    }
+
+    /// The same, if they were changed after the rank had joined.
+    pub fn worked_on(&self) -> Option<FileId> {
+        let (Change::Wrote { file, .. } | Change::Resized { file, .. }) = self.change else { return None };
+        (self.progress.intended != Progress::PREPARED).then_some(file)
     }
 
     /// What it has written, or may have. Where an append in doubt has gone is not known.

@@ -19,6 +19,8 @@ pub enum Error {
     Conflict(PathBuf, Conflict),
     #[error("what {} has done to files cannot be put back, as its system calls could not be recorded", .0.display())]
     Unrecorded(PathBuf),
+    #[error("the job has used {} that outlives it, whose contents cannot be put back", .0.display())]
+    Shared(PathBuf),
     #[error("it needs {}, which it has left on the disk of {}", .0.display(), .1.as_deref().unwrap_or("its earlier node"))]
     Stranded(PathBuf, Option<String>),
 }
@@ -36,6 +38,13 @@ pub enum Conflict {
     Tangled,
     #[error("it was created just before a loss of power, by the job or by someone else")]
     Unrecorded,
+}
+
+impl Error {
+    /// For a record of that kind, with this path.
+    pub(crate) fn unrecorded(path: &Path) -> Self {
+        if path.is_absolute() { Self::Unrecorded(path.into()) } else { Self::Shared(path.into()) }
+    }
 }
 
 pub(crate) trait OnFile<T> {

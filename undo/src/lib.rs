@@ -40,4 +40,4 @@ pub use settle::Settler;
 pub use stranded::find as find_stranded;
 pub use volume::Volume;
 pub use words::Words;
-pub use writer::{Handle, MOST_DIGESTED, NameChange, Pending, Reach, Writer};
+pub use writer::{Handle, MOST_DIGESTED, NameChange, Pending, Reach, Stage, Writer};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use dalsegno_core::Rank;
 use dalsegno_recovery::undo::{LeftBehind, Stranded};
 
-use crate::entry::{Change, Entry, NAMELESS, Progress};
+use crate::entry::{Change, Entry, NAMELESS};
 use crate::error::Result;
 use crate::file::{self, FileId, Status, children};
 use crate::folder::{Folder, as_file_name};
@@ -57,12 +57,7 @@ pub fn find(
         match entry.change {
             Change::Name { .. } => _ = named.insert((*home, entry.progress.after)),
             Change::Born(file) => _ = named.insert((*home, file)),
-            Change::Wrote { file, .. } | Change::Resized { file, .. }
-                if entry.progress.intended != Progress::PREPARED =>
-            {
-                worked_on.insert((*home, file));
-            }
-            _ => {}
+            _ => worked_on.extend(entry.worked_on().map(|file| (*home, file))),
         }
     }
     let mut places = Places::default();

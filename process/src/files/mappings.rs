@@ -18,11 +18,13 @@ use crate::step::Step;
 use crate::tape::{Recall, Result, Tape, unrepeatable};
 
 const CHANGED: &str = "has changed since the rank mapped it";
+/// How the name of an attached segment begins.
+const SYSTEM_V: &str = "/SYSV";
 
 pub struct Mappings {
     /// When the rank first started.
     began: u64,
-    /// Whether it has ever shared a mapping of a file that it can write.
+    /// Whether it has ever shared a mapping of a file that it can write, or attached a segment.
     pub has_mapped: bool,
     /// By inode.
     mapped: BTreeMap<u64, Version>,
@@ -183,6 +185,8 @@ impl Mappings {
         let writable = shared().find(|mapping| mapping.is_shared_and_writable());
         let cause =
             writable.map(|mapping| format!("it has a writable shared mapping of {}", mapping.name.display()));
+        let has_segment = mappings.iter().any(|mapping| starts_with(&mapping.name, SYSTEM_V));
+        let cause = cause.or_else(|| has_segment.then(|| "it has System V shared memory".into()));
         cause.or_else(|| changed.first().map(|mapping| changing(&mapping.name)))
     }
 
@@ -239,7 +243,7 @@ pub fn has_unrecorded_channel(is_fork: bool) -> bool {
 }
 
 fn is_memory(name: &Path) -> bool {
-    ["/memfd:", "/SYSV", "/dev/zero "].into_iter().any(|start| starts_with(name, start))
+    ["/memfd:", SYSTEM_V, "/dev/zero "].into_iter().any(|start| starts_with(name, start))
 }
 
 fn starts_with(name: &Path, start: &str) -> bool {

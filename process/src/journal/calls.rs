@@ -9,7 +9,7 @@ use crate::record::Label;
 use crate::signals::Signals;
 use crate::signals::deferred::{self, Receiver};
 use crate::step::{Step, Then};
-use crate::table::{Fill, Kind, Queue, Row};
+use crate::table::{Fill, Ipc, Kind, Queue, Row};
 use crate::tape::{Extras, Recall, Result};
 use crate::{children, input};
 
@@ -125,6 +125,11 @@ impl Journal {
             Kind::OwnId => Ok(Step::done(identity.shown_id(call.make() as i32).into())),
             Kind::ParentId => Ok(Step::done(identity.shown_parent.into())),
             Kind::Absent => Ok(Step::done(failure(Errno::NOSYS))),
+            Kind::Ipc(ipc) => {
+                files.mappings.has_mapped |= matches!(ipc, Ipc::Attach);
+                tape.give_up(|| format!("it used {}", row.name));
+                Ok(Step::PASS)
+            }
             Kind::SignalDescriptor => {
                 tape.give_up(|| "it asked for signals through signalfd".into());
                 Ok(Step::PASS)

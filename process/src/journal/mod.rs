@@ -245,6 +245,7 @@ impl Journal {
         self.files.go_live(&mut self.tape)?;
         self.signals.go_live(&mut self.tape);
         if std::mem::take(&mut self.has_replayed) {
+            self.tape.undo.remove_remade();
             self.tape.agent.tell(&Question::Live { skipped_children: self.children.has_skipped });
         }
         Ok(())

@@ -69,10 +69,7 @@ pub fn follow_if_needed(process: &mut Process, call: &Call, at: usize) {
         if has_rank_joined(process) {
             process.note_unrecorded(&program);
         }
-    } else if match variable(&environment, "LD_PRELOAD") {
-        Some(_) => program::lacks_the_loader(&program),
-        None => has_rank_joined(process),
-    } {
+    } else if variable(&environment, "LD_PRELOAD").is_none() || program::lacks_the_loader(&program) {
         follow(process, &program, Start::AtExec, variable(&environment, "LD_LIBRARY_PATH"));
     }
 }

@@ -35,6 +35,14 @@ static void racing_threads(void) {
     }
 }
 
+/* Its wrapper has made these. */
+static void takes_what_was_staged(void) {
+    EACH_STEP if (!rank && step == 2) {
+        MUST(!rename("todo", "done") && !remove("input") && !system("rm -r scratch") && !rename("stage", "staged"));
+    }
+    MUST(rank || access("todo", F_OK));
+}
+
 static void notes(void) {
     EACH_STEP if (!rank) put("notes/unseen", "a", 1), put("notes-beside", "a", 1);
 }
@@ -50,6 +58,7 @@ int main(int argc, char **argv) {
     CASE(more_lines);
     CASE(other_numbers);
     CASE(racing_threads);
+    CASE(takes_what_was_staged);
     CASE(notes);
     CASE(moves_its_scratch);
     return finish();

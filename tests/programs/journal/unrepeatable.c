@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/mman.h>
+#include <sys/msg.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -65,6 +67,27 @@ static void memory_shared_with_a_child(void) {
     if (!fork()) *result = 42, _exit(0);
     MUST(wait(NULL) > 0);
     EACH_STEP MUST(*result == 42);
+}
+
+/* Rank 0 counts in rank 1's segment. */
+static void count_in_a_segment(key_t key) {
+    int id = rank == 1 ? shmget(key, sizeof(int), IPC_CREAT | 0600) : 0;
+    MPI_Bcast(&id, 1, MPI_INT, 1, WORLD);
+    int *counter = shmat(id, NULL, 0);
+    MPI_Barrier(WORLD);
+    MUST(counter != (void *)-1 && (rank != 1 || !shmctl(id, IPC_RMID, NULL)));
+    EACH_STEP *counter += !rank;
+    MUST(*counter == STEPS);
+}
+
+static void private_segment(void) { count_in_a_segment(IPC_PRIVATE); }
+static void segment_with_a_key(void) { count_in_a_segment(ftok(".", 1)); }
+
+static void message_queue(void) {
+    EACH_STEP if (!rank && step == 9) {
+        int id = msgget(IPC_PRIVATE, 0600);
+        MUST(!msgsnd(id, &(long){1}, 0, 0) && !msgctl(id, IPC_RMID, NULL));
+    }
 }
 
 static void child_reads_the_input(void) {
@@ -134,6 +157,9 @@ int main(int argc, char **argv) {
     CASE(writing_thread);
     CASE(shared_mapping);
     CASE(memory_shared_with_a_child);
+    CASE(private_segment);
+    CASE(segment_with_a_key);
+    CASE(message_queue);
     CASE(child_reads_the_input);
     CASE(mapped_file_changes);
     CASE(loaded_code_changes);

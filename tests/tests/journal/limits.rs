@@ -78,6 +78,9 @@ fn what_goes_past_the_journal_takes_the_whole_job_back() {
         ("child_writes_a_protected_file", Restart::Checkpoint, "a protected file changed"),
         ("child_reads_the_input", Restart::Beginning, "a child read its standard input"),
         ("mapped_file_changes", Restart::Snapshot, "mapped.0, which may be written"),
+        ("private_segment", Restart::Beginning, "System V shared memory"),
+        ("private_segment", Restart::Snapshot, "System V shared memory"),
+        ("message_queue", Restart::Beginning, "a message queue"),
         ("becomes_another_program", Restart::Beginning, "it became another program"),
         ("loaded_code_changes", Restart::Beginning, "made.so"),
     ];
@@ -85,4 +88,11 @@ fn what_goes_past_the_journal_takes_the_whole_job_back() {
         let case = Case::of("unrepeatable.c", name).prepared(|sandbox| sandbox.with_input("one\ntwo\n"));
         assert_went_back(case.killed(restart), &["cannot be replayed alone", cause]);
     }
+}
+
+#[test]
+fn a_segment_that_another_run_would_find_again_stops_a_rollback() {
+    let case = Case::of("unrepeatable.c", "segment_with_a_key");
+    case.undisturbed();
+    case.killed(Restart::Beginning).failed(125, "System V shared memory that outlives it");
 }

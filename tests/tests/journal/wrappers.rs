@@ -7,6 +7,7 @@ use dalsegno_tests::binary;
 use dalsegno_tests::mpi::{Builder, Program, from_python_environment, output_of, recovered, source};
 
 use crate::case::{Case, Restart, assert_same, assert_went_back, program};
+use crate::rollbacks::goes_back_in_each_way;
 
 static PROFILER: LazyLock<PathBuf> = LazyLock::new(|| {
     let (source, built) = (source("journal/profiler.c"), binary("journal-profiler.so"));
@@ -53,6 +54,26 @@ fn a_script_that_clears_the_results_and_diverts_the_output() {
 fn a_script_that_keeps_a_backup_and_waits_for_the_program() {
     let backup = "if [ $DALSEGNO_RANK = 0 ]; then mv out out.bak; echo started >>out; echo before; fi";
     survives_behind(shell(&format!(r#"{backup}; "$@" || exit; echo ended >>ends.$DALSEGNO_RANK"#)));
+}
+
+#[test]
+fn what_a_script_has_staged_and_the_program_has_taken_stays_gone() {
+    let stage = "touch todo; cp parameters draft; mv draft input; mkdir -p scratch/a stage; echo 1 | tee scratch/a/b >stage/c";
+    let script =
+        format!(r#"if [ $DALSEGNO_RANK = 0 ]; then {stage}; fi; t=$(mktemp -p flags); "$@" && rm $t"#);
+    let case = Case::new(shell(&script).with(program("second_life.c").path()).with("takes_what_was_staged"));
+    case.survives();
+    goes_back_in_each_way(&case);
+}
+
+#[test]
+fn what_a_command_without_the_preload_has_prepared_goes_back() {
+    let prepare =
+        r#"for how in -i "-u LD_PRELOAD"; do env $how /bin/sh -c "echo once >>log.$DALSEGNO_RANK"; done"#;
+    let wrapper = shell(&format!(r#"{prepare}; exec "$@""#));
+    let case = Case::new(wrapper.with(program("files.c").path()).with("in_turns"));
+    case.survives();
+    goes_back_in_each_way(&case.with_options("--snapshots off"));
 }
 
 #[test]

@@ -103,7 +103,7 @@ impl Plan {
         conflicts.sort_by_key(|&(_, conflict)| conflict != Conflict::Tangled);
         let mut conflicts: Vec<_> =
             conflicts.into_iter().map(|(path, why)| Error::Conflict(path, why)).collect();
-        conflicts.splice(..0, unrecorded.first().map(|entry| Error::Unrecorded(entry.path().into())));
+        conflicts.splice(..0, unrecorded.first().map(|entry| Error::unrecorded(entry.path())));
         if !target.allows_changes && !conflicts.is_empty() {
             stored.remove_links();
             return Err(conflicts.swap_remove(0));

@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 
 use super::ahead::BytesAhead;
 use super::log::{Side, Store};
-use super::{Fact, Pending, Writer};
+use super::{Fact, Pending, Stage, Writer};
 use crate::entry::{Change, Manner, NAMELESS, Progress, UNDER_WAY};
 use crate::error::Result;
 use crate::file::{self, FileId, Status};
@@ -468,7 +468,7 @@ impl Writer {
             stashed.settle(true);
             self.log.words.note(&self.fact(Fact::Linked, status.id));
         }
-        let intended = if self.is_preparing { Progress::PREPARED } else { FileId::NONE };
+        let intended = if self.stage == Stage::Joined { FileId::NONE } else { Progress::PREPARED };
         self.log.append(side, &path, change, Progress { intended, ..progress })
     }
 

@@ -6,6 +6,7 @@ mod contents;
 mod log;
 mod names;
 mod reach;
+mod remade;
 mod replace;
 
 use std::collections::BTreeMap;
@@ -36,8 +37,7 @@ const MOST_KNOWN: usize = 4096;
 pub struct Writer {
     log: Log,
     generations: Generations,
-    /// Whether the rank has yet to join.
-    pub is_preparing: bool,
+    pub stage: Stage,
     /// Without symbolic links.
     unrecorded: Vec<PathBuf>,
     files: Vec<Known>,
@@ -53,6 +53,18 @@ pub struct Writer {
     unsent: Unsynced,
     /// Those of them that it has mapped. It may have closed them, and written on.
     unsent_mapped: Unsynced,
+}
+
+/// How far the rank is, for this process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// It has yet to join, and this process may be it.
+    Starting,
+    /// It has yet to join, and this process is another.
+    Wrapper {
+        is_rerun: bool,
+    },
+    Joined,
 }
 
 /// A change that has been recorded, and is about to be made.
@@ -97,7 +109,7 @@ impl Writer {
         Self {
             log: Log::new(settings, words, generations.current()),
             generations,
-            is_preparing: false,
+            stage: Stage::Joined,
             unrecorded: unrecorded
                 .iter()
                 .flat_map(|path| [path.clone(), real(&path.join("x")).with_file_name("")])

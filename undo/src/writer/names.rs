@@ -100,6 +100,7 @@ impl Writer {
                 if let Some(place) = recorded(Place::of(path)).filter(|place| place.found.is_none()) {
                     let side = self.side_of(&place);
                     self.names_ahead.create(&mut self.log, side, &place)?;
+                    self.mark_creation(&place.path);
                     pending.others.push(self.note(&place, Change::FolderMade)?);
                 }
             }
@@ -180,6 +181,11 @@ impl Writer {
 
     fn record_name(&mut self, place: Place, intended: FileId, loses: bool) -> Result<Naming> {
         let (side, before) = (self.side_of(&place), place.id());
+        if place.found.is_some() {
+            self.mark_removal(&place.path)
+        } else {
+            self.mark_creation(&place.path)
+        }
         let lost = place.found.filter(|_| loses);
         let needed = lost.filter(|found| !self.knows(Fact::Born, found.id));
         let stashed = needed
@@ -266,6 +272,8 @@ impl Writer {
             pending
                 .others
                 .extend(to.is_folder().then(|| self.remove_folder(&to)).transpose()?.into_iter().flatten());
+            self.mark_removal(&from.path);
+            self.mark_creation(&to.path);
             pending.others.push(self.note(&from, Change::FolderMoved { to: to.path.into() })?);
         } else if !to.is_folder() {
             let (moved, displaced) = (from.id(), if exchanges { to.id() } else { FileId::NONE });
@@ -281,6 +289,7 @@ impl Writer {
     fn remove_folder(&mut self, place: &Place) -> Result<Vec<Slot>> {
         let kept =
             place.found.map(|found| self.keep_attributes_of_folder(&place.path, &found, &place.folder));
+        self.mark_removal(&place.path);
         let mut slots = kept.transpose()?.unwrap_or_default().others;
         self.log.words.count_folder_change();
         slots.push(self.note(
