@@ -38,6 +38,8 @@ pub enum Conflict {
     Tangled,
     #[error("it was created just before a loss of power, by the job or by someone else")]
     Unrecorded,
+    #[error("the same bytes were overwritten on the node that exports it, and on another")]
+    Exported,
 }
 
 impl Error {

@@ -5,6 +5,7 @@
 
 mod contents;
 mod digests;
+mod exported;
 mod names;
 mod tree;
 
@@ -81,6 +82,7 @@ impl Plan {
             }
             entries.retain(|entry| !entry.is_ahead());
             conflicts.extend(beyond_repair(&entries, is_undone));
+            conflicts.extend(exported::conflicts(&volume, &entries, is_undone)?);
             drop_the_gone(&mut entries, &BTreeMap::new());
             let (mut undone, mut kept): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_undone);
             unrecorded.extend(undone.extract_if(.., |entry| matches!(entry.change, Change::Unrecorded)));

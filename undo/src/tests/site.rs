@@ -23,6 +23,8 @@ pub struct Site {
     board: Board,
     pub writers: Vec<Writer>,
     epoch: u32,
+    /// The rank whose node has the files on its own disk, and exports them.
+    pub exporter: Option<usize>,
 }
 
 /// Permissions, and the bytes or the link's target.
@@ -33,7 +35,7 @@ impl Site {
     pub fn with(files: &[(&str, &str)]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let folder = Folder { path: dir.path().canonicalize().unwrap().join("undo"), job: 1 };
-        let mut site = Self { dir, folder, board: board(), writers: Vec::new(), epoch: 0 };
+        let mut site = Self { dir, folder, board: board(), writers: Vec::new(), epoch: 0, exporter: None };
         fs::create_dir(site.path("")).unwrap();
         for (name, text) in files {
             fs::create_dir_all(site.path(name).parent().unwrap()).unwrap();
@@ -204,7 +206,7 @@ impl Site {
             job: 1,
             rank: Rank(rank as u32),
             block: 0,
-            host: None,
+            host: (self.exporter == Some(rank)).then(|| "head".into()),
             may_go_unprotected: false,
             stranded: Default::default(),
         };
