@@ -126,6 +126,10 @@ impl UndoLog {
         Ok(known.get_or_insert_default().clone())
     }
 
+    pub fn note_joining(&self, rank: Rank) -> Result<()> {
+        Ok(self.folder.note_remade(rank, self.host.as_deref())?)
+    }
+
     pub fn settler(&self, config: &AgentConfig) -> Settler {
         Settler::new(&self.folder, self.host.as_deref(), config.id.block)
     }
@@ -157,7 +161,10 @@ impl UndoLog {
     pub fn finish(&self, config: &AgentConfig, disposal: Disposal) {
         *locked(&self.has_ended) = true;
         match disposal {
-            Disposal::Remove => self.folder.remove_stashes(),
+            Disposal::Remove => {
+                self.folder.remove_remade();
+                self.folder.remove_stashes()
+            }
             Disposal::Keep | Disposal::Leave => self.folder.close(self.host.as_deref(), config.id.block),
         }
     }

@@ -156,6 +156,7 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standin
         keep_originals(process, call, row);
         if matches!(row.kind, Kind::Ipc(ipc) if ipc::opens_a_lasting_object(call, ipc)) {
             process.note_unrecorded(Path::new(row.name));
+            process.journal.iter_mut().for_each(|journal| journal.ipc.lasting = Some(row.name));
         }
     }
     if matches!(row.kind, Kind::Exit | Kind::Exec(_)) && standing.is_some() && !has_joined {

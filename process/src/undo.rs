@@ -176,19 +176,6 @@ impl Undo {
         }
     }
 
-    /// The replay is over. A run without failures would lack what the wrapper has made again after the job had removed it.
-    pub fn remove_remade(&mut self) {
-        let remade = self.writer().map(|writer| writer.take_remade()).transpose();
-        for (path, is_folder) in remade.unwrap_or_else(|cause| self.fail(cause)).unwrap_or_default() {
-            let path = [path.as_os_str().as_encoded_bytes(), b"\0"].concat();
-            let flags = if is_folder { libc::AT_REMOVEDIR } else { 0 };
-            self.make(&Call::new(
-                libc::SYS_unlinkat,
-                [libc::AT_FDCWD as u64, path.as_ptr() as u64, flags as u64],
-            ));
-        }
-    }
-
     /// This program may change files in ways that no record tells.
     pub fn note_unrecorded(&mut self, program: &Path) {
         if let Some(Err(cause)) = self.writer().map(|writer| writer.note_unrecorded(program)) {

@@ -18,6 +18,7 @@ mod outage;
 mod plan;
 mod ranges;
 mod reader;
+mod remade;
 mod rollbacks;
 mod segment;
 mod settle;

@@ -286,6 +286,7 @@ impl<'node> SupervisorThread<'node> {
             }
             Action::Welcome { pid, past, incarnations, kill } => {
                 processes.note_joiner(pid);
+                node.undo.iter().try_for_each(|undo| undo.note_joining(rank))?;
                 if !std::mem::replace(&mut journal.may_restore, node.config.log.is_some()) {
                     node.rank(rank).control.set_takes_input_in_bulk(streams.input_position()? > EXACT_BYTES);
                 }

@@ -284,6 +284,10 @@ impl Folders {
     pub(super) fn close(mut self, keep: bool, finished: bool) -> Option<PathBuf> {
         self.await_description();
         self.description.finished = finished;
+        // The agents see to that only where the folder goes.
+        if finished && keep {
+            self.undo.remove_remade();
+        }
         if !keep || finished {
             self.undo.remove();
         }

@@ -126,7 +126,9 @@ impl Journal {
             Kind::ParentId => Ok(Step::done(identity.shown_parent.into())),
             Kind::Absent => Ok(Step::done(failure(Errno::NOSYS))),
             Kind::Ipc(ipc) => {
-                files.mappings.has_mapped |= matches!(ipc, Ipc::Attach);
+                let is_segment = matches!(ipc, Ipc::Attach);
+                files.mappings.has_mapped |= is_segment;
+                self.ipc.semaphore_or_queue |= !is_segment;
                 tape.give_up(|| format!("it used {}", row.name));
                 Ok(Step::PASS)
             }

@@ -107,6 +107,7 @@ impl Journal {
         self.files.pass_restart_point();
         self.tape.undo.close();
         self.tape.undo.save_mappings();
+        self.ipc.lasting.into_iter().for_each(|name| self.tape.undo.note_unrecorded(name.as_ref()));
     }
 
     /// For a restart point. Returns whether the servers have all that the rank has written to its open files.

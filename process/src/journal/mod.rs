@@ -21,6 +21,7 @@ use crate::early_clocks::EarlyClocks;
 use crate::files::{Entry, Files, locks, pipes};
 use crate::host::Standing;
 use crate::identity::Identity;
+use crate::ipc;
 use crate::record::{Detail, Record};
 use crate::signals::Signals;
 use crate::signals::handlers::{Arrival, Decision, Info};
@@ -37,6 +38,7 @@ pub struct Journal {
     pub surroundings: Surroundings,
     files: Files,
     signals: Signals,
+    pub ipc: ipc::Used,
     early_clocks: EarlyClocks,
     phase: Phase,
     /// Whether the output filter is waiting for the end of a replay.
@@ -245,7 +247,6 @@ impl Journal {
         self.files.go_live(&mut self.tape)?;
         self.signals.go_live(&mut self.tape);
         if std::mem::take(&mut self.has_replayed) {
-            self.tape.undo.remove_remade();
             self.tape.agent.tell(&Question::Live { skipped_children: self.children.has_skipped });
         }
         Ok(())

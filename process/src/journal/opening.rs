@@ -86,6 +86,7 @@ impl Journal {
             phase: Phase::Early(this_thread()),
             identity: Identity::new(surroundings.board.clone()),
             files: Files::new(paths, locker, began, surroundings.notices.clone()),
+            ipc: Default::default(),
             has_shared_window: false,
             shared_windows: 0,
             has_replayed: start.is_some() || tape.has_more,

@@ -59,6 +59,9 @@ impl Journal {
         if self.phase != Phase::Joined || !self.tape.is_live() || self.files.has_writes_to_repeat() {
             return Readiness::Replaying;
         }
+        if self.ipc.semaphore_or_queue {
+            return Readiness::Unfit("it has used a System V semaphore or a message queue");
+        }
         self.children
             .obstacle(&mut self.files, true)
             .map_or(Readiness::Ready, |_| Readiness::Unfit("it has child processes"))

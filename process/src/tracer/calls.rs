@@ -30,6 +30,8 @@ pub struct Follower<'a> {
     inputs: BTreeSet<u64>,
     /// Where files have been mapped so that they may be written.
     mapped: BTreeSet<u64>,
+    /// The other threads of processes that have come to record their own changes.
+    dismissed: BTreeSet<Tracee>,
 }
 
 /// A call that is under way.
@@ -49,7 +51,7 @@ impl Entered {
 
 impl<'a> Follower<'a> {
     pub fn new(process: &'a mut Process, start: Start) -> Self {
-        Self { process, start, inputs: BTreeSet::new(), mapped: BTreeSet::new() }
+        Self { process, start, inputs: BTreeSet::new(), mapped: BTreeSet::new(), dismissed: BTreeSet::new() }
     }
 
     /// `None` if the thread is to be let go.
@@ -57,6 +59,9 @@ impl<'a> Follower<'a> {
         let Registers { orig_rax: number, rdi, rsi, rdx, r10, r8, r9, .. } = registers;
         let call = Call { number, args: [rdi, rsi, rdx, r10, r8, r9] };
         let mut entered = Entered { call, is_replaced: false, result: None, change: None };
+        if self.dismissed.remove(&tracee) {
+            return None;
+        }
         if registers.cs != LONG_MODE {
             self.lose_track(tracee);
             return None;
@@ -76,7 +81,13 @@ impl<'a> Follower<'a> {
             self.check_reach(tracee, &call, row);
         }
         match row.kind {
-            Kind::OwnId if rdi == LEAVE => return None,
+            Kind::OwnId if rdi == LEAVE => {
+                let threads = std::fs::read_dir(tracee.in_proc("task")).into_iter().flatten().flatten();
+                let threads =
+                    threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok().map(Tracee));
+                self.dismissed.extend(threads.filter(|&thread| thread != tracee));
+                return None;
+            }
             Kind::OwnId if rdi == ARE_YOU_THERE => entered.result = Some(0),
             Kind::Exec(at) => {
                 let (folder, path) = if at == 2 { (libc::AT_FDCWD, rdi) } else { (call.int(0), rsi) };

@@ -10,80 +10,65 @@ use super::line::Line;
 use super::replay::Verdicts;
 use super::transcript::Transcript;
 
-/// Of so many dropped lines, one will be a changed version if any is.
-const MOST_DROPPED: usize = 64;
 /// So much of a line is quoted.
 const QUOTED: usize = 200;
 
 /// For one incarnation, from when it joins.
 #[derive(Debug, Default)]
 pub struct Audit {
-    /// What was printed before that, and is still held. It may be a wrapper's.
+    /// What was printed before that, and is still held. It may be a wrapper's, and so may the shown lines before `first`.
     excused: HashSet<u64>,
+    first: u64,
     is_wrapped: bool,
-    /// Set once the replay is known to have skipped no child.
+    /// Set once the replay is known to have skipped no child. A line that the rank wrote together with one would come again
+    /// only in part.
     is_alone: bool,
+    /// Behind a wrapper, which may print the status of each incarnation, their exact digests. Otherwise their shapes.
     left_out: HashSet<u64>,
-    left_out_shapes: HashSet<u64>,
-    /// The digest of each one's shape, and its beginning.
-    dropped: Vec<(u64, Vec<u8>)>,
     /// The first shown line that has yet to be looked at.
     next: u64,
-    departure: Option<Vec<u8>>,
+    /// The beginning of the first line that shows a departure.
+    witness: Option<Vec<u8>>,
 }
 
 impl Audit {
-    pub fn new<'a>(held: impl Iterator<Item = &'a Line>, is_wrapped: bool, shown: &Transcript) -> Self {
-        let excused = held.map(|line| line.digests().exact).collect();
-        Self { excused, is_wrapped, next: shown.lines(), ..Self::default() }
+    pub fn new(first: u64, is_wrapped: bool, shown: &Transcript) -> Self {
+        Self { first, is_wrapped, next: shown.lines(), ..Self::default() }
+    }
+
+    pub fn excuse(&mut self, line: &Line) {
+        self.excused.insert(line.digests().exact);
     }
 
     pub fn take(&mut self, verdicts: &Verdicts, shown: &Transcript) {
         verdicts.left_out.iter().for_each(|lines| self.leave_out(lines.clone(), shown));
-        let own = verdicts.differing.iter().map(|line| (line.digests(), line));
-        let own = own.filter(|(digests, _)| !self.excused.contains(&digests.exact));
-        let room = MOST_DROPPED - self.dropped.len();
-        self.dropped.extend(own.take(room).map(|(digests, line)| (digests.shape, quote(&line.text))));
+        let mut dropped =
+            verdicts.differing.iter().filter(|line| !self.excused.contains(&line.digests().exact));
+        self.witness = self.witness.take().or_else(|| Some(quote(&dropped.next()?.text)));
     }
 
     pub fn leave_out(&mut self, lines: Range<u64>, shown: &Transcript) {
-        for digests in
-            (lines.start.max(shown.first_known())..lines.end).filter_map(|line| shown.digests(line))
-        {
-            self.left_out.insert(digests.exact);
-            self.left_out_shapes.insert(digests.shape);
-        }
+        let known = lines.start.max(self.first).max(shown.first_known())..lines.end;
+        let keys: Vec<_> = known.filter_map(|line| self.key(line, shown)).collect();
+        self.left_out.extend(keys);
     }
 
     pub fn go_live(&mut self, skipped_children: bool) {
         self.is_alone = !skipped_children;
     }
 
-    /// The beginning of a line that shows a departure.
     pub fn departure(&mut self, shown: &Transcript) -> Option<&[u8]> {
-        self.departure = self.departure.take().or_else(|| self.search(shown));
-        self.departure.as_deref()
+        if self.is_alone && self.witness.is_none() {
+            let mut new = std::mem::replace(&mut self.next, shown.lines())..shown.lines();
+            let again =
+                new.find(|&line| self.key(line, shown).is_some_and(|key| self.left_out.contains(&key)));
+            self.witness = again.map(|line| quote(&shown.text_from(line).unwrap_or_default()));
+        }
+        self.witness.as_deref().filter(|_| self.is_alone)
     }
 
-    fn search(&mut self, shown: &Transcript) -> Option<Vec<u8>> {
-        // A line that the rank wrote together with a child comes again only in part.
-        let counts = |(shape, _): &&(u64, Vec<u8>)| self.is_alone || self.left_out_shapes.contains(shape);
-        if let Some((_, text)) = self.dropped.iter().find(counts) {
-            return Some(text.clone());
-        }
-        if !self.is_alone {
-            return None;
-        }
-        // A wrapper may print the status of each incarnation.
-        let has_come_again = |&line: &u64| {
-            shown.digests(line).is_some_and(|digests| match self.is_wrapped {
-                true => self.left_out.contains(&digests.exact) && !self.excused.contains(&digests.exact),
-                false => self.left_out_shapes.contains(&digests.shape),
-            })
-        };
-        let line = (self.next..shown.lines()).find(has_come_again);
-        self.next = shown.lines();
-        Some(quote(&shown.text_from(line?).unwrap_or_default()))
+    fn key(&self, line: u64, shown: &Transcript) -> Option<u64> {
+        shown.digests(line).map(|digests| if self.is_wrapped { digests.exact } else { digests.shape })
     }
 }
 

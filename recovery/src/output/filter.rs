@@ -24,6 +24,8 @@ pub struct OutputFilter {
     /// The lines of marks that were taken in a replay. Each may be too early, by what children had written.
     guessed: BTreeSet<u64>,
     differing: Vec<u8>,
+    /// The first line that the rank began after it had first joined.
+    joined_at: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -38,6 +40,8 @@ struct Incarnation {
     is_complete: bool,
     /// `None` unless it must repeat the lines that were shown.
     audit: Option<Audit>,
+    /// Whether its unfinished line was begun before it joined.
+    is_line_excused: bool,
 }
 
 #[derive(Debug, Default)]
@@ -105,8 +109,13 @@ impl OutputFilter {
 
     /// The program has joined the job, and all that was written until then has been accepted. It has to repeat what is left.
     pub fn begin_audit(&mut self, is_wrapped: bool) {
-        if let Stage::Replaying(replay) = &self.incarnation.stage {
-            self.incarnation.audit = Some(Audit::new(replay.held(), is_wrapped, &self.writer.transcript));
+        let (shown, Incarnation { stage, line, audit, is_line_excused, .. }) =
+            (&self.writer.transcript, &mut self.incarnation);
+        let first = *self.joined_at.get_or_insert(shown.lines() + u64::from(!shown.open().is_empty()));
+        if let Stage::Replaying(replay) = stage {
+            let audit = audit.insert(Audit::new(first, is_wrapped, shown));
+            replay.held().for_each(|line| audit.excuse(line));
+            *is_line_excused = !line.is_empty() && replay.remaining().start < first;
         }
     }
 
@@ -226,6 +235,9 @@ impl OutputFilter {
 
     fn end_line(&mut self, out: &mut Vec<u8>) {
         let line = std::mem::take(&mut self.incarnation.line);
+        if std::mem::take(&mut self.incarnation.is_line_excused) {
+            self.incarnation.audit.iter_mut().for_each(|audit| audit.excuse(&line));
+        }
         let shown = |number| self.writer.transcript.digests(number);
         match &mut self.incarnation.stage {
             &mut Stage::StartUp(number) => {
@@ -302,12 +314,6 @@ impl OutputFilter {
         };
         verdicts.differing.iter().for_each(|line| note(&mut self.differing, line));
         let shown = self.writer.transcript.text_from(next);
-        if let Some(audit) = &mut self.incarnation.audit {
-            // A held line is shown, beside what may be its first version.
-            verdicts.differing.extend(held.iter().cloned());
-            verdicts.left_out.push(next..self.writer.trusted());
-            audit.take(&verdicts, &self.writer.transcript);
-        }
         let parts: Vec<_> = held.iter().chain([&own]).map(|line| &line.text[..]).collect();
         let open = self.writer.transcript.open();
         let is_in_open = !own.is_empty() && own.len() <= open.len() && own.agrees(open, u64::MAX);

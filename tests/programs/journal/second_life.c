@@ -40,7 +40,16 @@ static void takes_what_was_staged(void) {
     EACH_STEP if (!rank && step == 2) {
         MUST(!rename("todo", "done") && !remove("input") && !system("rm -r scratch") && !rename("stage", "staged"));
     }
-    MUST(rank || access("todo", F_OK));
+}
+
+/* Once rank 0 is back, rank 1 takes the folder and the file that its wrapper has made again. */
+static void makes_its_own_where_one_was_staged(void) {
+    EACH_STEP {
+        if (!rank && step == 2) MUST(!rename("stage", "staged") && !remove("todo"));
+        if (rank != 1 || step != STEPS - 1) continue;
+        MUST((!mkdir("stage", 0755) || errno == EEXIST) && !fclose(fopen("todo", "w")));
+        put("stage/own", "w", 1);
+    }
 }
 
 static void notes(void) {
@@ -59,6 +68,7 @@ int main(int argc, char **argv) {
     CASE(other_numbers);
     CASE(racing_threads);
     CASE(takes_what_was_staged);
+    CASE(makes_its_own_where_one_was_staged);
     CASE(notes);
     CASE(moves_its_scratch);
     return finish();

@@ -7,6 +7,7 @@
 #include <semaphore.h>
 #include <sys/mman.h>
 #include <sys/msg.h>
+#include <sys/sem.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -82,6 +83,14 @@ static void count_in_a_segment(key_t key) {
 
 static void private_segment(void) { count_in_a_segment(IPC_PRIVATE); }
 static void segment_with_a_key(void) { count_in_a_segment(ftok(".", 1)); }
+
+/* The test removes it, by the id in its flag. */
+static void private_semaphore(void) {
+    int id = rank ? 0 : semget(IPC_PRIVATE, 1, 0600);
+    if (!rank) put(flag("semaphores"), "a", id);
+    EACH_STEP MUST(rank || !semop(id, &(struct sembuf){0, 1, 0}, 1));
+    MUST(rank || semctl(id, 0, GETVAL) == STEPS);
+}
 
 static void message_queue(void) {
     EACH_STEP if (!rank && step == 9) {
@@ -159,6 +168,7 @@ int main(int argc, char **argv) {
     CASE(memory_shared_with_a_child);
     CASE(private_segment);
     CASE(segment_with_a_key);
+    CASE(private_semaphore);
     CASE(message_queue);
     CASE(child_reads_the_input);
     CASE(mapped_file_changes);

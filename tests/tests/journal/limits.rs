@@ -96,3 +96,12 @@ fn a_segment_that_another_run_would_find_again_stops_a_rollback() {
     case.undisturbed();
     case.killed(Restart::Beginning).failed(125, "System V shared memory that outlives it");
 }
+
+#[test]
+fn no_line_holds_the_id_of_a_semaphore() {
+    let run = Case::of("unrepeatable.c", "private_semaphore").killed(Restart::Snapshot);
+    for id in run.sandbox.read("flags/semaphores").lines() {
+        dalsegno_tests::mpi::output_of(std::process::Command::new("ipcrm").args(["-s", id]));
+    }
+    assert_went_back(run, &["cannot be replayed alone", "a System V semaphore"]);
+}

@@ -61,9 +61,26 @@ fn what_a_script_has_staged_and_the_program_has_taken_stays_gone() {
     let stage = "touch todo; cp parameters draft; mv draft input; mkdir -p scratch/a stage; echo 1 | tee scratch/a/b >stage/c";
     let script =
         format!(r#"if [ $DALSEGNO_RANK = 0 ]; then {stage}; fi; t=$(mktemp -p flags); "$@" && rm $t"#);
-    let case = Case::new(shell(&script).with(program("second_life.c").path()).with("takes_what_was_staged"));
-    case.survives();
-    goes_back_in_each_way(&case);
+    for name in ["takes_what_was_staged", "makes_its_own_where_one_was_staged"] {
+        let case = Case::new(shell(&script).with(program("second_life.c").path()).with(name));
+        case.survives();
+        goes_back_in_each_way(&case);
+        let kept = case.with_options("--keep").replayed(Restart::Beginning);
+        assert!(!kept.sandbox.path("stage/c").exists());
+    }
+}
+
+#[test]
+fn a_scripts_own_lines_are_no_divergence() {
+    let scripts = [
+        r#"echo step $(date +%N); exec "$@""#,
+        r#"[ -e staged.$DALSEGNO_RANK ] || { echo done; touch staged.$DALSEGNO_RANK; }; "$@""#,
+        r#"printf '%s: ' $(date +%N); exec "$@""#,
+    ];
+    for script in scripts {
+        Case::new(shell(script).with(program("second_life.c").path()).with("fewer_lines"))
+            .replayed(Restart::Beginning);
+    }
 }
 
 #[test]
@@ -119,4 +136,18 @@ fn python_starts_a_program_again_that_was_killed_before_it_joined() {
     let script = r#"mkdir flags/died 2>/dev/null && kill -9 $$; exec "$@""#;
     let inner = wrapper.with("sh").with("-c").with(script).with("sh").with(program("mixed.c").path());
     recovered(Case::new(inner).start(crate::case::sandbox(), "").finish(), 1);
+}
+
+#[test]
+fn a_thread_from_before_the_library_was_loaded_is_traced_no_longer() {
+    let script = "import concurrent.futures
+def is_traced(): return 'TracerPid:\\t0' not in open('/proc/thread-self/status').read()
+thread = concurrent.futures.ThreadPoolExecutor(1)
+before = thread.submit(is_traced).result()
+from mpi4py import MPI
+print(before, thread.submit(is_traced).result())";
+    let wrapped =
+        Program::new("env").with_words("-u LD_PRELOAD").with(from_python_environment("mpi", "python"));
+    let run = wrapped.with("-c").with(script).start_in(crate::case::sandbox(), "run -n 1 --").finish();
+    assert_eq!(run.succeeded().stdout, "True False\n");
 }

@@ -6,7 +6,6 @@ mod contents;
 mod log;
 mod names;
 mod reach;
-mod remade;
 mod replace;
 
 use std::collections::BTreeMap;

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 
 use super::log::{Log, Side, Stashed};
-use super::{Fact, Pending, Writer};
+use super::{Fact, Pending, Stage, Writer};
 use crate::entry::{Change, Progress, UNDER_WAY};
 use crate::error::Result;
 use crate::file::{self, FileId, Status};
+use crate::remade::Marks;
 use crate::segment::Slot;
 
 /// As many as the kernel follows.
@@ -284,6 +285,21 @@ impl Writer {
             pending.namings.extend(source.map(|naming| Naming { is_the_end: false, ..naming }));
         }
         Ok(())
+    }
+
+    fn mark_creation(&self, path: &Path) {
+        let settings = &self.log.settings;
+        if let Stage::Wrapper { is_rerun } = self.stage {
+            // What was left on another node is missing here for that reason.
+            let is_rerun = is_rerun && !settings.stranded.contains_key(&path.into());
+            Marks::of(&settings.folder).note_creation(path, is_rerun.then_some(settings.rank));
+        }
+    }
+
+    fn mark_removal(&self, path: &Path) {
+        if !matches!(self.stage, Stage::Wrapper { .. }) {
+            Marks::of(&self.log.settings.folder).note_removal(path);
+        }
     }
 
     fn remove_folder(&mut self, place: &Place) -> Result<Vec<Slot>> {

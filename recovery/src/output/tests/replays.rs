@@ -182,16 +182,15 @@ fn only_lines_that_differ_are_noted() {
 #[test]
 fn a_replay_has_departed_if_the_shown_text_is_that_of_two_histories() {
     for (script, line) in [
-        ("term 1\nend\n†§term 2\nend\n›", "term 2"),
-        ("term 1\n†§term 2\n", "term 2"),
-        ("term 1\n†§›term 2\n", "term 2"),
-        ("child\nterm 1\nend\n†§term 2\nend\n»", "term 2"),
-        ("child\nterm 1\n†§term 2\n»", "term 2"),
-        ("yes\nend\n†§no\nend\n›", "no"),
-        ("end\n†§more\nend\n›", "more"),
-        ("x\ny\n†§y\nx\n›", "x"),
-        ("x\ny\n†¤›y\nx\n", "y"),
-        ("at 1\nterm 1\n†at 2\n¤term 2\n›", "term 2"),
+        ("§term 1\nend\n†§term 2\nend\n›", "term 2"),
+        ("§term 1\n†§term 2\n›", "term 2"),
+        ("§term 1\n†§›term 2\n", "term 2"),
+        ("§yes\nend\n†§no\nend\n›", "no"),
+        ("§end\n†§more\nend\n›", "more"),
+        ("§x\ny\n†§y\nx\n›", "x"),
+        ("¤x\ny\n†¤›y\nx\n", "y"),
+        ("at 1\n¤term 1\n†at 2\n¤term 2\n›", "term 2"),
+        ("§term ¶1\nend\n†‡§2\nend\n›", "term 2"),
     ] {
         assert_eq!(play(script).1.as_deref(), Some(line), "{script:?}");
     }
@@ -200,14 +199,15 @@ fn a_replay_has_departed_if_the_shown_text_is_that_of_two_histories() {
 #[test]
 fn what_wrappers_and_children_print_or_a_replay_leaves_out_is_no_departure() {
     for script in [
-        "term 1\nterm 2\n†§term 1\nterm 2\n›term 3\n",
-        "a\nonly once\nb\n†§a\nb\n›c\n",
-        "at 1\na\n†at 2\n¤a\n›at 3\n",
-        "a\nstatus 137\n†¤a\n›status 0\n",
-        "child\na\n†§a\n»child\n",
-        "A:1\nend\n†§A:end\n»",
-        "A:1\nend\nmore\n†§A:end\nmore\n»",
-        "a\nthread\n†§a\n›thread\nthread\n",
+        "§term 1\nterm 2\n†§term 1\nterm 2\n›term 3\n",
+        "§a\nonly once\nb\n†§a\nb\n›c\n",
+        "at 1\n§a\n†at 2\n§a\n›at 3\n",
+        "staging\n\n¤a\n†¤a\n›\n",
+        "1: §a\nb\n†2: §a\nb\n›",
+        "¤a\nstatus 137\n†¤a\n›status 0\n",
+        "§child\na\n†§a\n»child\n",
+        "§1.child\n5\nend\nmore\n†§1.5\nend\nmore\n»",
+        "§a\nthread\n†§a\n›thread\nthread\n",
     ] {
         assert_eq!(play(script).1, None, "{script:?}");
     }
