@@ -10,6 +10,7 @@ mod backtrace;
 mod call;
 mod children;
 mod clocks;
+mod directions;
 mod dispatch;
 mod drill;
 mod early;

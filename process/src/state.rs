@@ -78,6 +78,7 @@ impl Process {
                     self.helper.learn(surroundings, None, role);
                     return Ok(None);
                 };
+                crate::directions::note(launch, &surroundings, &settings);
                 if let Some(path) = &settings.snapshot {
                     drop((surroundings, descriptors));
                     snapshot::restore(launch, path, settings.is_read_only);

@@ -112,6 +112,8 @@ pub struct Enrolment {
     /// For each clock, what a job from before the journal read until it joined.
     pub readings: Vec<Vec<u64>>,
     pub is_first_incarnation: bool,
+    /// Whether another process has started it, and may go on after it.
+    pub is_wrapped: bool,
     /// Whether the rank may go on on another node.
     pub is_mirrored: bool,
     /// No file is changed at all. The rank is replayed after its job has ended.

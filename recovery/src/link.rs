@@ -17,7 +17,7 @@ use crate::divergence::Divergence;
 use crate::{Control, Counts, EventPosition, EventSink, Journal, KillPoint};
 
 /// Changes whenever a message here, a frame, or the layout of anything in shared memory does.
-pub const VERSION: u32 = 9;
+pub const VERSION: u32 = 10;
 
 /// Holds the name of the abstract socket on which the agent waits for this rank's processes.
 pub const AGENT_VARIABLE: &str = "_DALSEGNO_AGENT";

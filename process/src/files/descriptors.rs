@@ -150,7 +150,13 @@ impl Descriptors {
     pub fn move_in(&mut self, locker: OwnedFd, inherited: &[RawFd], are_put_back: bool) {
         (self.locker, self.servers) = (Locker::new(locker), Servers::default());
         for (_, (file, numbers)) in &mut self.files {
-            (file.is_real, file.undo) = (numbers.iter().all(|number| inherited.contains(number)), None);
+            // A wrapper makes a new file where the rank has since renamed the first.
+            let is_same =
+                |number| rustix::fs::fstat(borrowed(number)).is_ok_and(|now| now.st_ino == file.opened.inode);
+            let will_do = |number: &RawFd| {
+                inherited.contains(number) && (are_put_back || !file.is_writable() || is_same(*number))
+            };
+            (file.is_real, file.undo) = (numbers.iter().all(will_do), None);
             let found = are_put_back.then(|| rustix::fs::stat(&file.path).ok()).flatten();
             if let Some(status) = found.filter(|status| file.named == Some(file.likeness(status))) {
                 file.opened.inode = status.st_ino;

@@ -192,7 +192,8 @@ fn come_back(
     let ids = snapshots.threads.take_up();
     (snapshots.stage, snapshots.inheritance) = (None, Inheritance::note());
     snapshots.semaphores = Semaphores::default();
-    let inherited = files.restore()?;
+    let [inherited, offered] = files.restore()?;
+    journal.offered = offered;
 
     let enrol = Question::Enrol { program: launch.program, is_joining: true, may_restore: true };
     let (surroundings, role, descriptors) = launch.agent.introduce(&enrol).map_err(Misfit::Agent)?;

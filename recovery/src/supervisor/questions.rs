@@ -21,8 +21,10 @@ pub(super) fn answer(
     match question {
         Question::Enrol { program, is_joining, .. } if !processes.has_command_joined => {
             rank.recording.has_early_journal = true;
-            running.suspects.extend((from.pid != running.process).then_some(from.pid));
-            let enrols = Some((program, is_joining, enrolment(rank, running, log)));
+            let is_wrapped = from.pid != running.process;
+            running.suspects.extend(is_wrapped.then_some(from.pid));
+            let enrols =
+                Some((program, is_joining, Enrolment { is_wrapped, ..enrolment(rank, running, log) }));
             rank.out.push(Action::Introduce { enrols, is_child });
         }
         Question::Enrol { .. } => rank.out.push(Action::Introduce { enrols: None, is_child }),

@@ -52,6 +52,23 @@ static void makes_its_own_where_one_was_staged(void) {
     }
 }
 
+static void renames_its_output(void) {
+    EACH_STEP {
+        printf("%d: step %d\n", rank, step);
+        MUST(step != FATAL_STEP - 1 || !rename(text("log.%d", rank), text("kept.%d", rank)));
+    }
+}
+
+static const char *place = ".";
+
+static void writes_where_it_is_told(void) {
+    MUST(!mkdir(text("%s/made.%d", place, rank), 0755));
+    EACH_STEP {
+        printf("%d: step %d\n", rank, step);
+        put(text("%s/steps.%d", place, rank), "a", step), put(text("%s/made.%d/last", place, rank), "w", step);
+    }
+}
+
 static void notes(void) {
     EACH_STEP if (!rank) put("notes/unseen", "a", 1), put("notes-beside", "a", 1);
 }
@@ -69,6 +86,9 @@ int main(int argc, char **argv) {
     CASE(racing_threads);
     CASE(takes_what_was_staged);
     CASE(makes_its_own_where_one_was_staged);
+    if (argc > 2 || getenv("PLACE")) place = argc > 2 ? strchr(argv[2], '=') + 1 : getenv("PLACE");
+    CASE(writes_where_it_is_told);
+    CASE(renames_its_output);
     CASE(notes);
     CASE(moves_its_scratch);
     return finish();

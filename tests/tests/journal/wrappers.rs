@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use dalsegno_tests::binary;
 use dalsegno_tests::mpi::{Builder, Program, from_python_environment, output_of, recovered, source};
 
-use crate::case::{Case, Restart, assert_same, assert_went_back, program};
-use crate::rollbacks::goes_back_in_each_way;
+use crate::case::{Case, Restart, SMALL_LOG, assert_same, assert_went_back, program};
+use crate::rollbacks::{goes_back_in_each_way, resume};
 
 static PROFILER: LazyLock<PathBuf> = LazyLock::new(|| {
     let (source, built) = (source("journal/profiler.c"), binary("journal-profiler.so"));
@@ -68,6 +68,51 @@ fn what_a_script_has_staged_and_the_program_has_taken_stays_gone() {
         let kept = case.with_options("--keep").replayed(Restart::Beginning);
         assert!(!kept.sandbox.path("stage/c").exists());
     }
+}
+
+/// `$t` has another name in each run.
+#[test]
+fn a_script_finds_the_results_under_its_new_temporary_name() {
+    let scripts = [
+        r#"t=$(mktemp -p .); "$@" >$t; mv $t result.$DALSEGNO_RANK"#,
+        r#"t=$(mktemp -p .); exec >$t; echo before; "$@"; echo after; mv $t result.$DALSEGNO_RANK"#,
+        r#"t=$(mktemp -d -p $PWD); cd $t; echo 1 >staged; "$@" >log; cp -r . ../result.$DALSEGNO_RANK; cd ..; rm -r $t"#,
+        r#"t=$PWD/work.$$; mkdir -p $t/in; PLACE=$t/in "$@"; mv $t result.$DALSEGNO_RANK"#,
+        r#"t=work.$$; mkdir $t; "$@" --place=$t/.; mv $t result.$DALSEGNO_RANK"#,
+    ];
+    for script in scripts {
+        let case =
+            Case::new(shell(script).with(program("second_life.c").path()).with("writes_where_it_is_told"));
+        let expected = case.undisturbed();
+        assert_same(&case.replayed(Restart::Snapshot), &expected);
+        let traffic = case.prepared(|sandbox| sandbox.with_variable("TRAFFIC", "1")).with_options(SMALL_LOG);
+        let run = traffic
+            .start(crate::case::sandbox().keeping_output().with_variable("STALL", "1"), "--job-dir job");
+        run.await_flag("flags/stalled");
+        run.await_line("job");
+        assert_same(&resume(run.kill_launcher(), "").failed(0, "resuming from recovery line"), &expected);
+    }
+}
+
+/// As one that is named after Slurm's job.
+#[test]
+fn a_script_finds_the_results_in_a_folder_that_all_ranks_share() {
+    let script =
+        r#"t=work.$(ls flags | grep -c died); mkdir -p $t; cd $t; "$@" && cp steps.$DALSEGNO_RANK .."#;
+    let case = Case::new(shell(script).with(program("second_life.c").path()).with("writes_where_it_is_told"));
+    let (run, expected) = (case.replayed(Restart::Snapshot), case.undisturbed());
+    for name in ["steps.0", "steps.1", "work.0/steps.0", "work.0/made.0/last"] {
+        assert_eq!(run.sandbox.read(name), expected.sandbox.read(name));
+    }
+    assert_eq!(run.sandbox.read("work.1/made.0/last"), "49\n");
+}
+
+#[test]
+fn output_follows_a_redirected_file_that_the_program_renames() {
+    let wrapper = shell(r#"exec "$@" >log.$DALSEGNO_RANK"#);
+    let case = Case::new(wrapper.with(program("second_life.c").path()).with("renames_its_output"));
+    case.survives_from(&[Restart::Snapshot]);
+    assert_same(&case.killed(Restart::Beginning).succeeded(), &case.undisturbed());
 }
 
 #[test]

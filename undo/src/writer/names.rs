@@ -10,6 +10,7 @@ use super::{Fact, Pending, Stage, Writer};
 use crate::entry::{Change, Progress, UNDER_WAY};
 use crate::error::Result;
 use crate::file::{self, FileId, Status};
+
 use crate::remade::Marks;
 use crate::segment::Slot;
 
