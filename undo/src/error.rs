@@ -21,8 +21,6 @@ pub enum Error {
     Unrecorded(PathBuf),
     #[error("the job has used {} that outlives it, whose contents cannot be put back", .0.display())]
     Shared(PathBuf),
-    #[error("it has finished with its results in {}, but its wrapper has run again and expects them in {}", .0.display(), .1.display())]
-    Misdirected(PathBuf, PathBuf),
     #[error("it needs {}, which it has left on the disk of {}", .0.display(), .1.as_deref().unwrap_or("its earlier node"))]
     Stranded(PathBuf, Option<String>),
 }

@@ -14,9 +14,8 @@ use crate::error::Result;
 use crate::file::{self, FileId, Status, children};
 use crate::folder::Folder;
 
-pub(crate) const MARKS: &str = "prepared";
+const MARKS: &str = "prepared";
 const REMOVED: &str = "removed";
-const USERS: &str = "users";
 /// Has a link to each remade name, called by its [`stamp`].
 const SURPLUS: &str = "surplus";
 
@@ -26,26 +25,6 @@ pub(crate) struct Marks(PathBuf);
 impl Marks {
     pub fn of(folder: &Path) -> Self {
         Self(folder.join(MARKS))
-    }
-
-    pub fn are_any(&self) -> bool {
-        exists(&self.0)
-    }
-
-    /// Whether a wrapper has ever created the name.
-    pub fn has(&self, path: &Path) -> bool {
-        let mark = self.mark(path);
-        exists(&mark) || exists(&mark.with_extension(REMOVED))
-    }
-
-    /// The rank has been given this name of a wrapper's making.
-    pub fn note_user(&self, path: &Path, rank: Rank) {
-        let users = self.mark(path).with_extension(USERS);
-        let _ = file::make_folder(&users).and_then(|()| file::create(&users.join(rank.to_string())));
-    }
-
-    pub fn has_several_users(&self, path: &Path) -> bool {
-        children(&self.mark(path).with_extension(USERS)).len() > 1
     }
 
     /// A wrapper is about to create the name. `rerun` is its rank, if it has run before.
@@ -65,8 +44,8 @@ impl Marks {
 
     /// A running rank may already have taken a file for one of its own making, which is then `in_use`.
     fn note_surplus(&self, path: &Path, in_use: &BTreeSet<FileId>) {
-        let Some(status) =
-            Status::at(path).ok().flatten().filter(|it| self.has(path) && !in_use.contains(&it.id))
+        let is_marked = exists(&self.mark(path)) || exists(&self.mark(path).with_extension(REMOVED));
+        let Some(status) = Status::at(path).ok().flatten().filter(|it| is_marked && !in_use.contains(&it.id))
         else {
             return;
         };

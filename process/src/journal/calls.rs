@@ -11,7 +11,7 @@ use crate::signals::deferred::{self, Receiver};
 use crate::step::{Step, Then};
 use crate::table::{Fill, Ipc, Kind, Queue, Row};
 use crate::tape::{Extras, Recall, Result};
-use crate::{children, directions, input};
+use crate::{children, input};
 
 use super::{Journal, Phase};
 
@@ -60,7 +60,6 @@ impl Journal {
                 self.kill(call, row)
             }
             Kind::Exit if tape.is_live() => {
-                directions::follow(tape, &self.surroundings, &self.offered);
                 files.descriptors.release();
                 Ok(Step::PASS)
             }
@@ -78,10 +77,6 @@ impl Journal {
         }
         self.tape.undo.check_reach(call, row);
         match row.kind {
-            Kind::Exit if self.tape.is_live() => {
-                directions::follow(&mut self.tape, &self.surroundings, &self.offered);
-                Ok(Step::PASS)
-            }
             Kind::Spawn => {
                 self.tape.give_up(|| format!("{who} started a child"));
                 self.children.has_unfollowed = true;

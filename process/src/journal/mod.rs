@@ -39,8 +39,6 @@ pub struct Journal {
     files: Files,
     signals: Signals,
     pub ipc: ipc::Used,
-    /// The files that its wrapper has opened for it in place of those that its snapshot had.
-    pub offered: Vec<RawFd>,
     early_clocks: EarlyClocks,
     phase: Phase,
     /// Whether the output filter is waiting for the end of a replay.

@@ -87,7 +87,6 @@ impl Journal {
             identity: Identity::new(surroundings.board.clone()),
             files: Files::new(paths, locker, began, surroundings.notices.clone()),
             ipc: Default::default(),
-            offered: Vec::new(),
             has_shared_window: false,
             shared_windows: 0,
             has_replayed: start.is_some() || tape.has_more,

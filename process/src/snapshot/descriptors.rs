@@ -93,14 +93,12 @@ impl OpenFiles {
         Ok(Self { entries, pipes })
     }
 
-    /// Replaces all that the process has open. Returns the journal's descriptors that are real, and copies of those for which
-    /// the wrapper has opened another file this time.
-    pub fn restore(self) -> Result<[Vec<RawFd>; 2], Misfit> {
+    /// Replaces all that the process has open. Returns the journal's descriptors that are real.
+    pub fn restore(self) -> Result<Vec<RawFd>, Misfit> {
         let present: Vec<_> = open_descriptors().map(|(number, _)| number).collect();
         let above =
             self.entries.iter().map(|entry| entry.number).chain(present.clone()).max().unwrap_or(0) + 1;
         let lift = |file: OwnedFd| rustix::io::fcntl_dupfd_cloexec(file, above);
-        let lift_again = |file: &OwnedFd| rustix::io::fcntl_dupfd_cloexec(file, above);
         let mut inherited = BTreeMap::new();
         for number in present {
             // SAFETY: nothing in the restored memory has been given these.
@@ -112,7 +110,7 @@ impl OpenFiles {
             pipes.insert(inode, [lift(reader)?, lift(writer)?]);
         }
 
-        let (mut real, mut offered) = (Vec::new(), Vec::new());
+        let mut real = Vec::new();
         for Entry { number, flags, closes_on_exec, source } in self.entries {
             let copy = |file: &OwnedFd| rustix::io::fcntl_dupfd_cloexec(file, 0);
             let file = match source {
@@ -121,8 +119,6 @@ impl OpenFiles {
                         |file: &&OwnedFd| path.as_ref().is_none_or(|path| name_of(file.as_raw_fd()) == *path);
                     let found = inherited.get(&first).filter(is_same);
                     real.extend(found.map(|_| number));
-                    let other = inherited.get(&first).filter(|_| found.is_none() && is_writable(flags));
-                    offered.extend(other.map(lift_again).transpose()?);
                     found.map_or_else(placeholder, copy)?
                 }
                 Source::Placeholder => placeholder()?,
@@ -134,7 +130,7 @@ impl OpenFiles {
             };
             place(file, number, closes_on_exec)?;
         }
-        Ok([real, offered.into_iter().map(|file| aside::descriptor(file).into_raw_fd()).collect()])
+        Ok(real)
     }
 }
 

@@ -192,8 +192,7 @@ fn come_back(
     let ids = snapshots.threads.take_up();
     (snapshots.stage, snapshots.inheritance) = (None, Inheritance::note());
     snapshots.semaphores = Semaphores::default();
-    let [inherited, offered] = files.restore()?;
-    journal.offered = offered;
+    let inherited = files.restore()?;
 
     let enrol = Question::Enrol { program: launch.program, is_joining: true, may_restore: true };
     let (surroundings, role, descriptors) = launch.agent.introduce(&enrol).map_err(Misfit::Agent)?;

@@ -27,7 +27,10 @@ fn pairs(stage: &mut Stage) -> Result<()> {
     let half = stage.world.size() / 2;
     if stage.rank < half {
         stage.world.ssend(&[0u8], stage.rank + half, 0)?;
+        stage.world.send(&[0u8], stage.rank + half, 0)?;
     } else {
+        // A message that is fetched from its sender's log is acknowledged only in a later call.
+        stage.world.recv(&mut [0u8], stage.rank - half, 0)?;
         stage.world.recv(&mut [0u8], stage.rank - half, 0)?;
     }
     // SAFETY: the call only reads the allocator's counters.
