@@ -203,9 +203,12 @@ fn begin(process: &mut Process, call: &Call, row: &Row) -> (Step, Option<Standin
         }
         (_, None, _) => {
             let Process { helper, launch, .. } = process;
-            let undo = launch.has_stranded_files.then(|| helper.own_undo(&launch.agent)).flatten();
-            undo.into_iter().for_each(|undo| undo.check_reach(call, row));
-            helper.handle(&launch.agent, call, row)
+            if launch.checks_paths {
+                helper.own_undo(&launch.agent).into_iter().for_each(|undo| undo.check_reach(call, row));
+                helper.handle_in_a_rerun(&launch.agent, call, row)
+            } else {
+                helper.handle(&launch.agent, call, row)
+            }
         }
     };
     (step, standing)

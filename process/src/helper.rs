@@ -7,18 +7,19 @@ use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 
 use dalsegno_os::remote;
-use dalsegno_recovery::enrolment::{JOURNAL_VARIABLE, Question, Role};
+use dalsegno_recovery::enrolment::{Failure, JOURNAL_VARIABLE, Question, Role};
+use dalsegno_undo::FirstNames;
 use rustix::fs::{FileType, SeekFrom};
 
 use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, Rewritten, borrowed};
 use crate::files::{Paths, absolute, identify, is_kernels, open_flags, would_change};
-use crate::hiding;
 use crate::identity::{Identity, names_process};
 use crate::launch::{Launch, is_the_jobs};
-use crate::step::{Step, Then};
+use crate::step::{Step, Then, Verdict};
 use crate::table::{Doubt, Fill, Kind, Object, Row};
 use crate::undo::Undo;
+use crate::{directions, hiding};
 
 const PRELOAD: &str = "LD_PRELOAD";
 
@@ -29,6 +30,8 @@ pub struct Helper {
     /// What the last `exec` was given, if this process had to change that.
     environment: (Vec<u64>, Vec<u8>),
     has_read_input: bool,
+    /// Whether the calls are another process's, and so cannot be given other paths.
+    pub is_tracer: bool,
     undo: Option<Undo>,
 }
 
@@ -40,6 +43,8 @@ struct Known {
     watched: Option<Vec<(u64, u64)>>,
     /// How many changes the rank's other processes had made when one was last seen killed.
     changes_sent: u64,
+    /// Read once the rank has joined.
+    first_names: Option<FirstNames>,
 }
 
 impl Helper {
@@ -54,6 +59,7 @@ impl Helper {
             identity,
             watched,
             changes_sent: 0,
+            first_names: None,
         }));
     }
 
@@ -96,6 +102,18 @@ impl Helper {
 
     pub fn undo_so_far(&mut self) -> Option<&mut Undo> {
         self.undo.as_mut()
+    }
+
+    /// As `handle`, where the wrapper may have made files under new names.
+    pub fn handle_in_a_rerun(&mut self, agent: &Agent, call: &Call, row: &Row) -> Step {
+        let names = self.first_names(agent).filter(|names| !names.is_empty());
+        match names.and_then(|names| directions::redirect(names, call, row)) {
+            Some(real) => match self.handle(agent, &real.call, row) {
+                done @ Step::Now(Verdict::Done(_)) => done,
+                _ => Step::make(real),
+            },
+            None => self.handle(agent, call, row),
+        }
     }
 
     pub fn handle(&mut self, agent: &Agent, call: &Call, row: &Row) -> Step {
@@ -303,6 +321,17 @@ impl Helper {
             known.watched = None;
         }
         known.surroundings.notices.rerun_at()
+    }
+
+    fn first_names(&mut self, agent: &Agent) -> Option<&FirstNames> {
+        let is_tracer = self.is_tracer;
+        let Known { surroundings, first_names, .. } = self.know(agent)?;
+        let settings =
+            surroundings.undo.as_ref().filter(|_| !is_tracer && surroundings.notices.has_joined())?;
+        let read = || {
+            FirstNames::read(settings).unwrap_or_else(|cause| agent.fail(Failure::NoUndo(cause.to_string())))
+        };
+        Some(first_names.get_or_insert_with(read))
     }
 
     fn know(&mut self, agent: &Agent) -> Option<&mut Known> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use dalsegno_core::checksum;
 use dalsegno_os::originals;
-use dalsegno_recovery::enrolment::{HAS_STRANDED_FILES, JOURNAL_VARIABLE};
+use dalsegno_recovery::enrolment::{CHECKS_PATHS, JOURNAL_VARIABLE};
 use dalsegno_recovery::link::{AGENT_VARIABLE, SECRET_VARIABLE};
 
 use crate::agent::Agent;
@@ -32,8 +32,8 @@ pub struct Launch {
     pub originals: Option<PathBuf>,
     pub planned_death: Option<PlannedDeath>,
     pub was_enrolled: bool,
-    /// Whether the rank has left files on another node.
-    pub has_stranded_files: bool,
+    /// Whether the rank may have left files on another node, or under other names.
+    pub checks_paths: bool,
 }
 
 /// `call` has the arguments and then the environment.
@@ -57,7 +57,7 @@ pub fn read(call: &Call) -> Option<Launch> {
         originals: variable(call, originals::VARIABLE).map(|folder| to_path(folder).into()),
         planned_death: drill::VARIABLES.into_iter().zip([Moment::Before, Moment::After]).find_map(death),
         was_enrolled: false,
-        has_stranded_files: has_stranded_files(call),
+        checks_paths: checks_paths(call),
     })
 }
 
@@ -72,7 +72,7 @@ impl Launch {
         let table = string_table(&environment);
         let (call, former) = (Call::new(0, [0, table.as_ptr() as u64]), std::mem::take(&mut self.variables));
         (self.agent, self.preloaded, self.variables) = of_the_job(&call)?;
-        self.has_stranded_files = has_stranded_files(&call);
+        self.checks_paths = checks_paths(&call);
         self.originals = variable(&call, originals::VARIABLE).map(|folder| to_path(folder).into());
         if std::mem::replace(&mut self.environment, environment).is_empty() {
             self.stale_variables = former;
@@ -97,8 +97,8 @@ fn of_the_job(call: &Call) -> Option<(Agent, Vec<u8>, Vec<Vec<u8>>)> {
     Some((agent, preloaded.into(), variables.collect()))
 }
 
-fn has_stranded_files(call: &Call) -> bool {
-    variable(call, JOURNAL_VARIABLE) == Some(HAS_STRANDED_FILES.as_bytes())
+fn checks_paths(call: &Call) -> bool {
+    variable(call, JOURNAL_VARIABLE) == Some(CHECKS_PATHS.as_bytes())
 }
 
 pub fn is_the_jobs(entry: &[u8]) -> bool {

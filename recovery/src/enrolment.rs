@@ -11,9 +11,9 @@ use crate::undo::UndoSettings;
 
 /// Set in the environment of a rank that has a log.
 pub const JOURNAL_VARIABLE: &str = "_DALSEGNO_JOURNAL";
-/// Its value if the rank has left files on another node, so that even a command which only reads must ask the agent.
+/// Its value if the rank has left files on another node, or its command is run again, so that even a command which only reads must ask the agent.
 /// It is as long as the usual one, so the stack stays where it was.
-pub const HAS_STRANDED_FILES: &str = "2";
+pub const CHECKS_PATHS: &str = "2";
 /// How the reason begins for which such a rank cannot be replayed.
 pub const NO_JOURNAL: &str = "it has no journal";
 
@@ -114,6 +114,8 @@ pub struct Enrolment {
     pub is_first_incarnation: bool,
     /// Whether another process has started it, and may go on after it.
     pub is_wrapped: bool,
+    /// On the clock that dates files: what is born from then on may be of that process's making.
+    pub prepared_since: u64,
     /// Whether the rank may go on on another node.
     pub is_mirrored: bool,
     /// No file is changed at all. The rank is replayed after its job has ended.

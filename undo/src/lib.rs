@@ -36,7 +36,7 @@ mod writer;
 pub use error::{Conflict, Error, Result};
 pub use file::{FileId, digest};
 pub use folder::{Folder, HIDDEN};
-pub use misdirected::{Directions, Given, Move};
+pub use misdirected::{Directions, FirstNames, Given};
 pub use plan::Plan;
 pub use rollbacks::Rollbacks;
 pub use settle::Settler;

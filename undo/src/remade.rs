@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::file::{self, FileId, Status, children};
 use crate::folder::Folder;
 
-const MARKS: &str = "prepared";
+pub(crate) const MARKS: &str = "prepared";
 const REMOVED: &str = "removed";
 /// Has a link to each remade name, called by its [`stamp`].
 const SURPLUS: &str = "surplus";
@@ -27,13 +27,24 @@ impl Marks {
         Self(folder.join(MARKS))
     }
 
+    /// Whether a wrapper has ever created the name.
+    pub fn has(&self, path: &Path) -> bool {
+        let mark = self.mark(path);
+        exists(&mark) || exists(&mark.with_extension(REMOVED))
+    }
+
+    /// The rank's wrapper has made it in its rerun, and the job has no use for it.
+    pub fn note_remade(&self, path: &Path, rank: Rank) {
+        let _ = link(path, &self.remade_by(rank), &digest(path));
+    }
+
     /// A wrapper is about to create the name. `rerun` is its rank, if it has run before.
     pub fn note_creation(&self, path: &Path, rerun: Option<Rank>) {
         let mark = self.mark(path);
-        let _ = match rerun.filter(|_| exists(&mark.with_extension(REMOVED))) {
-            Some(rank) => link(path, &self.remade_by(rank), &digest(path)),
-            None => file::make_folder(&self.0).and_then(|()| file::create(&mark)).map(drop),
-        };
+        match rerun.filter(|_| exists(&mark.with_extension(REMOVED))) {
+            Some(rank) => self.note_remade(path, rank),
+            None => _ = file::make_folder(&self.0).and_then(|()| file::create(&mark)),
+        }
     }
 
     /// The name is about to lose its file.
@@ -44,14 +55,15 @@ impl Marks {
 
     /// A running rank may already have taken a file for one of its own making, which is then `in_use`.
     fn note_surplus(&self, path: &Path, in_use: &BTreeSet<FileId>) {
-        let is_marked = exists(&self.mark(path)) || exists(&self.mark(path).with_extension(REMOVED));
-        let Some(status) = Status::at(path).ok().flatten().filter(|it| is_marked && !in_use.contains(&it.id))
-        else {
+        let Some(status) = Status::at(path).ok().flatten().filter(|it| !in_use.contains(&it.id)) else {
             return;
         };
         let _ = link(path, &self.0.join(SURPLUS), &stamp(path, &status));
         if status.is_folder() {
-            children(path).iter().for_each(|inside| self.note_surplus(inside, in_use));
+            children(path)
+                .iter()
+                .filter(|inside| self.has(inside))
+                .for_each(|inside| self.note_surplus(inside, in_use));
         }
     }
 

@@ -26,6 +26,9 @@ pub(super) struct Journal<'node> {
     notices: Notices,
     /// Whether a process that may call `restore` has started, or any has joined.
     pub may_restore: bool,
+    /// When the command was started. Other ranks' wrappers may be ahead in the first, so there it is when the agent was.
+    prepared_since: u64,
+    has_begun: bool,
 }
 
 impl<'node> Journal<'node> {
@@ -47,6 +50,8 @@ impl<'node> Journal<'node> {
             place,
             journals,
             may_restore: false,
+            prepared_since: file_time(),
+            has_begun: false,
             notices: node.board.board.of(place).ok_or(AgentError::ThreadLost)?,
         })
     }
@@ -66,6 +71,9 @@ impl<'node> Journal<'node> {
         let began = wall_time();
         while is_rerun && had_helpers && file_time() < began {
             std::thread::sleep(Duration::from_micros(500));
+        }
+        if std::mem::replace(&mut self.has_begun, true) {
+            self.prepared_since = file_time();
         }
         self.notices.begin(is_rerun.then_some(began));
     }
@@ -140,7 +148,12 @@ impl<'node> Journal<'node> {
                 log.early_clocks.get(self.place).map(|clocks| clocks.readings()).unwrap_or_default();
             let snapshot =
                 settings.from.snapshot().map(|number| self.node.config.checkpoint(self.rank, number));
-            self.journals.enrol(process, program, is_joining, Enrolment { readings, snapshot, ..settings })
+            self.journals.enrol(
+                process,
+                program,
+                is_joining,
+                Enrolment { readings, snapshot, prepared_since: self.prepared_since, ..settings },
+            )
         });
         let other = || (if is_child { Role::Child } else { Role::Wrapper { streams: Vec::new() } }, &[][..]);
         let (role, descriptors) = enrolled.transpose()?.flatten().unwrap_or_else(other);

@@ -7,7 +7,7 @@ use crossbeam_channel::Receiver;
 use dalsegno_core::Rank;
 use dalsegno_os::{Lifeline, ProcessHandle};
 use dalsegno_recovery::End;
-use dalsegno_recovery::enrolment::{HAS_STRANDED_FILES, JOURNAL_VARIABLE};
+use dalsegno_recovery::enrolment::{CHECKS_PATHS, JOURNAL_VARIABLE};
 use dalsegno_recovery::link::{AGENT_VARIABLE, SECRET_VARIABLE};
 use rustix::process::{Pid, Signal};
 
@@ -48,7 +48,9 @@ impl Process {
         if config.log.is_some() {
             let stranded =
                 node.undo.as_ref().map(|undo| undo.stranded(config)).transpose()?.unwrap_or_default();
-            let value = if stranded.is_empty() { "1" } else { HAS_STRANDED_FILES };
+            let is_rerun =
+                config.place(rank).and_then(|place| node.board.board.of(place)?.rerun_at()).is_some();
+            let value = if stranded.is_empty() && !is_rerun { "1" } else { CHECKS_PATHS };
             dalsegno_os::process::without_random_addresses(command.env(JOURNAL_VARIABLE, value));
         }
         command.current_dir(&working_dir).stdin(input).stdout(out).stderr(err);

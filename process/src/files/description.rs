@@ -21,6 +21,8 @@ pub struct Description {
     /// Follows the rank's own renames.
     pub path: PathBuf,
     pub flags: i32,
+    /// Whether it was inherited with a lock, which the wrapper's next run will ask for.
+    pub has_wrappers_lock: bool,
     /// Its offset and length follow the rank's own calls.
     pub opened: Opened,
     /// Whether its descriptors are the file, and not placeholders.
@@ -62,6 +64,7 @@ impl Description {
             key,
             path,
             flags,
+            has_wrappers_lock: false,
             opened,
             is_real,
             has_written: false,

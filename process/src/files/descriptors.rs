@@ -368,7 +368,7 @@ impl Descriptors {
             .files
             .iter()
             .map(|(_, entry)| entry)
-            .filter(|(file, _)| file.is_real && file.opened.class != Class::Kernel)
+            .filter(|(file, _)| file.is_real && file.opened.class != Class::Kernel && !file.has_wrappers_lock)
             .collect();
         files.sort_by_key(|(file, _)| (!file.locks.is_any(), !file.is_appended(), !file.is_writable()));
         files.into_iter().map(|(file, numbers)| (file.opened.serial, numbers[0])).collect()

@@ -212,6 +212,9 @@ impl Files {
                     );
                     (file.is_from_startup, file.inherited_as) =
                         (self.restored.awaits_checkpoint(tape), Some(descriptor));
+                    file.has_wrappers_lock =
+                        std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}"))
+                            .is_ok_and(|about| about.contains("\nlock:"));
                     self.descriptors.add(descriptor, file);
                 }
             }

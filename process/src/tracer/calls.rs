@@ -77,7 +77,7 @@ impl<'a> Follower<'a> {
             return Some(entered);
         };
         let mut instead = None;
-        if self.process.launch.has_stranded_files {
+        if self.process.launch.checks_paths {
             self.check_reach(tracee, &call, row);
         }
         match row.kind {

@@ -108,6 +108,7 @@ pub fn take_over(call: &Call) {
             Call::new(libc::SYS_close, [descriptor as u64]).make();
         }
         let socket = borrowed(errand.socket);
+        process.helper.is_tracer = true;
         if errand.is_child {
             let Process { helper, launch, .. } = &mut *process;
             helper.become_child(&launch.agent);

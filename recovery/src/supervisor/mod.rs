@@ -139,7 +139,10 @@ impl Supervisor {
             {
                 out.push(Action::OweSignal(signal))
             }
-            (Command::Signal(signal), _) => out.push(Action::Signal(signal)),
+            (Command::Signal(signal), _) => {
+                processes.running.iter_mut().for_each(|running| running.was_signalled = true);
+                out.push(Action::Signal(signal))
+            }
             (Command::LengthsStored, _) => {
                 if processes
                     .running

@@ -69,6 +69,8 @@ static void writes_where_it_is_told(void) {
     }
 }
 
+static void notes_nothing(void) { EACH_STEP; }
+
 static void notes(void) {
     EACH_STEP if (!rank) put("notes/unseen", "a", 1), put("notes-beside", "a", 1);
 }
@@ -89,6 +91,7 @@ int main(int argc, char **argv) {
     if (argc > 2 || getenv("PLACE")) place = argc > 2 ? strchr(argv[2], '=') + 1 : getenv("PLACE");
     CASE(writes_where_it_is_told);
     CASE(renames_its_output);
+    CASE(notes_nothing);
     CASE(notes);
     CASE(moves_its_scratch);
     return finish();

@@ -79,6 +79,9 @@ fn a_script_finds_the_results_under_its_new_temporary_name() {
         r#"t=$(mktemp -d -p $PWD); cd $t; echo 1 >staged; "$@" >log; cp -r . ../result.$DALSEGNO_RANK; cd ..; rm -r $t"#,
         r#"t=$PWD/work.$$; mkdir -p $t/in; PLACE=$t/in "$@"; mv $t result.$DALSEGNO_RANK"#,
         r#"t=work.$$; mkdir $t; "$@" --place=$t/.; mv $t result.$DALSEGNO_RANK"#,
+        r#"t=$(mktemp -d -p .); u=$(mktemp -d -p $t); "$@" --place=$u; mv $u result.$DALSEGNO_RANK; rmdir $t"#,
+        r#"t=$(mktemp -d -p .); cd $t; exec >own; echo a; "$@" >log; echo b; gzip -n log; cd ..; mv $t result.$DALSEGNO_RANK"#,
+        r#"t=$(mktemp -d -p .); echo $t >at.$DALSEGNO_RANK; "$@" --place=$t; mv $(cat at.$DALSEGNO_RANK) result.$DALSEGNO_RANK; rm at.$DALSEGNO_RANK"#,
     ];
     for script in scripts {
         let case =
@@ -104,7 +107,42 @@ fn a_script_finds_the_results_in_a_folder_that_all_ranks_share() {
     for name in ["steps.0", "steps.1", "work.0/steps.0", "work.0/made.0/last"] {
         assert_eq!(run.sandbox.read(name), expected.sandbox.read(name));
     }
-    assert_eq!(run.sandbox.read("work.1/made.0/last"), "49\n");
+    assert!(!run.sandbox.path("work.1").exists());
+}
+
+#[test]
+fn files_that_only_change_places_among_the_arguments_are_not_taken_for_each_other() {
+    let script = r#"a=a.$DALSEGNO_RANK; b=b.$DALSEGNO_RANK; echo 1 >$a; echo 2 >$b; [ -e flags/died ] && again=x
+        FIRST=$(echo ${again:+$b} $a | cut -d' ' -f1) "$@"; cat $a $b >both.$DALSEGNO_RANK"#;
+    Case::new(shell(script).with(program("second_life.c").path()).with("notes_nothing"))
+        .survives_from(&[Restart::Snapshot]);
+}
+
+#[test]
+fn a_script_that_holds_a_lock_gets_it_again() {
+    survives_behind(shell(r#"exec 9>lock.$DALSEGNO_RANK; flock 9; "$@""#));
+}
+
+#[test]
+fn a_script_that_skips_finished_work_does_not_end_the_job_early() {
+    let script = r#"[ -e log.$DALSEGNO_RANK ] || "$@" >log.$DALSEGNO_RANK"#;
+    let case = Case::new(shell(script).with(program("second_life.c").path()).with("writes_where_it_is_told"));
+    let expected = case.undisturbed();
+    let killed = case.killed(Restart::Snapshot).failed(0, "without starting the program again");
+    assert_same(&killed, &expected);
+    let traffic = case.prepared(|sandbox| sandbox.with_variable("TRAFFIC", "1")).with_options(SMALL_LOG);
+    let run = traffic.start(crate::case::sandbox().with_variable("STALL", "1"), "--job-dir job");
+    run.await_flag("flags/stalled");
+    run.await_line("job");
+    assert_same(&resume(run.kill_launcher(), "").failed(0, "without starting the program again"), &expected);
+}
+
+#[test]
+fn what_a_killed_script_has_half_staged_is_not_taken_for_whole() {
+    let stage = "echo 1 >>input; [ -z $DIE ] || ! mkdir flags/died 2>/dev/null || kill -9 $$; echo 2 >>input";
+    let script = format!(r#"[ $DALSEGNO_RANK != 0 ] || [ -e input ] || {{ {stage}; }}; "$@""#);
+    let case = Case::new(shell(&script).with(program("second_life.c").path()).with("notes_nothing"));
+    assert_same(&case.killed(Restart::Beginning).failed(0, "before it had joined"), &case.undisturbed());
 }
 
 #[test]
