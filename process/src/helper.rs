@@ -5,6 +5,7 @@
 
 use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use dalsegno_os::remote;
 use dalsegno_recovery::enrolment::{Failure, JOURNAL_VARIABLE, Question, Role};
@@ -13,7 +14,7 @@ use rustix::fs::{FileType, SeekFrom};
 
 use crate::agent::{Agent, Surroundings};
 use crate::call::{Call, Rewritten, borrowed};
-use crate::files::{Paths, absolute, identify, is_kernels, open_flags, would_change};
+use crate::files::{Paths, absolute, identify, is_kernels, name_of, open_flags, would_change};
 use crate::identity::{Identity, names_process};
 use crate::launch::{Launch, is_the_jobs};
 use crate::step::{Step, Then, Verdict};
@@ -44,7 +45,7 @@ struct Known {
     /// How many changes the rank's other processes had made when one was last seen killed.
     changes_sent: u64,
     /// Read once the rank has joined.
-    first_names: Option<FirstNames>,
+    first_names: Option<Arc<FirstNames>>,
 }
 
 impl Helper {
@@ -106,13 +107,22 @@ impl Helper {
 
     /// As `handle`, where the wrapper may have made files under new names.
     pub fn handle_in_a_rerun(&mut self, agent: &Agent, call: &Call, row: &Row) -> Step {
-        let names = self.first_names(agent).filter(|names| !names.is_empty());
-        match names.and_then(|names| directions::redirect(names, call, row)) {
-            Some(real) => match self.handle(agent, &real.call, row) {
+        let Some(names) = self.first_names(agent).filter(|names| !names.is_empty()) else {
+            return self.handle(agent, call, row);
+        };
+        self.own_undo(agent)
+            .into_iter()
+            .for_each(|undo| directions::clear_for_removal(&names, undo, call, row));
+        match (directions::redirect(&names, call, row), row.kind) {
+            (_, Kind::List) => {
+                let new: Vec<_> = names.within(&name_of(call.int(0))).filter_map(Path::file_name).collect();
+                Step::done(hiding::list_without(call, &new))
+            }
+            (Some(real), _) => match self.handle(agent, &real.call, row) {
                 done @ Step::Now(Verdict::Done(_)) => done,
                 _ => Step::make(real),
             },
-            None => self.handle(agent, call, row),
+            (None, _) => self.handle(agent, call, row),
         }
     }
 
@@ -323,7 +333,7 @@ impl Helper {
         known.surroundings.notices.rerun_at()
     }
 
-    fn first_names(&mut self, agent: &Agent) -> Option<&FirstNames> {
+    fn first_names(&mut self, agent: &Agent) -> Option<Arc<FirstNames>> {
         let is_tracer = self.is_tracer;
         let Known { surroundings, first_names, .. } = self.know(agent)?;
         let settings =
@@ -331,7 +341,7 @@ impl Helper {
         let read = || {
             FirstNames::read(settings).unwrap_or_else(|cause| agent.fail(Failure::NoUndo(cause.to_string())))
         };
-        Some(first_names.get_or_insert_with(read))
+        Some(first_names.get_or_insert_with(|| read().into()).clone())
     }
 
     fn know(&mut self, agent: &Agent) -> Option<&mut Known> {

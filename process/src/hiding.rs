@@ -1,5 +1,6 @@
 //! Keeping the undo log's folders and links from the program's sight.
 
+use std::ffi::OsStr;
 use std::os::fd::RawFd;
 
 use dalsegno_undo::HIDDEN;
@@ -13,9 +14,14 @@ const LINKS_AT: usize = 16;
 
 /// Makes a `getdents`, and leaves the job's own folders out.
 pub fn list(call: &Call) -> i64 {
+    list_without(call, &[])
+}
+
+/// The same, and these `others` too.
+pub fn list_without(call: &Call, others: &[&OsStr]) -> i64 {
     loop {
         let result = call.make();
-        let Some(shown) = without_own_folders(call, call.bytes(1, result.max(0) as usize)) else {
+        let Some(shown) = without_own_folders(call, call.bytes(1, result.max(0) as usize), others) else {
             return result;
         };
         if !shown.is_empty() {
@@ -26,14 +32,18 @@ pub fn list(call: &Call) -> i64 {
 }
 
 /// Of the entries that a `getdents` has returned. `None` if they are all the program's.
-pub fn without_own_folders(call: &Call, mut entries: &[u8]) -> Option<Vec<u8>> {
-    memchr::memmem::find(entries, HIDDEN.as_bytes())?;
+pub fn without_own_folders(call: &Call, mut entries: &[u8], others: &[&OsStr]) -> Option<Vec<u8>> {
+    let mut names = others.iter().map(|name| name.as_encoded_bytes()).chain([HIDDEN.as_bytes()]);
+    names.find_map(|name| memchr::memmem::find(entries, name))?;
     // The name follows the length, and in the newer call the type.
     let (name_at, mut shown) = (if call.number == libc::SYS_getdents64 as u64 { 19 } else { 18 }, Vec::new());
     while let Some(&[.., low, high]) = entries.first_chunk::<18>() {
         let (entry, rest) =
             entries.split_at(usize::from(u16::from_ne_bytes([low, high])).clamp(18, entries.len()));
-        if !entry.get(name_at..).is_some_and(|name| name.starts_with(HIDDEN.as_bytes())) {
+        let name =
+            entry.get(name_at..).and_then(|rest| rest.split(|&byte| byte == 0).next()).unwrap_or_default();
+        if !name.starts_with(HIDDEN.as_bytes()) && others.iter().all(|other| other.as_encoded_bytes() != name)
+        {
             shown.extend(entry);
         }
         entries = rest;

@@ -47,30 +47,22 @@ impl Directions<'_> {
         if first.is_empty() {
             return Ok(());
         }
-        let in_use: BTreeSet<_> = given.values().flat_map(|path| path.ancestors()).collect();
+        let real: Vec<_> = given.values().map(|path| resolve(path)).collect();
+        let in_use: BTreeSet<_> = real.iter().flat_map(|path| path.ancestors()).collect();
+        let kind = |path: &Path| Status::at(path).ok().flatten().map(|status| status.kind);
         for (how, old) in first.iter().filter(|(how, _)| ignores(how)) {
-            let Some((path, new)) = given.get(how).and_then(|path| Some((path, self.fresh(path)?))) else {
-                continue;
-            };
-            for (old, new) in
-                old.iter().zip(new).filter(|(old, new)| *old != new && !in_use.contains(&***old))
+            // The first run may also have made folders further up, which the second has found.
+            let levels = old.iter().zip(given.get(how).and_then(|path| self.fresh(path)).unwrap_or_default());
+            for (old, new) in levels.filter(|(old, new)| !in_use.contains(&***old) && kind(old) == kind(new))
             {
-                let kind = |path: &Path| Status::at(path).ok().flatten().map(|status| status.kind);
-                if kind(old) == kind(&new) {
-                    Marks::of(&self.settings.folder).note_remade(&new, self.settings.rank);
-                    // The wrapper may spell it with a symbolic link.
-                    let spelled =
-                        path.ancestors().find(|path| path.canonicalize().is_ok_and(|real| real == *new));
-                    pairs.extend(
-                        spelled.map(StoredPath::from).into_iter().chain([new]).map(|new| (new, old.clone())),
-                    );
-                }
+                Marks::of(&self.settings.folder).note_remade(&new, self.settings.rank);
+                pairs.insert(new, old.clone());
             }
         }
         write(&pairs_path(self.settings), &pairs, pairs.is_empty())
     }
 
-    /// The names on the way to this path that are from this run, from the top down and without symbolic links.
+    /// The names on the way to this path that are from this run, from the bottom up and without symbolic links.
     fn fresh(&self, path: &Path) -> Option<Vec<StoredPath>> {
         let real = path.ancestors().find_map(|above| above.canonicalize().ok())?;
         let is_fresh = |path: &&Path| {
@@ -84,8 +76,9 @@ impl Directions<'_> {
         let own = real
             .ancestors()
             .take_while(|path| !path.starts_with("/proc") && !path.starts_with(&self.settings.folder));
-        let mut fresh: Vec<_> = own.take_while(is_fresh).map(StoredPath::from).collect();
-        fresh.reverse();
+        // An old file may have been linked or moved into a new folder.
+        let own = own.skip_while(|path| path.is_file() && !is_fresh(path));
+        let fresh: Vec<_> = own.take_while(is_fresh).map(StoredPath::from).collect();
         (!fresh.is_empty()).then_some(fresh)
     }
 
@@ -104,13 +97,25 @@ impl FirstNames {
         self.0.is_empty()
     }
 
+    /// The new names in this folder.
+    pub fn within(&self, folder: &Path) -> impl Iterator<Item = &Path> {
+        let folder = resolve(&folder.join("x"));
+        self.0.keys().map(|new| &**new).filter(move |new| new.parent() == folder.parent())
+    }
+
     /// `None` for a path that is at or below no new name.
     pub fn of(&self, path: &Path) -> Option<PathBuf> {
-        // Stored paths are compared by their bytes.
-        let path: PathBuf = path.components().collect();
+        let path = resolve(path);
         let (new, old) = path.ancestors().find_map(|above| self.0.get_key_value(&above.into()))?;
         Some(old.iter().chain(path.strip_prefix(&**new).ok()?).collect())
     }
+}
+
+/// Without symbolic links and dots, as far as its folders exist. A link at its end stays.
+fn resolve(path: &Path) -> PathBuf {
+    let mut folders = path.ancestors().skip(usize::from(path.file_name().is_some()));
+    let found = folders.find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?)));
+    found.map_or(path.into(), |(real, rest)| real.iter().chain(rest).collect())
 }
 
 fn pairs_path(settings: &UndoSettings) -> PathBuf {

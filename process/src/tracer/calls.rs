@@ -218,7 +218,7 @@ impl<'a> Follower<'a> {
 /// The thread has made a `getdents`.
 fn hide_own_folders(tracee: Tracee, call: &Call, mut registers: Registers) {
     let entries = tracee.read(call.args[1], registers.rax as usize).unwrap_or_default();
-    match hiding::without_own_folders(call, &entries) {
+    match hiding::without_own_folders(call, &entries, &[]) {
         None => return,
         // No entry would be the folder's end, so it makes the call again.
         Some(shown) if shown.is_empty() => (registers.rax, registers.rip) = (call.number, registers.rip - 2),

@@ -23,7 +23,7 @@ pub(super) struct Incarnation {
     pub suspects: Vec<Pid>,
     /// The rank's count of changes to files when it started.
     pub changes_before: u64,
-    pub helpers_changes_before: u64,
+
     /// Whether the job has passed a signal on to it.
     pub was_signalled: bool,
 }

@@ -50,23 +50,6 @@ impl RankState {
         self.out.tell_of_output(OutputReport::Seek(point));
         self.out.push(Action::SeekInput(input));
     }
-
-    /// The incarnation has ended before it joined.
-    fn note_early_end(&mut self, dead: &Incarnation, end: End) {
-        match end {
-            // As one does that finds the program's output, and takes the work for done.
-            End::Exited(0) if self.recording.has_joined && !dead.was_signalled => {
-                let cause = "its wrapper has ended without starting the program again".into();
-                self.out.report(Report::Failed(Refusal::Unrepeatable(self.out.rank, cause).into()));
-            }
-            // Its next run would take what is half done for done.
-            End::Killed(_) if self.generations.helpers_changes() != dead.helpers_changes_before => {
-                let cause = "it died after its wrapper had changed files, and before it had joined".into();
-                self.recording.change_gaps(&mut self.out, |gaps| gaps.add(cause, u64::MAX));
-            }
-            _ => {}
-        }
-    }
 }
 
 impl Processes {
@@ -75,12 +58,8 @@ impl Processes {
         launch.owed_signals.iter().for_each(|&signal| rank.out.push(Action::OweSignal(signal)));
         rank.control.reset();
         rank.replayed_before = rank.control.replayed();
-        self.running = Some(Incarnation {
-            launch,
-            changes_before: rank.control.changes(),
-            helpers_changes_before: rank.generations.helpers_changes(),
-            ..Incarnation::default()
-        });
+        self.running =
+            Some(Incarnation { launch, changes_before: rank.control.changes(), ..Incarnation::default() });
     }
 
     /// Whether the job has gone back or is resumed, and the rank has yet to join it.
@@ -153,8 +132,10 @@ impl Processes {
         if rank.control.changes() > dead.changes_before {
             rank.out.tell(RankReport::Progressed);
         }
-        if !dead.has_joined() && rank.points.is_some() {
-            rank.note_early_end(&dead, end);
+        // As a script does that finds the program's output, and takes the work for done.
+        if end == End::Exited(0) && !dead.has_joined() && !dead.was_signalled && rank.recording.has_joined {
+            let why = "its wrapper has ended without starting the program again".into();
+            rank.out.report(Report::Failed(Refusal::Rank(rank.out.rank, why).into()));
         }
         let life = Life { end, reached: rank.control.counts(), drilled: rank.control.is_drilled() };
         if rank.points.is_some() {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use dalsegno_tests::binary;
 use dalsegno_tests::mpi::{Builder, Program, from_python_environment, output_of, recovered, source};
+use dalsegno_tests::{Finished, binary};
 
 use crate::case::{Case, Restart, SMALL_LOG, assert_same, assert_went_back, program};
 use crate::rollbacks::{goes_back_in_each_way, resume};
@@ -70,6 +70,16 @@ fn what_a_script_has_staged_and_the_program_has_taken_stays_gone() {
     }
 }
 
+/// From a line of snapshots.
+fn resumed(case: Case) -> Finished {
+    let sandbox =
+        crate::case::sandbox().keeping_output().with_variable("TRAFFIC", "1").with_variable("STALL", "1");
+    let run = case.with_options(SMALL_LOG).start(sandbox, "--job-dir job");
+    run.await_flag("flags/stalled");
+    run.await_line("job");
+    resume(run.kill_launcher(), "")
+}
+
 /// `$t` has another name in each run.
 #[test]
 fn a_script_finds_the_results_under_its_new_temporary_name() {
@@ -79,6 +89,9 @@ fn a_script_finds_the_results_under_its_new_temporary_name() {
         r#"t=$(mktemp -d -p $PWD); cd $t; echo 1 >staged; "$@" >log; cp -r . ../result.$DALSEGNO_RANK; cd ..; rm -r $t"#,
         r#"t=$PWD/work.$$; mkdir -p $t/in; PLACE=$t/in "$@"; mv $t result.$DALSEGNO_RANK"#,
         r#"t=work.$$; mkdir $t; "$@" --place=$t/.; mv $t result.$DALSEGNO_RANK"#,
+        r#"s=scratch.$DALSEGNO_RANK; mkdir -p $s/$$/out; "$@" --place=$s/$$/out; mv $s/$$/out result.$DALSEGNO_RANK; rm -r $s"#,
+        r#"r=$DALSEGNO_RANK; t=$(mktemp part$r.XXXX); "$@" >$t; cat part$r.* >result.$r; rm part$r.*"#,
+        r#"r=$DALSEGNO_RANK; t=$(mktemp -p .); "$@" >$t; ln -s $t link.$r; cd made.$r; cat ../$t ../link.$r >both; rm ../$t ../link.$r"#,
         r#"t=$(mktemp -d -p .); u=$(mktemp -d -p $t); "$@" --place=$u; mv $u result.$DALSEGNO_RANK; rmdir $t"#,
         r#"t=$(mktemp -d -p .); cd $t; exec >own; echo a; "$@" >log; echo b; gzip -n log; cd ..; mv $t result.$DALSEGNO_RANK"#,
         r#"t=$(mktemp -d -p .); echo $t >at.$DALSEGNO_RANK; "$@" --place=$t; mv $(cat at.$DALSEGNO_RANK) result.$DALSEGNO_RANK; rm at.$DALSEGNO_RANK"#,
@@ -88,12 +101,7 @@ fn a_script_finds_the_results_under_its_new_temporary_name() {
             Case::new(shell(script).with(program("second_life.c").path()).with("writes_where_it_is_told"));
         let expected = case.undisturbed();
         assert_same(&case.replayed(Restart::Snapshot), &expected);
-        let traffic = case.prepared(|sandbox| sandbox.with_variable("TRAFFIC", "1")).with_options(SMALL_LOG);
-        let run = traffic
-            .start(crate::case::sandbox().keeping_output().with_variable("STALL", "1"), "--job-dir job");
-        run.await_flag("flags/stalled");
-        run.await_line("job");
-        assert_same(&resume(run.kill_launcher(), "").failed(0, "resuming from recovery line"), &expected);
+        assert_same(&resumed(case).failed(0, "resuming from recovery line"), &expected);
     }
 }
 
@@ -127,22 +135,20 @@ fn a_script_that_holds_a_lock_gets_it_again() {
 fn a_script_that_skips_finished_work_does_not_end_the_job_early() {
     let script = r#"[ -e log.$DALSEGNO_RANK ] || "$@" >log.$DALSEGNO_RANK"#;
     let case = Case::new(shell(script).with(program("second_life.c").path()).with("writes_where_it_is_told"));
-    let expected = case.undisturbed();
-    let killed = case.killed(Restart::Snapshot).failed(0, "without starting the program again");
-    assert_same(&killed, &expected);
-    let traffic = case.prepared(|sandbox| sandbox.with_variable("TRAFFIC", "1")).with_options(SMALL_LOG);
-    let run = traffic.start(crate::case::sandbox().with_variable("STALL", "1"), "--job-dir job");
-    run.await_flag("flags/stalled");
-    run.await_line("job");
-    assert_same(&resume(run.kill_launcher(), "").failed(0, "without starting the program again"), &expected);
+    case.killed(Restart::Snapshot).failed(125, "without starting the program again");
+    let refused = resumed(case).failed(125, "without starting the program again");
+    assert!(refused.sandbox.read("log.0").contains("step 0") && refused.sandbox.path("job/lines").exists());
 }
 
 #[test]
-fn what_a_killed_script_has_half_staged_is_not_taken_for_whole() {
-    let stage = "echo 1 >>input; [ -z $DIE ] || ! mkdir flags/died 2>/dev/null || kill -9 $$; echo 2 >>input";
-    let script = format!(r#"[ $DALSEGNO_RANK != 0 ] || [ -e input ] || {{ {stage}; }}; "$@""#);
-    let case = Case::new(shell(&script).with(program("second_life.c").path()).with("notes_nothing"));
-    assert_same(&case.killed(Restart::Beginning).failed(0, "before it had joined"), &case.undisturbed());
+fn python_reads_back_the_temporary_file_that_it_gave_the_program() {
+    let script = "import os, subprocess, sys, tempfile
+with tempfile.NamedTemporaryFile('w+', dir='.') as file:
+    subprocess.run(sys.argv[1:], stdout=file, check=True)
+    file.write('end'), file.seek(0)
+    open('result.' + os.environ['DALSEGNO_RANK'], 'w').write(file.read())";
+    let wrapper = python(script).with(program("second_life.c").path()).with("writes_where_it_is_told");
+    Case::new(wrapper).survives_from(&[Restart::Snapshot]);
 }
 
 #[test]
