@@ -21,6 +21,8 @@ pub enum Error {
     Unrecorded(PathBuf),
     #[error("the job has used {} that outlives it, whose contents cannot be put back", .0.display())]
     Shared(PathBuf),
+    #[error("its wrapper has made {} and has started the program in another way, so it would not find the results", .0.display())]
+    Misdirected(PathBuf),
     #[error("it needs {}, which it has left on the disk of {}", .0.display(), .1.as_deref().unwrap_or("its earlier node"))]
     Stranded(PathBuf, Option<String>),
 }

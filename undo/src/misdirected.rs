@@ -40,7 +40,8 @@ impl Directions<'_> {
         write(&self.given_path(), &fresh, fresh.is_empty())
     }
 
-    /// The program will go on from a restart point, with the first paths for those that it `ignores`.
+    /// The program will go on from a restart point, with the first paths for those that it `ignores`. Fails if a new
+    /// name may stand for a first one, and nothing says for which.
     pub fn note_again(&self, given: &Given, ignores: impl Fn(&str) -> bool) -> Result<()> {
         let (first, mut pairs): (BTreeMap<String, Vec<StoredPath>>, _) =
             (read(&self.given_path())?, Pairs::new());
@@ -57,6 +58,15 @@ impl Directions<'_> {
             {
                 Marks::of(&self.settings.folder).note_remade(&new, self.settings.rank);
                 pairs.insert(new, old.clone());
+            }
+        }
+        if first.keys().any(|how| ignores(how) && !given.contains_key(how)) {
+            let mut others = given
+                .iter()
+                .filter(|(how, _)| !first.contains_key(*how))
+                .filter_map(|(_, path)| self.fresh(path));
+            if let Some(new) = others.find(|levels| levels.iter().all(|new| !pairs.contains_key(new))) {
+                return Err(Error::Misdirected(new[0].to_path_buf()));
             }
         }
         write(&pairs_path(self.settings), &pairs, pairs.is_empty())

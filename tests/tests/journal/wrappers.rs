@@ -127,6 +127,13 @@ fn files_that_only_change_places_among_the_arguments_are_not_taken_for_each_othe
 }
 
 #[test]
+fn a_new_name_among_other_arguments_stops_the_job() {
+    let script = r#"t=$(mktemp -d -p .); "$@" --place=$t $([ -e flags/died ] && echo --again); mv $t result.$DALSEGNO_RANK"#;
+    let case = Case::new(shell(script).with(program("second_life.c").path()).with("writes_where_it_is_told"));
+    case.killed(Restart::Snapshot).failed(125, "has started the program in another way");
+}
+
+#[test]
 fn a_script_that_holds_a_lock_gets_it_again() {
     survives_behind(shell(r#"exec 9>lock.$DALSEGNO_RANK; flock 9; "$@""#));
 }
